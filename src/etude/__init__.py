@@ -1,0 +1,97 @@
+"""Train small tool-using LLM agents with reinforcement learning.
+
+The names here are the public interface. Each is imported on first use, so `import etude` is instant.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from etude.core.env import Env, reward
+    from etude.core.episode import Episode
+    from etude.core.errors import EtudeError, SkipTask, ToolError
+    from etude.core.policy import Call, Chat, Opening, Policy, Reply
+    from etude.core.settings import Settings
+    from etude.core.tools import Result, tool
+    from etude.evaluation.check import check
+    from etude.evaluation.evaluate import evaluate
+    from etude.evaluation.report import Report
+    from etude.policies.load import load_policy
+    from etude.policies.local.policy import LocalPolicy
+    from etude.policies.scripted import ScriptedPolicy
+    from etude.rollout.batch import roll_out
+    from etude.storage.episodes import read_episodes, write_episodes
+    from etude.storage.run import Run
+    from etude.storage.tasks import read_tasks
+    from etude.training.examples import grpo, imitation
+    from etude.training.learner import Learner
+    from etude.training.train import train
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Call",
+    "Chat",
+    "Env",
+    "Episode",
+    "EtudeError",
+    "Learner",
+    "LocalPolicy",
+    "Opening",
+    "Policy",
+    "Reply",
+    "Report",
+    "Result",
+    "Run",
+    "ScriptedPolicy",
+    "Settings",
+    "SkipTask",
+    "ToolError",
+    "check",
+    "evaluate",
+    "grpo",
+    "imitation",
+    "load_policy",
+    "read_episodes",
+    "read_tasks",
+    "reward",
+    "roll_out",
+    "tool",
+    "train",
+    "write_episodes",
+]
+
+_HOMES = {
+    "core.env": ("Env", "reward"),
+    "core.episode": ("Episode",),
+    "core.errors": ("EtudeError", "SkipTask", "ToolError"),
+    "core.policy": ("Call", "Chat", "Opening", "Policy", "Reply"),
+    "core.settings": ("Settings",),
+    "core.tools": ("Result", "tool"),
+    "evaluation.check": ("check",),
+    "evaluation.evaluate": ("evaluate",),
+    "evaluation.report": ("Report",),
+    "policies.load": ("load_policy",),
+    "policies.local.policy": ("LocalPolicy",),
+    "policies.scripted": ("ScriptedPolicy",),
+    "rollout.batch": ("roll_out",),
+    "storage.episodes": ("read_episodes", "write_episodes"),
+    "storage.run": ("Run",),
+    "storage.tasks": ("read_tasks",),
+    "training.examples": ("grpo", "imitation"),
+    "training.learner": ("Learner",),
+    "training.train": ("train",),
+}
+
+if not TYPE_CHECKING:  # a type checker should still flag a misspelt name
+
+    def __getattr__(name: str) -> Any:
+        for home, names in _HOMES.items():
+            if name in names:
+                value = globals()[name] = getattr(importlib.import_module(f"etude.{home}"), name)
+                return value
+        raise AttributeError(f"module 'etude' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

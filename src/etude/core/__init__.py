@@ -1,0 +1,1 @@
+"""The nouns, the settings and the errors. Nothing here imports a model library."""

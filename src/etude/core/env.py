@@ -1,0 +1,77 @@
+"""An environment is a plain class, made anew for each episode."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, overload
+
+from etude.core.tools import Method
+
+
+class Env:
+    """Subclass this with a `prompt`, `@tool` methods, and `success` or `@reward` methods.
+
+    The subclass's docstring is the system prompt. These hooks are optional:
+
+    - `success(self, episode) -> bool`: the ground truth, and by default a reward of weight 1.
+    - `reference(self)`: the scripted solver, a generator that yields `(tool, arguments)` and is sent each result.
+      It yields a string for a plain reply.
+    - `respond(self, text) -> str | None`: the user's next message after a plain reply, or None to end.
+    - `tasks(cls, data, split)`: a class method that generates the tasks of the split "train" or "test".
+
+    An annotated class attribute with a number, text or truth value is an option: `--set env.NAME=VALUE`.
+    """
+
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    """Settings that suit this environment. The user's own settings win."""
+
+    presets: ClassVar[Mapping[str, Mapping[str, float]]] = {}
+    """Named sets of reward weights, which the `reward` setting chooses from."""
+
+    task: Any
+    data: Any
+
+    def __init__(self, task: Any = None, data: Any = None) -> None:
+        if task is not None:
+            self.task, self.data = task, data
+
+    def system(self) -> str:
+        """The system prompt. What many tasks share belongs here, since it is computed once for all of them."""
+        docs = (cls.__doc__ for cls in type(self).__mro__ if cls.__doc__ and issubclass(cls, Env) and cls is not Env)
+        return inspect.cleandoc(next(docs, ""))
+
+    def prompt(self) -> str:
+        """The user's first message."""
+        raise NotImplementedError(f"{type(self).__name__} needs a `prompt(self) -> str` method")
+
+    @classmethod
+    def prepare(cls, task: Any, data: Any) -> Any:
+        """Check one task before use, and return it or a tidied mapping.
+
+        Raise `SkipTask` to leave it out, or `EtudeError` if the row is malformed.
+        """
+        return task
+
+    @classmethod
+    def topic(cls, task: Any) -> str:
+        """Tasks of one topic share a long system prompt. Training takes a few at a time, and computes it once."""
+        return ""
+
+    def close(self) -> None:
+        """Free what the episode held. It is called after scoring, however the episode ended."""
+
+
+@overload
+def reward(method: Method, /) -> Method: ...
+@overload
+def reward(*, weight: float = 1.0) -> Callable[[Method], Method]: ...
+def reward(method: Method | None = None, /, *, weight: float = 1.0) -> Method | Callable[[Method], Method]:
+    """Mark a method `(self, episode) -> float` as a named part of the reward.
+
+    If it raises, outlasts `reward_timeout` or gives no finite number, the episode is unscored.
+    """
+
+    def mark(method: Method) -> Method:
+        method.__dict__["etude_weight"] = weight
+        return method
+
+    return mark if method is None else mark(method)

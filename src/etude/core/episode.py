@@ -1,0 +1,91 @@
+"""What happened in one attempt at one task. Training, evaluation and storage all use this one format."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Message = dict[str, Any]
+"""One chat message, in the OpenAI format."""
+
+End = Literal["final", "reply", "max_turns", "max_tokens", "context_full", "stopped", "error"]
+
+EPISODE_FORMAT = 1
+
+
+class Step(BaseModel):
+    """One tool call and what came back. `result` is the text that the model saw."""
+
+    turn: int
+    tool: str
+    arguments: Any
+    result: str
+    error: bool = False
+    reward: float = 0.0
+    seconds: float = 0.0
+
+
+class Span(BaseModel):
+    """The assistant's part of one turn: `tokens[start:stop]` of a trace."""
+
+    turn: int
+    start: int
+    stop: int
+
+
+class Trace(BaseModel):
+    """The exact ids that a local model saw and wrote. It only ever grows at its end.
+
+    `logprobs` has an entry per token: a number where the token was sampled, and None where it was given or forced.
+    Each number is under `temperature` and the mask of `grammar`, which starts anew at each span.
+    """
+
+    tokens: list[int] = []
+    logprobs: list[float | None] = []
+    spans: list[Span] = []
+    temperature: float = 1.0
+    grammar: str | None = None
+
+    def add_context(self, tokens: list[int]) -> None:
+        self.tokens += tokens
+        self.logprobs += [None] * len(tokens)
+
+    def add_turn(self, tokens: list[int], logprobs: list[float | None]) -> None:
+        start = len(self.tokens)
+        self.spans.append(Span(turn=len(self.spans), start=start, stop=start + len(tokens)))
+        self.tokens += tokens
+        self.logprobs += logprobs
+
+
+class Episode(BaseModel):
+    """One attempt at one task.
+
+    `success` is the ground truth, and None where the environment has none. `reward` is the weighted sum of
+    `components`. It is None when the episode could not be scored, and `error` then says why.
+    """
+
+    model_config = ConfigDict(extra="allow")
+
+    format: int = EPISODE_FORMAT
+    id: str = ""
+    task_id: str
+    task: dict[str, Any] = {}
+    policy: str = ""
+    tools: list[dict[str, Any]] = []
+    messages: list[Message] = []
+    steps: list[Step] = []
+    traces: list[Trace] = []
+    answer: str | None = None
+    end: End = "stopped"
+    success: bool | None = None
+    reward: float | None = None
+    components: dict[str, float] = {}
+    weights: dict[str, float] = {}
+    error: str | None = None
+    seconds: float = 0.0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+    @property
+    def turns(self) -> int:
+        """How many times the policy spoke."""
+        return sum(message["role"] == "assistant" for message in self.messages)

@@ -1,0 +1,30 @@
+"""The errors that callers, environments and tools raise or catch."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class EtudeError(Exception):
+    """Bad input. The message names the place and the cause, and the command exits with status 2."""
+
+
+class ToolError(Exception):
+    """Raised by a tool to show the model exactly this message. The episode goes on."""
+
+
+class SkipTask(Exception):
+    """Raised by `Env.prepare` for a task that cannot be scored. The task is reported and left out."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> EtudeError:
+    """The error for a name that doesn't exist, with the nearest one that does."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(name, names, n=1, cutoff=0.5)
+    if nearest:
+        return EtudeError(f"Unknown {kind} {name!r}. Did you mean {nearest[0]!r}?")
+    return EtudeError(f"Unknown {kind} {name!r}. Choose from: {', '.join(names) or '(none)'}.")
+
+
+def describe(error: BaseException) -> str:
+    """An exception as one short text, for a message or an episode."""
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__

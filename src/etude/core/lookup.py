@@ -1,0 +1,74 @@
+"""Finds an environment class from its name, and gives a class the name that finds it again."""
+
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+from etude.core.env import Env
+from etude.core.errors import EtudeError, describe, unknown
+
+BUILT_IN = {"sql": "etude.envs.sql:SqlEnv"}
+
+
+def find_env(env: str | type[Env]) -> type[Env]:
+    """The class that a built-in name, `FILE.py:Class` or `package.module:Class` names."""
+    found: object = env
+    if isinstance(env, str):
+        place, _, name = BUILT_IN.get(env, env).rpartition(":")
+        if not place:
+            raise EtudeError(f"{unknown('environment', env, BUILT_IN)} Name your own as FILE.py:Class.")
+        module = _import(place)
+        if not hasattr(module, name):
+            raise EtudeError(f"{place}: {unknown('class', name, (n for n, v in vars(module).items() if _is_env(v)))}")
+        found = getattr(module, name)
+    if not (isinstance(found, type) and issubclass(found, Env)):
+        raise EtudeError(f"{env} is not a subclass of etude.Env.")
+    return found
+
+
+def env_name(env: type[Env]) -> str:
+    dotted = f"{env.__module__}:{env.__name__}"
+    if built_in := next((name for name, target in BUILT_IN.items() if target == dotted), None):
+        return built_in
+    try:
+        return dotted if "." in env.__module__ else f"{Path(inspect.getfile(env)).resolve()}:{env.__name__}"
+    except (TypeError, OSError):  # a class from a notebook has no file
+        return dotted
+
+
+def _is_env(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, Env)
+
+
+def _import(place: str) -> ModuleType:
+    try:
+        return _import_file(Path(place).resolve()) if place.endswith(".py") else importlib.import_module(place)
+    except EtudeError:
+        raise
+    except Exception as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.endswith(place)]
+        line = f", line {frames[-1].lineno}" if frames else ""
+        raise EtudeError(f"{place}{line}: cannot be imported. {describe(error)}") from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    name = f"etude_env_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    if name in sys.modules:
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise EtudeError(f"{path}: no such file.")
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # so that it can import its neighbours, as a script can
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

@@ -1,0 +1,89 @@
+"""A policy produces the next turn. It is shared by all episodes, and opens one `Chat` for each."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from etude.core.env import Env
+from etude.core.episode import Message, Trace
+from etude.core.tools import as_text
+
+MAX_ARGUMENT_DEPTH = 32
+
+
+@dataclass(frozen=True)
+class Call:
+    """A tool call as the policy made it. `arguments` is a mapping, or whatever was written in place of one."""
+
+    name: str
+    arguments: Any
+    id: str | None = None
+
+    @classmethod
+    def parse(cls, name: str, arguments: Any, id: str | None = None) -> "Call":
+        """Arguments may come as JSON text. Text that isn't sound JSON is kept, and refused when the call is run."""
+        if isinstance(arguments, str):
+            try:
+                parsed = json.loads(arguments.strip() or "{}")
+                if _depth(parsed) <= MAX_ARGUMENT_DEPTH:
+                    arguments = json.loads(as_text(json.dumps(parsed, ensure_ascii=False, allow_nan=False)))
+            except (ValueError, RecursionError):
+                arguments = as_text(arguments)
+        return cls(as_text(name), arguments, id)
+
+
+def _depth(value: Any) -> int:
+    if isinstance(value, dict | list):
+        return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
+    return 0
+
+
+@dataclass(frozen=True)
+class Reply:
+    """One turn. With `finish` at `context_full` or `stopped` there is no turn, and the episode ends."""
+
+    text: str = ""
+    calls: Sequence[Call] = ()
+    finish: Literal["stop", "length", "context_full", "stopped"] = "stop"
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Opening:
+    """What a policy knows when an episode starts. `seed` is this episode's own random stream."""
+
+    env: Env
+    tools: list[dict[str, Any]]
+    allows_text: bool
+    temperature: float
+    seed: int
+
+
+class Chat(ABC):
+    """A policy's side of one episode."""
+
+    traces: Sequence[Trace] = ()
+
+    @abstractmethod
+    async def reply(self, messages: list[Message], max_tokens: int) -> Reply:
+        """The next turn. `messages` is the whole history, and only grows between calls."""
+
+
+class Policy(ABC):
+    name: str = "policy"
+    concurrency: int | None = None
+    """The most episodes that this policy should play at once, if it has a limit of its own."""
+    batched: bool = False
+    """Whether episodes share this machine's compute, so that one played alone is faster."""
+
+    @abstractmethod
+    def chat(self, opening: Opening) -> Chat: ...
+
+    @asynccontextmanager
+    async def playing(self, deterministic: bool) -> AsyncIterator[None]:
+        """Holds whatever must live on the event loop while a batch of episodes is played."""
+        yield

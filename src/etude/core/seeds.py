@@ -1,0 +1,7 @@
+"""Random streams by name, so that none depends on how much another was used."""
+
+import hashlib
+
+
+def derive_seed(*parts: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8]) >> 1

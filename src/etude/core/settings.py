@@ -1,0 +1,166 @@
+"""Every setting, defined once. Keywords, `--config` files and `--set` all end here."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
+
+from etude.core.errors import EtudeError, unknown
+
+
+class Settings(BaseModel):
+    """Build one with `Settings.of(...)`, which turns a mistake into an error that names the nearest setting."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+    # The model
+    model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    """A hub name or a model folder. A run or adapter folder starts training from that adapter."""
+    device: str = "auto"
+    """`auto` takes CUDA, then MPS, then the CPU."""
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """`auto` is bf16 on a CUDA device that has it, and fp32 elsewhere."""
+    engine: Literal["auto", "tree", "plain"] = "auto"
+    """`auto` uses the token tree if the model passes the parity check at load, and the plain path if not."""
+    grammar: bool = True
+    """Constrain tool calls to the tools' schemas."""
+    tool_format: Literal["auto", "terse"] = "auto"
+    """`auto` uses the model's own tool template where it has one. `terse` always uses the built-in one."""
+    calls_per_turn: int = Field(1, ge=1, le=64)
+    """How many calls the grammar lets a local model make in one turn."""
+    thinking: bool = False
+    """Let a template such as Qwen3's open a reasoning block. Needs `grammar=false`."""
+    lora_rank: int = Field(8, ge=1, le=1024)
+    """The rank of a new adapter."""
+    lora_alpha: float = Field(16, gt=0)
+    """The adapter's output is scaled by `lora_alpha / lora_rank`."""
+    lora_targets: tuple[str, ...] = ("q_proj", "v_proj", "o_proj", "down_proj")
+    """The projections that get an adapter. With the default on a model that names them otherwise, all do."""
+
+    # Episodes
+    max_turns: int = Field(8, ge=1)
+    """Turns in an episode."""
+    max_tokens: int = Field(128, ge=1)
+    """Tokens that the policy may write in one turn."""
+    max_episode_tokens: int | None = Field(None, ge=1)
+    """Tokens that the policy may write in one episode."""
+    max_context: int = Field(4096, ge=8)
+    """Tokens in a local model's whole episode, or the model's own limit if that is lower."""
+    max_result_chars: int = Field(4000, ge=16)
+    """A longer tool result is clipped, visibly."""
+    tool_timeout: float = Field(30, gt=0, le=1e6)
+    """Seconds for one tool call or hook."""
+    reward_timeout: float = Field(30, gt=0, le=1e6)
+    """Seconds for `success` or one reward."""
+    temperature: float = Field(0.8, gt=0)
+    """Sampling temperature in training."""
+    eval_temperature: float = Field(0, ge=0)
+    """Sampling temperature in validation and evaluation. 0 is greedy."""
+    env: dict[str, Any] = {}
+    """The environment's own options."""
+
+    # Reward
+    reward: str | None = None
+    """One of the environment's named presets of reward weights."""
+    weights: dict[str, float] = {}
+    """Weights by component, over the declared ones and the preset. `success` and `steps` are components too."""
+
+    # Learning
+    seed: int = Field(0, ge=0, lt=2**63)
+    """Fixes the splits, the task order, the adapter's start and all sampling."""
+    steps: int = Field(50, ge=0)
+    """The run's total of RL steps. The warm start is counted apart."""
+    minutes: float | None = Field(None, gt=0)
+    """Start no step after the run has taken this long in all. The closing evaluation follows."""
+    groups: int = Field(4, ge=1)
+    """Tasks in a step."""
+    group_size: int = Field(8, ge=2)
+    """Episodes of each task."""
+    revisit: float = Field(0.5, ge=0, le=1)
+    """The share of a step given to tasks whose last group disagreed. 0 takes tasks in plain shuffled order."""
+    learning_rate: float = Field(1e-3, ge=0)
+    """AdamW's rate in RL. The default suits a 135M model; lower it for larger ones."""
+    loss: Literal["ppo", "cispo"] = "ppo"
+    """The form of the clipped loss."""
+    clip_low: float = Field(0.2, ge=0, le=1)
+    """The ratio is clipped below at 1 minus this."""
+    clip_high: float = Field(0.28, ge=0)
+    """The ratio is clipped above at 1 plus this."""
+    epochs: int = Field(1, ge=1)
+    """Updates on each step's episodes. Clipping acts from the second."""
+    kl: float = Field(0, ge=0)
+    """Weight of the KL penalty to the policy that RL started from."""
+    max_grad_norm: float = Field(1.0, gt=0)
+    """The gradient's norm is clipped to this."""
+    weight_decay: float = Field(0, ge=0)
+    """AdamW's weight decay."""
+    warm_start_steps: int = Field(0, ge=0)
+    """Imitation steps before RL."""
+    warm_start_batch: int = Field(8, ge=1)
+    """Demonstrations in an imitation step."""
+    warm_start_learning_rate: float = Field(2e-3, ge=0)
+    """The peak rate of imitation, which rises for a tenth of its steps and then falls linearly."""
+    teacher: str = "reference"
+    """The policy that the warm start imitates."""
+
+    # Evaluation
+    validate_every: int = Field(10, ge=1)
+    """RL steps between validations."""
+    val_limit: int = Field(100, ge=0)
+    """The most tasks in a validation. With 0 there is none, and the last checkpoint is kept."""
+    eval_limit: int | None = Field(None, ge=1)
+    """The most tasks in an evaluation: a fixed random sample."""
+    latency_tasks: int = Field(5, ge=0)
+    """Tasks that `evaluate` plays again one at a time, to time a local model without batching."""
+    prices: dict[str, tuple[NonNegativeFloat, NonNegativeFloat]] = {}
+    """By policy or endpoint model: the price of a million prompt tokens, and of a million completion tokens."""
+    price_per_hour: float | None = Field(None, ge=0)
+    """The price of this machine, for the cost of a local model that has no token prices."""
+
+    # Resources
+    concurrency: int = Field(128, ge=1)
+    """Episodes in play at once."""
+    deterministic: bool | None = None
+    """Keep batching independent of the clock. Unset, it is on when every tool is sync."""
+    cache_mb: int = Field(512, ge=1)
+    """Memory for the sampler's keys and values. It is raised to hold at least one full context."""
+    tree_tokens: int = Field(512, ge=1)
+    """Tokens in one pass of the learner. A larger tree is split, and the gradient stays the same."""
+    requests: int = Field(8, ge=1)
+    """Episodes in play at once on a remote endpoint."""
+    retries: int = Field(5, ge=0)
+    """Retries of a remote request, with exponential back-off."""
+    request_timeout: float = Field(120, gt=0)
+    """Seconds for one remote request."""
+    api_key_env: str = "OPENAI_API_KEY"
+    """The environment variable that holds the endpoint's key."""
+
+    @classmethod
+    def of(cls, *layers: Mapping[str, Any], **keywords: Any) -> "Settings":
+        """Settings from mappings and keywords. A later value wins, and tables are merged."""
+        values = merge(*layers, keywords)
+        for name in values:
+            if name not in cls.model_fields:
+                raise unknown("setting", name, cls.model_fields)
+        try:
+            settings = cls(**values)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            name = ".".join(map(str, fault["loc"]))
+            raise EtudeError(f"Setting {name} = {fault['input']!r}: {fault['msg']}.") from None
+        if settings.thinking and settings.grammar:
+            raise EtudeError("The setting thinking=true needs grammar=false: the grammar allows no reasoning block.")
+        return settings
+
+    def but(self, **changes: Any) -> "Settings":
+        """A copy with some settings changed."""
+        return self.of(self.model_dump(), changes)
+
+
+def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for layer in layers:
+        for name, value in layer.items():
+            tables = isinstance(value, Mapping) and isinstance(values.get(name), Mapping)
+            values[name] = {**values[name], **value} if tables else value
+    return values

@@ -1,0 +1,101 @@
+"""An environment class joined to its data and settings. Mistakes in the class surface here, before any episode."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from etude.core.env import Env
+from etude.core.errors import EtudeError, unknown
+from etude.core.lookup import env_name, find_env
+from etude.core.settings import Settings
+from etude.core.task import Task
+from etude.core.tools import Tool, build_tool
+
+SUCCESS = "success"
+STEPS = "steps"
+"""The component that sums the rewards which tools give their own turns."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    name: str
+    env: type[Env]
+    data: Any
+    settings: Settings
+    tools: dict[str, Tool]
+    rewards: tuple[str, ...]
+    weights: dict[str, float]
+
+    @classmethod
+    def of(cls, env: str | type[Env], data: Any = None, *layers: Mapping[str, Any]) -> "Setup":
+        """`layers` are settings, laid over the environment's defaults."""
+        found = find_env(env)
+        settings = Settings.of(found.defaults, *layers)
+        if found.prompt is Env.prompt:
+            raise EtudeError(f"{found.__name__} needs a `prompt(self) -> str` method.")
+        tools = {name: build_tool(name, method, final) for name, method, final in _marked(found, "etude_final")}
+        declared = {name: float(weight) for name, _, weight in _marked(found, "etude_weight")}
+        rewards = tuple(name for name in declared if name != SUCCESS)
+        if STEPS in declared:
+            raise EtudeError(f"{found.__name__}: the reward name {STEPS!r} is kept for tools' own rewards.")
+        weights = ({SUCCESS: 1.0} if hasattr(found, SUCCESS) else {}) | declared | {STEPS: 1.0}
+        if settings.reward is not None and settings.reward not in found.presets:
+            raise unknown("reward preset", settings.reward, found.presets)
+        for name, weight in {**found.presets.get(settings.reward or "", {}), **settings.weights}.items():
+            if name not in weights:
+                raise unknown("reward component", name, weights)
+            weights[name] = weight
+        return cls(env_name(found), _with_options(found, settings.env), data, settings, tools, rewards, weights)
+
+    def make(self, task: Task) -> Env:
+        """A new environment for one episode. Its `__init__` may take `(task, data)` or nothing."""
+        env = self.env.__new__(self.env)
+        env.task, env.data = task.value, self.data
+        takes_task = len(inspect.signature(self.env.__init__).parameters) > 1
+        self.env.__init__(env, *((env.task, env.data) if takes_task else ()))
+        return env
+
+    def has(self, hook: str) -> bool:
+        return callable(getattr(self.env, hook, None))
+
+    @property
+    def allows_text(self) -> bool:
+        """Whether a plain reply means anything here."""
+        return self.has("respond") or not any(tool.final for tool in self.tools.values())
+
+    @property
+    def deterministic(self) -> bool:
+        if self.settings.deterministic is not None:
+            return self.settings.deterministic
+        hooks = (getattr(self.env, name, None) for name in (*self.tools, *self.rewards, SUCCESS, "respond", "prompt"))
+        return not any(map(inspect.iscoroutinefunction, hooks))
+
+
+def _marked(env: type[Env], mark: str) -> list[tuple[str, Callable[..., Any], Any]]:
+    """Methods with a decorator's mark, in the order of definition. An override keeps its parent's mark."""
+    marks = {
+        name: getattr(member, mark)
+        for cls in reversed(env.__mro__)
+        for name, member in vars(cls).items()
+        if inspect.isfunction(member) and hasattr(member, mark)
+    }
+    return [(name, getattr(env, name), value) for name, value in marks.items() if callable(getattr(env, name))]
+
+
+def _with_options(env: type[Env], options: Mapping[str, Any]) -> type[Env]:
+    if not options:
+        return env
+    annotated = (name for cls in env.__mro__ for name in inspect.get_annotations(cls) if not name.startswith("_"))
+    known = {name for name in annotated if isinstance(getattr(env, name, None), int | float | str)}
+    values = {}
+    for name, value in options.items():
+        if name not in known:
+            raise unknown(f"option of {env.__name__}", name, known)
+        try:
+            values[name] = TypeAdapter(type(getattr(env, name))).validate_python(value)
+        except ValidationError as error:
+            raise EtudeError(f"Setting env.{name} = {value!r}: {error.errors()[0]['msg']}.") from None
+    return type(env.__name__, (env,), values)

@@ -1,0 +1,65 @@
+"""A task is one problem. Its id names it within a file; its fingerprint recognises it across files."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from etude.core.errors import EtudeError
+
+
+class Task(dict[str, Any]):
+    """A task's fields, with its `id` and the place it came from."""
+
+    def __init__(self, fields: Mapping[str, Any], id: str, origin: str, source: Any = None) -> None:
+        super().__init__(fields)
+        self.id = id
+        self.origin = origin
+        self._source = source
+
+    @property
+    def value(self) -> Any:
+        """What an environment gets as `self.task`: the user's dataclass, or a copy of the fields."""
+        return dict(self) if self._source is None else self._source
+
+    def stored(self) -> dict[str, Any]:
+        """The fields as JSON values."""
+        fields: dict[str, Any] = to_jsonable_python(dict(self), fallback=str, bytes_mode="hex")
+        return fields
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for tasks that differ only in id, letter case or spacing."""
+        fields = {name: value for name, value in self.stored().items() if name != "id"} or {"id": self.id}
+        text = json.dumps(_folded(fields), sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+
+def _folded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _folded(item) for name, item in value.items()}
+    return " ".join(value.casefold().split()) if isinstance(value, str) else value
+
+
+def as_task(row: Any, number: int, origin: str | None = None) -> Task:
+    """A mapping or a dataclass as a task. Without an `id` field, its id is `number`."""
+    if isinstance(row, Task):
+        return row
+    origin = origin or f"task {number}"
+    source = None
+    if dataclasses.is_dataclass(row) and not isinstance(row, type):
+        source, row = row, {field.name: getattr(row, field.name) for field in dataclasses.fields(row)}
+    if not isinstance(row, Mapping):
+        raise EtudeError(f"{origin}: a task must be an object with named fields, not {type(row).__name__}.")
+    given = row.get("id")
+    return Task(row, str(number if given in (None, "") else given), origin, source)
+
+
+def require_distinct_ids(tasks: Iterable[Task]) -> None:
+    seen: dict[str, Task] = {}
+    for task in tasks:
+        if (first := seen.setdefault(task.id, task)) is not task:
+            raise EtudeError(f"{task.origin}: the id {task.id!r} is already used ({first.origin}). Ids must differ.")

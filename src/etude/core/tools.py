@@ -1,0 +1,105 @@
+"""Tools. A method's signature is its schema, and no call runs unless its arguments fit that schema."""
+
+import inspect
+import json
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar, overload
+
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_jsonable_python
+
+from etude.core.errors import EtudeError, ToolError
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a tool returns to reward its own turn. The model sees only `value`."""
+
+    value: Any
+    reward: float = 0.0
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    final: bool
+    is_async: bool
+    arguments: type[BaseModel]
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        """The tool in the OpenAI format."""
+        function = {"name": self.name, "description": self.description, "parameters": self.parameters}
+        return {"type": "function", "function": function}
+
+    def bind(self, arguments: Any) -> dict[str, Any]:
+        """The model's arguments as keywords for the method, or a `ToolError` that tells the model what is wrong."""
+        if not isinstance(arguments, dict):
+            raise ToolError(f"the arguments of {self.name} must be a complete JSON object")
+        try:
+            bound = self.arguments.model_validate(arguments)
+        except ValidationError as error:
+            faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:3])
+            raise ToolError(f"bad arguments for {self.name}: {'; '.join(faults)}") from None
+        return {field.alias or name: getattr(bound, name) for name, field in self.arguments.model_fields.items()}
+
+
+@overload
+def tool(method: Method, /) -> Method: ...
+@overload
+def tool(*, final: bool = False) -> Callable[[Method], Method]: ...
+def tool(method: Method | None = None, /, *, final: bool = False) -> Method | Callable[[Method], Method]:
+    """Mark a sync or async method as a tool. A `final` tool ends the episode, unless it raises."""
+
+    def mark(method: Method) -> Method:
+        method.__dict__["etude_final"] = final
+        return method
+
+    return mark if method is None else mark(method)
+
+
+class _Untitled(GenerateJsonSchema):
+    """Titles repeat the names, and would cost prompt tokens."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def build_tool(name: str, method: Callable[..., Any], final: bool) -> Tool:
+    where = f"Tool {method.__qualname__}"
+    try:
+        hints = typing.get_type_hints(method, include_extras=True)
+    except NameError as error:
+        raise EtudeError(f"{where}: a type hint cannot be resolved ({error}).") from None
+    fields: dict[str, Any] = {}
+    for number, parameter in enumerate(list(inspect.signature(method).parameters.values())[1:]):
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise EtudeError(f"{where}: {parameter} has no place in a schema. Use named parameters.")
+        if parameter.name not in hints:
+            raise EtudeError(
+                f"{where}: the parameter {parameter.name!r} has no type hint. Add one, as in `{parameter.name}: str`."
+            )
+        # Aliases let a parameter take a name that pydantic keeps for itself, such as `schema` or `json`.
+        hint = Annotated[hints[parameter.name], Field(alias=parameter.name)]  # type: ignore[valid-type,name-defined]
+        fields[f"field_{number}"] = (hint, ... if parameter.default is parameter.empty else parameter.default)
+    try:
+        arguments = create_model(name, __config__=ConfigDict(extra="forbid", coerce_numbers_to_str=True), **fields)
+        parameters = arguments.model_json_schema(schema_generator=_Untitled)
+    except PydanticUserError as error:
+        raise EtudeError(f"{where}: its type hints have no JSON form. {error.message.splitlines()[0]}") from None
+    del parameters["title"]
+    return Tool(name, inspect.getdoc(method) or "", parameters, final, inspect.iscoroutinefunction(method), arguments)
+
+
+def as_text(value: Any) -> str:
+    """Any tool result as valid Unicode text. Text stays as it is, and everything else becomes JSON."""
+    if not isinstance(value, str):
+        value = json.dumps(to_jsonable_python(value, fallback=str, bytes_mode="hex"), ensure_ascii=False)
+    return str(value.encode(errors="replace").decode())

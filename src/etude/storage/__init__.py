@@ -1,0 +1,1 @@
+"""The run folder, episode files, and readers of users' files."""

@@ -1,0 +1,38 @@
+"""Episode files: JSON Lines, one episode a line, each with its format version."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from etude.core.episode import EPISODE_FORMAT, Episode
+from etude.core.errors import EtudeError
+from etude.storage.atomic import write_chunks
+
+
+def write_episodes(file: str | os.PathLike[str], episodes: Iterable[Episode]) -> None:
+    """Replace the file, atomically."""
+    write_chunks(Path(file), (episode.model_dump_json().encode() + b"\n" for episode in episodes))
+
+
+def read_episodes(file: str | os.PathLike[str]) -> Iterator[Episode]:
+    """The file's episodes, one at a time."""
+    try:
+        with Path(file).open("rb") as lines:
+            for number, line in enumerate(lines, 1):
+                if line := line.removeprefix(b"\xef\xbb\xbf").strip():
+                    yield _parse(line, f"{file}, line {number}")
+    except OSError as error:
+        raise EtudeError(f"{file}: cannot be read: {error.strerror}.") from None
+
+
+def _parse(line: bytes, place: str) -> Episode:
+    try:
+        episode = Episode.model_validate_json(line)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise EtudeError(f"{place}: not an episode: {'.'.join(map(str, fault['loc']))} {fault['msg']}.") from None
+    if episode.format > EPISODE_FORMAT:
+        raise EtudeError(f"{place}: episode format {episode.format} is from a newer Etude. Upgrade to read it.")
+    return episode

@@ -1,0 +1,156 @@
+"""A run is a folder, and the only state that training has. `docs/formats.md` lists its files."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from etude.core.episode import Episode
+from etude.core.errors import EtudeError
+from etude.core.settings import Settings
+from etude.storage.atomic import PARTIAL, write_json, write_json_lines, writing
+from etude.storage.episodes import read_episodes
+
+RUN_FORMAT = 1
+
+_MANIFEST = "run.json"
+_LOCK = ".lock"
+
+_MAY_CHANGE = {
+    *("steps", "minutes", "device", "engine", "concurrency", "cache_mb", "tree_tokens", "latency_tasks"),
+    *("requests", "retries", "request_timeout", "api_key_env", "prices", "price_per_hour"),
+}
+"""Settings that a resumed run may change, since they don't alter what a step means."""
+
+
+class Run(os.PathLike[str]):
+    """A training run's folder. It serves wherever a policy or a path does."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        if not self.exists(path):
+            raise EtudeError(f"{path} is not a run folder: it has no {_MANIFEST}.")
+        self._manifest = _read_json(self.path / _MANIFEST)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @staticmethod
+    def exists(path: str | os.PathLike[str]) -> bool:
+        return os.path.isfile(Path(path) / _MANIFEST)  # noqa: PTH113 - `Path.is_file` raises on an overlong name
+
+    @property
+    def env(self) -> str:
+        """The name of the environment."""
+        return str(self._manifest["env"])
+
+    @property
+    def data(self) -> str | None:
+        data: str | None = self._manifest["data"]
+        return data
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.of(self._manifest["settings"])
+
+    @property
+    def adapter(self) -> Path:
+        """The folder of the best checkpoint so far, in PEFT's format."""
+        folder = self.path / "adapter"
+        if not (folder / "adapter_config.json").is_file():
+            raise EtudeError(f"{self.path} has no adapter yet. Run its `etude train` command again to go on.")
+        return folder
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """What `etude train --json` prints."""
+        if not (self.path / "summary.json").is_file():
+            raise EtudeError(f"{self.path} has not finished. Run its `etude train` command again to go on.")
+        return _read_json(self.path / "summary.json")
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """A row for each step. A last line that a kill cut short is left out."""
+        path = self.path / "metrics.jsonl"
+        try:
+            return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.is_file() else []
+        except ValueError as error:
+            raise EtudeError(f"{path} is damaged: {error}.") from None
+
+    def episodes(self) -> Iterator[Episode]:
+        """Every training episode, in order."""
+        for phase in ("warm_start", "rl"):
+            for path in sorted(self.path.glob(f"episodes/{phase}-*.jsonl")):
+                yield from read_episodes(path)
+
+
+def append_metrics(run: Run, row: Mapping[str, Any]) -> None:
+    path = run.path / "metrics.jsonl"
+    with writing(path), path.open("ab") as file:
+        file.write(json.dumps({"format": RUN_FORMAT, **row}).encode() + b"\n")
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def keep_metrics(run: Run, count: int) -> None:
+    """Drop the rows of a step that was never checkpointed."""
+    write_json_lines(run.path / "metrics.jsonl", run.metrics()[:count])
+
+
+def write_manifest(path: Path, manifest: Mapping[str, Any]) -> Run:
+    write_json(path / _MANIFEST, {"format": RUN_FORMAT, **manifest})
+    return Run(path)
+
+
+@contextmanager
+def claim(path: Path, manifest: Mapping[str, Any]) -> Iterator[None]:
+    """Hold a folder that is new, or holds the same run. The system frees the lock if the process dies."""
+    with writing(path):
+        path.mkdir(parents=True, exist_ok=True)
+        if not Run.exists(path) and any(p.name != _LOCK and p.suffix != PARTIAL for p in path.iterdir()):
+            raise EtudeError(f"{path} holds other files, and is not a run folder. Give --run a new or empty folder.")
+        lock = filelock.FileLock(path / _LOCK)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise EtudeError(
+                f"{path} is in use by another process. Wait for it, or give --run another folder."
+            ) from None
+    try:
+        if Run.exists(path) and (changes := _changes(Run(path), manifest)):
+            raise EtudeError(
+                f"{path} was made with other settings: {'; '.join(changes)}. "
+                "Use the same ones to resume it, or give --run a new folder."
+            )
+        for leftover in path.rglob(f".*{PARTIAL}"):
+            leftover.unlink()
+        yield
+    finally:
+        lock.release()
+
+
+def _changes(run: Run, manifest: Mapping[str, Any]) -> list[str]:
+    before = {"environment": run.env.rpartition(":")[2], "data": run.data, **run.settings.model_dump(mode="json")}
+    now = {"environment": manifest["env"].rpartition(":")[2], "data": manifest["data"], **manifest["settings"]}
+    changed = [name for name in now if name not in _MAY_CHANGE and before[name] != now[name]]
+    tasks = [split for split, digest in manifest["tasks"].items() if run._manifest["tasks"][split] != digest]
+    return [f"{name} was {before[name]!r} and is now {now[name]!r}" for name in changed] or [
+        f"its {split} tasks were different" for split in tasks
+    ]
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        newer = content["format"] > RUN_FORMAT
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise EtudeError(f"{path} is damaged, or not Etude's: {error}.") from None
+    if newer:
+        raise EtudeError(f"{path}: run format {content['format']} is from a newer Etude. Upgrade to open it.")
+    return content
