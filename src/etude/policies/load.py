@@ -1,0 +1,26 @@
+"""Turns the name of a policy into one."""
+
+import os
+from typing import Any
+
+from etude.core.policy import Policy
+from etude.core.settings import Settings
+from etude.policies.scripted import reference_policy
+
+PolicyLike = Policy | str | os.PathLike[str]
+
+
+def load_policy(policy: PolicyLike, **settings: Any) -> Policy:
+    """A hub name, a model, adapter or run folder, `openai:MODEL@BASE_URL`, or `reference`. Keywords are settings."""
+    if isinstance(policy, Policy):
+        return policy
+    name = os.fspath(policy)
+    if name == "reference":
+        return reference_policy()
+    if name.startswith("openai:"):
+        from etude.policies.remote import RemotePolicy
+
+        return RemotePolicy(name, Settings.of(settings))
+    from etude.policies.local.policy import LocalPolicy  # importing torch takes seconds
+
+    return LocalPolicy(**settings | {"model": name})

@@ -1,0 +1,136 @@
+"""Attention over a token tree: each node attends to its ancestors and itself, and to nothing else.
+
+The nodes of a pass come as branches. Neighbouring branches form a block, which reads the prefix that they share
+once and no key of any other block. So the cost follows the tree, where a dense mask would cost nodes squared.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Indices = NDArray[np.int64]
+
+Memory = Callable[[int, Tensor], Tensor]
+"""Takes a layer's number and the pass's new keys and values, and returns the table that paths index."""
+
+# Costs, in units of one query attending to one key. They decide only speed, never the result.
+_BLOCK_COST = 3000
+_READ_COST = 8
+_MAX_QUERIES = 128
+
+
+class Unsupported(Exception):
+    """The model's attention does something that the tree doesn't."""
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A path from the root, as rows of the memory's table. Its last `new` nodes are computed in this pass."""
+
+    path: Indices
+    new: int
+
+
+def shared_length(a: Indices, b: Indices) -> int:
+    length = min(len(a), len(b))
+    differs = a[:length] != b[:length]
+    return int(differs.argmax()) if differs.any() else length
+
+
+@dataclass
+class _Block:
+    keys: list[Indices] = field(default_factory=list)
+    key_count: int = 0
+    query_count: int = 0
+    columns: list[tuple[Indices, int]] = field(default_factory=list)
+    """For each branch: where its path lies among the block's keys, and its count of queries."""
+
+    def add(self, branch: Branch, shared: int) -> None:
+        own = np.arange(self.key_count, self.key_count + len(branch.path) - shared)
+        self.columns.append((np.concatenate([self.columns[-1][0][:shared], own]) if shared else own, branch.new))
+        self.keys.append(branch.path[shared:])
+        self.key_count += len(own)
+        self.query_count += branch.new
+
+    def gains_from(self, branch: Branch, shared: int) -> bool:
+        keys, queries = self.key_count + len(branch.path) - shared, self.query_count + branch.new
+        apart = self.key_count * (_READ_COST + self.query_count) + len(branch.path) * (_READ_COST + branch.new)
+        return keys * (_READ_COST + queries) <= apart + _BLOCK_COST
+
+    def mask(self) -> NDArray[np.float32]:
+        mask = np.full((self.query_count, self.key_count), -np.inf, dtype=np.float32)
+        row = 0
+        for columns, new in self.columns:
+            mask[row : row + new, columns[:-new]] = 0
+            mask[row : row + new, columns[-new:]] = (
+                np.triu(np.full((new, new), -np.inf, np.float32), 1) if new > 1 else 0
+            )
+            row += new
+        return mask
+
+
+def _pieces(branches: Sequence[Branch]) -> Iterator[Branch]:
+    for branch in branches:
+        for start in range(len(branch.path) - branch.new, len(branch.path), _MAX_QUERIES):
+            path = branch.path[: start + _MAX_QUERIES]
+            yield Branch(path, len(path) - start)
+
+
+class Plan:
+    """How one pass attends. It is built once, and used by every layer."""
+
+    def __init__(self, branches: Sequence[Branch], memory: Memory, device: torch.device) -> None:
+        self.blocks: list[_Block] = []
+        previous = np.empty(0, np.int64)
+        for piece in _pieces(branches):
+            shared = shared_length(previous, piece.path)
+            if not self.blocks or not self.blocks[-1].gains_from(piece, shared):
+                self.blocks.append(_Block())
+                shared = 0
+            self.blocks[-1].add(piece, shared)
+            previous = piece.path
+        self._memory = memory
+        self._keys = torch.from_numpy(np.concatenate([keys for b in self.blocks for keys in b.keys])).to(device)
+        self._masks: list[Tensor] = []
+        positions = np.concatenate([np.arange(len(b.path) - b.new, len(b.path)) for b in branches])
+        self.positions = torch.from_numpy(positions).to(device)
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        """Inputs are (1, heads, nodes, width), and the output is (1, nodes, heads, width)."""
+        _, heads, nodes, width = query.shape
+        kv_heads = key.shape[1]
+        sharing = heads // kv_heads
+        if not self._masks:
+            self._masks = [torch.from_numpy(b.mask().repeat(sharing, axis=0)).to(query) for b in self.blocks]
+        table = self._memory(layer, torch.cat([key.transpose(1, 2), value.transpose(1, 2)], dim=2)[0])
+        keys, values = table.index_select(0, self._keys).transpose(0, 1)[None].split(kv_heads, dim=1)
+        # Heads that share a key head become extra query rows, so that each key is read once.
+        query = query.view(1, kv_heads, sharing, nodes, width).transpose(2, 3).reshape(1, kv_heads, -1, width)
+        attend = torch.nn.functional.scaled_dot_product_attention
+        if len(self.blocks) == 1:
+            output = attend(query, keys, values, self._masks[0], scale=scale)
+        else:
+            key_counts = [block.key_count for block in self.blocks]
+            queries = query.split([block.query_count * sharing for block in self.blocks], dim=2)
+            parts = zip(
+                queries, keys.split(key_counts, dim=2), values.split(key_counts, dim=2), self._masks, strict=True
+            )
+            output = torch.cat([attend(*part, scale=scale) for part in parts], dim=2)
+        return output.reshape(kv_heads, nodes, sharing, width).transpose(0, 1).reshape(1, nodes, heads, width)
+
+
+def tree_attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
+) -> tuple[Tensor, None]:
+    """The function that `transformers` calls in place of its own attention."""
+    plan: Plan | None = options.get("tree_plan")
+    if plan is None or attention_mask is not None:
+        raise Unsupported("it builds its own attention mask")
+    if options.get("softcap") is not None or options.get("s_aux") is not None:
+        raise Unsupported("it caps attention scores or has attention sinks")
+    return plan.attend(module.layer_idx, query, key, value, options.get("scaling")), None

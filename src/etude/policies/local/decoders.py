@@ -1,0 +1,108 @@
+"""Two ways to the next-token logits of growing sequences. They agree within float tolerance."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from etude.policies.local.attention import Branch
+from etude.policies.local.model import Model
+from etude.policies.local.store import Store, slot_bytes
+
+_PASS_TOKENS = 1024
+
+
+@dataclass(eq=False)
+class Cursor:
+    """A growing sequence, and how far a decoder has read it."""
+
+    tokens: list[int]
+    path: list[int] = field(default_factory=list)
+    evictions: int = -1
+    cache: Any = None
+    read: int = 0
+
+
+class Decoder(Protocol):
+    computed: int
+    """How many tokens have gone through the model."""
+
+    def advance(self, cursors: Sequence[Cursor]) -> tuple[dict[Cursor, int], Tensor]:
+        """Do one pass. Returns logits, and the row of each cursor that is read to its end. The first makes progress."""
+
+    def clear(self) -> None:
+        """Forget all that was computed."""
+
+
+class TreeDecoder:
+    """Feeds only nodes that no sequence has fed before."""
+
+    def __init__(self, model: Model, cache_mb: int) -> None:
+        self.model = model
+        self.computed = 0
+        width = model.head.in_features
+        capacity = max(cache_mb * 2**20 // slot_bytes(model.kv_shapes, width, model.dtype), model.context)
+        self.store = Store(min(capacity, 2**18), model.kv_shapes, model.head.weight[0])
+
+    def clear(self) -> None:
+        self.store.clear()
+
+    def advance(self, cursors: Sequence[Cursor]) -> tuple[dict[Cursor, int], Tensor]:
+        store = self.store
+        store.begin_pass()
+        fed: list[tuple[list[int], list[int]]] = []
+        ready = []
+        budget = _PASS_TOKENS
+        for cursor in cursors:
+            if cursor.evictions != store.evictions:
+                cursor.path = []
+            store.find(cursor.path, cursor.tokens)
+            new = cursor.tokens[len(cursor.path) : len(cursor.path) + budget]
+            cursor.evictions = store.evictions
+            if not store.pin(np.array(cursor.path, np.int64), len(new)):
+                break  # the rest wait, and are computed again if their nodes are evicted meanwhile
+            if new:
+                store.grow(cursor.path, new)
+                fed.append((cursor.path, new))
+                budget -= len(new)
+            if len(cursor.path) == len(cursor.tokens):
+                ready.append(cursor)
+        if fed:
+            self._feed(fed)
+        rows: dict[int, int] = {}
+        found = {cursor: rows.setdefault(cursor.path[-1], len(rows)) for cursor in ready}
+        return found, self.model.head(store.states[list(rows)]) if rows else torch.empty(0)
+
+    def _feed(self, fed: list[tuple[list[int], list[int]]]) -> None:
+        fed.sort()  # paths that share a prefix become neighbours
+        tokens = [token for _, new in fed for token in new]
+        branches = [Branch(np.array(path), len(new)) for path, new in fed]
+        slots = torch.from_numpy(np.concatenate([b.path[-b.new :] for b in branches])).to(self.model.device)
+        states = self.model.tree_states(tokens, branches, partial(self.store.write, slots))
+        self.store.states.index_copy_(0, slots, states)
+        self.computed += len(tokens)
+
+
+class PlainDecoder:
+    """One sequence at a time, on the model's own attention and cache."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.computed = 0
+
+    def clear(self) -> None:
+        """Each cache belongs to one turn, so there is nothing to forget."""
+
+    def advance(self, cursors: Sequence[Cursor]) -> tuple[dict[Cursor, int], Tensor]:
+        cursor = cursors[0]
+        ids = torch.tensor([cursor.tokens[cursor.read :]], device=self.model.device)
+        with self.model.plain() as network:
+            output = network(input_ids=ids, cache=cursor.cache, use_cache=True, logits_to_keep=1)
+        cursor.cache = output.get("cache")
+        cursor.read = 0 if cursor.cache is None else len(cursor.tokens)
+        self.computed += ids.shape[1]
+        return {cursor: 0}, output.logits[0, -1:]

@@ -1,0 +1,64 @@
+"""The one definition of the policy's next-token distribution. The sampler and the learner both use it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Mask = NDArray[np.uint8]
+"""One bit a token, lowest first: 1 where the grammar allows it."""
+
+
+def scores(logits: Tensor, temperatures: Sequence[float], masks: Sequence[Mask | None]) -> Tensor:
+    """Logits (rows x vocabulary) under each row's temperature and mask. Greedy rows, at 0, are scored at 1.
+
+    It works in place on fp32 logits.
+    """
+    logits = logits.float()
+    if any(temperature not in (0, 1) for temperature in temperatures):
+        logits = logits.div_(logits.new_tensor([temperature or 1 for temperature in temperatures])[:, None])
+    if any(mask is not None for mask in masks):
+        banned = np.zeros(logits.shape, np.uint8)
+        for row, mask in enumerate(masks):
+            if mask is not None:
+                banned[row] = np.unpackbits(~mask, count=logits.shape[1], bitorder="little")
+        logits = logits.masked_fill_(torch.from_numpy(banned.view(np.bool_)).to(logits.device), -torch.inf)
+    return logits
+
+
+class Distribution:
+    """Draws by inverting the cumulative distribution, so a token depends on one uniform number and its own row."""
+
+    def __init__(self, row_scores: Tensor) -> None:
+        self._probabilities = row_scores.softmax(-1).cpu().numpy()
+        self._cumulative: dict[int, NDArray[np.float64]] = {}
+
+    def draw(self, row: int, uniform: float | None) -> tuple[int, float]:
+        """A token and its log-prob. Without a `uniform` number, the likeliest token."""
+        probabilities = self._probabilities[row]
+        if uniform is None:
+            token = int(probabilities.argmax())
+        else:
+            # Two levels, since a running sum over the whole vocabulary costs more than the rest of a draw.
+            if row not in self._cumulative:
+                sums = np.add.reduceat(probabilities, np.arange(0, len(probabilities), _BUCKET))
+                self._cumulative[row] = sums.cumsum(dtype=np.float64)
+            bucket, rest = _invert(self._cumulative[row], uniform)
+            inside = probabilities[bucket * _BUCKET : (bucket + 1) * _BUCKET].cumsum(dtype=np.float64)
+            token = bucket * _BUCKET + _invert(inside, rest)[0]
+        return token, float(np.log(probabilities[token]))
+
+
+_BUCKET = 256
+
+
+def _invert(cumulative: NDArray[np.float64], uniform: float) -> tuple[int, float]:
+    """The entry that `uniform` falls in, which never has zero mass, and how far into it."""
+    if not cumulative[-1] > 0:
+        raise FloatingPointError("the model's logits are not finite")
+    target = min(uniform, 1 - 1e-12) * cumulative[-1]
+    index = int(cumulative.searchsorted(target, side="right"))
+    below = cumulative[index - 1] if index else 0.0
+    return index, float((target - below) / (cumulative[index] - below))

@@ -1,0 +1,77 @@
+"""Token masks from a grammar. A mask depends only on the turn's tokens so far, so the learner can rebuild it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import llguidance
+import llguidance.hf
+import numpy as np
+
+from etude.core.errors import EtudeError
+from etude.policies.local.distribution import Mask
+
+
+class Constraint:
+    """One turn's place in a grammar."""
+
+    def __init__(self, matcher: llguidance.LLMatcher, pool: list[llguidance.LLMatcher]) -> None:
+        self._matcher, self._pool = matcher, pool
+
+    def mask(self) -> Mask:
+        return np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+
+    def forced(self) -> list[int]:
+        """The tokens that must come next."""
+        return self._matcher.compute_ff_tokens()
+
+    def consume(self, tokens: Sequence[int]) -> None:
+        if not self._matcher.consume_tokens(list(tokens)):
+            raise RuntimeError(f"the call grammar failed: {self._matcher.get_error().splitlines()[0]}")
+
+    @property
+    def complete(self) -> bool:
+        """Whether only the end of the turn can follow."""
+        return self._matcher.is_stopped()
+
+    def release(self) -> None:
+        """A used matcher has built much of its automaton, so it is kept for the next turn."""
+        if not self._matcher.is_error() and self._matcher.reset():
+            self._pool.append(self._matcher)
+
+
+class Grammars:
+    """Grammars in llguidance's Lark dialect, over one tokenizer."""
+
+    def __init__(self, tokenizer: Any, vocabulary: int, end: int) -> None:
+        self._tokenizer, self._vocabulary, self._end = tokenizer, vocabulary, end
+        self._pools: defaultdict[str, list[llguidance.LLMatcher]] = defaultdict(list)
+
+    @cached_property
+    def tokens(self) -> llguidance.LLTokenizer:
+        try:
+            return llguidance.hf.from_tokenizer(self._tokenizer, n_vocab=self._vocabulary, eos_token=self._end)
+        except ValueError as error:
+            raise EtudeError(f"This model's tokenizer cannot take a grammar ({error}). Set grammar=false.") from None
+
+    def start(self, grammar: str) -> Constraint:
+        pool = self._pools[grammar]
+        matcher = pool.pop() if pool else llguidance.LLMatcher(self.tokens, grammar, log_level=0)
+        if matcher.is_error():
+            cause = matcher.get_error().splitlines()[0]
+            raise EtudeError(
+                f"The tools' schemas cannot be made a grammar: {cause}. Simplify them, or set grammar=false."
+            )
+        return Constraint(matcher, pool)
+
+    def replay(self, grammar: str, turn: Sequence[int], offsets: Sequence[int]) -> list[Mask]:
+        """The masks under which the tokens at these rising offsets of a turn were sampled."""
+        constraint = self.start(grammar)
+        masks, done = [], 0
+        for offset in offsets:
+            constraint.consume(turn[done:offset])
+            masks.append(constraint.mask())
+            done = offset
+        constraint.release()
+        return masks

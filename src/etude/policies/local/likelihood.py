@@ -1,0 +1,180 @@
+"""Log-probs of chosen tokens, and the gradient of a loss on them.
+
+The tree way computes each distinct prefix once, and no token after a row's last target. A tree over the budget is
+split at a trunk: the trunk is computed once and kept, each bundle of branches sends gradient into the trunk's keys
+and values, and the trunk's own backward pass comes last. The plain way takes one row at a time. Both give the same
+numbers within float tolerance.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, groupby, pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from etude.policies.local.attention import Branch, Indices, shared_length
+from etude.policies.local.distribution import Mask, scores
+from etude.policies.local.model import Model
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+"""Takes the numbers of some targets, counted through all rows, and their log-probs. Returns their part of the loss."""
+
+_LOGITS_AT_ONCE = 2**22
+_SHORTEST_TRUNK = 24  # a shorter one costs less to repeat than to give a pass of its own
+
+
+@dataclass(frozen=True)
+class Row:
+    """A sequence, and the rising positions of its targets. `masks` has an entry per target."""
+
+    tokens: Sequence[int]
+    targets: Sequence[int]
+    temperature: float
+    masks: Sequence[Mask | None]
+
+
+@dataclass(frozen=True)
+class _Strand:
+    row: Row
+    inputs: Indices
+    first: int
+    """The number of the row's first target."""
+
+
+def log_probs(model: Model, rows: Sequence[Row], budget: int, loss: Loss | None = None) -> tuple[Tensor, int]:
+    """The log-prob of every target in order, and the count of tokens computed.
+
+    With a `loss`, its gradient is added to the adapter's.
+    """
+    firsts = list(accumulate((len(row.targets) for row in rows), initial=0))
+    strands = [
+        _Strand(row, np.array(row.tokens[: row.targets[-1]]), first)
+        for row, first in zip(rows, firsts, strict=False)
+        if row.targets
+    ]
+    work = _Work(model, budget, loss, torch.zeros(firsts[-1], device=model.device))
+    with torch.set_grad_enabled(loss is not None):
+        if not model.uses_tree:
+            for strand in strands:
+                work.plain(strand)
+        elif strands:
+            work.tree(sorted(strands, key=lambda strand: strand.inputs.tolist()), 0, {})
+    return work.results, work.computed
+
+
+def _nodes(strands: Sequence[_Strand], depth: int) -> int:
+    """How many distinct nodes sorted strands have below `depth`."""
+    shared = sum(shared_length(a.inputs, b.inputs) - depth for a, b in pairwise(strands))
+    return sum(len(strand.inputs) - depth for strand in strands) - shared
+
+
+@dataclass
+class _Work:
+    model: Model
+    budget: int
+    loss: Loss | None
+    results: Tensor
+    computed: int = 0
+
+    def plain(self, strand: _Strand) -> None:
+        row, device = strand.row, self.model.device
+        sources = torch.tensor(row.targets, device=device) - 1
+        with self.model.plain() as network:
+            ids = torch.from_numpy(strand.inputs)[None].to(device)
+            logits = network(input_ids=ids, use_cache=False, logits_to_keep=sources).logits[0]
+        if len(logits) != len(sources):  # some architectures ignore `logits_to_keep`
+            logits = logits[sources]
+        logprobs = scores(logits.clone(), [row.temperature] * len(logits), row.masks).log_softmax(-1)
+        numbers = list(range(strand.first, strand.first + len(logits)))
+        self._settle(numbers, logprobs[range(len(logits)), [row.tokens[target] for target in row.targets]])
+        self.computed += len(strand.inputs)
+
+    def tree(self, strands: list[_Strand], depth: int, past: dict[int, Tensor]) -> None:
+        """Compute sorted strands below `depth`. They share all above it, whose keys and values are `past`."""
+        fork = shared_length(strands[0].inputs, strands[-1].inputs)
+        longer = [strand for strand in strands if len(strand.inputs) > fork]
+        if not longer or _nodes(strands, depth) <= self.budget:
+            self._pass(strands, depth, None, past, [])
+        elif fork - depth >= _SHORTEST_TRUNK:
+            self._pass(strands, depth, fork, past, longer)
+        else:
+            for bundle in self._bundles(strands, depth, fork):
+                self.tree(bundle, depth, past)
+
+    def _bundles(self, strands: list[_Strand], depth: int, fork: int) -> Iterator[list[_Strand]]:
+        """Whole subtrees under the fork, gathered into even bundles that fit the budget where they can."""
+        total = _nodes(strands, depth)
+        even = total / -(-total // self.budget)
+        bundle: list[_Strand] = []
+        size = 0
+        for _, members in groupby(strands, key=lambda strand: strand.inputs[fork : fork + 1].tolist()):
+            subtree = list(members)
+            nodes = _nodes(subtree, depth)
+            if bundle and (size + nodes > self.budget or size >= even):
+                yield bundle
+                bundle, size = [], 0
+            bundle += subtree
+            size += nodes
+        yield bundle
+
+    def _pass(
+        self, strands: list[_Strand], depth: int, stop: int | None, past: dict[int, Tensor], below: list[_Strand]
+    ) -> None:
+        """One pass over the nodes from `depth` to `stop`, then the strands `below` them, then the way back."""
+        tokens: list[int] = []
+        branches, paths = [], []
+        previous, path = strands[0].inputs[:depth], np.arange(depth)
+        for strand in strands:
+            inputs = strand.inputs[:stop]
+            shared = shared_length(previous, inputs)
+            path = np.concatenate([path[:shared], depth + len(tokens) + np.arange(len(inputs) - shared)])
+            if len(inputs) > shared:
+                branches.append(Branch(path, len(inputs) - shared))
+                tokens += inputs[shared:].tolist()
+            paths.append(path)
+            previous = inputs
+        tables: dict[int, Tensor] = {}
+
+        def memory(layer: int, new: Tensor) -> Tensor:
+            table = torch.cat([past[layer], new]) if past else new
+            if below:
+                tables.setdefault(layer, table)
+            return table
+
+        states = self.model.tree_states(tokens, branches, memory)
+        self.computed += len(tokens)
+        outputs = [states, *tables.values()]
+        cuts = [output.detach().requires_grad_(output.requires_grad) for output in outputs]
+        self._heads(strands, paths, depth, cuts[0])
+        if below:
+            self.tree(below, len(paths[0]), dict(zip(tables, cuts[1:], strict=True)))
+        reached = [(output, cut.grad) for output, cut in zip(outputs, cuts, strict=True) if cut.grad is not None]
+        if reached:
+            torch.autograd.backward([output for output, _ in reached], [grad for _, grad in reached])
+
+    def _heads(self, strands: list[_Strand], paths: list[Indices], depth: int, states: Tensor) -> None:
+        """Logits only where a target follows, a chunk at a time. Targets that follow one node share its logits."""
+        edges: dict[tuple[int, float, bytes | None], list[tuple[int, int]]] = {}
+        for strand, path in zip(strands, paths, strict=True):
+            row = strand.row
+            for index in range(bisect_left(row.targets, depth + 1), bisect_left(row.targets, len(path) + 1)):
+                target, mask = row.targets[index], row.masks[index]
+                key = (int(path[target - 1]) - depth, row.temperature, None if mask is None else mask.tobytes())
+                edges.setdefault(key, []).append((strand.first + index, row.tokens[target]))
+        keys = list(edges)
+        size = max(_LOGITS_AT_ONCE // self.model.head.out_features, 16)
+        for chunk in (keys[start : start + size] for start in range(0, len(keys), size)):
+            logits = self.model.head(states[[node for node, _, _ in chunk]])
+            masks = [None if mask is None else np.frombuffer(mask, np.uint8) for _, _, mask in chunk]
+            logprobs = scores(logits, [temperature for _, temperature, _ in chunk], masks).log_softmax(-1)
+            labelled = [(row, number, label) for row, key in enumerate(chunk) for number, label in edges[key]]
+            rows, numbers, labels = map(list, zip(*labelled, strict=True))
+            self._settle(numbers, logprobs[rows, labels])
+
+    def _settle(self, numbers: list[int], logprobs: Tensor) -> None:
+        self.results[numbers] = logprobs.detach()
+        if self.loss is not None:
+            self.loss(torch.tensor(numbers, device=logprobs.device), logprobs).backward()

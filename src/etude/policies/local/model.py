@@ -1,0 +1,161 @@
+"""A `transformers` model with two ways through it: the plain one, and the token tree if it proves equal at load."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from etude.core.errors import EtudeError, describe
+from etude.core.settings import Settings
+from etude.policies.local import adapter
+from etude.policies.local.attention import Branch, Memory, Plan, Unsupported, tree_attention
+from etude.policies.local.projection import Projection, pack
+
+log = logging.getLogger("etude")
+
+_TREE = "etude_tree"
+transformers.AttentionInterface.register(_TREE, tree_attention)
+
+
+class Model:
+    """Frozen weights, their tokenizer and an adapter. `source` is a hub name, a model folder or an adapter folder."""
+
+    def __init__(self, source: str, settings: Settings) -> None:
+        folder = Path(source)
+        saved = adapter.read_config(folder) if (folder / adapter.CONFIG_FILE).is_file() else None
+        base = saved["base_model_name_or_path"] if saved else str(folder.resolve()) if folder.is_dir() else source
+        self.device = _device(settings.device)
+        self.dtype = _dtype(settings.precision, self.device)
+        self.tokenizer, self.network = _load(base, self.dtype)
+        self.network.to(self.device).eval().requires_grad_(False)
+        self.config = self.network.config.get_text_config()
+        self.context: int = min(settings.max_context, getattr(self.config, "max_position_embeddings", None) or 2**62)
+        head = self.network.get_output_embeddings()
+        self.head = Projection(head.weight, head.bias)
+        self.projections = _replace_linear_layers(self.network, head)
+        if saved:
+            self.adapter = adapter.Adapter(self.projections, adapter.read_weights(folder), saved)
+        else:
+            self.adapter = adapter.Adapter.new(self.projections, settings, base)
+        self._plain_attention = self.network.config._attn_implementation
+        self.uses_tree = settings.engine != "plain" and self._try_tree(base, settings.engine == "tree")
+
+    def tree_states(self, tokens: Sequence[int], branches: Sequence[Branch], memory: Memory) -> Tensor:
+        """The last hidden state (nodes x width) of each new node of `branches`, whose tokens are `tokens`."""
+        plan = Plan(branches, memory, self.device)
+        output = self.network.base_model(
+            input_ids=torch.tensor([tokens], device=self.device),
+            position_ids=plan.positions[None],
+            use_cache=False,
+            tree_plan=plan,
+        )
+        states: Tensor = output.last_hidden_state[0]
+        return states
+
+    @contextmanager
+    def plain(self) -> Iterator[Any]:
+        """The network with its own attention, for one sequence at a time."""
+        before = self.network.config._attn_implementation
+        self.network.config._attn_implementation = self._plain_attention
+        try:
+            yield self.network
+        finally:
+            self.network.config._attn_implementation = before
+
+    def _try_tree(self, name: str, required: bool) -> bool:
+        try:
+            self._check_parity()
+        except Exception as error:  # an unknown architecture can fail in any way, and the plain path still serves it
+            reason = str(error) if isinstance(error, Unsupported) else describe(error)
+            if required:
+                raise EtudeError(f"{name} cannot use the token tree: {reason}. Set engine=auto.") from error
+            log.warning("%s uses the slower plain path: %s.", name, reason)
+            self.network.config._attn_implementation = self._plain_attention
+            for projection in (self.head, *self.projections.values()):
+                projection.packed = None
+            return False
+        return True
+
+    @torch.no_grad()
+    def _check_parity(self) -> None:
+        """Two sequences with a common start must give the plain logits as a tree, fed in two passes."""
+        self._check_reach()
+        tokens = (np.arange(12) * 37 + 11) % self.head.out_features
+        paths = np.arange(8), np.array([0, 1, 2, 3, 8, 9, 10, 11])
+        with self.plain() as network:
+            ids = torch.from_numpy(tokens[np.stack(paths)]).to(self.device)
+            expected = network(input_ids=ids, use_cache=False).logits[:, 4:].flatten(0, 1).float()
+        for projection in (self.head, *self.projections.values()):
+            projection.packed = pack(projection.weight, projection.bias)
+        self.network.config._attn_implementation = _TREE
+        tables: dict[int, Tensor] = {}
+
+        def memory(layer: int, new: Tensor) -> Tensor:
+            tables[layer] = torch.cat([tables[layer], new]) if layer in tables else new
+            return tables[layer]
+
+        self.tree_states(tokens[:4].tolist(), [Branch(paths[0][:4], 4)], memory)
+        found = self.head(self.tree_states(tokens[4:].tolist(), [Branch(path, 4) for path in paths], memory)).float()
+        if len(tables) != self.config.num_hidden_layers:
+            raise Unsupported("some of its layers don't use standard attention")
+        gap = float((found - expected).abs().max() / expected.abs().max())
+        if not gap <= (1e-4 if self.dtype == torch.float32 else 5e-2):
+            raise Unsupported(f"its logits differ from the plain ones by {gap:.1e} of their range")
+        self.kv_shapes = {layer: tuple(table.shape[1:]) for layer, table in tables.items()}
+
+    def _check_reach(self) -> None:
+        """Faults that only show on sequences longer than the parity check's."""
+        kinds = set(getattr(self.config, "layer_types", None) or ["unknown"])
+        for option in ("sliding_window", "attention_chunk_size"):
+            if kinds != {"full_attention"} and 0 < (getattr(self.config, option, None) or 0) < self.context:
+                raise Unsupported(f"its {option} is shorter than max_context")
+        rope = getattr(self.config, "rope_parameters", None) or {}
+        if rope.get("rope_type") == "longrope" and self.context > rope.get("original_max_position_embeddings", 0):
+            raise Unsupported("its position encoding changes with the sequence's length")
+
+
+def _load(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
+    transformers.utils.logging.disable_progress_bar()
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        network = transformers.AutoModelForCausalLM.from_pretrained(
+            name, dtype=dtype, use_safetensors=True, trust_remote_code=False
+        )
+    except Exception as error:  # the hub, the file system and the weight readers each have errors of their own
+        cause = describe(error).splitlines()[0]
+        raise EtudeError(
+            f"Cannot load the model {name!r}. Give a hub name, or a folder with safetensors weights. {cause}"
+        ) from error
+    return tokenizer, network
+
+
+def _replace_linear_layers(network: nn.Module, head: nn.Module) -> dict[str, Projection]:
+    projections = {}
+    for name, layer in list(network.named_modules()):
+        if type(layer) in (nn.Linear, Conv1D) and layer is not head:
+            projections[name] = Projection(layer.weight.T if isinstance(layer, Conv1D) else layer.weight, layer.bias)
+            network.set_submodule(name, projections[name])
+    return projections
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise EtudeError(f"Setting device = {name!r}: not available here. {str(error).splitlines()[0]}") from None
+
+
+def _dtype(precision: str, device: torch.device) -> torch.dtype:
+    if precision == "auto":
+        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float32
+    return torch.bfloat16 if precision == "bf16" else torch.float32

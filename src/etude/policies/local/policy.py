@@ -1,0 +1,103 @@
+"""A local model as a policy. Each episode's trace holds exactly the ids that the model saw and wrote."""
+
+import json
+import os
+import random
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Any
+
+from etude.core.episode import Message, Trace
+from etude.core.policy import Chat, Opening, Policy, Reply
+from etude.core.settings import Settings
+from etude.policies.local.decoders import Cursor, PlainDecoder, TreeDecoder
+from etude.policies.local.grammar import Grammars
+from etude.policies.local.model import Model
+from etude.policies.local.sampler import Sampler, Turn
+from etude.policies.local.template import Template
+from etude.storage.run import Run
+
+_TRAINED_WITH = ("grammar", "tool_format", "calls_per_turn", "thinking")
+
+
+class LocalPolicy(Policy):
+    """A hub name, a model folder, an adapter folder or a run, ready to play and to be trained.
+
+    A run brings the call format that it was trained with. Keywords are settings.
+    """
+
+    batched = True
+
+    def __init__(self, model: str | os.PathLike[str] | None = None, **settings: Any) -> None:
+        self.name = source = os.fspath(model or Settings.of(settings).model)
+        if Run.exists(source):
+            run = Run(source)
+            settings = {name: getattr(run.settings, name) for name in _TRAINED_WITH} | settings
+            source = str(run.adapter)
+        self.settings = Settings.of(settings)
+        self._model = Model(source, self.settings)
+        self._template = Template(self._model.tokenizer, self.settings)
+        self._grammars = Grammars(self._model.tokenizer, self._model.head.out_features, self._template.end)
+        tree = self._model.uses_tree
+        self._sampler = Sampler(TreeDecoder(self._model, self.settings.cache_mb) if tree else PlainDecoder(self._model))
+        self._grammar_texts: dict[str, str] = {}
+
+    def chat(self, opening: Opening) -> Chat:
+        return _LocalChat(self, opening)
+
+    def playing(self, deterministic: bool) -> AbstractAsyncContextManager[None]:
+        return self._sampler.running(deterministic)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the adapter in PEFT's format."""
+        self._model.adapter.save(Path(folder))
+
+    def _grammar(self, opening: Opening) -> str | None:
+        if not (self.settings.grammar and opening.tools):
+            return None
+        key = json.dumps([opening.tools, opening.allows_text])
+        if key not in self._grammar_texts:
+            syntax, most = self._template.syntax, self.settings.calls_per_turn
+            self._grammar_texts[key] = syntax.grammar(opening.tools, opening.allows_text, most, self._spell)
+        return self._grammar_texts[key]
+
+    def _spell(self, text: str) -> str:
+        pieces = []
+        for piece in filter(None, self._template.control_pattern.split(text)):
+            id = self._template.controls.get(piece)
+            special = id is not None and self._grammars.tokens.is_special_token(id)
+            pieces.append(f"<[{id}]>" if special else json.dumps(piece))
+        return " ".join(pieces)
+
+
+class _LocalChat(Chat):
+    def __init__(self, policy: LocalPolicy, opening: Opening) -> None:
+        self._policy, self._tools = policy, opening.tools
+        self._stream = random.Random(opening.seed)
+        self._trace = Trace(temperature=opening.temperature, grammar=policy._grammar(opening))
+        self._seen = 0
+        self.traces = [self._trace]
+
+    async def reply(self, messages: list[Message], max_tokens: int) -> Reply:
+        policy, trace, template = self._policy, self._trace, self._policy._template
+        if not trace.tokens:
+            context = template.opening(messages, self._tools)
+        else:
+            unfinished = [] if trace.tokens[-1] in template.stops else [template.end]
+            context = unfinished + template.following(messages[self._seen :], self._tools)
+        prompt = trace.tokens + context
+        room = policy._model.context - len(prompt)
+        if room <= 0:
+            return Reply(finish="context_full")
+        constraint = policy._grammars.start(trace.grammar) if trace.grammar else None
+        limit = min(max_tokens, room)
+        turn = Turn(Cursor(prompt[:]), limit, trace.temperature, self._stream, constraint, template.end, template.stops)
+        await policy._sampler.write(turn)
+        if constraint:
+            constraint.release()
+        written = turn.written
+        trace.add_context(context)
+        trace.add_turn(written, turn.logprobs)
+        self._seen = len(messages) + 1
+        text, calls = template.read(written[:-1] if turn.ended else written, self._tools)
+        return Reply(text, calls, "stop" if turn.ended else "length", len(prompt), len(written))

@@ -1,0 +1,138 @@
+"""Continuous batching: turns join and leave between passes, so no episode waits for another's tool.
+
+A turn's tokens depend on its prompt and its own random stream. What shares its passes moves only the last float bits.
+"""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator, Collection
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from etude.policies.local.decoders import Cursor, Decoder
+from etude.policies.local.distribution import Distribution, Mask, scores
+from etude.policies.local.grammar import Constraint
+
+
+@dataclass(eq=False)
+class Turn:
+    """One turn being written. `logprobs` has an entry per written token, None where the token was forced."""
+
+    cursor: Cursor
+    max_tokens: int
+    temperature: float
+    stream: random.Random
+    constraint: Constraint | None
+    end: int
+    stops: Collection[int]
+    logprobs: list[float | None] = field(default_factory=list)
+    mask: Mask | None = None
+    ended: bool = False
+
+    @property
+    def done(self) -> bool:
+        return self.ended or len(self.logprobs) >= self.max_tokens
+
+    @property
+    def written(self) -> list[int]:
+        return self.cursor.tokens[len(self.cursor.tokens) - len(self.logprobs) :]
+
+    def write(self, token: int, logprob: float | None) -> None:
+        self.cursor.tokens.append(token)
+        self.logprobs.append(logprob)
+        self.ended = token in self.stops
+        if self.constraint and not self.ended:
+            self.constraint.consume([token])
+
+    def write_forced(self) -> None:
+        """Write all that the grammar leaves no choice about. It reaches the model in one pass."""
+        while self.constraint and not self.done:
+            forced = [self.end] if self.constraint.complete else self.constraint.forced()
+            if not forced:
+                self.mask = self.constraint.mask()
+                if np.count_nonzero(self.mask) > 1 or np.bitwise_count(self.mask).sum() > 1:
+                    return
+                forced = [int(np.unpackbits(self.mask, bitorder="little").argmax())]
+            for token in forced[: self.max_tokens - len(self.logprobs)]:
+                self.write(token, None)
+
+
+class Sampler:
+    def __init__(self, decoder: Decoder) -> None:
+        self.decoder = decoder
+        self._turns: dict[Turn, asyncio.Future[None]] = {}
+        self._arrived = asyncio.Event()
+
+    @asynccontextmanager
+    async def running(self, deterministic: bool) -> AsyncIterator[None]:
+        """Serve `write` on the current event loop, from an empty cache.
+
+        A deterministic sampler computes on the loop itself, so the order of events never depends on the clock.
+        Otherwise it computes on a thread, and async tools go on meanwhile.
+        """
+        self.decoder.clear()
+        self._turns, self._arrived = {}, asyncio.Event()
+        with ThreadPoolExecutor(1, "etude-sampler") as thread:
+            driver = asyncio.create_task(self._drive(None if deterministic else thread))
+            try:
+                yield
+            finally:
+                driver.cancel()
+                await asyncio.wait([driver])
+
+    async def write(self, turn: Turn) -> None:
+        """Returns when the turn is done."""
+        turn.write_forced()
+        if not turn.done:
+            self._turns[turn] = asyncio.get_running_loop().create_future()
+            self._arrived.set()
+            await self._turns[turn]
+
+    async def _drive(self, thread: ThreadPoolExecutor | None) -> None:
+        while True:
+            await self._arrived.wait()
+            for _ in range(3):  # an episode whose turn just ended runs its tool, and joins the next pass
+                await asyncio.sleep(0)
+            self._turns = {turn: future for turn, future in self._turns.items() if not future.done()}
+            turns = list(self._turns)
+            if not turns:
+                self._arrived.clear()
+                continue
+            failure = None
+            try:
+                if thread is None:
+                    self._advance(turns)
+                else:
+                    await asyncio.wrap_future(thread.submit(self._advance, turns))
+            except Exception as error:
+                self.decoder.clear()  # the failed pass left nodes with no keys
+                failure = error
+            for turn in turns:
+                future = self._turns[turn]
+                if failure and not future.done():
+                    future.set_exception(failure)
+                elif turn.done and not future.done():
+                    future.set_result(None)
+
+    @torch.no_grad()
+    def _advance(self, turns: list[Turn]) -> None:
+        rows, logits = self.decoder.advance([turn.cursor for turn in turns])
+        ready = [turn for turn in turns if turn.cursor in rows]
+        if not ready:
+            return
+        # Siblings at the same node, under the same temperature and mask, share one distribution.
+        keys = [(rows[t.cursor], t.temperature, None if t.mask is None else t.mask.tobytes()) for t in ready]
+        distinct = dict(zip(keys, ready, strict=True))
+        order = [row for row, _, _ in distinct]
+        if order != list(range(len(logits))):
+            logits = logits[order]
+        temperatures, masks = [t.temperature for t in distinct.values()], [t.mask for t in distinct.values()]
+        distribution = Distribution(scores(logits, temperatures, masks))
+        place = {key: row for row, key in enumerate(distinct)}
+        for turn, key in zip(ready, keys, strict=True):
+            turn.write(*distribution.draw(place[key], turn.stream.random() if turn.temperature else None))
+            turn.write_forced()

@@ -1,0 +1,86 @@
+"""The sampler's token tree: one slot of keys and values for each distinct prefix, within a fixed memory budget.
+
+A node is marked whenever a path through it is used, so it is never older than its children. Evicting the oldest
+nodes therefore removes whole subtrees, and never a node in use.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from etude.policies.local.attention import Indices
+
+ROOT = -1
+_FREE = -1
+
+
+class Store:
+    def __init__(self, capacity: int, kv_shapes: Mapping[int, tuple[int, ...]], like: Tensor) -> None:
+        """`like` gives the width, device and type of a hidden state."""
+        self.capacity = capacity
+        self.tables = {layer: like.new_empty((capacity, *shape)) for layer, shape in kv_shapes.items()}
+        self.states = like.new_empty((capacity, like.shape[-1]))
+        self.evictions = 0
+        """Rises whenever slots change hands. A path found before that must be looked up again."""
+        self.clear()
+
+    def clear(self) -> None:
+        self.children: dict[tuple[int, int], int] = {}
+        self._edges: list[tuple[int, int]] = [(ROOT, 0)] * self.capacity
+        self._used = np.full(self.capacity, _FREE, np.int64)
+        self._free = list(range(self.capacity - 1, -1, -1))
+        self._clock = 0
+        self._pinned = 0
+        self.evictions += 1
+
+    def begin_pass(self) -> None:
+        """Unpin everything."""
+        self._clock += 1
+        self._pinned = 0
+
+    def find(self, path: list[int], tokens: list[int]) -> None:
+        """Lengthen `path` by the nodes that already exist along `tokens`."""
+        while len(path) < len(tokens):
+            child = self.children.get((path[-1] if path else ROOT, tokens[len(path)]))
+            if child is None:
+                return
+            path.append(child)
+
+    def pin(self, path: Indices, room: int) -> bool:
+        """Keep `path` through this pass and free `room` slots, or return False if both don't fit."""
+        unpinned = int((self._used[path] != self._clock).sum())
+        if self._pinned + unpinned + room > self.capacity:
+            return False
+        self._used[path] = self._clock
+        self._pinned += unpinned
+        if len(self._free) < room:
+            self._evict(max(room - len(self._free), self.capacity // 8))
+        return True
+
+    def grow(self, path: list[int], tokens: list[int]) -> None:
+        """Lengthen a pinned path by a new node for each token."""
+        for token in tokens:
+            slot = self._free.pop()
+            self._edges[slot] = (path[-1] if path else ROOT, token)
+            self.children[self._edges[slot]] = slot
+            self._used[slot] = self._clock
+            path.append(slot)
+        self._pinned += len(tokens)
+
+    def write(self, slots: Tensor, layer: int, new: Tensor) -> Tensor:
+        return self.tables[layer].index_copy_(0, slots, new)
+
+    def _evict(self, count: int) -> None:
+        idle = (self._used != _FREE) & (self._used != self._clock)
+        ages = np.sort(self._used[idle])
+        for slot in np.flatnonzero(idle & (self._used <= ages[min(count, len(ages)) - 1])).tolist():
+            del self.children[self._edges[slot]]
+            self._used[slot] = _FREE
+            self._free.append(slot)
+        self.evictions += 1
+
+
+def slot_bytes(kv_shapes: Mapping[int, tuple[int, ...]], width: int, dtype: torch.dtype) -> int:
+    return (sum(int(np.prod(shape)) for shape in kv_shapes.values()) + width) * dtype.itemsize

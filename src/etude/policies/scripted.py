@@ -1,0 +1,55 @@
+"""Policies that follow a script: an environment's reference solver, or turns written out by hand."""
+
+from collections.abc import Callable, Generator, Iterable
+from typing import Any
+
+from etude.core.env import Env
+from etude.core.episode import Message
+from etude.core.errors import EtudeError
+from etude.core.policy import Call, Chat, Opening, Policy, Reply
+
+Move = str | tuple[str, Any] | list[tuple[str, Any]]
+"""A plain reply, a `(tool, arguments)` call, or several calls in one turn."""
+
+
+class ScriptedPolicy(Policy):
+    """Plays fixed moves, or those that `script(env)` yields. It needs no model, which suits tests.
+
+    A generator is sent the text that answered each move. The episode ends as `stopped` when the moves run out.
+    """
+
+    def __init__(self, script: Iterable[Move] | Callable[[Any], Iterable[Move]], name: str = "scripted") -> None:
+        self.name = name
+        self._script = script if callable(script) else list(script)
+
+    def chat(self, opening: Opening) -> Chat:
+        return _ScriptedChat(self._script(opening.env) if callable(self._script) else self._script)
+
+
+def reference_policy() -> ScriptedPolicy:
+    def script(env: Env) -> Iterable[Move]:
+        solver: Callable[[], Iterable[Move]] | None = getattr(env, "reference", None)
+        if solver is None:
+            raise EtudeError(f"{type(env).__name__} has no `reference` method, so the policy `reference` cannot play.")
+        return solver()
+
+    return ScriptedPolicy(script, "reference")
+
+
+class _ScriptedChat(Chat):
+    def __init__(self, moves: Iterable[Move]) -> None:
+        self._moves = iter(moves)
+        self._started = False
+
+    async def reply(self, messages: list[Message], max_tokens: int) -> Reply:
+        try:
+            if self._started and isinstance(self._moves, Generator):
+                move = self._moves.send(messages[-1]["content"])
+            else:
+                move = next(self._moves)
+        except StopIteration:
+            return Reply(finish="stopped")
+        self._started = True
+        if isinstance(move, str):
+            return Reply(move)
+        return Reply(calls=[Call.parse(*call) for call in (move if isinstance(move, list) else [move])])

@@ -1,0 +1,1 @@
+"""Plays episodes: a policy in an environment, under limits."""

@@ -1,0 +1,106 @@
+"""Plays many episodes at once, from sync code. It works inside a running event loop, as in a notebook."""
+
+import asyncio
+import contextlib
+import random
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from etude.core.env import Env
+from etude.core.episode import Episode
+from etude.core.errors import EtudeError
+from etude.core.policy import Policy
+from etude.core.seeds import derive_seed
+from etude.core.setup import Setup
+from etude.core.task import Task, as_task
+from etude.rollout.play import play
+
+T = TypeVar("T")
+
+
+def roll_out(
+    env: str | type[Env],
+    tasks: Iterable[Any],
+    policy: Policy,
+    *,
+    data: Any = None,
+    seed: int | None = None,
+    **settings: Any,
+) -> list[list[Episode]]:
+    """Play and score a group of `group_size` episodes for each task. Keywords are settings.
+
+    The same `seed` gives the same samples, so pass a new one at each step. Without one, each call differs.
+    """
+    setup = Setup.of(env, data, settings)
+    chosen = [as_task(task, number) for number, task in enumerate(tasks)]
+    seed = random.SystemRandom().getrandbits(63) if seed is None else seed
+    return play_groups(setup, chosen, policy, setup.settings.group_size, setup.settings.temperature, seed)
+
+
+def play_groups(
+    setup: Setup,
+    tasks: Sequence[Task],
+    policy: Policy,
+    size: int,
+    temperature: float,
+    seed: int,
+    *,
+    concurrency: int | None = None,
+    scored: bool = True,
+    on_episode: Callable[[], object] | None = None,
+) -> list[list[Episode]]:
+    """A group of `size` episodes for each task, in order."""
+    jobs = enumerate(task for task in tasks for _ in range(size))
+    episodes: dict[int, Episode] = {}
+
+    async def work() -> None:
+        for number, task in jobs:
+            episodes[number] = await play(setup, task, policy, temperature, derive_seed(seed, number), scored)
+            if on_episode:
+                on_episode()
+
+    async def play_all() -> None:
+        count = min(concurrency or setup.settings.concurrency, policy.concurrency or 2**31, len(tasks) * size)
+        async with policy.playing(setup.deterministic):
+            workers = [asyncio.create_task(work()) for _ in range(count)]
+            try:
+                await asyncio.gather(*workers)
+            finally:
+                for worker in workers:
+                    worker.cancel()
+                await asyncio.gather(*workers, return_exceptions=True)
+
+    _run(play_all())
+    return [[episodes[start + member] for member in range(size)] for start in range(0, len(episodes), size)]
+
+
+def require_some_scored(episodes: Sequence[Episode], tasks: Sequence[Task]) -> None:
+    """When nothing could be scored the setup is broken, and going on would hide that."""
+    if episodes and all(episode.reward is None for episode in episodes):
+        first = episodes[0]
+        origin = next(task.origin for task in tasks if task.id == first.task_id)
+        raise EtudeError(
+            f"None of the {len(episodes)} episodes of {first.policy} could be scored. The first ({origin}): {first.error}"
+        )
+
+
+def _run(coroutine: Coroutine[Any, Any, T]) -> T:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        return _run_beside(coroutine)
+    return asyncio.run(coroutine)
+
+
+def _run_beside(coroutine: Coroutine[Any, Any, T]) -> T:
+    """On a loop and a thread of its own. An interrupt of the caller cancels it."""
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(coroutine)
+    with contextlib.closing(loop), ThreadPoolExecutor(1, "etude-loop") as thread:
+        try:
+            return thread.submit(loop.run_until_complete, task).result()
+        finally:
+            loop.call_soon_threadsafe(task.cancel)

@@ -1,0 +1,131 @@
+"""Plays one episode. A policy's mistake is an observation, and the episode goes on. A fault of the environment or
+the policy's service ends that episode unscored. Only an `EtudeError` stops the job.
+"""
+
+import logging
+import math
+import time
+from functools import partial
+
+from etude.core.env import Env
+from etude.core.episode import End, Episode, Message, Step
+from etude.core.errors import EtudeError, ToolError, describe
+from etude.core.policy import Call, Chat, Opening, Policy, Reply
+from etude.core.setup import Setup
+from etude.core.task import Task
+from etude.core.tools import Result, as_text
+from etude.rollout.deadline import Caller, Late
+from etude.rollout.scoring import score
+
+log = logging.getLogger("etude")
+
+
+async def play(setup: Setup, task: Task, policy: Policy, temperature: float, seed: int, scored: bool = True) -> Episode:
+    tools = [tool.schema for tool in setup.tools.values()]
+    episode = Episode(id=f"{seed:016x}", task_id=task.id, task=task.stored(), policy=policy.name, tools=tools)
+    caller, seconds = Caller(setup.deterministic), setup.settings.tool_timeout
+    env: Env | None = None
+    try:
+        env = await caller.call(partial(setup.make, task), seconds)
+        assert env is not None
+        started = time.perf_counter()
+        chat = policy.chat(Opening(env, tools, setup.allows_text, temperature, seed))
+        episode.end = await _Play(setup, env, chat, caller, episode).turns()
+        episode.traces = [trace for trace in chat.traces if trace.spans]
+        episode.seconds = time.perf_counter() - started
+        if scored:
+            await score(setup, env, caller, episode)
+    except EtudeError:
+        raise
+    except Exception as error:
+        log.debug("The episode of %s failed", task.origin, exc_info=True)
+        episode.end, episode.error = "error", as_text(describe(error))
+    finally:
+        if env is not None:
+            try:
+                await caller.call(env.close, seconds)
+            except Exception as error:
+                log.warning("%s.close failed: %s", type(env).__name__, describe(error))
+        caller.close()
+    return episode
+
+
+class _Play:
+    def __init__(self, setup: Setup, env: Env, chat: Chat, caller: Caller, episode: Episode) -> None:
+        self.setup, self.settings = setup, setup.settings
+        self.env, self.chat, self.caller, self.episode = env, chat, caller, episode
+
+    async def turns(self) -> End:
+        episode, settings = self.episode, self.settings
+        if system := await self.caller.call(self.env.system, settings.tool_timeout):
+            self._say("system", system)
+        self._say("user", await self.caller.call(self.env.prompt, settings.tool_timeout))
+        for turn in range(settings.max_turns):
+            left = (settings.max_episode_tokens or math.inf) - episode.completion_tokens
+            if left <= 0:
+                return "max_tokens"
+            reply = await self.chat.reply(episode.messages, int(min(settings.max_tokens, left)))
+            if reply.finish == "context_full" or reply.finish == "stopped":
+                return reply.finish
+            episode.prompt_tokens += reply.prompt_tokens
+            episode.completion_tokens += reply.completion_tokens
+            if end := await (self._call_tools(reply, turn) if reply.calls else self._answer(reply)):
+                return end
+        return "max_turns"
+
+    def _say(self, role: str, text: object, **fields: object) -> None:
+        self.episode.messages.append({"role": role, "content": as_text(text), **fields})
+
+    async def _answer(self, reply: Reply) -> End | None:
+        self._say("assistant", reply.text)
+        if not self.setup.allows_text:
+            self._say("user", f"Error: call one of these tools: {', '.join(self.setup.tools)}")
+            return None
+        if respond := getattr(self.env, "respond", None):
+            response = await self.caller.call(partial(respond, reply.text), self.settings.tool_timeout)
+            if response is not None:
+                self._say("user", response)
+                return None
+        self.episode.answer = as_text(reply.text)
+        return "max_tokens" if reply.finish == "length" else "reply"
+
+    async def _call_tools(self, reply: Reply, turn: int) -> End | None:
+        """Calls run in order. Those after a final call don't run, and are told so."""
+        ids = [call.id or f"call{turn:03d}{number:02d}" for number, call in enumerate(reply.calls)]
+        self._say("assistant", reply.text, tool_calls=list(map(_call_message, ids, reply.calls)))
+        ended = False
+        for id, call in zip(ids, reply.calls, strict=True):
+            step = Step(turn=turn, tool=call.name, arguments=call.arguments, result="")
+            started = time.perf_counter()
+            try:
+                if ended:
+                    raise ToolError("not run, since the episode has ended")
+                ended = await self._run(call, step)
+            except EtudeError:
+                raise
+            except Exception as error:
+                cause = str(error) if isinstance(error, ToolError | Late) else describe(error)
+                step.result, step.error = as_text(f"Error: {cause}"), True
+            step.seconds = time.perf_counter() - started
+            if (extra := len(step.result) - self.settings.max_result_chars) > 0:
+                step.result = f"{step.result[:-extra]}... [{extra} more characters]"
+            self.episode.steps.append(step)
+            self._say("tool", step.result, tool_call_id=id)
+        return "final" if ended else None
+
+    async def _run(self, call: Call, step: Step) -> bool:
+        tool = self.setup.tools.get(call.name)
+        if tool is None:
+            raise ToolError(f"no tool is named {call.name!r}. Tools: {', '.join(self.setup.tools)}")
+        arguments = tool.bind(call.arguments)
+        value = await self.caller.call(partial(getattr(self.env, tool.name), **arguments), self.settings.tool_timeout)
+        if isinstance(value, Result):
+            value, step.reward = value.value, float(value.reward)
+        step.result = as_text(value)
+        if tool.final:
+            self.episode.answer = step.result if value is not None else next(map(as_text, arguments.values()), None)
+        return tool.final
+
+
+def _call_message(id: str, call: Call) -> Message:
+    return {"id": id, "type": "function", "function": {"name": call.name, "arguments": as_text(call.arguments)}}
