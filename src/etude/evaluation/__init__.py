@@ -1,0 +1,1 @@
+"""Reports, their statistics, and checks of an environment."""

@@ -1,0 +1,119 @@
+"""Plays the same tasks with each policy, under the same limits, and compares them."""
+
+import os
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+from etude.core.env import Env
+from etude.core.episode import Episode
+from etude.core.errors import EtudeError, unknown
+from etude.core.lookup import env_name, find_env
+from etude.core.policy import Policy
+from etude.core.settings import Settings
+from etude.core.setup import Setup
+from etude.core.task import Task
+from etude.evaluation.progress import Bar
+from etude.evaluation.report import Report, Score
+from etude.evaluation.splits import TaskSource, sample, usable
+from etude.policies.load import PolicyLike, load_policy
+from etude.rollout.batch import play_groups, require_some_scored
+from etude.storage.episodes import write_episodes
+from etude.storage.run import Run
+
+_EPISODE_SETTINGS = {
+    *("max_turns", "max_tokens", "max_episode_tokens", "max_context", "max_result_chars"),
+    *("tool_timeout", "reward_timeout", "env", "reward", "weights"),
+}
+
+
+def evaluate(
+    env: str | type[Env],
+    tasks: TaskSource = None,
+    policy: PolicyLike | Sequence[PolicyLike] | None = None,
+    *,
+    data: Any = None,
+    out: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> Report:
+    """Compare one or more policies on `tasks`, and write their episodes under `out`. Keywords are settings.
+
+    The first policy that is a run of this environment supplies what isn't given: the data, its held-out tasks and its
+    episode limits. Without one, the tasks are the environment's generated test tasks.
+    """
+    policies = list(policy) if isinstance(policy, list | tuple) else [policy or Settings.of(settings).model]
+    runs = (Run(p) for p in policies if isinstance(p, str | os.PathLike) and Run.exists(p))
+    run = next((run for run in runs if run.env == env_name(find_env(env))), None)
+    if run and (data is None or str(Path(str(data)).resolve()) == run.data):
+        data = run.data
+        tasks = run.path / "tasks" / "test.jsonl" if tasks is None else tasks
+    inherited = episode_settings(run) if run else {}
+    setup = Setup.of(env, data, inherited, settings)
+    names = [p.name if isinstance(p, Policy) else os.fspath(p) for p in policies]
+    _check_prices(setup.settings, names)
+    chosen = sample(usable(setup, tasks, "test"), setup.settings.eval_limit)
+    scores: list[Score] = []
+    for number, item in enumerate(policies):
+        file = (
+            Path(out) / f"{number}-{re.sub(r'[^A-Za-z0-9.]+', '-', names[number]).strip('-.')[-60:]}.jsonl"
+            if out
+            else None
+        )
+        loaded = load_policy(item, **{**setup.env.defaults, **inherited, **settings})
+        scores.append(_score(setup, chosen, loaded, scores[0].played if scores else (), file))
+        del loaded  # so that two models are never in memory at once
+    return Report(scores)
+
+
+def episode_settings(run: Run) -> dict[str, Any]:
+    """The limits and options that a run's agent was trained under."""
+    return run.settings.model_dump(include=_EPISODE_SETTINGS)
+
+
+def play_once(setup: Setup, tasks: Sequence[Task], policy: Policy, label: str, **options: Any) -> list[Episode]:
+    """One episode of each task, at the evaluation temperature."""
+    settings = setup.settings
+    with Bar(label, len(tasks)) as bar:
+        groups = play_groups(
+            setup, tasks, policy, 1, settings.eval_temperature, settings.seed, on_episode=bar.advance, **options
+        )
+    episodes = [episode for (episode,) in groups]
+    require_some_scored(episodes, tasks)
+    return episodes
+
+
+def _score(setup: Setup, tasks: list[Task], policy: Policy, baseline: Sequence[Episode], file: Path | None) -> Score:
+    settings = setup.settings
+    started = time.perf_counter()
+    episodes = timed = play_once(setup, tasks, policy, policy.name)
+    seconds = time.perf_counter() - started
+    if file:
+        write_episodes(file, episodes)
+    if policy.batched:  # in a batch, an episode's time says more about the batch than about the model
+        timed = play_once(setup, sample(tasks, settings.latency_tasks), policy, "Timing", concurrency=1)
+    latencies = [episode.seconds for episode in timed if episode.end != "error"]
+    cost = None
+    if price := next((settings.prices[name] for name in _price_names(policy.name) if name in settings.prices), None):
+        cost = fmean(e.prompt_tokens * price[0] + e.completion_tokens * price[1] for e in episodes) / 1000
+    elif policy.batched and settings.price_per_hour is not None:
+        cost = settings.price_per_hour * seconds / 3600 / len(tasks) * 1000
+    latency = median(latencies) if latencies else None
+    return Score.of(
+        policy.name, episodes, baseline, latency_p50_s=latency, cost_per_1k=cost, episodes=file and str(file)
+    )
+
+
+def _price_names(policy: str) -> list[str]:
+    endpoint = re.fullmatch(r"openai:(.+?)(@https?://.*)?", policy)
+    return [policy, endpoint[1]] if endpoint else [policy]
+
+
+def _check_prices(settings: Settings, policies: list[str]) -> None:
+    known = {name for policy in policies for name in _price_names(policy)}
+    if settings.prices and not known & set(settings.prices):
+        raise EtudeError(
+            f"No price is for a policy in this evaluation. {unknown('policy', min(settings.prices), known)}"
+        )

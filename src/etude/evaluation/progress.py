@@ -1,0 +1,54 @@
+"""Progress, always on standard error: a live bar on a terminal, and plain lines in a log."""
+
+import time
+from datetime import timedelta
+from types import TracebackType
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Column
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+
+class Bar:
+    """A bar with the time left. `seconds` is a time limit that may end the work before `total` does."""
+
+    def __init__(self, label: str, total: int, done: int = 0, seconds: float | None = None) -> None:
+        self._label, self._total, self._seconds = label, total, seconds
+        self._done = self._first = done
+        self._started = time.monotonic()
+        self._live = console.is_terminal or console.is_jupyter
+        self._progress = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=16),
+            TextColumn("{task.fields[status]}", markup=False, table_column=Column(overflow="fold")),
+            console=console,
+            transient=True,
+            disable=not self._live,
+            refresh_per_second=2,
+            redirect_stdout=False,
+        )
+        self._task = self._progress.add_task(label, total=1, status="")
+
+    def __enter__(self) -> "Bar":
+        if self._live:
+            self._progress.start()
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if self._live:
+            self._progress.stop()
+
+    def advance(self, figures: str = "") -> None:
+        self._done += 1
+        spent = time.monotonic() - self._started
+        left = spent / (self._done - self._first) * (self._total - self._done)
+        count, share = f"{self._done}/{self._total}", self._done / self._total
+        if self._seconds is not None and self._seconds - spent < left:
+            left = max(self._seconds - spent, 0)
+            count, share = str(self._done), spent / (spent + left)
+        status = f"{count}  {timedelta(seconds=round(left))} left  {figures}".rstrip()
+        self._progress.update(self._task, completed=share, status=status)
+        if figures and not self._live:
+            console.print(f"{self._label} {status}", soft_wrap=True)

@@ -1,0 +1,44 @@
+"""95% intervals for success rates, and for paired differences between them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from statistics import NormalDist, fmean
+
+from etude.core.episode import Episode
+
+_Z = NormalDist().inv_cdf(0.975)
+
+Interval = tuple[float, float]
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    """The mean of the values that exist, or None if none does."""
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def outcomes(episodes: Sequence[Episode]) -> list[bool] | None:
+    """Each episode's success, or None where there is no such thing. An episode that broke counts as a failure."""
+    return [bool(e.success) for e in episodes] if any(e.success is not None for e in episodes) else None
+
+
+def success_rate(episodes: Sequence[Episode]) -> float | None:
+    return mean(outcomes(episodes) or ())
+
+
+def wilson(results: Sequence[bool]) -> Interval:
+    """Wilson's score interval, which holds near 0 and 1 and for few tasks."""
+    n, rate = len(results), fmean(results)
+    centre = (rate + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
+    half = _Z * math.sqrt(rate * (1 - rate) / n + _Z**2 / (4 * n**2)) / (1 + _Z**2 / n)
+    return (centre - half if rate > 0 else 0.0), (centre + half if rate < 1 else 1.0)
+
+
+def paired_difference(before: Sequence[bool], after: Sequence[bool]) -> tuple[float, Interval]:
+    """The change in success on the same tasks, with Agresti and Min's interval: half a task is added to each cell."""
+    gained = sum(new and not old for old, new in zip(before, after, strict=True))
+    lost = sum(old and not new for old, new in zip(before, after, strict=True))
+    n = len(before) + 2
+    centre = (gained - lost) / n
+    half = _Z * math.sqrt(gained + lost + 1 - (gained - lost) ** 2 / n) / n
+    return (gained - lost) / len(before), (max(centre - half, -1.0), min(centre + half, 1.0))

@@ -1,0 +1,1 @@
+"""The loop, the advantages, the losses and the learner."""

@@ -1,0 +1,58 @@
+"""Everything a run needs to go on, in one file. Replacing that file is what makes a step count."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+from pydantic import BaseModel, ValidationError
+from torch import Tensor
+
+from etude.core.errors import EtudeError
+from etude.storage.atomic import write_bytes
+from etude.storage.run import RUN_FORMAT
+from etude.training.picker import Memory
+
+FILE = "checkpoint.safetensors"
+
+
+class Best(BaseModel):
+    """The checkpoint that did best in validation. Step 0 is the end of the warm start."""
+
+    step: int
+    score: tuple[float, ...]
+
+
+class State(BaseModel):
+    format: int = RUN_FORMAT
+    warm_start_steps: int = 0
+    steps: int = 0
+    seconds: float = 0.0
+    rl_started: bool = False
+    picker: Memory = Memory()
+    best: Best | None = None
+
+
+@dataclass
+class Checkpoint:
+    state: State = field(default_factory=State)
+    learner: dict[str, Tensor] = field(default_factory=dict)
+    best: dict[str, Tensor] = field(default_factory=dict)
+
+    def save(self, folder: Path) -> None:
+        tensors = self.learner | {f"best/{name}": weight for name, weight in self.best.items()}
+        write_bytes(folder / FILE, safetensors.torch.save(tensors, metadata={"state": self.state.model_dump_json()}))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Checkpoint":
+        """The folder's checkpoint, or that of a run which has not begun."""
+        if not (folder / FILE).exists():
+            return cls()
+        try:
+            with safetensors.safe_open(folder / FILE, "pt") as file:
+                state = State.model_validate_json(file.metadata()["state"])
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        except (OSError, KeyError, TypeError, ValidationError, safetensors.SafetensorError) as error:
+            raise EtudeError(f"{folder / FILE} is damaged: {str(error).splitlines()[0]}") from None
+        best = {name.removeprefix("best/"): tensors.pop(name) for name in list(tensors) if name.startswith("best/")}
+        return cls(state, tensors, best)

@@ -1,0 +1,48 @@
+"""The learning curve of a run, as an image."""
+
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from etude.storage.atomic import write_bytes
+from etude.training.metrics import Row
+
+
+def draw_curve(rows: Sequence[Row], summary: Mapping[str, Any], file: Path) -> None:
+    figure = Figure(figsize=(10, 3.6), dpi=130, layout="constrained")
+    rates, rewards = figure.subplots(1, 2, sharex=True)
+    warm = [row["seconds"] / 60 for row in rows if row["phase"] == "warm_start"]
+    rl = [row for row in rows if row["phase"] == "rl"]
+    validated = [row["validation"] | {"seconds": row["seconds"]} for row in rows if row.get("validation")]
+    for axes, name in (rates, "success"), (rewards, "reward"):
+        if warm:
+            axes.axvspan(0, warm[-1], color="0.93", label="warm start")
+        _line(axes, rl, name, label="training episodes", color="C0", alpha=0.6)
+        _line(axes, validated, name, label="validation", color="C1", marker="o")
+        axes.set(title=name.capitalize(), xlabel="minutes")
+        axes.spines[["top", "right"]].set_visible(False)
+    _line(rates, rl, "tied", label="tied groups", color="0.55", linestyle=":")
+    minutes = {"base": 0, "warm_start": warm[-1] if warm else 0, "final": summary["seconds"] / 60}
+    tested = [(stage, rate) for stage, rate in summary["success"].items() if rate is not None]
+    for number, (stage, rate) in enumerate(tested):
+        low, high = summary["ci95"][stage]
+        label = None if number else "test, with 95% interval"
+        rates.errorbar(minutes[stage], rate, [[rate - low], [high - rate]], fmt="ks", capsize=3, label=label)
+    rates.set_ylim(-0.03, 1.03)
+    rates.yaxis.set_major_formatter(PercentFormatter(1))
+    handles, labels = rates.get_legend_handles_labels()
+    if handles:
+        figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), frameon=False)
+    image = io.BytesIO()
+    figure.savefig(image, format="png")
+    write_bytes(file, image.getvalue())
+
+
+def _line(axes: Axes, rows: Sequence[Row], name: str, **style: Any) -> None:
+    if points := [(row["seconds"] / 60, row[name]) for row in rows if row[name] is not None]:
+        axes.plot(*zip(*points, strict=True), **style)

@@ -1,0 +1,60 @@
+"""Turns episodes into weighted tokens. Algorithms differ only in these weights, and share one learner."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from etude.core.episode import Episode, Trace
+from etude.core.errors import EtudeError
+from etude.policies.local.policy import LocalPolicy
+from etude.training.advantages import advantages, is_scored
+
+
+@dataclass(frozen=True)
+class Example:
+    """A trace, the rising positions that carry loss, and a weight for each.
+
+    `sampled` tokens are scored as they were sampled, and against their stored log-probs. Others are plainly imitated.
+    """
+
+    trace: Trace
+    targets: list[int]
+    weights: list[float]
+    sampled: bool
+
+
+def grpo(groups: Iterable[Sequence[Episode]], *, skip_ties: bool = True) -> list[Example]:
+    """Each sampled token, weighted by its turn's advantage. A token with no advantage costs nothing."""
+    examples = []
+    for group in groups:
+        for episode, by_turn in zip(group, advantages(group).tolist(), strict=True):
+            if not is_scored(episode):
+                continue
+            if episode.turns and not episode.traces:
+                raise EtudeError(
+                    f"The episode of task {episode.task_id} by {episode.policy} has no `traces`. "
+                    "RL needs the tokens that a local model sampled; `etude.imitation` takes any episode."
+                )
+            for trace in episode.traces:
+                weights = {
+                    position: by_turn[span.turn]
+                    for span in trace.spans
+                    for position in range(span.start, span.stop)
+                    if trace.logprobs[position] is not None and (by_turn[span.turn] or not skip_ties)
+                }
+                if weights:
+                    examples.append(Example(trace, list(weights), list(weights.values()), sampled=True))
+    return examples
+
+
+def imitation(episodes: Iterable[Episode], policy: LocalPolicy) -> list[Example]:
+    """Every assistant token of these episodes, forced ones too, in the tokens of the `policy` that will learn them.
+
+    An episode longer than the policy's context is trained up to its last turn that fits.
+    """
+    examples = []
+    for episode in episodes:
+        trace = policy._template.transcribe(episode.messages, episode.tools)
+        spans = (span for span in trace.spans if span.stop <= policy._model.context)
+        if targets := [position for span in spans for position in range(span.start, span.stop)]:
+            examples.append(Example(trace, targets, [1.0] * len(targets), sampled=False))
+    return examples

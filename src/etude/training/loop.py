@@ -1,0 +1,176 @@
+"""The training loop: an optional warm start, then GRPO. Each step ends in a checkpoint, so a kill loses at most one."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from etude.core.episode import Episode
+from etude.core.errors import EtudeError
+from etude.core.policy import Policy
+from etude.core.seeds import derive_seed
+from etude.core.setup import SUCCESS, Setup
+from etude.core.task import Task
+from etude.evaluation.evaluate import play_once
+from etude.evaluation.progress import Bar, console
+from etude.evaluation.splits import Splits
+from etude.evaluation.statistics import mean, success_rate
+from etude.policies.load import load_policy
+from etude.policies.local.policy import LocalPolicy
+from etude.rollout.batch import play_groups, require_some_scored
+from etude.storage.episodes import read_episodes, write_episodes
+from etude.storage.run import Run, append_metrics, keep_metrics
+from etude.training import metrics
+from etude.training.checkpoint import Best, Checkpoint
+from etude.training.examples import Example, grpo, imitation
+from etude.training.interrupts import finishing_first
+from etude.training.learner import Learner
+from etude.training.picker import Picker
+
+log = logging.getLogger("etude")
+
+Groups = list[list[Episode]]
+
+
+class Loop:
+    def __init__(self, setup: Setup, splits: Splits, policy: LocalPolicy, run: Run, started: float) -> None:
+        self.setup, self.settings, self.splits, self.policy, self.run = setup, setup.settings, splits, policy, run
+        self.adapter = policy._model.adapter
+        self.checkpoint = Checkpoint.load(run.path)
+        self.state = self.checkpoint.state
+        self.started = started - self.state.seconds
+        self.learner = Learner(policy)
+        if self.checkpoint.learner:
+            self.learner.restore(self.checkpoint.learner)
+        keep_metrics(run, self.state.warm_start_steps + self.state.steps)
+        self.picker = Picker(
+            splits.train, self.state.picker, self.settings.seed, lambda task: setup.env.topic(task.value)
+        )
+        self.success_steers = bool(setup.weights.get(SUCCESS))
+
+    def train(self) -> tuple[dict[str, list[Episode]], int]:
+        """Returns the test episodes of each stage, and the RL step of the checkpoint that was kept."""
+        settings, state = self.settings, self.state
+        tested = {"base": self._test("base")}
+        if state.warm_start_steps < settings.warm_start_steps:
+            teacher = load_policy(settings.teacher, **settings.model_dump())
+            self._phase("warm_start", settings.warm_start_steps, lambda step: self._imitate(teacher, step))
+        if state.warm_start_steps == settings.warm_start_steps:
+            if settings.warm_start_steps:
+                tested["warm_start"] = self._test("warm_start")
+            if not state.rl_started:  # RL gets fresh moments, and its KL reference
+                self.learner, state.rl_started = Learner(self.policy), True
+            self._phase("rl", settings.steps, self._reinforce)
+        kept = self._keep_best()
+        unchanged = kept == 0 and state.warm_start_steps == settings.warm_start_steps
+        tested["final"] = self._test("final", same_as=list(tested.values())[-1] if unchanged else None)
+        self._save()
+        return tested, kept
+
+    def _imitate(self, teacher: Policy, step: int) -> tuple[Groups, list[Example], float]:
+        settings = self.settings
+        groups = self._play(teacher, self.picker.pick(settings.warm_start_batch), 1, "warm_start", step)
+        good = [e for (e,) in groups if e.reward is not None and (e.success or not self.success_steers)]
+        rise = max(settings.warm_start_steps // 10, 1)
+        share = min(step / rise, (settings.warm_start_steps + 1 - step) / (settings.warm_start_steps + 1 - rise))
+        return groups, imitation(good, self.policy), settings.warm_start_learning_rate * share
+
+    def _reinforce(self, step: int) -> tuple[Groups, list[Example], float]:
+        settings = self.settings
+        tasks = self.picker.pick(settings.groups, settings.revisit)
+        groups = self._play(self.policy, tasks, settings.group_size, "rl", step)
+        self.picker.observe(groups)
+        return groups, grpo(groups), settings.learning_rate
+
+    def _phase(self, phase: str, total: int, play: Callable[[int], tuple[Groups, list[Example], float]]) -> None:
+        counter = "steps" if phase == "rl" else "warm_start_steps"
+        done = getattr(self.state, counter)
+        with Bar("RL" if phase == "rl" else "Warm start", total, done, self._seconds_left()) as bar:
+            for step in range(done + 1, total + 1):
+                if (left := self._seconds_left()) is not None and left <= 0:
+                    break
+                with finishing_first():
+                    started = time.perf_counter()
+                    groups, examples, learning_rate = play(step)
+                    update = self.learner.update(examples, learning_rate)
+                    row = {"phase": phase, "step": step, "learning_rate": learning_rate}
+                    row |= metrics.measure(groups, update, time.perf_counter() - started)
+                    setattr(self.state, counter, step)
+                    if step % self.settings.validate_every == 0 if phase == "rl" else step == total:
+                        row["validation"] = self._validate()
+                    episodes = (episode for group in groups for episode in group)
+                    write_episodes(self.run.path / "episodes" / f"{phase}-{step:06d}.jsonl", episodes)
+                    append_metrics(self.run, row | {"seconds": time.monotonic() - self.started})
+                    self._save()
+                    self._publish()
+                    bar.advance(metrics.one_line(row))
+                    self._warn(row)
+
+    def _play(self, policy: Policy, tasks: Sequence[Task], size: int, phase: str, step: int) -> Groups:
+        settings = self.settings
+        temperature = settings.temperature if phase == "rl" else settings.eval_temperature
+        groups = play_groups(self.setup, tasks, policy, size, temperature, derive_seed(settings.seed, phase, step))
+        require_some_scored([episode for group in groups for episode in group], tasks)
+        return groups
+
+    def _validate(self) -> dict[str, Any] | None:
+        """Note the current weights as the best if they are no worse than any before."""
+        if not self.splits.validation:
+            return None
+        episodes = play_once(self.setup, self.splits.validation, self.policy, "Validating")
+        success, reward = success_rate(episodes), mean(episode.reward for episode in episodes)
+        score = (success or 0.0,) if self.success_steers else (reward or 0.0,)
+        if self.state.best is None or score >= self.state.best.score:
+            self.state.best, self.checkpoint.best = Best(step=self.state.steps, score=score), self.adapter.snapshot()
+        shown = "" if success is None else f"success {success:.0%}  "
+        console.print(f"Validation at RL step {self.state.steps}: {shown}reward {reward:.2f}")
+        return {"success": success, "reward": reward}
+
+    def _keep_best(self) -> int:
+        """Put the best weights in the policy and in the run's adapter folder, and return their step.
+
+        The last step competes even off the schedule. That isn't saved, so that a run which is later given more steps
+        equals one that never stopped.
+        """
+        self._save()
+        scheduled = self.state.best, self.checkpoint.best
+        if self.state.best and self.state.steps % self.settings.validate_every:
+            self._validate()
+        kept = self.state.best.step if self.state.best else self.state.steps
+        self.adapter.restore(self.checkpoint.best or self.adapter.snapshot())
+        self.state.best, self.checkpoint.best = scheduled
+        self.policy.save(self.run.path / "adapter")
+        self.learner = None
+        return kept
+
+    def _publish(self) -> None:
+        """Keep the run usable as a policy at every step."""
+        with self.adapter.swapped(self.checkpoint.best or self.adapter.weights):
+            self.policy.save(self.run.path / "adapter")
+
+    def _save(self) -> None:
+        self.state.seconds = time.monotonic() - self.started
+        if self.learner:
+            self.checkpoint.learner = self.learner.state()
+        self.checkpoint.save(self.run.path)
+
+    def _test(self, stage: str, same_as: list[Episode] | None = None) -> list[Episode]:
+        """Test episodes are only ever reported. Nothing in this class reads their results."""
+        file = self.run.path / "eval" / f"{stage}.jsonl"
+        if stage != "final" and file.exists():
+            return list(read_episodes(file))
+        if stage != "final" and self.state.steps + (stage == "base") * self.state.warm_start_steps:
+            raise EtudeError(f"{file} is missing, and the run has moved past that stage. Restore it, or start anew.")
+        episodes = same_as or play_once(self.setup, self.splits.test, self.policy, f"Testing ({stage})")
+        write_episodes(file, episodes)
+        return episodes
+
+    def _warn(self, row: metrics.Row) -> None:
+        if row["phase"] == "warm_start" and not row["trained_tokens"]:
+            log.warning("Nothing to imitate in this step: the teacher failed, or its episodes exceed max_context.")
+        elif row["phase"] == "rl" and row["step"] % (2 * metrics.WINDOW) == metrics.WINDOW:
+            if reason := metrics.diagnose(self.run.metrics(), self.settings):
+                log.warning(reason)
+
+    def _seconds_left(self) -> float | None:
+        return self.settings.minutes and self.settings.minutes * 60 - (time.monotonic() - self.started)

@@ -1,0 +1,21 @@
+"""Per-token losses. Every argument and result has one entry per trained token."""
+
+import torch
+from torch import Tensor
+
+
+def ppo(logprobs: Tensor, old: Tensor, advantages: Tensor, low: float, high: float) -> Tensor:
+    """A token whose ratio has left the clip range in its advantage's favour gives no gradient."""
+    ratio = (logprobs - old).exp()
+    return -torch.minimum(ratio * advantages, ratio.clamp(1 - low, 1 + high) * advantages)
+
+
+def cispo(logprobs: Tensor, old: Tensor, advantages: Tensor, low: float, high: float) -> Tensor:
+    """The clipped ratio is only a weight, so every token keeps a gradient."""
+    return -(logprobs - old).detach().exp().clamp(1 - low, 1 + high) * advantages * logprobs
+
+
+def kl(logprobs: Tensor, reference: Tensor) -> Tensor:
+    """An unbiased estimate of KL(policy, reference) from the policy's own samples. It is never negative."""
+    difference = (reference - logprobs).clamp(max=20)
+    return difference.expm1() - difference

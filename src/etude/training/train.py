@@ -1,0 +1,131 @@
+"""`etude.train`: checks its inputs, claims the run folder, runs the loop, and reports."""
+
+import hashlib
+import importlib.metadata
+import json
+import os
+import platform
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import etude
+from etude.core.env import Env
+from etude.core.episode import Episode
+from etude.core.errors import EtudeError
+from etude.core.setup import STEPS, Setup
+from etude.core.task import Task
+from etude.evaluation.report import Report, Score
+from etude.evaluation.splits import Splits, TaskSource
+from etude.storage.atomic import write_json, write_json_lines
+from etude.storage.run import RUN_FORMAT, Run, claim, write_manifest
+
+if TYPE_CHECKING:
+    from etude.training.checkpoint import State
+
+STAGES = ("base", "warm_start", "final")
+
+
+def train(
+    env: str | type[Env],
+    tasks: TaskSource = None,
+    *,
+    run: str | os.PathLike[str] | None = None,
+    data: Any = None,
+    val_tasks: TaskSource = None,
+    eval_tasks: TaskSource = None,
+    **settings: Any,
+) -> Run:
+    """Train a model on `tasks`, or resume the run in the folder `run`. Keywords are settings.
+
+    Tasks are a file, or mappings or dataclasses. Without any, the environment generates its own. With `minutes` and
+    no `steps`, only the time ends the run. The folder defaults to `runs/` and the environment's name.
+    """
+    started = time.monotonic()
+    if isinstance(settings.get("model"), os.PathLike):
+        settings["model"] = os.fspath(settings["model"])
+    setup = Setup.of(env, data, {"steps": 10**6} if settings.get("minutes") else {}, settings)
+    _require_something_to_learn(setup)
+    splits = Splits.of(setup, tasks, val_tasks, eval_tasks)
+    path = Path(run or Path("runs") / setup.name.rpartition(":")[2].lower())
+    manifest = _manifest(setup, splits)
+    with claim(path, manifest):
+        # These import torch, which takes seconds. Bad input has been refused by now.
+        from etude.policies.local.policy import LocalPolicy
+        from etude.training.curve import draw_curve
+        from etude.training.loop import Loop
+        from etude.training.metrics import diagnose
+
+        policy = LocalPolicy(**setup.settings.model_dump())
+        opened = write_manifest(path, manifest)
+        write_json_lines(
+            path / "tasks" / "test.jsonl", (task.stored() | {"id": task.get("id", task.id)} for task in splits.test)
+        )
+        loop = Loop(setup, splits, policy, opened, started)
+        tested, kept = loop.train()
+        summary = _summary(opened, loop.state, tested) | {"kept_step": kept}
+        summary["diagnosis"] = diagnose(opened.metrics(), setup.settings)
+        draw_curve(opened.metrics(), summary, path / "curve.png")
+        write_json(path / "summary.json", summary)
+    return opened
+
+
+def compare_stages(tested: Mapping[str, Sequence[Episode]]) -> Report:
+    """Each stage that was tested, paired against the base model."""
+    return Report(
+        [Score.of(name, played, tested["base"] * (name != "base")) for name, played in tested.items() if played]
+    )
+
+
+def _require_something_to_learn(setup: Setup) -> None:
+    settings, name = setup.settings, setup.env.__name__
+    if not setup.tools and not any(weight for component, weight in setup.weights.items() if component != STEPS):
+        raise EtudeError(f"{name} has no reward. Give it a `success` method or an `@etude.reward`, with a weight.")
+    if settings.warm_start_steps and settings.teacher == "reference" and not setup.has("reference"):
+        raise EtudeError(f"The warm start needs a teacher, and {name} has no `reference` method. Set `teacher`.")
+    if settings.model == "reference" or settings.model.startswith("openai:"):
+        raise EtudeError(
+            f"Only a local model can be trained, and {settings.model} is not one. It can be the `teacher`."
+        )
+
+
+def _manifest(setup: Setup, splits: Splits) -> dict[str, Any]:
+    data = os.fspath(setup.data) if isinstance(setup.data, str | os.PathLike) else None
+    return {
+        "env": setup.name,
+        "data": str(Path(data).resolve()) if data and os.path.exists(data) else data,  # noqa: PTH110
+        "settings": setup.settings.model_dump(mode="json"),
+        "tasks": {split: _digest(tasks) for split, tasks in vars(splits).items()},
+        "versions": {
+            "etude": etude.__version__,
+            "python": platform.python_version(),
+            **{name: importlib.metadata.version(name) for name in ("torch", "transformers", "llguidance")},
+        },
+    }
+
+
+def _digest(tasks: Sequence[Task]) -> dict[str, Any]:
+    content = json.dumps([(task.id, task.fingerprint) for task in tasks])
+    return {"count": len(tasks), "sha256": hashlib.sha256(content.encode()).hexdigest()}
+
+
+def _summary(run: Run, state: "State", tested: Mapping[str, Sequence[Episode]]) -> dict[str, Any]:
+    scores = {score.policy: score for score in compare_stages(tested).policies}
+    gains = {f"{name}_over_base": score for name, score in scores.items() if name != "base"}
+    if "warm_start" in scores:
+        gains["final_over_warm_start"] = Score.of("final", tested["final"], tested["warm_start"])
+    return {
+        "format": RUN_FORMAT,
+        "run": str(run.path),
+        "adapter": str(run.adapter),
+        "steps": state.steps,
+        "warm_start_steps": state.warm_start_steps,
+        "seconds": state.seconds,
+        "test_tasks": len(tested["base"]),
+        **{
+            figure: {stage: getattr(scores[stage], figure) if stage in scores else None for stage in STAGES}
+            for figure in ("success", "ci95", "reward")
+        },
+        "gains": {name: {"delta": score.delta, "ci95": score.delta_ci95} for name, score in gains.items()},
+    }
