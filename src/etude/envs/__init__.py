@@ -1,0 +1,1 @@
+"""Built-in environments, written on the public API alone."""

@@ -1,0 +1,213 @@
+"""The SQL agent: it may look around the database, and then submits one query."""
+
+import re
+from collections import Counter
+from collections.abc import Generator, Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import etude
+from etude.envs.sql import questions, shop
+from etude.envs.sql.database import Database, QueryError, Rows, literal, open_database
+from etude.envs.sql.match import Gold, f1, gold_answer
+from etude.envs.sql.syntax import compared_texts, name, terms, tidy
+
+_SUFFIXES = (".sqlite", ".sqlite3", ".db")
+
+
+class SqlEnv(etude.Env):
+    """Answer with one SQLite query."""
+
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "max_turns": 4,
+        "max_tokens": 128,
+        "max_episode_tokens": 160,
+        "warm_start_steps": 50,
+        "steps": 20,
+        "groups": 8,
+        "learning_rate": 2e-4,
+        "val_limit": 64,
+    }
+    presets: ClassVar[Mapping[str, Mapping[str, float]]] = {"outcome": {"process": 0}, "process": {}}
+
+    timeout: float = 5.0
+    """Seconds for one query."""
+    shown_rows: int = 8
+    """Rows of a result that the model sees."""
+    schema_chars: int = 1500
+    """A schema up to this long is in the system prompt. Of a longer one, only the tables' names are."""
+
+    def __init__(self, task: Mapping[str, Any], data: Any = None) -> None:
+        super().__init__(task, data)
+        self.database = find_database(data, task.get("db_id"))
+        self.submitted: str | None = None
+        self.result: Rows | None = None
+
+    def system(self) -> str:
+        tables = self.database.tables
+        schema = "\n".join(f"{name(t)}({', '.join(name(c.name) for c in columns)})" for t, columns in tables.items())
+        if len(schema) > self.schema_chars:
+            schema = ", ".join(map(name, tables))
+        return f"{super().system()} Tables:\n{schema if len(schema) <= self.schema_chars else 'see list_tables'}"
+
+    def prompt(self) -> str:
+        return "\n".join(filter(None, (self.task["question"], self.task.get("evidence"))))
+
+    @etude.tool
+    def list_tables(self) -> str:
+        return ", ".join(map(name, self.database.tables))
+
+    @etude.tool
+    def describe_table(self, table: str) -> str:
+        found = self.database.table(table) or self.database.table(table.strip('"`[]'))
+        if found is None:
+            raise etude.ToolError(f"no such table: {table}")
+        return ", ".join(
+            f"{name(column.name)} {column.type}".strip()
+            + (" key" if column.is_key else "")
+            + (f" -> {'.'.join(filter(None, column.references))}" if column.references else "")
+            for column in self.database.tables[found]
+        )
+
+    @etude.tool
+    def run_sql(self, sql: str) -> str:
+        """Look up values."""
+        return self._shown(self.database.query(sql, self.timeout, max_rows=1000))
+
+    @etude.tool(final=True)
+    def submit(self, sql: str) -> str:
+        """Give the final query."""
+        self.submitted = sql
+        try:
+            self.result = self.database.query(sql, self.timeout)
+        except QueryError as error:
+            return f"Error: {error}"
+        return self._shown(self.result)
+
+    def success(self, episode: etude.Episode) -> bool:
+        """The outcome: the submitted query returns what the gold query does."""
+        return self.result is not None and self._gold().matches(self.result)
+
+    @etude.reward(weight=0.5)
+    def process(self, episode: etude.Episode) -> float:
+        """Progress towards the gold query, up to 1, less the share of calls that repeat an earlier one.
+
+        A right answer gets full marks however it is written, so this never ranks one right answer over another.
+        """
+        calls = [(step.tool, " ".join(str(step.arguments).split())) for step in episode.steps]
+        repeats = 1 - len(set(calls)) / len(calls) if calls else 0.0
+        if self.submitted is None or episode.success:
+            return bool(episode.success) - 0.5 * repeats
+        schema = {
+            word for t, cs in self.database.tables.items() for word in terms(" ".join([t, *(c.name for c in cs)]))
+        }
+        mine, gold = terms(self.submitted), terms(self._solution())
+        names = f1(Counter(schema & set(mine)), Counter(schema & set(gold)))
+        ran = 0.0 if self.result is None else 0.1 + 0.2 * self._gold().overlap(self.result)
+        return ran + 0.2 * names + 0.5 * f1(mine, gold) - 0.5 * repeats
+
+    def reference(self) -> Generator[tuple[str, dict[str, str]], str, None]:
+        """Look up each stored text that the question doesn't spell out, then submit the gold query, tidied."""
+        solution, asked = self._solution(), self.prompt()
+        texts = [found for found in compared_texts(self.database, solution) if found[2].lower() not in asked.lower()]
+        for table, column, text in texts[:2]:
+            shared = [word for word in re.findall(r"\w{3,}", asked) if word.lower() in re.findall(r"\w+", text.lower())]
+            if shared:
+                where = f"{name(column)} LIKE {literal(f'%{max(shared, key=len)}%')}"
+                yield "run_sql", {"sql": f"SELECT {name(column)} FROM {name(table)} WHERE {where}"}
+            else:
+                yield "run_sql", {"sql": f"SELECT DISTINCT {name(column)} FROM {name(table)}"}
+        yield "submit", {"sql": solution}
+
+    @classmethod
+    def tasks(cls, data: Any, split: str) -> list[dict[str, Any]]:
+        if data is None:
+            return shop.tasks(split)
+        if not Path(data).is_dir():
+            return questions.tasks(find_database(data, None), split, cls.timeout)
+        ids = database_ids(Path(data))
+        return [
+            task | {"id": f"{db_id}-{task['id']}", "db_id": db_id}
+            for db_id in ids
+            for task in questions.tasks(find_database(data, db_id), split, cls.timeout, share=1 / len(ids))
+        ]
+
+    @classmethod
+    def prepare(cls, task: Any, data: Any) -> dict[str, Any]:
+        """Takes Spider's and BIRD's field names too, and skips a task whose gold query proves nothing."""
+        fields = {
+            str(key).strip().lower(): value
+            for key, value in (task if isinstance(task, Mapping) else vars(task)).items()
+        }
+        texts = {key: value.strip() for key, value in fields.items() if isinstance(value, str) and value.strip()}
+        sql = texts.get("sql") or texts.get("query")
+        if "question" not in texts or sql is None:
+            missing = "sql" if "question" in texts else "question"
+            raise etude.EtudeError(
+                f"the task has no text in {missing!r}. Its fields are: {', '.join(map(str, fields))}."
+            )
+        id = fields.get("id", fields.get("question_id"))
+        prepared = {"question": texts["question"], "sql": sql} | {
+            k: texts[k] for k in ("db_id", "evidence") if k in texts
+        }
+        database = find_database(data, prepared.get("db_id"))
+        try:
+            result = database.query(sql, cls.timeout)
+        except QueryError as error:
+            raise etude.SkipTask(f"the gold query fails: {error}") from None
+        if result.capped:
+            raise etude.SkipTask("the gold result is over the size cap")
+        if all(cell is None for row in result.rows for cell in row):
+            raise etude.SkipTask("the gold result is empty")
+        return prepared if id in (None, "") else {"id": id, **prepared}
+
+    @classmethod
+    def topic(cls, task: Any) -> str:
+        return str(task.get("db_id", ""))
+
+    def _gold(self) -> Gold:
+        return gold_answer(self.database, self.task["sql"], self.timeout)
+
+    def _solution(self) -> str:
+        """The gold query at its shortest, since every token of a demonstration is paid for."""
+        sql: str = self.task["sql"]
+        try:
+            short = tidy(self.database, sql)
+            return short if short == sql or self._gold().matches(self.database.query(short, self.timeout)) else sql
+        except QueryError:
+            return sql
+
+    def _shown(self, result: Rows) -> str:
+        lines = [" | ".join(map(_cell, row)) for row in result.rows[: self.shown_rows]]
+        if (more := len(result.rows) - len(lines)) or result.capped:
+            lines.append(f"... {'over ' * result.capped}{more} more rows")
+        return "\n".join(lines) or "no rows"
+
+
+def _cell(value: object) -> str:
+    text = "NULL" if value is None else f"<{len(value)} bytes>" if isinstance(value, bytes) else str(value)
+    return f"{value:.10g}" if isinstance(value, float) else text if len(text) <= 100 else f"{text[:100]}..."
+
+
+def find_database(data: Any, db_id: str | None) -> Database:
+    """`data` is None for the shop, a SQLite file, or a folder that holds `DB_ID/DB_ID.sqlite`."""
+    path = shop.path() if data is None else Path(data)
+    if not path.is_dir():
+        return open_database(path)
+    if db_id is None and len(ids := database_ids(path)) > 1:
+        raise etude.EtudeError(f"{path} holds {len(ids)} databases, so the task needs a `db_id`.")
+    db_id = db_id or ids[0]
+    if Path(db_id).name == db_id and db_id != "..":  # an id is a name, never a path
+        for folder in (path / db_id, path / "database" / db_id, path):
+            for suffix in _SUFFIXES:
+                if (folder / f"{db_id}{suffix}").is_file():
+                    return open_database(folder / f"{db_id}{suffix}")
+    raise etude.EtudeError(f"{path} has no database {db_id!r}. It should be at {db_id}/{db_id}.sqlite.")
+
+
+def database_ids(folder: Path) -> list[str]:
+    files = (file for pattern in ("*", "*/*", "database/*/*") for file in folder.glob(pattern))
+    ids = sorted({f.stem for f in files if f.suffix in _SUFFIXES and (f.parent == folder or f.parent.name == f.stem)})
+    if not ids:
+        raise etude.EtudeError(f"{folder} holds no SQLite database.")
+    return ids

@@ -1,0 +1,151 @@
+"""Execution match: does a query return what the gold query does?
+
+Rows count as a multiset, column order is free, and floats match within a tolerance. Row order counts only where the
+outer gold query orders, and there rows that tie may come in any order, also across a LIMIT.
+"""
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from sqlglot import exp
+
+from etude.envs.sql.database import Database, QueryError, Row, Rows
+from etude.envs.sql.syntax import parse
+
+_MAX_PERMUTATION_STEPS = 2000
+
+
+@dataclass(frozen=True)
+class Gold:
+    """The right answer as consecutive blocks. Each takes `count` rows, in any order, from its candidates."""
+
+    rows: list[Row]
+    blocks: list[tuple[int, list[Row]]]
+
+    def matches(self, result: Rows) -> bool:
+        if result.capped or len(result.rows) != len(self.rows) or not self.rows:
+            return False
+        width = len(self.rows[0])
+        columns = list(zip(*result.rows, strict=True))
+        if len(columns) != width:
+            return False
+        # Depth first through the orders of the columns. An order is dropped as soon as its start doesn't fit.
+        stack: list[list[int]] = [[]]
+        for _ in range(_MAX_PERMUTATION_STEPS):
+            if not stack:
+                break
+            order = stack.pop()
+            if order and not self._fits(list(zip(*(columns[index] for index in order), strict=True))):
+                continue
+            if len(order) == width:
+                return True
+            unused = {columns[index]: index for index in reversed(range(width)) if index not in order}
+            stack += [[*order, index] for index in unused.values()]
+        return False
+
+    def overlap(self, result: Rows) -> float:
+        """The F1 of the two results' cell values."""
+        cells = (Counter(_rounded(cell) for row in rows for cell in row) for rows in (self.rows, result.rows))
+        return f1(*cells)
+
+    def _fits(self, rows: list[Row]) -> bool:
+        """Whether rows that hold the first few columns agree with those of the gold."""
+        start = 0
+        for count, candidates in self.blocks:
+            if not _within(rows[start : start + count], [row[: len(rows[0])] for row in candidates]):
+                return False
+            start += count
+        return True
+
+
+def f1(a: Counter[Any], b: Counter[Any]) -> float:
+    return 2 * (a & b).total() / (a.total() + b.total()) if a and b else 0.0
+
+
+@functools.lru_cache(256)
+def gold_answer(database: Database, sql: str, seconds: float) -> Gold:
+    """Raises `QueryError` if the gold query fails."""
+    rows = database.query(sql, seconds).rows
+    query = parse(sql)
+    if query is not None and not query.args.get("order"):
+        return Gold(rows, [(len(rows), rows)])
+    if query is None and "order by" not in " ".join(sql.lower().split()):
+        return Gold(rows, [(len(rows), rows)])
+    strict = Gold(rows, [(1, [row]) for row in rows])
+    try:
+        tied = Gold(rows, _tied_blocks(database, query, rows, seconds)) if query is not None and rows else strict
+    except (QueryError, ValueError):
+        return strict
+    return tied if sum(count for count, _ in tied.blocks) == len(rows) and tied._fits(rows) else strict
+
+
+def _tied_blocks(database: Database, query: exp.Query, rows: list[Row], seconds: float) -> list[tuple[int, list[Row]]]:
+    """Run the query again with its sort keys shown and without its LIMIT, and cut that at each change of key."""
+    query, width = query.copy(), len(rows[0])
+    skip = int(query.args["offset"].expression.sql()) if query.args.get("offset") else 0
+    query.set("limit", None)
+    query.set("offset", None)
+    places: list[int] = []
+    shown = list(query.selects)
+    added = 0
+    for ordered in query.args["order"].expressions:
+        place = _place(ordered.this, shown)
+        if place is None and isinstance(query, exp.Select) and not query.args.get("distinct"):
+            query.select(ordered.this.copy(), copy=False)
+            place, added = width + added, added + 1
+        if place is None:
+            raise ValueError("the sort key cannot be shown")
+        places.append(place)
+    ranked = database.query(query.sql("sqlite"), seconds).rows
+    blocks, start = [], 0
+    for _, members in groupby(ranked, key=lambda row: [_rounded(row[place]) for place in places]):
+        candidates = [row[:width] for row in members]
+        if (count := min(start + len(candidates), skip + len(rows)) - max(start, skip)) > 0:
+            blocks.append((count, candidates))
+        start += len(candidates)
+    return blocks
+
+
+def _place(key: exp.Expr, shown: Sequence[exp.Expr]) -> int | None:
+    """Which result column a sort key is, by number, alias or spelling."""
+    if key.is_int:
+        return int(key.to_py()) - 1
+    if any(column.is_star for column in shown):
+        return None
+    spelling = key.sql().lower()
+    by_alias = (n for n, column in enumerate(shown) if column.alias and column.alias.lower() == spelling)
+    by_spelling = (n for n, column in enumerate(shown) if column.unalias().sql().lower() == spelling)
+    return next(by_alias, next(by_spelling, None))
+
+
+def _rounded(cell: object) -> object:
+    return float(f"{cell:.12g}") if isinstance(cell, float) else cell
+
+
+def _within(rows: list[Row], candidates: list[Row]) -> bool:
+    """Whether each row has a candidate of its own."""
+    have, offered = Counter(rows), Counter(candidates)
+    if not (missing := have - offered):
+        return True
+    spare = sorted((offered - have).elements(), key=_sort_key, reverse=True)
+    for row in sorted(missing.elements(), key=_sort_key):
+        index = next((i for i in reversed(range(len(spare))) if all(map(_close, row, spare[i]))), None)
+        if index is None:
+            return False
+        del spare[index]
+    return True
+
+
+def _sort_key(row: Row) -> list[tuple[int, Any]]:
+    return [(0, cell) if isinstance(cell, int | float) else (1, repr(cell)) for cell in row]
+
+
+def _close(a: object, b: object) -> bool:
+    if isinstance(a, int | float) and isinstance(b, int | float) and float in (type(a), type(b)):
+        return math.isclose(a, b, rel_tol=1e-6, abs_tol=1e-9)
+    return a == b

@@ -1,0 +1,207 @@
+"""Writes questions from any schema and its values. Each is verified: its query runs, and returns something.
+
+The query decides the split, so no test query is ever a training query, however it is worded.
+"""
+
+import hashlib
+import random
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import etude
+from etude.envs.sql.database import Database, QueryError, literal
+from etude.envs.sql.syntax import name
+
+_SAMPLED_ROWS = 2000
+_MOST_ANSWER_ROWS = 100
+
+
+class Shape:
+    """A query and its wordings, as format strings over the same slots."""
+
+    def __init__(self, kind: str, sql: str, *wordings: str) -> None:
+        self.kind, self.sql, self.wordings = kind, sql, wordings
+
+
+Draw = Callable[[random.Random], tuple[Shape, dict[str, Any]]]
+
+
+def write_tasks(database: Database, draw: Draw, split: str, count: int, seconds: float) -> list[dict[str, Any]]:
+    """Up to `count` tasks with distinct questions. A fifth of all possible queries belongs to the split "test"."""
+    stream = random.Random(split)
+    written: dict[str, dict[str, Any]] = {}
+    verified: dict[str, bool] = {}
+    for _ in range(count * 40):
+        shape, slots = draw(stream)
+        try:
+            sql, question = shape.sql.format_map(slots), stream.choice(shape.wordings).format_map(slots)
+        except KeyError:  # this table has no column of the kind that the shape needs
+            continue
+        if (hashlib.sha256(sql.encode()).digest()[0] % 5 == 0) != (split == "test") or question in written:
+            continue
+        if sql not in verified:
+            verified[sql] = _says_something(database, sql, seconds)
+        if verified[sql]:
+            written[question] = {"id": f"{split}-{len(written)}", "question": question, "sql": sql, "shape": shape.kind}
+        if len(written) == count:
+            break
+    return list(written.values())
+
+
+def _says_something(database: Database, sql: str, seconds: float) -> bool:
+    """An answer of nothing or of zero is too easy to reach with a wrong query."""
+    try:
+        result = database.query(sql, seconds, _MOST_ANSWER_ROWS)
+    except QueryError:
+        return False
+    return not result.capped and any(cell for row in result.rows for cell in row)
+
+
+_SHAPES = (
+    Shape(
+        "filter",
+        "SELECT {other} FROM {table} WHERE {text} = {value}",
+        "What is the {other_words} of the {table_words} whose {text_words} is {value_words}?",
+        "Show the {other_words} for {table_words} records with {text_words} {value_words}.",
+        "For the {table_words} with the {text_words} {value_words}, give the {other_words}.",
+    ),
+    Shape(
+        "count",
+        "SELECT COUNT(*) FROM {table} WHERE {text} = {value}",
+        "How many {table_words} records have the {text_words} {value_words}?",
+        "Count the {table_words} rows whose {text_words} is {value_words}.",
+    ),
+    Shape(
+        "count",
+        "SELECT COUNT(*) FROM {table} WHERE {number} {op} {bound}",
+        "How many {table_words} records have a {number_words} {op_words} {bound}?",
+        "Count the {table_words} rows with {number_words} {op_words} {bound}.",
+    ),
+    Shape(
+        "aggregate",
+        "SELECT {function}({number}) FROM {table} WHERE {text} = {value}",
+        "What is the {function_words} {number_words} of {table_words} records with the {text_words} {value_words}?",
+        "Where the {text_words} is {value_words}, give the {function_words} {table_words} {number_words}.",
+    ),
+    Shape(
+        "top",
+        "SELECT {text} FROM {table} ORDER BY {number}{direction} LIMIT {count}",
+        "Give the {text_words} of the {count} {table_words} records with the {direction_words} {number_words}.",
+        "Which {count} {table_words} rows have the {direction_words} {number_words}? Show their {text_words}.",
+    ),
+    Shape(
+        "group",
+        "SELECT {text}, {function}({number}) FROM {table} GROUP BY {text}",
+        "For each {text_words}, what is the {function_words} {table_words} {number_words}?",
+        "Show every {table_words} {text_words} with its {function_words} {number_words}.",
+    ),
+    Shape(
+        "join",
+        "SELECT COUNT(*) FROM {child} JOIN {table} ON {link} WHERE {table}.{text} = {value}",
+        "How many {child_words} records belong to the {table_words} whose {text_words} is {value_words}?",
+        "Count the {child_words} rows for the {table_words} with the {text_words} {value_words}.",
+    ),
+    Shape(
+        "join",
+        "SELECT {child}.{detail} FROM {child} JOIN {table} ON {link} WHERE {table}.{text} = {value}",
+        "List each {child_words} {detail_words} for the {table_words} whose {text_words} is {value_words}.",
+        "For the {table_words} with the {text_words} {value_words}, show the {detail_words} of each {child_words}.",
+    ),
+    Shape(
+        "lookup",
+        "SELECT {other} FROM {table} WHERE {text} = {value}",
+        "What is the {other_words} of the {table_words} with {hint} in its {text_words}?",
+        "One {table_words} {text_words} mentions {hint}. Give the {other_words} for it.",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class _Profile:
+    """A sample of one table's values, by column, and the tables that point at it with their join conditions."""
+
+    table: str
+    texts: dict[str, list[str]]
+    numbers: dict[str, list[float]]
+    children: list[tuple[str, str]]
+
+
+def tasks(database: Database, split: str, seconds: float, share: float = 1) -> list[dict[str, Any]]:
+    profiles = {table: _profile(database, table, seconds) for table in database.tables}
+    filled = [profile for profile in profiles.values() if profile.texts or profile.numbers]
+    if not filled and share == 1:
+        raise etude.EtudeError(f"{database.path}: no table has text or numbers to ask about.")
+
+    def draw(stream: random.Random) -> tuple[Shape, dict[str, Any]]:
+        return stream.choice(_SHAPES), _slots(stream, stream.choice(filled), profiles)
+
+    count = max(round((150 if split == "test" else 1500) * share), 1)
+    return write_tasks(database, draw, split, count, seconds) if filled else []
+
+
+def _profile(database: Database, table: str, seconds: float) -> _Profile:
+    texts, numbers = {}, {}
+    for column in database.tables[table]:
+        try:
+            sample = f"SELECT {name(column.name)} FROM {name(table)} WHERE {name(column.name)} IS NOT NULL"
+            values = list(dict.fromkeys(value for (value,) in database.query(sample, seconds, _SAMPLED_ROWS).rows))
+        except QueryError:
+            continue
+        if short := [
+            v for v in values if isinstance(v, str) and 0 < len(v) <= 40 and v.isprintable() and v == v.strip()
+        ]:
+            texts[column.name] = short
+        is_id = column.is_key or column.references or _words(column.name).split()[-1:] == ["id"]
+        if len(values) > 1 and not is_id and not short and all(isinstance(value, int | float) for value in values):
+            numbers[column.name] = values
+    key = next((column.name for column in database.tables[table] if column.is_key), "rowid")
+    children = [
+        (child, f"{name(child)}.{name(column.name)} = {name(table)}.{name(column.references[1] or key)}")
+        for child, columns in database.tables.items()
+        for column in columns
+        if column.references and column.references[0].lower() == table.lower() != child.lower()
+    ]
+    # With two links between the same tables, a question could mean either.
+    unique = [link for link in children if sum(child == link[0] for child, _ in children) == 1]
+    return _Profile(table, texts, numbers, unique)
+
+
+def _slots(stream: random.Random, profile: _Profile, profiles: dict[str, _Profile]) -> dict[str, Any]:
+    slots: dict[str, Any] = {"count": stream.randint(2, 5)}
+
+    def choose(slot: str, identifiers: list[str]) -> str | None:
+        if not identifiers:
+            return None
+        chosen = stream.choice(identifiers)
+        slots.update({slot: name(chosen), f"{slot}_words": _words(chosen)})
+        return chosen
+
+    choose("table", [profile.table])
+    if text := choose("text", list(profile.texts)):
+        value = stream.choice(profile.texts[text])
+        slots |= {"value": literal(value), "value_words": value}
+        hint = max(re.findall(r"[^\W\d_]{4,}", value), key=len, default=value)
+        if hint != value and sum(hint.lower() in other.lower() for other in profile.texts[text]) == 1:
+            slots["hint"] = hint
+    choose("other", [column for column in (*profile.texts, *profile.numbers) if column != text])
+    if number := choose("number", list(profile.numbers)):
+        slots["bound"] = round(stream.choice(profile.numbers[number]), 2)
+    if child := choose("child", [child for child, _ in profile.children]):
+        slots["link"] = dict(profile.children)[child]
+        choose("detail", [*profiles[child].texts, *profiles[child].numbers])
+    for slot, options in _CHOICES.items():
+        slots[slot], slots[f"{slot}_words"] = stream.choice(options)
+    return slots
+
+
+_CHOICES = {
+    "op": [(">", "above"), (">", "greater than"), ("<", "below"), ("<", "less than")],
+    "function": [("AVG", "average"), ("SUM", "total"), ("MAX", "highest"), ("MIN", "lowest")],
+    "direction": [(" DESC", "highest"), (" DESC", "largest"), ("", "lowest"), ("", "smallest")],
+}
+
+
+def _words(identifier: str) -> str:
+    return " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", identifier).lower().split())

@@ -1,0 +1,109 @@
+"""What can be read from the text of a query, without running it."""
+
+import functools
+import logging
+import re
+from collections import Counter
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.optimizer.scope import traverse_scope
+
+from etude.envs.sql.database import Database, quoted
+
+logging.getLogger("sqlglot").setLevel(logging.ERROR)
+
+_TERM = re.compile(r"\d+(?:\.\d+)?|\w+|[<>!]=|[<>=*]")
+_KEYWORDS = frozenset(
+    "add all alter and as between by case cast check collate commit constraint create cross default delete distinct "
+    "drop else escape except exists foreign from full group having in index inner insert intersect into is isnull "
+    "join left like limit natural not notnull null on or order outer primary references right select set table then "
+    "to transaction union unique update using values when where".split()
+)
+
+
+def name(identifier: str) -> str:
+    """An identifier as it must be written: bare where it can be."""
+    return (
+        identifier
+        if re.fullmatch(r"[^\W\d]\w*", identifier) and identifier.lower() not in _KEYWORDS
+        else quoted(identifier)
+    )
+
+
+def parse(sql: str) -> exp.Query | None:
+    try:
+        statements = [s for s in sqlglot.parse(sql, "sqlite") if s and not isinstance(s, exp.Semicolon)]
+    except (sqlglot.errors.SqlglotError, RecursionError):
+        return None
+    return statements[0] if len(statements) == 1 and isinstance(statements[0], exp.Query) else None
+
+
+def terms(sql: str) -> Counter[str]:
+    """The words, numbers and operators of any text, so that a query which doesn't parse can still be compared."""
+    return Counter(_TERM.findall(sql.lower()))
+
+
+@functools.lru_cache(4096)
+def tidy(database: Database, sql: str) -> str:
+    """The same query in one short style: the schema's spelling, single quotes, and only the aliases that it needs.
+
+    The caller checks that the result is the same.
+    """
+    query = parse(sql)
+    if query is None:
+        return sql
+    spelling = {column.name.lower(): column.name for columns in database.tables.values() for column in columns}
+    known = {*spelling, *(alias.alias.lower() for alias in query.find_all(exp.Alias))}
+    for column in list(query.find_all(exp.Column)):
+        if not column.table and column.this.args.get("quoted") and column.name.lower() not in known:
+            column.replace(exp.Literal.string(column.name))  # SQLite reads an unknown "name" as text
+    try:
+        for scope in traverse_scope(query):
+            _drop_aliases(database, scope)
+    except sqlglot.errors.SqlglotError:
+        return sql
+    for table in query.find_all(exp.Table):
+        if isinstance(table.this, exp.Identifier):
+            table.this.set("this", database.table(table.name) or table.name)
+    for column in query.find_all(exp.Column):
+        if isinstance(column.this, exp.Identifier):
+            column.this.set("this", spelling.get(column.name.lower(), column.name))
+    return query.sql("sqlite", comments=False)
+
+
+def _drop_aliases(database: Database, scope: sqlglot.optimizer.scope.Scope) -> None:
+    sources = [node for node, _ in scope.selected_sources.values()]
+    tables = {s.alias_or_name.lower(): s for s in sources if isinstance(s, exp.Table) and database.table(s.name)}
+    if len({table.name.lower() for table in tables.values()}) != len(sources):
+        return  # a self-join or a derived table needs its aliases
+    own = [column for column in scope.expression.find_all(exp.Column) if column.table.lower() in tables]
+    nested = [column for column in own if column.find_ancestor(exp.Select) is not scope.expression]
+    if nested:
+        return  # a correlated subquery
+    real = {alias: database.table(table.name) or "" for alias, table in tables.items()}
+    holders = Counter(column.name.lower() for table in real.values() for column in database.tables[table])
+    for column in own:
+        table = real[column.table.lower()]
+        in_join = len(real) > 1 and (
+            holders[column.name.lower()] != 1 or column.find_ancestor(exp.Join, exp.Select) is not scope.expression
+        )
+        column.set("table", exp.to_identifier(table) if in_join else None)
+    for source in tables.values():
+        source.set("alias", None)
+
+
+def compared_texts(database: Database, sql: str) -> list[tuple[str, str, str]]:
+    """Each `column = 'text'` of a query, as its table, column and text."""
+    query = parse(sql)
+    found = []
+    for equal in query.find_all(exp.EQ, bfs=False) if query else ():
+        column, text, select = equal.this, equal.expression, equal.find_ancestor(exp.Select)
+        if isinstance(column, exp.Column) and text.is_string and select:
+            for source in select.find_all(exp.Table):
+                table = database.table(source.name)
+                names = [c.name for c in database.tables.get(table or "", ()) if c.name.lower() == column.name.lower()]
+                if table and names and column.table.lower() in ("", source.alias_or_name.lower()):
+                    found.append((table, names[0], text.name))
+                    break
+    return list(dict.fromkeys(found))

@@ -1,0 +1,67 @@
+"""Runs queries in a process of its own, so that one which ignores its timeout can be killed.
+
+It reads a JSON request a line, and writes a JSON reply a line. It runs as a script, on the standard library alone.
+SQLite itself refuses all but reading: the file is opened read-only, and an authoriser vets every statement.
+"""
+
+import functools
+import json
+import sqlite3
+import sys
+import time
+from typing import Any
+
+_HEAP_BYTES = 512 * 2**20
+_READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE}
+_SCHEMA_PRAGMAS = {"table_info", "table_xinfo", "foreign_key_list", "index_list", "index_info", "quick_check"}
+
+
+def _authorise(action: int, first: str | None, second: str | None, *_: str | None) -> int:
+    allowed = (
+        action in _READING
+        or (action == sqlite3.SQLITE_FUNCTION and second not in ("load_extension", "fts3_tokenizer"))
+        or (action == sqlite3.SQLITE_PRAGMA and (first or "").lower() in {*_SCHEMA_PRAGMAS, "data_version"})
+        # Opening a virtual table, such as json_each, asks for this. No statement can make use of it.
+        or (action == sqlite3.SQLITE_UPDATE and first == "sqlite_master")
+    )
+    return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
+
+
+@functools.lru_cache(32)
+def _connect(uri: str, stamp: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(f"{uri}?mode=ro", uri=True, isolation_level=None)
+    connection.text_factory = lambda raw: raw.decode(errors="replace")
+    for pragma in ("query_only = ON", "temp_store = MEMORY", f"hard_heap_limit = {_HEAP_BYTES}"):
+        connection.execute(f"PRAGMA {pragma}")
+    connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
+    connection.set_authorizer(_authorise)
+    return connection
+
+
+def _answer(uri: str, stamp: str, sql: str, seconds: float, max_rows: int, max_bytes: int) -> dict[str, Any]:
+    connection = _connect(uri, stamp)
+    deadline = time.monotonic() + seconds
+    connection.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
+    cursor = connection.execute(sql)
+    try:
+        if cursor.description is None:
+            return {"error": "no query given"}
+        rows: list[list[Any]] = []
+        size = 0
+        for row in cursor:
+            size += sum(len(cell) if isinstance(cell, str | bytes) else 8 for cell in row)
+            if len(rows) == max_rows or size > max_bytes:
+                return {"columns": [column[0] for column in cursor.description], "rows": rows, "capped": True}
+            rows.append([[cell.hex()] if isinstance(cell, bytes) else cell for cell in row])
+        return {"columns": [column[0] for column in cursor.description], "rows": rows, "capped": False}
+    finally:
+        cursor.close()
+
+
+if __name__ == "__main__":
+    for line in sys.stdin:
+        try:
+            reply = _answer(**json.loads(line))
+        except (sqlite3.Error, ValueError, OverflowError, MemoryError) as error:
+            reply = {"error": str(error) or "out of memory", "code": getattr(error, "sqlite_errorname", None)}
+        print(json.dumps(reply), flush=True)
