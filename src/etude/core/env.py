@@ -45,7 +45,7 @@ class Env:
 
     @classmethod
     def prepare(cls, task: Any, data: Any) -> Any:
-        """Check one task before use, and return it or a tidied mapping.
+        """Check one task before use, and return it or a tidied mapping. It must also accept what it returns.
 
         Raise `SkipTask` to leave it out, or `EtudeError` if the row is malformed.
         """

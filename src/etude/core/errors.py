@@ -13,7 +13,14 @@ class ToolError(Exception):
 
 
 class SkipTask(Exception):
-    """Raised by `Env.prepare` for a task that cannot be scored. The task is reported and left out."""
+    """Raised by `Env.prepare` for a task that cannot be scored. The task is reported and left out.
+
+    A `broken` task also fails `etude check`.
+    """
+
+    def __init__(self, reason: str, *, broken: bool = False) -> None:
+        super().__init__(reason)
+        self.broken = broken
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> EtudeError:

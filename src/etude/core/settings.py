@@ -1,6 +1,6 @@
 """Every setting, defined once. Keywords, `--config` files and `--set` all end here."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
@@ -34,8 +34,8 @@ class Settings(BaseModel):
     """The rank of a new adapter."""
     lora_alpha: float = Field(16, gt=0)
     """The adapter's output is scaled by `lora_alpha / lora_rank`."""
-    lora_targets: tuple[str, ...] = ("q_proj", "v_proj", "o_proj", "down_proj")
-    """The projections that get an adapter. With the default on a model that names them otherwise, all do."""
+    lora_targets: tuple[str, ...] = ()
+    """The projections that get an adapter. Empty means every linear layer but the output."""
 
     # Episodes
     max_turns: int = Field(8, ge=1)
@@ -77,7 +77,9 @@ class Settings(BaseModel):
     group_size: int = Field(8, ge=2)
     """Episodes of each task."""
     revisit: float = Field(0.5, ge=0, le=1)
-    """The share of a step given to tasks whose last group disagreed. 0 takes tasks in plain shuffled order."""
+    """The most of a step that goes to tasks whose last group disagreed. 0 keeps the plain shuffled order."""
+    skip_ties: bool = True
+    """Leave tokens with no advantage out of the update, where they would cost time and teach nothing."""
     learning_rate: float = Field(1e-3, ge=0)
     """AdamW's rate in RL. The default suits a 135M model; lower it for larger ones."""
     loss: Literal["ppo", "cispo"] = "ppo"
@@ -139,9 +141,7 @@ class Settings(BaseModel):
     def of(cls, *layers: Mapping[str, Any], **keywords: Any) -> "Settings":
         """Settings from mappings and keywords. A later value wins, and tables are merged."""
         values = merge(*layers, keywords)
-        for name in values:
-            if name not in cls.model_fields:
-                raise unknown("setting", name, cls.model_fields)
+        require_known(values)
         try:
             settings = cls(**values)
         except ValidationError as error:
@@ -155,6 +155,12 @@ class Settings(BaseModel):
     def but(self, **changes: Any) -> "Settings":
         """A copy with some settings changed."""
         return self.of(self.model_dump(), changes)
+
+
+def require_known(names: Iterable[str]) -> None:
+    for name in names:
+        if name not in Settings.model_fields:
+            raise unknown("setting", name, Settings.model_fields)
 
 
 def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,15 @@ from pydantic_core import to_jsonable_python
 from etude.core.errors import EtudeError
 
 
+class _Fields(dict[str, Any]):
+    """Fields that are attributes too, so an environment written for a dataclass also takes a row of a file."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"the task has no field {name!r}")
+        return self[name]
+
+
 class Task(dict[str, Any]):
     """A task's fields, with its `id` and the place it came from."""
 
@@ -23,7 +32,7 @@ class Task(dict[str, Any]):
     @property
     def value(self) -> Any:
         """What an environment gets as `self.task`: the user's dataclass, or a copy of the fields."""
-        return dict(self) if self._source is None else self._source
+        return _Fields(self) if self._source is None else self._source
 
     def stored(self) -> dict[str, Any]:
         """The fields as JSON values."""

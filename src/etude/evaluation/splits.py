@@ -24,7 +24,7 @@ TaskSource = str | os.PathLike[str] | Iterable[Any] | None
 @dataclass
 class Gathered:
     tasks: list[Task] = field(default_factory=list)
-    skipped: list[tuple[Task, str]] = field(default_factory=list)
+    skipped: list[tuple[Task, SkipTask]] = field(default_factory=list)
 
 
 def gather(setup: Setup, source: TaskSource, split: str) -> Gathered:
@@ -34,7 +34,7 @@ def gather(setup: Setup, source: TaskSource, split: str) -> Gathered:
         try:
             gathered.tasks.append(prepare(setup, task))
         except SkipTask as reason:
-            gathered.skipped.append((task, str(reason)))
+            gathered.skipped.append((task, reason.with_traceback(None)))
     require_distinct_ids(gathered.tasks)
     return gathered
 
@@ -56,7 +56,7 @@ def usable(setup: Setup, source: TaskSource, split: str) -> list[Task]:
     """The tasks that can be scored. The rest are reported."""
     gathered = gather(setup, source, split)
     if gathered.skipped:
-        reasons = Counter(reason.partition(":")[0] for _, reason in gathered.skipped)
+        reasons = Counter(str(reason).partition(":")[0] for _, reason in gathered.skipped)
         listed = ", ".join(f"{reason} ({count})" for reason, count in reasons.most_common())
         task, reason = gathered.skipped[0]
         report = f"Skipped {len(gathered.skipped)} tasks: {listed}. The first is {task.origin}: {reason}."
@@ -64,6 +64,22 @@ def usable(setup: Setup, source: TaskSource, split: str) -> list[Task]:
             raise EtudeError(f"No task is usable. {report}")
         log.warning(report)
     return gathered.tasks
+
+
+def find_task(setup: Setup, files: Sequence[str], id: str) -> Task:
+    """The first task with this id in the files, or among the generated tasks. A row number serves too."""
+    sources = [(file, "train") for file in files] or [(None, "train"), (None, "test")]
+    splits = [gather(setup, source, split) for source, split in sources]
+    for gathered in splits:
+        for task, reason in (*((task, None) for task in gathered.tasks), *gathered.skipped):
+            if task.id == id and reason:
+                raise EtudeError(f"{task.origin} cannot be played: {reason}.")
+            if task.id == id:
+                return task
+    first = splits[0]
+    if id.isdecimal() and int(id) < len(first.tasks) and not first.skipped and not first.tasks[0].id.isdecimal():
+        return first.tasks[int(id)]
+    raise EtudeError(f"No task has the id {id!r}. The first ids are: {', '.join(task.id for task in first.tasks[:3])}.")
 
 
 def _read(setup: Setup, source: TaskSource, split: str) -> list[Task]:

@@ -67,13 +67,30 @@ class RemotePolicy(Policy):
             raise EtudeError(f"{self.name}: no such model or route (HTTP 404). Base URLs often end in /v1.") from None
 
 
+def _sendable(message: Message) -> Message:
+    """Some servers refuse a whole history that holds a call whose arguments aren't a JSON object."""
+    if "tool_calls" not in message:
+        return message
+    calls = [
+        call
+        if isinstance(Call.parse("", call["function"]["arguments"]).arguments, dict)
+        else call | {"function": call["function"] | {"arguments": "{}"}}
+        for call in message["tool_calls"]
+    ]
+    return message | {"content": message["content"] or None, "tool_calls": calls}
+
+
 class _RemoteChat(Chat):
     def __init__(self, policy: RemotePolicy, opening: Opening) -> None:
         self._policy, self._opening = policy, opening
 
     async def reply(self, messages: list[Message], max_tokens: int) -> Reply:
         opening = self._opening
-        request = {"messages": messages, "max_tokens": max_tokens, "temperature": opening.temperature}
+        request = {
+            "messages": list(map(_sendable, messages)),
+            "max_tokens": max_tokens,
+            "temperature": opening.temperature,
+        }
         if opening.tools:
             request |= {"tools": opening.tools, "tool_choice": "auto" if opening.allows_text else "required"}
         try:
@@ -90,6 +107,6 @@ class _RemoteChat(Chat):
             choice.message.content or "",
             calls,
             "length" if choice.finish_reason == "length" else "stop",
-            usage and usage.prompt_tokens or 0,
-            usage and usage.completion_tokens or 0,
+            getattr(usage, "prompt_tokens", None) or 0,
+            getattr(usage, "completion_tokens", None) or 0,
         )

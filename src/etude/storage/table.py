@@ -1,5 +1,6 @@
 """Reads delimited text as spreadsheets save it: any usual delimiter, a title above the header, blank rows."""
 
+import contextlib
 import csv
 import io
 import re
@@ -15,6 +16,7 @@ MAX_CELL_CHARS = 2**20
 _USUAL_NAMES = {"id", "question", "prompt", "input", "task", "answer", "sql", "query"}
 _NAME = re.compile(r"[^\W\d][\w .()/#-]{0,63}")
 _HEAD_ROWS = 50
+_END = "\ufdd0"  # a last line of our own: if it lands inside a cell, a quote was left open
 
 _Row = tuple[int, list[str]]
 
@@ -52,13 +54,15 @@ def _folded(name: str) -> str:
 
 def _rows(text: str, delimiter: str, first_line: int = 1) -> Iterator[_Row]:
     """Rows that aren't blank, with cells trimmed and without the empty cells at their end."""
-    lines = islice(io.StringIO(text), first_line - 1, None)
+    lines = islice(io.StringIO(f"{text}\n{_END}"), first_line - 1, None)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     line = first_line
     for row in reader:
+        if row and row[-1].endswith(_END):
+            if row != [_END]:
+                raise csv.Error("the file ends inside a cell")
+            return
         cells = [cell.strip() for cell in row]
-        if row and row[-1].endswith("\n") and reader.line_num + first_line > text.count("\n") and _unclosed(text):
-            raise csv.Error("the file ends inside a cell")
         while cells and not cells[-1]:
             cells.pop()
         if cells:
@@ -66,17 +70,11 @@ def _rows(text: str, delimiter: str, first_line: int = 1) -> Iterator[_Row]:
         line = first_line + reader.line_num
 
 
-def _unclosed(text: str) -> bool:
-    return text.count('"') % 2 == 1
-
-
 def _header(text: str, delimiter: str) -> tuple[tuple[int, int], int, list[str]]:
     """How well the delimiter fits, and the line and cells of the likeliest header under it."""
     rows: list[_Row] = []
-    try:
-        rows.extend(islice(_rows(text, delimiter), _HEAD_ROWS))
-    except csv.Error:
-        rows = rows or []
+    with contextlib.suppress(csv.Error):  # reported when the rows are read
+        rows.extend(islice(_rows(text[: 4 * MAX_CELL_CHARS], delimiter), _HEAD_ROWS))
     named = [(line, cells) for line, cells in rows if all(_NAME.fullmatch(cell) for cell in cells if cell)]
     widths = Counter(len(cells) for _, cells in rows)
     usual_width = max(widths, key=lambda width: (widths[width], width), default=0)

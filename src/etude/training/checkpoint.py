@@ -20,7 +20,7 @@ class Best(BaseModel):
     """The checkpoint that did best in validation. Step 0 is the end of the warm start."""
 
     step: int
-    score: tuple[float, ...]
+    score: float
 
 
 class State(BaseModel):

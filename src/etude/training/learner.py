@@ -81,7 +81,6 @@ class Learner:
         if not norm.isfinite():
             raise EtudeError("The gradient is not finite, so no update was made. Lower learning_rate, or use fp32.")
         self._optimizer.step()
-        self._model.adapter.version += 1
         return Update(
             trained_tokens=len(weights_N),
             computed_tokens=computed,

@@ -3,7 +3,8 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+
+from torch import Tensor
 
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
@@ -61,9 +62,11 @@ class Loop:
             if not state.rl_started:  # RL gets fresh moments, and its KL reference
                 self.learner, state.rl_started = Learner(self.policy), True
             self._phase("rl", settings.steps, self._reinforce)
-        kept = self._keep_best()
+        kept, weights = self._best()
         unchanged = kept == 0 and state.warm_start_steps == settings.warm_start_steps
-        tested["final"] = self._test("final", same_as=list(tested.values())[-1] if unchanged else None)
+        with self.adapter.swapped(weights):
+            self.policy.save(self.run.path / "adapter")
+            tested["final"] = self._test("final", same_as=list(tested.values())[-1] if unchanged else None)
         self._save()
         return tested, kept
 
@@ -80,7 +83,7 @@ class Loop:
         tasks = self.picker.pick(settings.groups, settings.revisit)
         groups = self._play(self.policy, tasks, settings.group_size, "rl", step)
         self.picker.observe(groups)
-        return groups, grpo(groups), settings.learning_rate
+        return groups, grpo(groups, skip_ties=settings.skip_ties), settings.learning_rate
 
     def _phase(self, phase: str, total: int, play: Callable[[int], tuple[Groups, list[Example], float]]) -> None:
         counter = "steps" if phase == "rl" else "warm_start_steps"
@@ -93,11 +96,12 @@ class Loop:
                     started = time.perf_counter()
                     groups, examples, learning_rate = play(step)
                     update = self.learner.update(examples, learning_rate)
-                    row = {"phase": phase, "step": step, "learning_rate": learning_rate}
+                    row: metrics.Row = {"phase": phase, "step": step, "learning_rate": learning_rate}
                     row |= metrics.measure(groups, update, time.perf_counter() - started)
                     setattr(self.state, counter, step)
-                    if step % self.settings.validate_every == 0 if phase == "rl" else step == total:
-                        row["validation"] = self._validate()
+                    due = step % self.settings.validate_every == 0 if phase == "rl" else step == total
+                    if due and self.splits.validation:
+                        row["validation"] = self._compete()
                     episodes = (episode for group in groups for episode in group)
                     write_episodes(self.run.path / "episodes" / f"{phase}-{step:06d}.jsonl", episodes)
                     append_metrics(self.run, row | {"seconds": time.monotonic() - self.started})
@@ -113,45 +117,40 @@ class Loop:
         require_some_scored([episode for group in groups for episode in group], tasks)
         return groups
 
-    def _validate(self) -> dict[str, Any] | None:
-        """Note the current weights as the best if they are no worse than any before."""
-        if not self.splits.validation:
-            return None
+    def _validate(self) -> tuple[dict[str, float | None], float]:
+        """The current weights' figures, and the one that checkpoints are chosen by."""
         episodes = play_once(self.setup, self.splits.validation, self.policy, "Validating")
         success, reward = success_rate(episodes), mean(episode.reward for episode in episodes)
-        score = (success or 0.0,) if self.success_steers else (reward or 0.0,)
-        if self.state.best is None or score >= self.state.best.score:
-            self.state.best, self.checkpoint.best = Best(step=self.state.steps, score=score), self.adapter.snapshot()
         shown = "" if success is None else f"success {success:.0%}  "
         console.print(f"Validation at RL step {self.state.steps}: {shown}reward {reward:.2f}")
-        return {"success": success, "reward": reward}
+        return {"success": success, "reward": reward}, (success if self.success_steers else reward) or 0.0
 
-    def _keep_best(self) -> int:
-        """Put the best weights in the policy and in the run's adapter folder, and return their step.
+    def _compete(self) -> dict[str, float | None]:
+        """Validate, and keep the current weights as the best if none before did better."""
+        figures, score = self._validate()
+        if self.state.best is None or score >= self.state.best.score:
+            self.state.best, self.checkpoint.best = Best(step=self.state.steps, score=score), self.adapter.snapshot()
+        return figures
+
+    def _best(self) -> tuple[int, dict[str, Tensor]]:
+        """The step and weights to hand over.
 
         The last step competes even off the schedule. That isn't saved, so that a run which is later given more steps
         equals one that never stopped.
         """
-        self._save()
-        scheduled = self.state.best, self.checkpoint.best
-        if self.state.best and self.state.steps % self.settings.validate_every:
-            self._validate()
-        kept = self.state.best.step if self.state.best else self.state.steps
-        self.adapter.restore(self.checkpoint.best or self.adapter.snapshot())
-        self.state.best, self.checkpoint.best = scheduled
-        self.policy.save(self.run.path / "adapter")
-        self.learner = None
-        return kept
+        best, off_schedule = self.state.best, self.state.steps % self.settings.validate_every
+        if best is None or (off_schedule and self._validate()[1] >= best.score):
+            return self.state.steps, self.adapter.snapshot()
+        return best.step, self.checkpoint.best
 
     def _publish(self) -> None:
         """Keep the run usable as a policy at every step."""
-        with self.adapter.swapped(self.checkpoint.best or self.adapter.weights):
+        with self.adapter.swapped(self.checkpoint.best or self.adapter.snapshot()):
             self.policy.save(self.run.path / "adapter")
 
     def _save(self) -> None:
         self.state.seconds = time.monotonic() - self.started
-        if self.learner:
-            self.checkpoint.learner = self.learner.state()
+        self.checkpoint.learner = self.learner.state()
         self.checkpoint.save(self.run.path)
 
     def _test(self, stage: str, same_as: list[Episode] | None = None) -> list[Episode]:

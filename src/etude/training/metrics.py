@@ -51,9 +51,11 @@ def one_line(row: Row) -> str:
 
 def diagnose(rows: Sequence[Row], settings: Settings) -> str | None:
     """Why the last RL steps taught nothing, or None if there is no sign of that."""
-    rows = [row for row in rows if row["phase"] == "rl"][-WINDOW:]
-    if not rows:
-        return None
+    rl = [row for row in rows if row["phase"] == "rl"]
+    if not rl:
+        unfinished = len(rows) < settings.warm_start_steps
+        return "The time ran out during the warm start. Run it again with more --minutes." if unfinished else None
+    rows = rl[-WINDOW:]
     episodes = sum(row["episodes"] for row in rows)
     ends = sum((Counter(row["ends"]) for row in rows), Counter[str]())
     if settings.learning_rate == 0:
@@ -62,7 +64,7 @@ def diagnose(rows: Sequence[Row], settings: Settings) -> str | None:
         cause = next(row["first_error"] for row in rows if row["first_error"])
         return f"Most episodes could not be scored, so they teach nothing. The first error: {cause}"
     if (mean(row["tied"] for row in rows) or 0) < 0.9:
-        return None
+        return _stalled(rl)
     tied = "Nearly every group tied, and a tie teaches nothing."
     if (mean(row["success"] for row in rows) or 0) > 0.9:
         return f"{tied} The policy already solves these tasks: stop here, or add harder ones."
@@ -72,3 +74,13 @@ def diagnose(rows: Sequence[Row], settings: Settings) -> str | None:
     if (mean(row["entropy"] for row in rows) or 0) < 0.02:
         return f"{tied} The policy writes the same thing every time: raise temperature, or lower learning_rate."
     return f"{tied} Different episodes get the same reward: add a partial reward, easier tasks, or warm_start_steps."
+
+
+def _stalled(rows: Sequence[Row]) -> str | None:
+    """Judged on validation, since the training tasks get harder as disagreement draws them back."""
+    rewards = [row["validation"]["reward"] for row in rows if "validation" in row]
+    if len(rewards) < 3 or max(rewards[-2:]) > max(rewards[:-2]):
+        return None
+    if rewards[-1] < rewards[-2] < rewards[-3]:
+        return "The validation reward is falling: lower learning_rate, or set kl. The best checkpoint is kept."
+    return "The validation reward has stopped rising. Try more groups or another learning_rate, or read the episodes."

@@ -19,6 +19,8 @@ _RUN_LENGTH = 4
 class Memory(BaseModel):
     position: int = 0
     """How far the endless shuffled order has been read."""
+    tied: float = 0.0
+    """A running mean of the share of fresh groups that tie."""
     spread: dict[str, float] = {}
     """By task id: the spread of its last group's rewards, halved for each revisit in a row."""
     revisits: dict[str, int] = {}
@@ -35,11 +37,11 @@ class Picker:
         self._epoch, self._order = -1, list[str]()
 
     def pick(self, count: int, revisit: float = 0) -> list[Task]:
-        """Distinct tasks: up to the share `revisit` by their disagreement, and the rest in shuffled order."""
+        """Distinct tasks. As many as would tie, up to the share `revisit`, are drawn by their disagreement instead."""
         memory, count = self._memory, min(count, len(self._tasks))
         stream = random.Random(derive_seed(self._seed, "pick", memory.position, sum(memory.revisits.values())))
         by_luck = sorted(memory.spread, key=lambda id: stream.expovariate(memory.spread[id]))
-        chosen = by_luck[: int(count * revisit)]
+        chosen = by_luck[: round(count * min(revisit, memory.tied))]
         for id in chosen:
             memory.revisits[id] = memory.revisits.get(id, 0) + 1
         while len(chosen) < count:
@@ -55,6 +57,8 @@ class Picker:
         for group in groups:
             id, (_, spread) = group[0].task_id, deviations(group)
             memory.spread.pop(id, None)
+            if id not in memory.revisits:
+                memory.tied += 0.1 * ((not spread) - memory.tied)
             if not spread:
                 memory.ties[id] = memory.ties.get(id, 0) + 1
                 continue

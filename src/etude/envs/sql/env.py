@@ -10,13 +10,13 @@ import etude
 from etude.envs.sql import questions, shop
 from etude.envs.sql.database import Database, QueryError, Rows, literal, open_database
 from etude.envs.sql.match import Gold, f1, gold_answer
-from etude.envs.sql.syntax import compared_texts, name, terms, tidy
+from etude.envs.sql.syntax import compared_texts, constants, name, terms, tidy
 
 _SUFFIXES = (".sqlite", ".sqlite3", ".db")
 
 
 class SqlEnv(etude.Env):
-    """Answer with one SQLite query."""
+    """Answers a question with one SQLite query. Its task has a `question` and the gold `sql`."""
 
     defaults: ClassVar[Mapping[str, Any]] = {
         "max_turns": 4,
@@ -48,10 +48,10 @@ class SqlEnv(etude.Env):
         schema = "\n".join(f"{name(t)}({', '.join(name(c.name) for c in columns)})" for t, columns in tables.items())
         if len(schema) > self.schema_chars:
             schema = ", ".join(map(name, tables))
-        return f"{super().system()} Tables:\n{schema if len(schema) <= self.schema_chars else 'see list_tables'}"
+        return f"Tables:\n{schema if len(schema) <= self.schema_chars else 'see list_tables'}"
 
     def prompt(self) -> str:
-        return "\n".join(filter(None, (self.task["question"], self.task.get("evidence"))))
+        return f"Submit a SQL query: {self._asked()}"
 
     @etude.tool
     def list_tables(self) -> str:
@@ -103,12 +103,13 @@ class SqlEnv(etude.Env):
         }
         mine, gold = terms(self.submitted), terms(self._solution())
         names = f1(Counter(schema & set(mine)), Counter(schema & set(gold)))
-        ran = 0.0 if self.result is None else 0.1 + 0.2 * self._gold().overlap(self.result)
-        return ran + 0.2 * names + 0.5 * f1(mine, gold) - 0.5 * repeats
+        values = f1(constants(self.submitted), wanted) if (wanted := constants(self._solution())) else names
+        ran = 0.0 if self.result is None else 0.05 + 0.1 * self._gold().overlap(self.result)
+        return ran + 0.25 * names + 0.2 * values + 0.4 * f1(mine, gold) - 0.5 * repeats
 
     def reference(self) -> Generator[tuple[str, dict[str, str]], str, None]:
         """Look up each stored text that the question doesn't spell out, then submit the gold query, tidied."""
-        solution, asked = self._solution(), self.prompt()
+        solution, asked = self._solution(), self._asked()
         texts = [found for found in compared_texts(self.database, solution) if found[2].lower() not in asked.lower()]
         for table, column, text in texts[:2]:
             shared = [word for word in re.findall(r"\w{3,}", asked) if word.lower() in re.findall(r"\w+", text.lower())]
@@ -154,7 +155,7 @@ class SqlEnv(etude.Env):
         try:
             result = database.query(sql, cls.timeout)
         except QueryError as error:
-            raise etude.SkipTask(f"the gold query fails: {error}") from None
+            raise etude.SkipTask(f"the gold query fails: {error}", broken=True) from None
         if result.capped:
             raise etude.SkipTask("the gold result is over the size cap")
         if all(cell is None for row in result.rows for cell in row):
@@ -164,6 +165,9 @@ class SqlEnv(etude.Env):
     @classmethod
     def topic(cls, task: Any) -> str:
         return str(task.get("db_id", ""))
+
+    def _asked(self) -> str:
+        return "\n".join(filter(None, (self.task["question"], self.task.get("evidence"))))
 
     def _gold(self) -> Gold:
         return gold_answer(self.database, self.task["sql"], self.timeout)

@@ -15,10 +15,7 @@ logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 _TERM = re.compile(r"\d+(?:\.\d+)?|\w+|[<>!]=|[<>=*]")
 _KEYWORDS = frozenset(
-    "add all alter and as between by case cast check collate commit constraint create cross default delete distinct "
-    "drop else escape except exists foreign from full group having in index inner insert intersect into is isnull "
-    "join left like limit natural not notnull null on or order outer primary references right select set table then "
-    "to transaction union unique update using values when where".split()
+    ["add", "all", "alter", "and", "as", "between", "by", "case", "cast", "check", "collate", "commit", "constraint", "create", "cross", "default", "delete", "distinct", "drop", "else", "escape", "except", "exists", "foreign", "from", "full", "group", "having", "in", "index", "inner", "insert", "intersect", "into", "is", "isnull", "join", "left", "like", "limit", "natural", "not", "notnull", "null", "on", "or", "order", "outer", "primary", "references", "right", "select", "set", "table", "then", "to", "transaction", "union", "unique", "update", "using", "values", "when", "where"]
 )
 
 
@@ -42,6 +39,11 @@ def parse(sql: str) -> exp.Query | None:
 def terms(sql: str) -> Counter[str]:
     """The words, numbers and operators of any text, so that a query which doesn't parse can still be compared."""
     return Counter(_TERM.findall(sql.lower()))
+
+
+def constants(sql: str) -> Counter[str]:
+    """The words inside a query's quoted texts, and its numbers."""
+    return terms(" ".join(re.findall(r"'[^']*'|\b\d[\d.]*", sql)))
 
 
 @functools.lru_cache(4096)

@@ -1,6 +1,5 @@
 """The trained weights: a LoRA adapter, stored in PEFT's format so that it loads without Etude."""
 
-import json
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,11 +13,10 @@ from torch import Tensor
 from etude.core.errors import EtudeError, unknown
 from etude.core.settings import Settings
 from etude.policies.local.projection import Projection
+from etude.policies.local.source import ADAPTER_CONFIG
 from etude.storage.atomic import write_bytes, write_json
 
-CONFIG_FILE = "adapter_config.json"
 WEIGHTS_FILE = "adapter_model.safetensors"
-_UNSUPPORTED = ("use_dora", "rank_pattern", "alpha_pattern", "modules_to_save", "lora_bias", "alora_invocation_tokens")
 
 
 def _key(projection: str, matrix: str) -> str:
@@ -26,11 +24,10 @@ def _key(projection: str, matrix: str) -> str:
 
 
 class Adapter:
-    """`version` rises whenever the weights change, which tells the sampler that its cache is stale."""
+    """Attaches itself to the projections that `weights` has matrices for."""
 
     def __init__(self, projections: Mapping[str, Projection], weights: Mapping[str, Tensor], config: dict[str, Any]):
         self.config = config
-        self.version = 0
         self.weights: dict[str, Tensor] = {}
         scale = config["lora_alpha"] / (math.sqrt(config["r"]) if config.get("use_rslora") else config["r"])
         for name, projection in projections.items():
@@ -48,11 +45,9 @@ class Adapter:
     def new(cls, projections: Mapping[str, Projection], settings: Settings, base: str) -> "Adapter":
         """An adapter that changes nothing yet. Its start depends on the seed alone."""
         kinds = {name.rpartition(".")[2] for name in projections}
-        targets = set(settings.lora_targets)
-        if not targets <= kinds or not targets:
-            if settings.lora_targets != Settings().lora_targets:
-                raise unknown("LoRA target", min(targets - kinds, default=""), kinds)
-            targets = kinds
+        targets = set(settings.lora_targets) or kinds
+        if not targets <= kinds:
+            raise unknown("LoRA target", min(targets - kinds), kinds)
         generator = torch.Generator().manual_seed(settings.seed)
         weights = {}
         for name, projection in projections.items():
@@ -77,7 +72,6 @@ class Adapter:
         with torch.no_grad():
             for name, weight in self.weights.items():
                 weight.copy_(weights[name])
-        self.version += 1
 
     @contextmanager
     def swapped(self, weights: Mapping[str, Tensor]) -> Iterator[None]:
@@ -91,18 +85,7 @@ class Adapter:
 
     def save(self, folder: Path) -> None:
         write_bytes(folder / WEIGHTS_FILE, safetensors.torch.save(self.snapshot(), metadata={"format": "pt"}))
-        write_json(folder / CONFIG_FILE, self.config)
-
-
-def read_config(folder: Path) -> dict[str, Any]:
-    try:
-        config: dict[str, Any] = json.loads((folder / CONFIG_FILE).read_bytes())
-        plain = config["peft_type"] == "LORA" and config["base_model_name_or_path"] and config["r"]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise EtudeError(f"{folder / CONFIG_FILE}: not a readable adapter configuration ({error}).") from None
-    if not plain or any(config.get(option) for option in _UNSUPPORTED):
-        raise EtudeError(f"{folder}: only plain LoRA adapters that name their base model load. Merge this one first.")
-    return config
+        write_json(folder / ADAPTER_CONFIG, self.config)
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:

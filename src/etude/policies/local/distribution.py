@@ -1,6 +1,7 @@
 """The one definition of the policy's next-token distribution. The sampler and the learner both use it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,6 +27,28 @@ def scores(logits: Tensor, temperatures: Sequence[float], masks: Sequence[Mask |
                 banned[row] = np.unpackbits(~mask, count=logits.shape[1], bitorder="little")
         logits = logits.masked_fill_(torch.from_numpy(banned.view(np.bool_)).to(logits.device), -torch.inf)
     return logits
+
+
+class LabelLogProbs(torch.autograd.Function):
+    """`scores(logits, ...).log_softmax(-1)[rows, labels]`, with a backward pass that needs no new buffer."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, logits: Tensor, temperatures: list[float], masks: list[Mask | None], rows: Tensor, labels: Tensor
+    ) -> Tensor:
+        row_scores = scores(logits.detach(), temperatures, masks)
+        logprobs = torch.log_softmax(row_scores, -1, out=row_scores)
+        ctx.saved = logprobs, logprobs.new_tensor([t or 1 for t in temperatures]), rows, labels
+        return logprobs[rows, labels]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None, None]:
+        logprobs, temperatures, rows, labels = ctx.saved
+        grad = grad / temperatures[rows]
+        # Without the floor, exp gives subnormal numbers, on which CPUs are many times slower.
+        result = torch.threshold_(logprobs, -50, -torch.inf).exp_()
+        result.mul_(torch.zeros_like(temperatures).index_add_(0, rows, -grad)[:, None])
+        return result.index_put_((rows, labels), grad, accumulate=True), None, None, None, None
 
 
 class Distribution:

@@ -16,13 +16,13 @@ import torch
 from torch import Tensor
 
 from etude.policies.local.attention import Branch, Indices, shared_length
-from etude.policies.local.distribution import Mask, scores
+from etude.policies.local.distribution import LabelLogProbs, Mask, scores
 from etude.policies.local.model import Model
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """Takes the numbers of some targets, counted through all rows, and their log-probs. Returns their part of the loss."""
 
-_LOGITS_AT_ONCE = 2**22
+_LOGITS_AT_ONCE = 2**23 - 1  # just under the size that glibc would map and unmap each time
 _SHORTEST_TRUNK = 24  # a shorter one costs less to repeat than to give a pass of its own
 
 
@@ -88,7 +88,7 @@ class _Work:
         if len(logits) != len(sources):  # some architectures ignore `logits_to_keep`
             logits = logits[sources]
         logprobs = scores(logits.clone(), [row.temperature] * len(logits), row.masks).log_softmax(-1)
-        numbers = list(range(strand.first, strand.first + len(logits)))
+        numbers = strand.first + torch.arange(len(logits), device=device)
         self._settle(numbers, logprobs[range(len(logits)), [row.tokens[target] for target in row.targets]])
         self.computed += len(strand.inputs)
 
@@ -169,12 +169,12 @@ class _Work:
         for chunk in (keys[start : start + size] for start in range(0, len(keys), size)):
             logits = self.model.head(states[[node for node, _, _ in chunk]])
             masks = [None if mask is None else np.frombuffer(mask, np.uint8) for _, _, mask in chunk]
-            logprobs = scores(logits, [temperature for _, temperature, _ in chunk], masks).log_softmax(-1)
+            temperatures = [temperature for _, temperature, _ in chunk]
             labelled = [(row, number, label) for row, key in enumerate(chunk) for number, label in edges[key]]
-            rows, numbers, labels = map(list, zip(*labelled, strict=True))
-            self._settle(numbers, logprobs[rows, labels])
+            rows, numbers, labels = torch.tensor(labelled, device=states.device).T
+            self._settle(numbers, LabelLogProbs.apply(logits, temperatures, masks, rows, labels))
 
-    def _settle(self, numbers: list[int], logprobs: Tensor) -> None:
+    def _settle(self, numbers: Tensor, logprobs: Tensor) -> None:
         self.results[numbers] = logprobs.detach()
         if self.loss is not None:
-            self.loss(torch.tensor(numbers, device=logprobs.device), logprobs).backward()
+            self.loss(numbers, logprobs).backward()

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,11 @@ from transformers.pytorch_utils import Conv1D
 from etude.core.errors import EtudeError, describe
 from etude.core.settings import Settings
 from etude.policies.local import adapter
+from etude.policies.local.allocator import keep_freed_memory
 from etude.policies.local.attention import Branch, Memory, Plan, Unsupported, tree_attention
+from etude.policies.local.norm import replace_norms
 from etude.policies.local.projection import Projection, pack
+from etude.policies.local.source import Source
 
 log = logging.getLogger("etude")
 
@@ -25,27 +27,27 @@ transformers.AttentionInterface.register(_TREE, tree_attention)
 
 
 class Model:
-    """Frozen weights, their tokenizer and an adapter. `source` is a hub name, a model folder or an adapter folder."""
+    """Frozen weights, their tokenizer and an adapter."""
 
-    def __init__(self, source: str, settings: Settings) -> None:
-        folder = Path(source)
-        saved = adapter.read_config(folder) if (folder / adapter.CONFIG_FILE).is_file() else None
-        base = saved["base_model_name_or_path"] if saved else str(folder.resolve()) if folder.is_dir() else source
+    def __init__(self, source: Source, settings: Settings) -> None:
         self.device = _device(settings.device)
         self.dtype = _dtype(settings.precision, self.device)
-        self.tokenizer, self.network = _load(base, self.dtype)
+        if self.device.type == "cpu":
+            keep_freed_memory()
+        self.context = source.context(settings)
+        self.tokenizer, self.network = source.tokenizer(), source.network(self.dtype)
         self.network.to(self.device).eval().requires_grad_(False)
         self.config = self.network.config.get_text_config()
-        self.context: int = min(settings.max_context, getattr(self.config, "max_position_embeddings", None) or 2**62)
         head = self.network.get_output_embeddings()
         self.head = Projection(head.weight, head.bias)
         self.projections = _replace_linear_layers(self.network, head)
-        if saved:
-            self.adapter = adapter.Adapter(self.projections, adapter.read_weights(folder), saved)
+        if source.adapter_folder and source.adapter_config:
+            weights = adapter.read_weights(source.adapter_folder)
+            self.adapter = adapter.Adapter(self.projections, weights, source.adapter_config)
         else:
-            self.adapter = adapter.Adapter.new(self.projections, settings, base)
+            self.adapter = adapter.Adapter.new(self.projections, settings, source.base)
         self._plain_attention = self.network.config._attn_implementation
-        self.uses_tree = settings.engine != "plain" and self._try_tree(base, settings.engine == "tree")
+        self.uses_tree = settings.engine != "plain" and self._try_tree(source.base, settings.engine == "tree")
 
     def tree_states(self, tokens: Sequence[int], branches: Sequence[Branch], memory: Memory) -> Tensor:
         """The last hidden state (nodes x width) of each new node of `branches`, whose tokens are `tokens`."""
@@ -94,6 +96,8 @@ class Model:
             expected = network(input_ids=ids, use_cache=False).logits[:, 4:].flatten(0, 1).float()
         for projection in (self.head, *self.projections.values()):
             projection.packed = pack(projection.weight, projection.bias)
+        if self.device.type == "cpu" and self.dtype == torch.float32:
+            replace_norms(self.network)
         self.network.config._attn_implementation = _TREE
         tables: dict[int, Tensor] = {}
 
@@ -119,21 +123,6 @@ class Model:
         rope = getattr(self.config, "rope_parameters", None) or {}
         if rope.get("rope_type") == "longrope" and self.context > rope.get("original_max_position_embeddings", 0):
             raise Unsupported("its position encoding changes with the sequence's length")
-
-
-def _load(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
-    transformers.utils.logging.disable_progress_bar()
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        network = transformers.AutoModelForCausalLM.from_pretrained(
-            name, dtype=dtype, use_safetensors=True, trust_remote_code=False
-        )
-    except Exception as error:  # the hub, the file system and the weight readers each have errors of their own
-        cause = describe(error).splitlines()[0]
-        raise EtudeError(
-            f"Cannot load the model {name!r}. Give a hub name, or a folder with safetensors weights. {cause}"
-        ) from error
-    return tokenizer, network
 
 
 def _replace_linear_layers(network: nn.Module, head: nn.Module) -> dict[str, Projection]:

@@ -14,6 +14,7 @@ from etude.policies.local.decoders import Cursor, PlainDecoder, TreeDecoder
 from etude.policies.local.grammar import Grammars
 from etude.policies.local.model import Model
 from etude.policies.local.sampler import Sampler, Turn
+from etude.policies.local.source import Source
 from etude.policies.local.template import Template
 from etude.storage.run import Run
 
@@ -33,9 +34,8 @@ class LocalPolicy(Policy):
         if Run.exists(source):
             run = Run(source)
             settings = {name: getattr(run.settings, name) for name in _TRAINED_WITH} | settings
-            source = str(run.adapter)
         self.settings = Settings.of(settings)
-        self._model = Model(source, self.settings)
+        self._model = Model(Source.find(source), self.settings)
         self._template = Template(self._model.tokenizer, self.settings)
         self._grammars = Grammars(self._model.tokenizer, self._model.head.out_features, self._template.end)
         tree = self._model.uses_tree

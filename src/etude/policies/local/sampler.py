@@ -118,7 +118,7 @@ class Sampler:
                 elif turn.done and not future.done():
                     future.set_result(None)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def _advance(self, turns: list[Turn]) -> None:
         rows, logits = self.decoder.advance([turn.cursor for turn in turns])
         ready = [turn for turn in turns if turn.cursor in rows]

@@ -58,8 +58,9 @@ class Template:
         """The ids of the first messages, up to where the assistant writes."""
         shown = self._shown(messages)
         if tools and isinstance(self.syntax, Terse):
-            system = shown.pop(0)["content"] + "\n" if shown[0]["role"] == "system" else ""
-            shown.insert(0, {"role": "system", "content": system + self._as_text(self.syntax.describe(tools))})
+            # The tools come first, so that tasks with different system prompts still share them.
+            system = "\n\n" + shown.pop(0)["content"] if shown[0]["role"] == "system" else ""
+            shown.insert(0, {"role": "system", "content": self._as_text(self.syntax.describe(tools)) + system})
         if shown[0]["role"] == "system" and not self._has_system:
             shown[:2] = [{"role": "user", "content": f"{shown[0]['content']}\n\n{shown[1]['content']}"}]
         return self._encode(self._render(shown, self._native_tools(tools), prompt=True))

@@ -1,0 +1,1 @@
+"""Etude beside other trainers. See `docs/performance.md`."""

@@ -1,0 +1,91 @@
+"""The work that both sides get: one-turn SQL on the embedded shop, with a short prompt or a long one."""
+
+from typing import Any
+
+import etude
+from etude.envs.sql import SqlEnv, shop
+from etude.envs.sql.database import QueryError, open_database
+from etude.envs.sql.match import f1, gold_answer
+from etude.envs.sql.syntax import terms
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GROUPS = 4
+GROUP_SIZE = 8
+NEW_TOKENS = 32
+TEMPERATURE = 0.8
+LORA_RANK = 8
+LORA_ALPHA = 16
+LORA_TARGETS = ["q_proj", "v_proj", "o_proj", "down_proj"]
+LEARNING_RATE = 1e-6  # so low that every timed step samples from what is still the untrained model
+
+_SHORT = """Write SQL.
+customers(id, name, city, age)
+products(id, title, category, brand, price, stock)
+orders(customer_id, product_id, year)"""
+_LONG = """Write one SQLite query that answers the question. Reply with the query alone, and nothing else.
+customers(id INTEGER, name TEXT, city TEXT, age INTEGER)
+products(id INTEGER, title TEXT, category TEXT, brand TEXT, price INTEGER, stock INTEGER)
+orders(id INTEGER, customer_id INTEGER, product_id INTEGER, quantity INTEGER, year INTEGER)
+employees(id INTEGER, name TEXT, role TEXT, manager_id INTEGER, hired DATE, city TEXT, phone TEXT, email TEXT)
+suppliers(id INTEGER, name TEXT, contact TEXT, address TEXT, city TEXT, country TEXT, phone TEXT, email TEXT)
+warehouses(id INTEGER, name TEXT, address TEXT, city TEXT, capacity INTEGER, manager_id INTEGER)
+shipments(id INTEGER, order_id INTEGER, warehouse_id INTEGER, carrier TEXT, sent DATE, arrived DATE, cost REAL)
+invoices(id INTEGER, order_id INTEGER, issued DATE, due DATE, address TEXT, country TEXT, tax REAL, total REAL)
+payments(id INTEGER, invoice_id INTEGER, paid DATE, method TEXT, currency TEXT, amount REAL)
+reviews(id INTEGER, product_id INTEGER, customer_id INTEGER, stars INTEGER, written DATE, body TEXT)
+refunds(id INTEGER, order_id INTEGER, reason TEXT, amount REAL)
+Keys:
+orders.customer_id -> customers.id
+orders.product_id -> products.id
+employees.manager_id -> employees.id
+warehouses.manager_id -> employees.id
+shipments.order_id -> orders.id
+shipments.warehouse_id -> warehouses.id
+invoices.order_id -> orders.id
+payments.invoice_id -> invoices.id
+reviews.product_id -> products.id
+reviews.customer_id -> customers.id
+refunds.order_id -> orders.id"""
+
+CASES = {"short": (_SHORT, 70), "long": (_LONG, 485)}
+"""The system prompt of each case, and the length in tokens of its whole prompt."""
+
+
+def messages(task: dict[str, Any]) -> list[dict[str, str]]:
+    return [{"role": "system", "content": task["system"]}, {"role": "user", "content": task["question"]}]
+
+
+def tasks(case: str, count: int) -> list[dict[str, Any]]:
+    """The first shop questions whose prompt has exactly the case's length."""
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    system, length = CASES[case]
+    rows = (task | {"system": system} for task in SqlEnv.tasks(None, "train"))
+    encode = tokenizer.apply_chat_template
+    chosen = [row for row in rows if len(encode(messages(row), add_generation_prompt=True)["input_ids"]) == length]
+    if len(chosen) < count:
+        raise SystemExit(f"Only {len(chosen)} prompts of the {case} case have {length} tokens, and {count} are needed.")
+    return chosen[:count]
+
+
+def reward(text: str, gold: str) -> float:
+    """Match + 0.1 x runs + 0.5 x token overlap with the gold query."""
+    database, overlap = open_database(shop.path()), 0.5 * f1(terms(text), terms(gold))
+    try:
+        result = database.query(text, 5)
+    except QueryError:
+        return overlap
+    return gold_answer(database, gold, 5).matches(result) + 0.1 + overlap
+
+
+class OneTurnSql(etude.Env):
+    def system(self) -> str:
+        return self.task["system"]
+
+    def prompt(self) -> str:
+        return self.task["question"]
+
+    @etude.reward
+    def overlap(self, episode: etude.Episode) -> float:
+        return reward(episode.answer or "", self.task["sql"])

@@ -1,0 +1,3 @@
+from etude.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,36 @@
+"""Put a question to a trained agent."""
+
+import argparse
+
+import etude
+from etude.cli import options
+from etude.cli.output import Outcome, transcript
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run folder")
+    parser.add_argument("question", metavar="QUESTION", help="becomes the task's `question` field")
+    parser.add_argument(
+        "--field", nargs=2, metavar=("NAME", "VALUE"), action="append", default=[], help="another field"
+    )
+    parser.add_argument("--env", metavar="ENV", help="the environment, if its file has moved since training")
+    options.add_data(parser)
+
+
+def run(arguments: argparse.Namespace) -> Outcome:
+    from etude.core.setup import Setup
+    from etude.core.task import as_task
+    from etude.evaluation.evaluate import episode_settings
+    from etude.rollout.batch import play_groups
+
+    trained = etude.Run(arguments.run)
+    settings = episode_settings(trained) | options.settings(arguments)
+    setup = Setup.of(arguments.env or trained.env, arguments.data or trained.data, settings)
+    task = as_task({"question": arguments.question, **dict(arguments.field)}, 0)
+    policy = etude.load_policy(trained, **settings)
+    [[episode]] = play_groups(setup, [task], policy, 1, setup.settings.eval_temperature, 0, scored=False)
+    if episode.end == "error":
+        raise etude.EtudeError(f"The episode failed: {episode.error}. Give other task fields with --field NAME VALUE.")
+    ending = [] if episode.answer is not None else [f"The agent gave no answer. Its episode ended as: {episode.end}."]
+    data = episode.model_dump(mode="json", include={"answer", "end", "steps", "seconds"})
+    return Outcome(data, [transcript(episode), *ending])

@@ -1,0 +1,42 @@
+"""Compare policies on held-out tasks: success, turns, latency, tokens and cost."""
+
+import argparse
+import time
+from pathlib import Path
+
+import etude
+from etude.cli import options
+from etude.cli.output import Outcome
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_env(parser)
+    parser.add_argument(
+        "--policy",
+        metavar="P",
+        action="append",
+        required=True,
+        help="a hub name, a model or run folder, openai:MODEL@BASE_URL, or reference; may be repeated",
+    )
+    parser.add_argument("--tasks", metavar="FILE", help="the tasks (default: the held-out ones)")
+    parser.add_argument("--eval-tasks", metavar="FILE", help="the same, and wins over --tasks")
+    parser.add_argument("--limit", metavar="N", type=int, help="use a fixed sample of this many tasks")
+    parser.add_argument("--out", metavar="DIR", help="where the episodes go (default: a new folder in runs/evals)")
+    parser.add_argument(
+        "--price",
+        nargs=3,
+        metavar=("P", "IN", "OUT"),
+        action="append",
+        default=[],
+        help="a policy's or endpoint model's price for a million prompt and completion tokens",
+    )
+
+
+def run(arguments: argparse.Namespace) -> Outcome:
+    prices = {name: price for name, *price in arguments.price}
+    settings = options.settings(arguments, eval_limit=arguments.limit, prices=prices or None)
+    now = time.time()
+    out = arguments.out or Path("runs/evals") / f"{time.strftime('%Y%m%d-%H%M%S')}-{int(now % 1 * 1000):03d}"
+    tasks = arguments.eval_tasks or arguments.tasks
+    report = etude.evaluate(arguments.env, tasks, arguments.policy, data=arguments.data, out=out, **settings)
+    return Outcome(report.as_dict(), [report, f"\nEpisodes: {out}"])

@@ -1,0 +1,108 @@
+"""Parses the command line, runs one command, and turns its outcome into an exit status.
+
+0 is done, 1 is a check that found a failure, and 2 is bad input. With `--json`, standard output carries one JSON
+object and nothing else, whatever an environment prints.
+"""
+
+import argparse
+import contextlib
+import json
+import logging
+import os
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+
+import etude
+from etude.cli import ask, check, evaluate, play, tasks, train
+from etude.core.errors import EtudeError
+
+_COMMANDS = {"train": train, "eval": evaluate, "check": check, "play": play, "ask": ask, "tasks": tasks}
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which unwinds as Ctrl-C does."""
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="etude",
+        description="Train small tool-using LLM agents with reinforcement learning.",
+        epilog="Start with `etude train sql`.",
+    )
+    parser.add_argument("--version", action="version", version=f"etude {etude.__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, module in _COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        module.add_arguments(command)
+        command.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
+        command.set_defaults(command=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    try:
+        with _messages(), _terminable(), _stdout_to_stderr():
+            outcome = arguments.command(arguments)
+        if arguments.json:
+            print(json.dumps(outcome.data))
+        else:
+            outcome.show()
+        sys.stdout.flush()
+    except EtudeError as error:
+        print(f"etude: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt as stop:
+        resumes = " Run the same command to go on." if arguments.command is train.run else ""
+        print(f"etude: stopped.{resumes}", file=sys.stderr)
+        return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        print(f"etude: {error}", file=sys.stderr)
+        return 2
+    return int(outcome.failed)
+
+
+@contextlib.contextmanager
+def _messages() -> Iterator[None]:
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            print(self.format(record), file=sys.stderr)  # looked up each time, since a live bar replaces it
+
+    log, handler = logging.getLogger("etude"), Handler()
+    log.addHandler(handler)
+    log.setLevel(logging.DEBUG if os.environ.get("ETUDE_DEBUG") else logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+
+
+@contextlib.contextmanager
+def _terminable() -> Iterator[None]:
+    def terminate(*_: object) -> None:
+        raise _Terminated
+
+    before = signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Also at the level of file descriptors, for native code and child processes."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

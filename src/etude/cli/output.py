@@ -1,0 +1,52 @@
+"""What a command hands back, and how it is shown. Text from users and models is never markup or a control code."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from etude.core.episode import Episode
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`data` is for `--json`. `parts` are for people: text, or a table."""
+
+    data: dict[str, Any]
+    parts: Sequence[object]
+    failed: bool = False
+
+    def show(self) -> None:
+        from rich.console import Console
+
+        console = Console(markup=False, highlight=False, emoji=False)
+        if not console.is_terminal:
+            console.width = 200
+        for part in self.parts:
+            if isinstance(part, str):
+                console.print(_CONTROL.sub(lambda found: repr(found[0])[1:-1], part), soft_wrap=True)
+            else:
+                console.print(part)
+
+
+def transcript(episode: "Episode") -> str:
+    lines = []
+    for message in episode.messages:
+        calls = [_call(**call["function"]) for call in message.get("tool_calls", ())]
+        if message["role"] != "system":
+            speaker = {"assistant": "agent", "tool": "result"}.get(message["role"], message["role"])
+            text = "\n".join(filter(None, [message["content"], *calls]))
+            lines.append(f"  {speaker:<8}" + text.replace("\n", "\n" + " " * 10))
+    return "\n".join(lines)
+
+
+def _call(name: str, arguments: str) -> str:
+    try:
+        listed = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in json.loads(arguments).items())
+    except (ValueError, AttributeError, RecursionError):
+        return f"{name}({arguments})"
+    return f"{name}({', '.join(listed)})"

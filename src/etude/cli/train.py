@@ -1,0 +1,60 @@
+"""Train a model in an environment, or resume a run."""
+
+import argparse
+import shlex
+
+import etude
+from etude.cli import options
+from etude.cli.output import Outcome, transcript
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_env(parser)
+    options.add_splits(parser)
+    parser.add_argument("--run", metavar="DIR", help="the run folder (default: runs/ENV)")
+    parser.add_argument("--model", metavar="M", help="a hub name, a model folder, or a run to start from")
+    parser.add_argument("--steps", metavar="N", type=int, help="the run's total of RL steps")
+    parser.add_argument("--minutes", metavar="M", type=float, help="start no step after this long")
+    parser.add_argument("--seed", metavar="S", type=int, help="fixes all that is random (default: 0)")
+
+
+def run(arguments: argparse.Namespace) -> Outcome:
+    flags = {name: getattr(arguments, name) for name in ("model", "steps", "minutes", "seed")}
+    trained = etude.train(
+        arguments.env,
+        arguments.tasks,
+        run=arguments.run,
+        data=arguments.data,
+        val_tasks=arguments.val_tasks,
+        eval_tasks=arguments.eval_tasks,
+        **options.settings(arguments, **flags),
+    )
+    return Outcome(trained.summary, _ending(trained, arguments.env))
+
+
+def _ending(run: "etude.Run", env: str) -> list[object]:
+    from etude.training.train import STAGES, compare_stages
+
+    summary = run.summary
+    files = {stage: run.path / "eval" / f"{stage}.jsonl" for stage in STAGES}
+    tested = {stage: list(etude.read_episodes(file)) for stage, file in files.items() if file.exists()}
+    parts: list[object] = [
+        f"\n{summary['warm_start_steps']} warm-start steps and {summary['steps']} RL steps took "
+        f"{summary['seconds'] / 60:.1f} minutes. The checkpoint kept is that of RL step {summary['kept_step']}."
+    ]
+    if tested["final"]:
+        sample = tested["final"][0]
+        verdict = {True: "solved", False: "not solved", None: "played"}[sample.success]
+        parts += ["\nOn the held-out tasks:", compare_stages(tested)]
+        parts += [f"\nThe first held-out task, {verdict} by the trained model:", transcript(sample)]
+    else:
+        parts.append("There were too few tasks to hold any out. Give --eval-tasks to measure the result.")
+    if summary["diagnosis"]:
+        parts.append(f"\n{summary['diagnosis']}")
+    folder = str(run.path)
+    return [
+        *parts,
+        f"\nLearning curve: {run.path / 'curve.png'}\nAdapter: {summary['adapter']}\n\nNext:",
+        "  " + shlex.join(["etude", "ask", folder, "your question"]),
+        "  " + shlex.join(["etude", "eval", env, "--policy", run.settings.model, "--policy", folder]),
+    ]

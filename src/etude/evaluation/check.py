@@ -1,0 +1,161 @@
+"""Finds a broken environment before any training is spent on it. It loads a tokenizer, and no weights."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Any, Literal
+
+from etude.core.env import Env
+from etude.core.episode import Episode
+from etude.core.errors import EtudeError
+from etude.core.policy import Policy
+from etude.core.setup import Setup
+from etude.core.task import Task
+from etude.evaluation.splits import Gathered, TaskSource, gather, sample
+from etude.policies.scripted import ScriptedPolicy, reference_policy
+from etude.rollout.batch import play_groups
+
+_MOST_PLAYED = 1000
+_MOST_NAMED = 20
+
+
+@dataclass(frozen=True)
+class Finding:
+    """An `error` fails the check, and a `warning` doesn't. `tasks` holds the ids of the first few concerned."""
+
+    kind: str
+    level: Literal["error", "warning"]
+    message: str
+    tasks: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Checked:
+    tasks: int
+    played: int
+    findings: list[Finding]
+
+    @property
+    def passed(self) -> bool:
+        return all(finding.level != "error" for finding in self.findings)
+
+
+def check(
+    env: str | type[Env],
+    tasks: TaskSource = None,
+    *,
+    data: Any = None,
+    val_tasks: TaskSource = None,
+    eval_tasks: TaskSource = None,
+    **settings: Any,
+) -> Checked:
+    """Test that gold answers run, the reference passes, doing nothing fails, rewards vary, prompts fit, and no task
+    is in two splits. Every task is read, and up to 1,000 are played. Keywords are settings.
+    """
+    setup = Setup.of(env, data, settings)
+    given = {"train": tasks, "validation": val_tasks, "test": eval_tasks}
+    sources = {split: source for split, source in given.items() if source is not None} or {"train": None, "test": None}
+    splits = {split: gather(setup, source, split) for split, source in sources.items()}
+    usable = [task for gathered in splits.values() for task in gathered.tasks]
+    chosen = sample(usable, _MOST_PLAYED)
+    findings = list(_check_tasks(splits))
+    if chosen:
+        idle = _play(setup, chosen, ScriptedPolicy([""], "doing nothing"))
+        solved = _play(setup, chosen, reference_policy()) if setup.has("reference") else []
+        findings += _check_rewards(setup, chosen, idle, solved)
+        findings += _check_fit(setup, chosen, solved or idle, "model" in settings)
+    return Checked(
+        sum(len(gathered.tasks) + len(gathered.skipped) for gathered in splits.values()), len(chosen), findings
+    )
+
+
+def _play(setup: Setup, tasks: Sequence[Task], policy: Policy) -> list[Episode]:
+    return [episode for (episode,) in play_groups(setup, tasks, policy, 1, 0, 0)]
+
+
+def _found(kind: str, is_error: bool, what: str, cases: Sequence[tuple[Task, object]], total: int) -> Iterator[Finding]:
+    if cases:
+        task, detail = cases[0]
+        message = (
+            f"{what}: {len(cases)} of {total} tasks. The first is {task.origin}{f' ({detail})' if detail else ''}."
+        )
+        yield Finding(kind, "error" if is_error else "warning", message, [task.id for task, _ in cases[:_MOST_NAMED]])
+
+
+def _check_tasks(splits: dict[str, Gathered]) -> Iterator[Finding]:
+    for split, gathered in splits.items():
+        total = len(gathered.tasks) + len(gathered.skipped)
+        broken = [case for case in gathered.skipped if case[1].broken]
+        empty = [case for case in gathered.skipped if not case[1].broken]
+        yield from _found("broken_task", True, f"Broken, and left out of the {split} split", broken, total)
+        # Public data sets have a few such tasks. Many mean the wrong data, or the wrong file.
+        yield from _found("skipped", len(empty) > total / 10, f"Left out of the {split} split", empty, total)
+    for first, second in combinations(splits, 2):
+        seen = {task.fingerprint: task for task in splits[first].tasks}
+        shared = [
+            (task, f"also {seen[task.fingerprint].origin}") for task in splits[second].tasks if task.fingerprint in seen
+        ]
+        yield from _found(
+            "overlap", True, f"In both the {first} and {second} splits", shared, len(splits[second].tasks)
+        )
+
+
+def _check_rewards(setup: Setup, tasks: list[Task], idle: list[Episode], solved: list[Episode]) -> Iterator[Finding]:
+    total = len(tasks)
+    for episodes in filter(None, (idle, solved)):
+        broken = [(task, episode.error) for task, episode in zip(tasks, episodes, strict=True) if episode.error]
+        yield from _found("broken", True, f"The environment failed under {episodes[0].policy}", broken, total)
+    free = [(task, None) for task, episode in zip(tasks, idle, strict=True) if episode.success]
+    yield from _found("idle_succeeds", True, "Doing nothing succeeds", free, total)
+    if not solved:
+        yield Finding(
+            "no_reference", "warning", "There is no `reference` solver, so nothing shows that a task can be solved."
+        )
+    if not any(episode.components or episode.error for episode in (*idle, *solved)):
+        yield Finding(
+            "no_reward",
+            "error" if solved or not setup.tools else "warning",
+            "No episode got any reward: add `success` or an `@etude.reward`.",
+        )
+        return
+    if not solved:
+        return
+    failed = [(t, f"it ended as {e.end}") for t, e in zip(tasks, solved, strict=True) if e.success is False]
+    yield from _found("reference_fails", True, "The reference solver fails", failed, total)
+    flat = [
+        (task, f"{good.reward:.3g} against {bad.reward:.3g}")
+        for task, bad, good in zip(tasks, idle, solved, strict=True)
+        if good.reward is not None and bad.reward is not None and good.reward <= bad.reward
+    ]
+    yield from _found(
+        "flat_reward", len(flat) > total / 2, "The reference earns no more than doing nothing", flat, total
+    )
+
+
+def _check_fit(setup: Setup, tasks: list[Task], episodes: list[Episode], model_named: bool) -> Iterator[Finding]:
+    from etude.policies.local.source import Source  # importing `transformers` takes seconds
+    from etude.policies.local.template import Template
+
+    settings = setup.settings
+    try:
+        source = Source.find(settings.model)
+        template, context = Template(source.tokenizer(), settings), source.context(settings)
+    except EtudeError as error:
+        if model_named:
+            raise
+        yield Finding("not_measured", "warning", f"Prompts were not measured. {error}")
+        return
+    traces = [(t, template.transcribe(e.messages, e.tools)) for t, e in zip(tasks, episodes, strict=True) if e.turns]
+    prompts = [(task, f"{trace.spans[0].start} tokens") for task, trace in traces if trace.spans[0].start >= context]
+    yield from _found("prompt_too_long", True, f"The prompt fills the context of {context} tokens", prompts, len(tasks))
+    long = []
+    for task, trace in traces:
+        turns = [span.stop - span.start for span in trace.spans]
+        sizes = {"max_context": (len(trace.tokens), context), "max_tokens": (max(turns), settings.max_tokens)}
+        sizes["max_episode_tokens"] = (sum(turns), settings.max_episode_tokens or sum(turns))
+        long += [
+            (task, f"{size} tokens, and {name} is {limit}") for name, (size, limit) in sizes.items() if size > limit
+        ][:1]
+    if not prompts:
+        many = len(long) > len(tasks) / 2
+        yield from _found("solution_too_long", many, "A model cannot write the reference's episode", long, len(tasks))

@@ -1,0 +1,73 @@
+"""Where a local model's files are, and the loading of them. No remote code runs, and no weights are unpickled."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from etude.core.errors import EtudeError, describe
+from etude.core.settings import Settings
+from etude.storage.run import Run
+
+ADAPTER_CONFIG = "adapter_config.json"
+_UNSUPPORTED = ("use_dora", "rank_pattern", "alpha_pattern", "modules_to_save", "lora_bias", "alora_invocation_tokens")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A base model by hub name or absolute path, and perhaps an adapter for it."""
+
+    base: str
+    adapter_folder: Path | None = None
+    adapter_config: dict[str, Any] | None = None
+
+    @classmethod
+    def find(cls, name: str) -> "Source":
+        """From a hub name, or a model, adapter or run folder."""
+        folder = Run(name).adapter if Run.exists(name) else Path(name)
+        if not os.path.isdir(folder):  # noqa: PTH112 - `Path.is_dir` raises on an overlong name
+            if name.startswith(("/", ".", "~")) or name.count("/") > 1 or os.path.exists(folder):  # noqa: PTH110
+                raise EtudeError(f"Cannot load the model {name!r}: there is no such folder.")
+            return cls(name)
+        if not (folder / ADAPTER_CONFIG).is_file():
+            return cls(str(folder.resolve()))
+        try:
+            config = json.loads((folder / ADAPTER_CONFIG).read_bytes())
+            plain = config["peft_type"] == "LORA" and config["base_model_name_or_path"] and config["r"]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise EtudeError(f"{folder / ADAPTER_CONFIG}: not a readable adapter configuration ({error}).") from None
+        if not plain or any(config.get(option) for option in _UNSUPPORTED):
+            raise EtudeError(f"{folder}: only plain LoRA adapters that name their base model load. Merge this one.")
+        return cls(config["base_model_name_or_path"], folder, config)
+
+    def tokenizer(self) -> Any:
+        with self._loading():
+            return transformers.AutoTokenizer.from_pretrained(self.base, trust_remote_code=False)
+
+    def context(self, settings: Settings) -> int:
+        """The most tokens in an episode."""
+        with self._loading():
+            config = transformers.AutoConfig.from_pretrained(self.base, trust_remote_code=False).get_text_config()
+        return min(settings.max_context, getattr(config, "max_position_embeddings", None) or settings.max_context)
+
+    def network(self, dtype: Any) -> Any:
+        with self._loading():
+            return transformers.AutoModelForCausalLM.from_pretrained(
+                self.base, dtype=dtype, use_safetensors=True, trust_remote_code=False
+            )
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        transformers.utils.logging.disable_progress_bar()
+        try:
+            yield
+        except Exception as error:  # the hub, the file system and the weight readers each have errors of their own
+            raise EtudeError(
+                f"Cannot load the model {self.base!r}. Give a hub name, or a folder with safetensors weights. "
+                + describe(error).splitlines()[0]
+            ) from error

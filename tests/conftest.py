@@ -1,0 +1,47 @@
+import functools
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from etude.cli.main import main
+from tests.tiny import make_model
+
+torch.set_num_threads(1)  # tiny models gain nothing from more
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """The folder of a tiny model, by family."""
+    return functools.cache(lambda family: make_model(tmp_path_factory.mktemp(family), family))
+
+
+@pytest.fixture(scope="session")
+def model(models):
+    return models("smollm2")
+
+
+@pytest.fixture
+def public_data():
+    if not os.environ.get("ETUDE_DATA"):
+        pytest.skip("ETUDE_DATA doesn't name a folder of public data sets")
+    return Path(os.environ["ETUDE_DATA"])
+
+
+@pytest.fixture
+def command(capfd, tmp_path, monkeypatch):
+    """Runs `etude ...` in a scratch folder. Returns the status, the output (parsed under --json) and the errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capfd.readouterr()
+        status = main([str(argument) for argument in arguments])
+        out, err = capfd.readouterr()
+        return status, json.loads(out) if out and "--json" in arguments else out, err
+
+    return run

@@ -1,0 +1,120 @@
+"""Endpoints, against an OpenAI-style server on loopback."""
+
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+import etude
+from tests.tiny import Colours
+
+TASKS = Colours.tasks(None, "test")[:6]
+
+
+def solve(request):
+    last = request["messages"][-1]
+    name, arguments = ("say", {"colour": last["content"]}) if last["role"] == "tool" else ("peek", {})
+    call = {"id": "abc", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+    choice = {"index": 0, "finish_reason": "tool_calls", "message": {"role": "assistant", "tool_calls": [call]}}
+    return 200, {"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 10}}
+
+
+@pytest.fixture
+def server(monkeypatch):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            server.seen.append(request)
+            status, reply = server.answer(request)
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("retry-after-ms", "1")
+            self.end_headers()
+            self.wfile.write(json.dumps(reply).encode())
+
+        def log_message(self, *_):
+            pass
+
+    monkeypatch.setenv("OPENAI_API_KEY", "secret-key")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.seen, server.answer = [], solve
+        server.policy = f"openai:big@http://127.0.0.1:{server.server_port}/v1"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_endpoints_and_local_models_share_one_table(server, model, tmp_path):
+    settings = {"prices": {"big": (2, 8)}, "price_per_hour": 1, "max_turns": 2}
+    report = etude.evaluate(Colours, TASKS, [model, server.policy], out=tmp_path, **settings)
+    local, remote = report.policies
+    assert (remote.success, remote.turns, remote.prompt_tokens) == (1, 2, 200)
+    assert remote.cost_per_1k == pytest.approx(1000 * (200 * 2 + 20 * 8) / 1e6)
+    assert remote.delta == pytest.approx(1 - local.success)
+    assert min(local.cost_per_1k, local.latency_p50_s, remote.latency_p50_s) > 0
+    assert [episode.task_id for episode in etude.read_episodes(remote.episodes)] == list("012345")
+    assert [tool["function"]["name"] for tool in server.seen[-1]["tools"]] == ["peek", "say"]
+    assert server.seen[-1]["messages"][-1]["tool_call_id"] == "abc"
+    assert "100.0% (61 to 100)" in str(report)
+
+
+def test_passing_failures_are_retried(server):
+    failures = iter([429, 500, 503])
+    server.answer = lambda request: (status, {}) if (status := next(failures, None)) else solve(request)
+    assert etude.evaluate(Colours, TASKS, server.policy, requests=1).success == 1
+    assert len(server.seen) == 12 + 3
+
+
+def test_a_lasting_failure_costs_its_episode_and_is_counted(server):
+    server.answer = lambda request: (500, {}) if request["messages"][-1]["content"] == "red" else solve(request)
+    [score] = etude.evaluate(Colours, TASKS, server.policy, retries=1).policies
+    assert (score.n, score.unscored, score.success) == (6, 2, pytest.approx(4 / 6))
+
+
+def test_concurrency_is_bounded(server):
+    active, seen = [], []
+
+    def answer(request):
+        active.append(1)
+        time.sleep(0.02)
+        seen.append(len(active))
+        active.pop()
+        return solve(request)
+
+    server.answer = answer
+    etude.evaluate(Colours, TASKS, server.policy, requests=2)
+    assert max(seen) <= 2
+
+
+@pytest.mark.parametrize(
+    ("status", "message"), [(401, "Set OPENAI_API_KEY"), (404, "no such model"), (200, "not a chat completion")]
+)
+def test_a_failure_of_every_request_stops_the_job_without_the_key(server, status, message):
+    server.answer = lambda request: (status, {"error": {"message": "bad key secret-key"}})
+    with pytest.raises(etude.EtudeError, match=message) as caught:
+        etude.evaluate(Colours, TASKS, server.policy)
+    assert "secret-key" not in str(caught.value)
+
+
+def test_a_full_context_is_an_ending_and_a_refused_parameter_is_replaced(server):
+    def answer(request):
+        if "max_tokens" in request:
+            return 400, {"error": {"message": "No.", "param": "max_tokens", "code": "unsupported_parameter"}}
+        if len(request["messages"]) > 2:
+            return 400, {"error": {"message": "This model's maximum context length is 9 tokens."}}
+        return solve(request)
+
+    server.answer = answer
+    [score] = etude.evaluate(Colours, TASKS, server.policy).policies
+    assert (score.ends, score.unscored) == ({"context_full": 6}, 0)
+    assert server.seen[-1]["max_completion_tokens"] == 128
+
+
+def test_an_endpoint_can_teach_the_warm_start(server, model, tmp_path):
+    run = etude.train(
+        Colours, run=tmp_path, model=model, teacher=server.policy, warm_start_steps=2, steps=0, max_turns=2
+    )
+    assert {episode.policy for episode in run.episodes()} == {server.policy}
+    assert all(row["trained_tokens"] for row in run.metrics())

@@ -1,0 +1,93 @@
+import json
+
+import pytest
+
+import etude
+from etude.storage import tasks
+
+ROWS = [
+    {"question": "Who, or what; is “Zoë”?", "sql": "SELECT a, b FROM t WHERE c = 'x'"},
+    {"question": 'Two\nlines, "quoted"', "sql": "SELECT 2"},
+]
+LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
+
+
+def table(delimiter=",", header=("question", "sql"), pad=""):
+    cells = (['"' + cell.replace('"', '""') + '"' for cell in row.values()] for row in ROWS)
+    return "".join(delimiter.join(row) + pad + "\n" for row in (header, *cells))
+
+
+def read(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return etude.read_tasks(tmp_path / name)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(("name", "text"), [("t.jsonl", LINES), ("t.csv", table())])
+def test_any_usual_encoding_and_line_ending_reads_the_same(tmp_path, encoding, newline, name, text):
+    assert read(tmp_path, name, text.replace("\n", newline).encode(encoding)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.json", json.dumps(ROWS, indent=2)),
+        ("t.json", json.dumps({"version": 1, "tasks": ROWS})),
+        ("t.json", LINES),
+        ("t.jsonl", json.dumps(ROWS)),
+        ("t.jsonl", "\n" + LINES.replace("}\n", "}  \n\n").rstrip()),
+        ("t", LINES),
+        ("t.csv", table(";")),
+        ("t.txt", table("\t")),
+        ("t.csv", "sep=|\n" + table("|")),
+        ("t.csv", table(header=(" Question ", "SQL"))),
+        ("t.csv", table(pad=",,") + ",,,\n\n"),
+        ("t.csv", "Questions\n\n" + table()),
+        ("t.csv", "Shop questions, May 2025\nExported by,Finance\n,\n" + table()),
+        ("t.csv", "Questions, with answers;\n;\n" + table(";")),
+        ("t.csv", table().replace("\n", "\n\n", 1) + "question,sql\n"),
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, name, text):
+    found = read(tmp_path, name, text)
+    assert found == ROWS
+    assert [task.id for task in found] == ["0", "1"]
+
+
+def test_unusual_and_single_columns_read(tmp_path):
+    assert read(tmp_path, "t.csv", "My list\nCity;Zip Code\nOslo;0150\n") == [{"city": "Oslo", "zip_code": "0150"}]
+    assert read(tmp_path, "t.csv", "My list\n\nQuestion\nWhy not\n") == [{"question": "Why not"}]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("t.jsonl", LINES + '{"question": \n', r"t.jsonl, line \d: not valid JSON"),
+        ("t.jsonl", LINES + "42\n", "line 3: a task must be an object"),
+        ("t.json", "[{}, null]", "item 2: a task must be an object"),
+        ("t.jsonl", '{"id": 1}\n{"id": "1"}', "line 2: the id '1' is already used"),
+        ("t.jsonl", '{"a":' * 70 + "1" + "}" * 70, "nested deeper than the limit of 64"),
+        ("t.json", "[" * 1_000_000, "nested deeper"),
+        ("t.jsonl", '{"a": "\\ud800"}', "line 1: .*surrogates"),
+        ("t.jsonl", '{"a": "é"}\n'.encode() + b'{"a": "\xff"}', "line 2: not valid utf-8"),
+        ("t.jsonl", " \n", "holds no tasks"),
+        ("t.csv", "question,sql\n", "holds no tasks"),
+        ("t.csv", "question,sql\nA?,SELECT a, b\n", "line 2: 3 cells under 2 columns"),
+        ("t.csv", "question,sql,SQL\na,b,c\n", "'sql' appears twice"),
+        ("t.csv", 'question,sql\nA?,"SELECT 1\nB?,SELECT 2\n', "never closed"),
+        ("t.csv", 'question,sql\nA?,"SELECT 1\nB?,SELECT 2', "never closed"),
+        ("t.xlsx", b"PK\x03\x04", "save it as CSV"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_a_malformed_file_is_refused_with_its_place_and_cause(tmp_path, name, content, message):
+    with pytest.raises(etude.EtudeError, match=message):
+        read(tmp_path, name, content)
+
+
+def test_a_file_over_the_size_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "t.jsonl").open("wb") as file:
+        file.truncate(tasks.MAX_FILE_MB * 2**20 + 1)
+    with pytest.raises(etude.EtudeError, match="limit of 256 MB"):
+        etude.read_tasks(tmp_path / "t.jsonl")

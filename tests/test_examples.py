@@ -1,0 +1,24 @@
+import runpy
+import sys
+from pathlib import Path
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def test_the_example_environment_is_short_passes_its_check_and_trains(command, model):
+    env = f"{EXAMPLES}/catalogue.py:Catalogue"
+    assert len((EXAMPLES / "catalogue.py").read_text().splitlines()) <= 40
+    assert command("check", env, "--model", model, "--json")[1]["findings"] == []
+    limits = ["--set=warm_start_steps=1", "--set=max_turns=2", "--set=max_tokens=8"]
+    status, summary, _ = command("train", env, "--model", model, "--steps", 1, *limits, "--json")
+    assert (status, summary["steps"], summary["test_tasks"]) == (0, 1, 10)
+
+
+def test_the_hand_written_loop_changes_the_model_and_saves_it(model, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.setattr(sys, "argv", ["own_loop.py", model, "2"])
+    policy = runpy.run_path(str(EXAMPLES / "own_loop.py"))["policy"]
+    assert all(weight.any() for weight in policy._model.adapter.weights.values())
+    assert (tmp_path / "runs/own-loop/adapter_model.safetensors").is_file()
+    assert "step 1: solved" in capsys.readouterr().out
