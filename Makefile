@@ -8,7 +8,7 @@ demo: .venv/base
 	$(BIN)/etude train sql
 
 test: .venv/dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2
 
 lint: .venv/dev
 	$(BIN)/ruff check .

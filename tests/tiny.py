@@ -12,6 +12,7 @@ import etude
 from etude.policies.local.distribution import Distribution
 
 FAMILIES = {"smollm2": "llama", "qwen2": "qwen2", "qwen3": "qwen3", "llama3": "llama"}
+Colour = Literal["red", "blue", "green"]
 
 _SPECIAL = ["<|im_start|>", "<|im_end|>", "<|begin_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"]
 _CORPUS = [
@@ -89,7 +90,7 @@ class Colours(etude.Env):
         return self.task["colour"]
 
     @etude.tool(final=True)
-    def say(self, colour: Literal["red", "blue", "green"]) -> None:
+    def say(self, colour: Colour) -> None:
         pass
 
     def success(self, episode):

@@ -89,7 +89,7 @@ def test_check_exits_with_1_on_a_finding(command, model):
         (f"train {COLOURS} --run good.jsonl", "Cannot write good.jsonl"),
         ("train sql --set step=3", "Did you mean 'steps'"),
         ("train sql --set run=x", "Unknown setting 'run'"),
-        ("train sql --set env=3", "Setting env = 3"),
+        ("train sql --set options=3", "Setting options = 3"),
         ("train sql --steps -1", "steps = -1"),
         ("train sql --config bad.jsonl", "bad.jsonl: not valid TOML"),
         (f"eval {COLOURS} --policy openai:m@localhost", "openai:MODEL@BASE_URL"),

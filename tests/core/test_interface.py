@@ -83,8 +83,8 @@ def test_a_tool_without_a_usable_signature_is_named(method, message):
         ({"temperature": float("nan")}, "temperature = nan"),
         ({"weights": {"proces": 1}}, "Did you mean 'process'"),
         ({"reward": "outcom"}, "Did you mean 'outcome'"),
-        ({"env": {"timout": 1}}, "Did you mean 'timeout'"),
-        ({"env": {"timeout": "soon"}}, "env.timeout = 'soon'"),
+        ({"options": {"timout": 1}}, "Did you mean 'timeout'"),
+        ({"options": {"timeout": "soon"}}, "options.timeout = 'soon'"),
     ],
 )
 def test_a_wrong_setting_is_named(settings, message):

@@ -37,7 +37,7 @@ def play(data, *moves, task=TASK, **settings):
 
 def test_the_tools_show_tables_columns_and_rows(music):
     looks = [("list_tables", {}), ("describe_table", {"table": "ORDER"}), ("describe_table", {"table": "x'; --"})]
-    episode = play(music, looks, ("run_sql", {"sql": "SELECT id, born FROM artists"}), env={"shown_rows": 2})
+    episode = play(music, looks, ("run_sql", {"sql": "SELECT id, born FROM artists"}), options={"shown_rows": 2})
     assert [step.result for step in episode.steps] == [
         'artists, "order"',
         'id INTEGER key, artist_id INTEGER -> artists, "group" TEXT, "a""b" REAL',
@@ -45,7 +45,7 @@ def test_the_tools_show_tables_columns_and_rows(music):
         "1 | 1970\n2 | 1980\n... 1 more rows",
     ]
     assert 'artists(id, "full name", born)' in episode.messages[0]["content"]
-    assert "born" not in play(music, env={"schema_chars": 30}).messages[0]["content"]
+    assert "born" not in play(music, options={"schema_chars": 30}).messages[0]["content"]
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_the_process_reward_rises_with_progress_and_the_outcome_reward_does_not(
 def test_a_task_whose_gold_is_empty_fails_or_hangs_is_skipped_and_reported(music, caplog):
     endless = "WITH RECURSIVE c(x) AS (SELECT 1 UNION ALL SELECT x FROM c) SELECT COUNT(*) FROM c"
     tasks = [TASK, *({"question": "?", "sql": sql} for sql in ("SELECT 1 WHERE 0", "SELECT nope", endless))]
-    [score] = etude.evaluate("sql", tasks, "reference", data=music, env={"timeout": 0.2}).policies
+    [score] = etude.evaluate("sql", tasks, "reference", data=music, options={"timeout": 0.2}).policies
     assert (score.n, score.success) == (1, 1)
     assert "Skipped 3 tasks: the gold query fails (2), the gold result is empty (1)" in caplog.text
 

@@ -68,6 +68,12 @@ def test_execution_match(database, gold, given, matches):
     assert gold_answer(database, gold, 5).matches(database.query(given, 5)) is matches
 
 
+def test_a_distinct_row_with_several_sort_keys_earns_no_second_place(database):
+    gold = gold_answer(database, "SELECT DISTINCT id % 2 FROM t ORDER BY n", 5)
+    assert gold.matches(database.query("VALUES (1), (0)", 5))
+    assert not gold.matches(database.query("VALUES (1), (1)", 5))
+
+
 @pytest.mark.parametrize(
     ("sql", "short"),
     [

@@ -107,7 +107,7 @@ def test_a_sampled_end_token_keeps_its_log_prob_and_an_added_one_carries_no_loss
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_grammar_makes_a_random_model_call_validly_and_forced_tokens_carry_no_loss(models, family):
     policy = etude.LocalPolicy(models(family))
-    [group] = etude.roll_out(Colours, [{"colour": "red"}], policy, seed=0, max_turns=3)
+    [group] = etude.roll_out(Colours, [{"colour": "red"}], policy, seed=0, max_turns=3, temperature=3, group_size=16)
     assert all(episode.steps and not any(step.error for step in episode.steps) for episode in group)
     assert {step.tool for episode in group for step in episode.steps} == {"peek", "say"}
     for example in etude.grpo([group], skip_ties=False):

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import etude
-from tests.tiny import Colours, Library
+from tests.tiny import Colour, Colours, Library
 
 ANSWER = ("answer", {"text": "x"})
 
@@ -161,7 +161,7 @@ def test_a_waiting_async_tool_holds_up_only_its_own_episode(model):
         def close(self):
             finished.append(self.task["waits"])
 
-        async def say(self, colour: Colours.say.__annotations__["colour"]) -> None:
+        async def say(self, colour: Colour) -> None:
             await self.peek()
 
     finished = []

@@ -46,22 +46,29 @@ def assert_same_run(first, second):
     torch.testing.assert_close(*weights, atol=0, rtol=0)
 
 
-def test_rl_alone_teaches_a_random_model_to_look_before_it_answers(train):
-    run = train(steps=60, groups=6, group_size=8, temperature=1.0, eval_limit=None, learning_rate=0.003)
-    assert run.summary["success"]["base"] <= 0.4
-    assert run.summary["success"]["final"] >= 0.9
-    assert run.summary["success"]["warm_start"] is None
-    assert max(row["ratio_gap"] or 0 for row in run.metrics()) < 1e-3
-    [score] = etude.evaluate(Colours, policy=run).policies
-    assert score.success == run.summary["success"]["final"]
-    assert [step.tool for step in score.played[0].steps] == ["peek", "say"]
+class Hasty(Colours):
+    """Name it."""
+
+    def reference(self):
+        """Mostly answers without looking, which its pupil cannot get right."""
+        if self.task["serial"][-1] in "0369":
+            yield "peek", {}
+        yield "say", {"colour": self.task["colour"]}
 
 
-def test_the_warm_start_learns_from_the_reference_and_is_reported_apart(train):
-    summary = train(steps=0, warm_start_steps=40, warm_start_learning_rate=0.01, eval_limit=None).summary
-    assert summary["success"]["warm_start"] == summary["success"]["final"] >= 0.9
-    assert summary["gains"]["warm_start_over_base"]["ci95"][0] > 0
+def test_rl_teaches_a_model_that_guesses_to_look_before_it_answers(train):
+    warm_start = {"warm_start_steps": 120, "warm_start_batch": 12, "warm_start_learning_rate": 0.01}
+    run = train(Hasty, steps=20, groups=6, group_size=8, eval_limit=None, learning_rate=0.002, **warm_start)
+    summary, rows = run.summary, run.metrics()
+    assert rows[119]["loss"] < rows[0]["loss"] / 10
+    assert summary["success"]["warm_start"] <= 0.4
+    assert summary["success"]["final"] >= 0.9
+    assert summary["gains"]["final_over_warm_start"]["ci95"][0] > 0
     assert summary["ci95"]["base"][0] <= summary["success"]["base"] <= summary["ci95"]["base"][1]
+    assert max(row["ratio_gap"] or 0 for row in rows) < 1e-3
+    [score] = etude.evaluate(Hasty, policy=run).policies
+    assert score.success == summary["success"]["final"]
+    assert [step.tool for step in score.played[0].steps] == ["peek", "say"]
 
 
 def test_a_resumed_run_equals_an_unbroken_one(train):

@@ -18,7 +18,7 @@ class Env:
     - `respond(self, text) -> str | None`: the user's next message after a plain reply, or None to end.
     - `tasks(cls, data, split)`: a class method that generates the tasks of the split "train" or "test".
 
-    An annotated class attribute with a number, text or truth value is an option: `--set env.NAME=VALUE`.
+    An annotated class attribute with a number, text or truth value is an option: `--set options.NAME=VALUE`.
     """
 
     defaults: ClassVar[Mapping[str, Any]] = {}

@@ -2,8 +2,8 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -83,7 +83,6 @@ class Policy(ABC):
     @abstractmethod
     def chat(self, opening: Opening) -> Chat: ...
 
-    @asynccontextmanager
-    async def playing(self, deterministic: bool) -> AsyncIterator[None]:
+    def playing(self, deterministic: bool) -> AbstractAsyncContextManager[None]:
         """Holds whatever must live on the event loop while a batch of episodes is played."""
-        yield
+        return nullcontext()

@@ -56,7 +56,7 @@ class Settings(BaseModel):
     """Sampling temperature in training."""
     eval_temperature: float = Field(0, ge=0)
     """Sampling temperature in validation and evaluation. 0 is greedy."""
-    env: dict[str, Any] = {}
+    options: dict[str, Any] = {}
     """The environment's own options."""
 
     # Reward

@@ -48,7 +48,7 @@ class Setup:
             if name not in weights:
                 raise unknown("reward component", name, weights)
             weights[name] = weight
-        return cls(env_name(found), _with_options(found, settings.env), data, settings, tools, rewards, weights)
+        return cls(env_name(found), _with_options(found, settings.options), data, settings, tools, rewards, weights)
 
     def make(self, task: Task) -> Env:
         """A new environment for one episode. Its `__init__` may take `(task, data)` or nothing."""
@@ -97,5 +97,5 @@ def _with_options(env: type[Env], options: Mapping[str, Any]) -> type[Env]:
         try:
             values[name] = TypeAdapter(type(getattr(env, name))).validate_python(value)
         except ValidationError as error:
-            raise EtudeError(f"Setting env.{name} = {value!r}: {error.errors()[0]['msg']}.") from None
+            raise EtudeError(f"Setting options.{name} = {value!r}: {error.errors()[0]['msg']}.") from None
     return type(env.__name__, (env,), values)

@@ -54,8 +54,8 @@ def check(
     """
     setup = Setup.of(env, data, settings)
     given = {"train": tasks, "validation": val_tasks, "test": eval_tasks}
-    sources = {split: source for split, source in given.items() if source is not None} or {"train": None, "test": None}
-    splits = {split: gather(setup, source, split) for split, source in sources.items()}
+    names = [split for split, source in given.items() if source is not None] or ["train", "test"]
+    splits = {split: gather(setup, given[split], split) for split in names}
     usable = [task for gathered in splits.values() for task in gathered.tasks]
     chosen = sample(usable, _MOST_PLAYED)
     findings = list(_check_tasks(splits))

@@ -26,7 +26,7 @@ from etude.storage.run import Run
 
 _EPISODE_SETTINGS = {
     *("max_turns", "max_tokens", "max_episode_tokens", "max_context", "max_result_chars"),
-    *("tool_timeout", "reward_timeout", "env", "reward", "weights"),
+    *("tool_timeout", "reward_timeout", "options", "reward", "weights"),
 }
 
 
@@ -44,7 +44,8 @@ def evaluate(
     The first policy that is a run of this environment supplies what isn't given: the data, its held-out tasks and its
     episode limits. Without one, the tasks are the environment's generated test tasks.
     """
-    policies = list(policy) if isinstance(policy, list | tuple) else [policy or Settings.of(settings).model]
+    policy = policy or Settings.of(settings).model
+    policies: list[PolicyLike] = [policy] if isinstance(policy, Policy | str | os.PathLike) else list(policy)
     runs = (Run(p) for p in policies if isinstance(p, str | os.PathLike) and Run.exists(p))
     run = next((run for run in runs if run.env == env_name(find_env(env))), None)
     if run and (data is None or str(Path(str(data)).resolve()) == run.data):

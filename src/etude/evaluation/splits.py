@@ -68,7 +68,8 @@ def usable(setup: Setup, source: TaskSource, split: str) -> list[Task]:
 
 def find_task(setup: Setup, files: Sequence[str], id: str) -> Task:
     """The first task with this id in the files, or among the generated tasks. A row number serves too."""
-    sources = [(file, "train") for file in files] or [(None, "train"), (None, "test")]
+    sources: list[tuple[TaskSource, str]] = [(file, "train") for file in files]
+    sources = sources or [(None, "train"), (None, "test")]
     splits = [gather(setup, source, split) for source, split in sources]
     for gathered in splits:
         for task, reason in (*((task, None) for task in gathered.tasks), *gathered.skipped):

@@ -81,7 +81,8 @@ def require_some_scored(episodes: Sequence[Episode], tasks: Sequence[Task]) -> N
         first = episodes[0]
         origin = next(task.origin for task in tasks if task.id == first.task_id)
         raise EtudeError(
-            f"None of the {len(episodes)} episodes of {first.policy} could be scored. The first ({origin}): {first.error}"
+            f"None of the {len(episodes)} episodes of {first.policy} could be scored. "
+            f"The first ({origin}): {first.error}"
         )
 
 

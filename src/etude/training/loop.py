@@ -167,9 +167,9 @@ class Loop:
     def _warn(self, row: metrics.Row) -> None:
         if row["phase"] == "warm_start" and not row["trained_tokens"]:
             log.warning("Nothing to imitate in this step: the teacher failed, or its episodes exceed max_context.")
-        elif row["phase"] == "rl" and row["step"] % (2 * metrics.WINDOW) == metrics.WINDOW:
-            if reason := metrics.diagnose(self.run.metrics(), self.settings):
-                log.warning(reason)
+        due = row["phase"] == "rl" and row["step"] % (2 * metrics.WINDOW) == metrics.WINDOW
+        if due and (reason := metrics.diagnose(self.run.metrics(), self.settings)):
+            log.warning(reason)
 
     def _seconds_left(self) -> float | None:
         return self.settings.minutes and self.settings.minutes * 60 - (time.monotonic() - self.started)

@@ -70,7 +70,7 @@ def diagnose(rows: Sequence[Row], settings: Settings) -> str | None:
         return f"{tied} The policy already solves these tasks: stop here, or add harder ones."
     for end, setting in ("context_full", "max_context"), ("max_tokens", "max_tokens"), ("max_turns", "max_turns"):
         if ends[end] > episodes / 2:
-            return f"{tied} Most episodes ran into a limit: raise {setting}, or set warm_start_steps to show how to finish."
+            return f"{tied} Most episodes ran into a limit: raise {setting}, or set warm_start_steps."
     if (mean(row["entropy"] for row in rows) or 0) < 0.02:
         return f"{tied} The policy writes the same thing every time: raise temperature, or lower learning_rate."
     return f"{tied} Different episodes get the same reward: add a partial reward, easier tasks, or warm_start_steps."

@@ -73,9 +73,8 @@ def train(
 
 def compare_stages(tested: Mapping[str, Sequence[Episode]]) -> Report:
     """Each stage that was tested, paired against the base model."""
-    return Report(
-        [Score.of(name, played, tested["base"] * (name != "base")) for name, played in tested.items() if played]
-    )
+    baselines = {name: () if name == "base" else tested["base"] for name in tested}
+    return Report([Score.of(name, played, baselines[name]) for name, played in tested.items() if played])
 
 
 def _require_something_to_learn(setup: Setup) -> None:

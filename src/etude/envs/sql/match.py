@@ -95,13 +95,15 @@ def _tied_blocks(database: Database, query: exp.Query, rows: list[Row], seconds:
     added = 0
     for ordered in query.args["order"].expressions:
         place = _place(ordered.this, shown)
-        if place is None and isinstance(query, exp.Select) and not query.args.get("distinct"):
+        if place is None and isinstance(query, exp.Select):
             query.select(ordered.this.copy(), copy=False)
             place, added = width + added, added + 1
         if place is None:
             raise ValueError("the sort key cannot be shown")
         places.append(place)
     ranked = database.query(query.sql("sqlite"), seconds).rows
+    if query.args.get("distinct") and len({row[:width] for row in ranked}) < len(ranked):
+        raise ValueError("a distinct row has several sort keys")
     blocks, start = [], 0
     for _, members in groupby(ranked, key=lambda row: [_rounded(row[place]) for place in places]):
         candidates = [row[:width] for row in members]

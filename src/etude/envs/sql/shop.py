@@ -21,12 +21,18 @@ CREATE TABLE orders (
     id INTEGER PRIMARY KEY, customer_id INTEGER REFERENCES customers(id), product_id INTEGER REFERENCES products(id),
     quantity INTEGER, year INTEGER
 );
+CREATE INDEX orders_by_customer ON orders (customer_id);
+CREATE INDEX orders_by_product ON orders (product_id);
 """
-_FIRST = ["Ada", "Ben", "Carla", "Dev", "Elena", "Femi", "Grace", "Hugo", "Iris", "Jonas", "Kim", "Leo", "Maya", "Noor", "Omar", "Paula", "Ravi", "Sara", "Tom", "Yuki"]
-_LAST = ["Adams", "Baker", "Chen", "Diaz", "Evans", "Fischer", "Garcia", "Hill", "Ito", "Jones", "Khan", "Lopez", "Miller", "Novak", "Patel", "Rossi"]
-_CITIES = (
-    ["Austin", "Berlin", "Boston", "Cairo", "Chicago", "Delhi", "Denver", "Dublin", "Lagos", "Lima", "London", "Madrid", "Oslo", "Paris", "Rome", "Tokyo"]
-)
+_FIRST = """
+    Ada Ben Carla Dev Elena Femi Grace Hugo Iris Jonas Kim Leo Maya Noor Omar Paula Ravi Sara Tom Yuki
+""".split()
+_LAST = """
+    Adams Baker Chen Diaz Evans Fischer Garcia Hill Ito Jones Khan Lopez Miller Novak Patel Rossi
+""".split()
+_CITIES = """
+    Austin Berlin Boston Cairo Chicago Delhi Denver Dublin Lagos Lima London Madrid Oslo Paris Rome Tokyo
+""".split()
 _STYLES = ["Red", "Blue", "Green", "Black", "White", "Large", "Small", "Classic", "Modern", "Deluxe"]
 _GOODS = {
     "kitchen": "Kettle Pan Knife",
@@ -39,7 +45,10 @@ _GOODS = {
     "toy": "Puzzle Doll Kite",
 }
 # Questions give only a brand's first word, so the stored name has to be looked up.
-_BRANDS = ["Acorn", "Apex", "Atlas", "Aurora", "Beacon", "Birch", "Cedar", "Comet", "Coral", "Delta", "Eagle", "Ember", "Falcon", "Forest", "Granite", "Harbor", "Iron", "Jade", "Lotus", "Maple", "Meadow", "Nova", "Ocean", "Orbit", "Pine", "Prime", "River", "Sierra", "Summit", "Tiger", "Union", "Valley", "Willow", "Zenith"]
+_BRANDS = """
+    Acorn Apex Atlas Aurora Beacon Birch Cedar Comet Coral Delta Eagle Ember Falcon Forest Granite Harbor Iron Jade
+    Lotus Maple Meadow Nova Ocean Orbit Pine Prime River Sierra Summit Tiger Union Valley Willow Zenith
+""".split()
 _BRAND_ENDINGS = ["Works", "Goods", "Supply", "Trading", "Company", "Group", "Labs", "Industries", "Design", "Makers"]
 
 _BY_CUSTOMER = "FROM orders JOIN customers ON customer_id = customers.id"

@@ -7,16 +7,19 @@ from collections import Counter
 
 import sqlglot
 from sqlglot import exp
-from sqlglot.optimizer.scope import traverse_scope
+from sqlglot.optimizer.scope import Scope, traverse_scope
 
 from etude.envs.sql.database import Database, quoted
 
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 _TERM = re.compile(r"\d+(?:\.\d+)?|\w+|[<>!]=|[<>=*]")
-_KEYWORDS = frozenset(
-    ["add", "all", "alter", "and", "as", "between", "by", "case", "cast", "check", "collate", "commit", "constraint", "create", "cross", "default", "delete", "distinct", "drop", "else", "escape", "except", "exists", "foreign", "from", "full", "group", "having", "in", "index", "inner", "insert", "intersect", "into", "is", "isnull", "join", "left", "like", "limit", "natural", "not", "notnull", "null", "on", "or", "order", "outer", "primary", "references", "right", "select", "set", "table", "then", "to", "transaction", "union", "unique", "update", "using", "values", "when", "where"]
-)
+_KEYWORDS = """
+    add all alter and as between by case cast check collate commit constraint create cross default delete distinct
+    drop else escape except exists foreign from full group having in index inner insert intersect into is isnull
+    join left like limit natural not notnull null on or order outer primary references right select set table then
+    to transaction union unique update using values when where
+""".split()
 
 
 def name(identifier: str) -> str:
@@ -74,7 +77,7 @@ def tidy(database: Database, sql: str) -> str:
     return query.sql("sqlite", comments=False)
 
 
-def _drop_aliases(database: Database, scope: sqlglot.optimizer.scope.Scope) -> None:
+def _drop_aliases(database: Database, scope: Scope) -> None:
     sources = [node for node, _ in scope.selected_sources.values()]
     tables = {s.alias_or_name.lower(): s for s in sources if isinstance(s, exp.Table) and database.table(s.name)}
     if len({table.name.lower() for table in tables.values()}) != len(sources):

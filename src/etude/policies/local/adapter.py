@@ -49,7 +49,7 @@ class Adapter:
         if not targets <= kinds:
             raise unknown("LoRA target", min(targets - kinds), kinds)
         generator = torch.Generator().manual_seed(settings.seed)
-        weights = {}
+        weights: dict[str, Tensor] = {}
         for name, projection in projections.items():
             if name.rpartition(".")[2] in targets:
                 bound = 1 / math.sqrt(projection.in_features)
