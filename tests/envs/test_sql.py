@@ -1,3 +1,4 @@
+import contextlib
 import json
 import sqlite3
 from collections import Counter
@@ -5,8 +6,10 @@ from collections import Counter
 import pytest
 
 import etude
+from etude.core.setup import Setup
 from etude.envs.sql import SqlEnv, shop
 from etude.envs.sql.database import MAX_ROWS, QueryError, open_database
+from etude.evaluation.splits import Splits
 from etude.policies.scripted import reference_policy
 
 SCHEMA = """
@@ -155,9 +158,9 @@ def test_the_shop_holds_out_whole_queries_of_every_shape():
     shapes = Counter(task["shape"] for task in test)
     assert (len(test), len(shapes)) == (150, 7)
     assert not {task["sql"] for task in train} & {task["sql"] for task in test}
-    for [episode, _] in etude.roll_out("sql", test, reference_policy(), group_size=2):
+    for task, [episode, _] in zip(test, etude.roll_out("sql", test, reference_policy(), group_size=2), strict=True):
         assert episode.success
-        if episode.task["shape"] == "lookup":
+        if task["shape"] == "lookup":
             stored = episode.task["sql"].split("'")[1]
             assert stored not in episode.task["question"]
             assert stored in episode.steps[0].result
@@ -168,3 +171,45 @@ def test_the_shop_holds_out_whole_queries_of_every_shape():
 )
 def test_gold_matches_itself_on_public_data(public_data, data, tasks):
     assert etude.evaluate("sql", public_data / tasks, "reference", data=public_data / data).success == 1
+
+
+def test_a_failing_submission_is_an_error_that_ends_the_episode_with_no_answer(music):
+    episode = play(music, ("submit", {"sql": "DELETE FROM artists"}))
+    assert (episode.end, episode.steps[0].error, episode.answer, episode.success) == ("final", True, None, False)
+
+
+def test_a_hand_written_loop_reads_tasks_as_training_does(music, tmp_path):
+    rows = [{"question": "A?", "query": TASK["sql"], "sql": {}}, {"question": "B?", "query": "SELECT 1 WHERE 0"}]
+    (tmp_path / "spider.json").write_text(json.dumps(rows))
+    [group] = etude.roll_out("sql", tmp_path / "spider.json", "reference", data=music)
+    assert all(episode.success for episode in group)
+
+
+def test_a_question_is_held_out_however_its_gold_is_spelt(music):
+    other = {"question": "How many?", "sql": "SELECT COUNT(*) FROM artists"}
+    twin = {"question": TASK["question"].upper(), "sql": TASK["sql"] + ";", "db_id": "music"}
+    splits = Splits.of(Setup.of("sql", music), [TASK, other], None, [twin])
+    assert splits.train == [other]
+
+
+def test_a_live_database_with_its_own_collation_and_an_rtree_is_scored_on_its_present_rows(music):
+    with contextlib.closing(sqlite3.connect(music, isolation_level=None)) as owner:
+        owner.create_collation("LOCALIZED", lambda a, b: (a > b) - (a < b))
+        owner.executescript("""
+            PRAGMA journal_mode = WAL;
+            CREATE INDEX by_group ON "order" ("group" COLLATE LOCALIZED);
+            CREATE VIRTUAL TABLE boxes USING rtree(id, low, high); INSERT INTO boxes VALUES (7, 0, 1);
+        """)
+        moves = ("run_sql", {"sql": "SELECT id FROM boxes"}), ("submit", {"sql": TASK["sql"]})
+        assert play(music, *moves).steps[0].result == "7"
+        owner.execute("INSERT INTO artists VALUES (4, 'New', 2000)")
+        assert play(music, *moves).success
+
+
+def test_tasks_counts_its_rejections_and_never_replaces_a_database(command, music):
+    before = music.read_bytes()
+    status, _, error = command("tasks", "sql", "--data", music, "--out", music, "--force")
+    assert (status, music.read_bytes()) == (2, before)
+    assert "holds data" in error
+    _, result, _ = command("tasks", "sql", "--data", music, "--out", "tasks.jsonl", "--json")
+    assert result["rejected"] == result["reasons"]["the answer is nothing or zero"] > 0

@@ -109,7 +109,7 @@ def test_a_full_context_is_an_ending_and_a_refused_parameter_is_replaced(server)
     server.answer = answer
     [score] = etude.evaluate(Colours, TASKS, server.policy).policies
     assert (score.ends, score.unscored) == ({"context_full": 6}, 0)
-    assert server.seen[-1]["max_completion_tokens"] == 128
+    assert server.seen[-1]["max_completion_tokens"] == 4096
 
 
 def test_an_endpoint_can_teach_the_warm_start(server, model, tmp_path):
@@ -118,3 +118,16 @@ def test_an_endpoint_can_teach_the_warm_start(server, model, tmp_path):
     )
     assert {episode.policy for episode in run.episodes()} == {server.policy}
     assert all(row["trained_tokens"] for row in run.metrics())
+
+
+def test_an_endpoint_has_room_to_reason_unless_the_user_says_otherwise(server):
+    etude.evaluate(Colours, TASKS[:1], server.policy)
+    etude.evaluate(Colours, TASKS[:1], server.policy, max_tokens=50)
+    assert [request["max_tokens"] for request in server.seen] == [4096, 4096, 50, 50]
+
+
+@pytest.mark.parametrize("wrong", ["./no-such-model", "openai:m@http://127.0.0.1:abc/v1"])
+def test_a_wrong_name_is_refused_before_any_policy_is_paid_for(server, wrong):
+    with pytest.raises(etude.EtudeError, match=r"no such folder|not a valid URL"):
+        etude.evaluate(Colours, TASKS, [server.policy, wrong])
+    assert not server.seen

@@ -248,3 +248,28 @@ def test_a_dataclass_task_reaches_the_environment_as_itself():
         {"id": 7, "words": "hello"},
         "hello",
     )
+
+
+@pytest.mark.parametrize("kind", [dict, dataclasses.make_dataclass("Job", ["seen"], frozen=True)])
+def test_an_episode_cannot_change_its_siblings_task(kind):
+    class Greedy(Library):
+        def prompt(self):
+            self.task.seen.append(1)
+            return str(self.task.seen)
+
+    [group] = etude.roll_out(Greedy, [kind(seen=[])], etude.ScriptedPolicy([ANSWER]), group_size=3)
+    assert [episode.messages[1]["content"] for episode in group] == ["[1]"] * 3
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"close": etude.tool(lambda self: None)}, "cannot be named 'close'"),
+        ({"ping": staticmethod(etude.tool(lambda: None))}, "ordinary method"),
+        ({"tasks": classmethod(lambda cls, data, split: (1 / 0 for _ in "x"))}, "tasks failed: ZeroDivisionError"),
+        ({"tasks": classmethod(lambda *_: [{}]), "topic": classmethod(lambda _, task: task["x"])}, "task 0: KeyError"),
+    ],
+)
+def test_a_faulty_environment_is_named_before_any_episode(members, message):
+    with pytest.raises(etude.EtudeError, match=message):
+        etude.roll_out(type("Faulty", (Library,), members), None, etude.ScriptedPolicy([]))

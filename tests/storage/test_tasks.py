@@ -75,8 +75,8 @@ def test_unusual_and_single_columns_read(tmp_path):
         ("t.csv", "question,sql\n", "holds no tasks"),
         ("t.csv", "question,sql\nA?,SELECT a, b\n", "line 2: 3 cells under 2 columns"),
         ("t.csv", "question,sql,SQL\na,b,c\n", "'sql' appears twice"),
-        ("t.csv", 'question,sql\nA?,"SELECT 1\nB?,SELECT 2\n', "never closed"),
-        ("t.csv", 'question,sql\nA?,"SELECT 1\nB?,SELECT 2', "never closed"),
+        ("t.csv", 'question,sql\nA?,"SELECT 1\nB?,SELECT 2\n', "stray quote"),
+        ("t.csv", 'question,sql\nA?,"SELECT 1\nB?,SELECT 2', "stray quote"),
         ("t.xlsx", b"PK\x03\x04", "save it as CSV"),
     ],
     ids=lambda value: str(value)[:24],
@@ -91,3 +91,26 @@ def test_a_file_over_the_size_limit_is_refused_unread(tmp_path):
         file.truncate(tasks.MAX_FILE_MB * 2**20 + 1)
     with pytest.raises(etude.EtudeError, match="limit of 256 MB"):
         etude.read_tasks(tmp_path / "t.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        (
+            "t.csv",
+            "a,b\nhi,x\ny,id\n",
+            [{"a": "hi", "b": "x"}, {"a": "y", "b": "id"}],
+        ),
+        ("t.csv", "Task,Weekly export\nquestion,sql\na,b\n", [{"question": "a", "sql": "b"}]),
+        ("t.csv", 'question,sql\n"a, b" ,"c" \n', [{"question": "a, b", "sql": "c"}]),
+        ("t.tsv", 'question\tsql\n"Blue" songs?\tb\n', [{"question": '"Blue" songs?', "sql": "b"}]),
+        ("t.jsonl", '{"text": "a", "items": [{"n": 1}]}\n', [{"text": "a", "items": [{"n": 1}]}]),
+    ],
+)
+def test_look_alikes_of_headers_quotes_and_wrappers_lose_nothing(tmp_path, name, text, expected):
+    assert read(tmp_path, name, text) == expected
+
+
+def test_a_stray_quote_never_merges_rows(tmp_path):
+    with pytest.raises(etude.EtudeError, match=r"after line 1: .* stray quote"):
+        read(tmp_path, "t.csv", 'question,sql\n"a,SELECT 1\n"b","SELECT 2"\nc,SELECT 3\n')

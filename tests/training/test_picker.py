@@ -9,7 +9,7 @@ TASKS = [as_task({"topic": str(number % 5)}, number) for number in range(40)]
 
 def picks(revisit, steps=60):
     """Only the first four tasks ever disagree."""
-    picker, counts = Picker(TASKS, Memory(), 0, lambda task: ""), Counter()
+    picker, counts = Picker(TASKS, Memory(), 0), Counter()
     for _ in range(steps):
         tasks = picker.pick(4, revisit)
         assert len({task.id for task in tasks}) == 4
@@ -29,7 +29,10 @@ def test_tasks_that_disagree_get_more_steps_and_none_is_dropped():
 
 
 def test_tasks_of_a_topic_come_together():
-    picker = Picker(TASKS, Memory(), 0, lambda task: task["topic"])
+    tasks = [as_task(dict(task), number) for number, task in enumerate(TASKS)]
+    for task in tasks:
+        task.topic = task["topic"]
+    picker = Picker(tasks, Memory(), 0)
     topics = [{task["topic"] for task in picker.pick(4)} for _ in range(10)]
     assert all(len(found) == 1 for found in topics)
     assert len(set.union(*topics)) == 5

@@ -71,8 +71,9 @@ def test_rl_teaches_a_model_that_guesses_to_look_before_it_answers(train):
     assert [step.tool for step in score.played[0].steps] == ["peek", "say"]
 
 
-def test_a_resumed_run_equals_an_unbroken_one(train):
-    settings = {"warm_start_steps": 2, "kl": 0.1, "validate_every": 3, "epochs": 2}
+@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
+def test_a_resumed_run_equals_an_unbroken_one(train, optimizer):
+    settings = {"optimizer": optimizer, "warm_start_steps": 2, "kl": 0.1, "validate_every": 3, "epochs": 2}
     assert train(run="broken", steps=2, **settings).summary["steps"] == 2
     assert_same_run(train(run="broken", steps=4, **settings), train(steps=4, **settings))
 
@@ -282,3 +283,8 @@ def test_a_run_can_start_another_and_teach_another(train):
     assert second.metrics()[0]["kl"] == pytest.approx(0, abs=1e-8)
     pupil = train(run="pupil", teacher=str(first.path), steps=0, warm_start_steps=2)
     assert all(row["trained_tokens"] for row in pupil.metrics())
+
+
+def test_a_run_that_starts_from_another_keeps_its_call_format(train):
+    first = train(run="first", steps=0, tool_format="terse")
+    assert train(steps=0, model=first).settings.tool_format == "terse"

@@ -28,9 +28,13 @@ def run(arguments: argparse.Namespace) -> Outcome:
     setup = Setup.of(arguments.env or trained.env, arguments.data or trained.data, settings)
     task = as_task({"question": arguments.question, **dict(arguments.field)}, 0)
     policy = etude.load_policy(trained, **settings)
-    [[episode]] = play_groups(setup, [task], policy, 1, setup.settings.eval_temperature, 0, scored=False)
+    hint = "Give other task fields with --field NAME VALUE."
+    try:
+        [[episode]] = play_groups(setup, [task], policy, 1, setup.settings.eval_temperature, 0, scored=False)
+    except etude.EtudeError as error:
+        raise etude.EtudeError(f"{error} {hint}") from error
     if episode.end == "error":
-        raise etude.EtudeError(f"The episode failed: {episode.error}. Give other task fields with --field NAME VALUE.")
+        raise etude.EtudeError(f"The episode failed: {episode.error}. {hint}")
     ending = [] if episode.answer is not None else [f"The agent gave no answer. Its episode ended as: {episode.end}."]
     data = episode.model_dump(mode="json", include={"answer", "end", "steps", "seconds"})
     return Outcome(data, [transcript(episode), *ending])

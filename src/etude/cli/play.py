@@ -19,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Outcome:
     from etude.core.setup import Setup
-    from etude.evaluation.splits import find_task
     from etude.rollout.batch import play_groups
+    from etude.storage.gather import find_task
 
     moves = [move if isinstance(move, str) else (move[0], move[1]) for move in arguments.moves]
     settings = options.settings(arguments)

@@ -16,7 +16,8 @@ class Env:
     - `reference(self)`: the scripted solver, a generator that yields `(tool, arguments)` and is sent each result.
       It yields a string for a plain reply.
     - `respond(self, text) -> str | None`: the user's next message after a plain reply, or None to end.
-    - `tasks(cls, data, split)`: a class method that generates the tasks of the split "train" or "test".
+    - `tasks(cls, data, split)`: a class method that generates the tasks of the split "train" or "test". What it
+      returns may have an attribute `rejected`, which counts by reason the candidates that it dropped.
 
     An annotated class attribute with a number, text or truth value is an option: `--set options.NAME=VALUE`.
     """
@@ -50,6 +51,14 @@ class Env:
         Raise `SkipTask` to leave it out, or `EtudeError` if the row is malformed.
         """
         return task
+
+    @classmethod
+    def identity(cls, task: Any, data: Any) -> Any:
+        """What makes two tasks the same, so that a held-out one is never trained on. Case and spacing don't count.
+
+        With None, it is every field but `id` and `split`.
+        """
+        return None
 
     @classmethod
     def topic(cls, task: Any) -> str:

@@ -30,9 +30,9 @@ class Settings(BaseModel):
     """How many calls the grammar lets a local model make in one turn."""
     thinking: bool = False
     """Let a template such as Qwen3's open a reasoning block. Needs `grammar=false`."""
-    lora_rank: int = Field(8, ge=1, le=1024)
+    lora_rank: int = Field(16, ge=1, le=1024)
     """The rank of a new adapter."""
-    lora_alpha: float = Field(16, gt=0)
+    lora_alpha: float = Field(32, gt=0)
     """The adapter's output is scaled by `lora_alpha / lora_rank`."""
     lora_targets: tuple[str, ...] = ()
     """The projections that get an adapter. Empty means every linear layer but the output."""
@@ -80,8 +80,10 @@ class Settings(BaseModel):
     """The most of a step that goes to tasks whose last group disagreed. 0 keeps the plain shuffled order."""
     skip_ties: bool = True
     """Leave tokens with no advantage out of the update, where they would cost time and teach nothing."""
-    learning_rate: float = Field(1e-3, ge=0)
-    """AdamW's rate in RL. The default suits a 135M model; lower it for larger ones."""
+    optimizer: Literal["muon", "adamw"] = "muon"
+    """Muon learns more from few episodes. A rate means about the same to both."""
+    learning_rate: float = Field(5e-4, ge=0)
+    """The rate of RL. The default suits a 135M model; lower it for larger ones."""
     loss: Literal["ppo", "cispo"] = "ppo"
     """The form of the clipped loss."""
     clip_low: float = Field(0.2, ge=0, le=1)
@@ -95,12 +97,12 @@ class Settings(BaseModel):
     max_grad_norm: float = Field(1.0, gt=0)
     """The gradient's norm is clipped to this."""
     weight_decay: float = Field(0, ge=0)
-    """AdamW's weight decay."""
+    """Decoupled weight decay."""
     warm_start_steps: int = Field(0, ge=0)
     """Imitation steps before RL."""
-    warm_start_batch: int = Field(8, ge=1)
+    warm_start_batch: int = Field(4, ge=1)
     """Demonstrations in an imitation step."""
-    warm_start_learning_rate: float = Field(2e-3, ge=0)
+    warm_start_learning_rate: float = Field(1e-3, ge=0)
     """The peak rate of imitation, which rises for a tenth of its steps and then falls linearly."""
     teacher: str = "reference"
     """The policy that the warm start imitates."""

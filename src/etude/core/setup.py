@@ -8,15 +8,17 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from etude.core.env import Env
-from etude.core.errors import EtudeError, unknown
+from etude.core.errors import EtudeError, SkipTask, describe, unknown
 from etude.core.lookup import env_name, find_env
 from etude.core.settings import Settings
-from etude.core.task import Task
+from etude.core.task import Task, as_task, fingerprint
 from etude.core.tools import Tool, build_tool
 
 SUCCESS = "success"
 STEPS = "steps"
 """The component that sums the rewards which tools give their own turns."""
+
+_HOOKS = {SUCCESS, "reference", "respond", "tasks", "task", "data", *vars(Env)}
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Setup:
         if found.prompt is Env.prompt:
             raise EtudeError(f"{found.__name__} needs a `prompt(self) -> str` method.")
         tools = {name: build_tool(name, method, final) for name, method, final in _marked(found, "etude_final")}
+        if clash := _HOOKS & set(tools):
+            raise EtudeError(f"{found.__name__}: a tool cannot be named {min(clash)!r}, which `etude.Env` uses itself.")
         declared = {name: float(weight) for name, _, weight in _marked(found, "etude_weight")}
         rewards = tuple(name for name in declared if name != SUCCESS)
         if STEPS in declared:
@@ -49,6 +53,25 @@ class Setup:
                 raise unknown("reward component", name, weights)
             weights[name] = weight
         return cls(env_name(found), _with_options(found, settings.options), data, settings, tools, rewards, weights)
+
+    def prepare(self, task: Task) -> Task:
+        """The task as the environment tidies it, with its identity and topic. Raises `SkipTask` to leave it out."""
+        try:
+            prepared = as_task(self.env.prepare(task.value, self.data), 0, task.origin)
+            identity = self.env.identity(prepared.value, self.data)
+            prepared.topic = str(self.env.topic(prepared.value))
+        except SkipTask:
+            raise
+        except Exception as error:
+            cause = error if isinstance(error, EtudeError) else describe(error)
+            raise EtudeError(f"{task.origin}: {cause}") from error
+        prepared.given_id = task.id
+        if prepared.get("id") in (None, ""):
+            prepared.id = task.id
+        if identity is None:
+            identity = {name: value for name, value in prepared.items() if name not in ("id", "split")} or prepared.id
+        prepared.identity = fingerprint(identity)
+        return prepared
 
     def make(self, task: Task) -> Env:
         """A new environment for one episode. Its `__init__` may take `(task, data)` or nothing."""
@@ -76,6 +99,10 @@ class Setup:
 
 def _marked(env: type[Env], mark: str) -> list[tuple[str, Callable[..., Any], Any]]:
     """Methods with a decorator's mark, in the order of definition. An override keeps its parent's mark."""
+    for cls in env.__mro__:
+        for name, member in vars(cls).items():
+            if isinstance(member, staticmethod | classmethod) and mark in vars(member) | vars(member.__func__):
+                raise EtudeError(f"{cls.__name__}.{name}: a tool or reward must be an ordinary method, with `self`.")
     marks = {
         name: getattr(member, mark)
         for cls in reversed(env.__mro__)

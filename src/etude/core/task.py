@@ -1,5 +1,6 @@
-"""A task is one problem. Its id names it within a file; its fingerprint recognises it across files."""
+"""A task is one problem. Its id names it within a file; its identity recognises it across files."""
 
+import copy
 import dataclasses
 import hashlib
 import json
@@ -25,31 +26,47 @@ class Task(dict[str, Any]):
 
     def __init__(self, fields: Mapping[str, Any], id: str, origin: str, source: Any = None) -> None:
         super().__init__(fields)
-        self.id = id
+        self.id = self.given_id = id
+        """`given_id` is the id as read, which stays when `Env.prepare` finds another."""
         self.origin = origin
+        self.identity = self.topic = ""
         self._source = source
 
     @property
     def value(self) -> Any:
-        """What an environment gets as `self.task`: the user's dataclass, or a copy of the fields."""
-        return _Fields(self) if self._source is None else self._source
+        """What an environment gets as `self.task`: a copy of the user's dataclass, or of the fields."""
+        fields = _copied(dict(self))
+        if self._source is None:
+            return _Fields(fields)
+        source = copy.copy(self._source)
+        for name, value in fields.items():
+            object.__setattr__(source, name, value)  # it may be frozen
+        return source
 
     def stored(self) -> dict[str, Any]:
         """The fields as JSON values."""
         fields: dict[str, Any] = to_jsonable_python(dict(self), fallback=str, bytes_mode="hex")
         return fields
 
-    @property
-    def fingerprint(self) -> str:
-        """Equal for tasks that differ only in id, letter case or spacing."""
-        fields = {name: value for name, value in self.stored().items() if name != "id"} or {"id": self.id}
-        text = json.dumps(_folded(fields), sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+def _copied(value: Any) -> Any:
+    """Plain containers are copied. Other objects may be large, or impossible to copy, and are shared."""
+    if type(value) is dict:
+        return {name: _copied(item) for name, item in value.items()}
+    return type(value)(map(_copied, value)) if type(value) in (list, tuple, set) else value
+
+
+def fingerprint(value: Any) -> str:
+    """Equal for values that differ only in letter case or spacing."""
+    text = json.dumps(_folded(to_jsonable_python(value, fallback=str, bytes_mode="hex")), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
 def _folded(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _folded(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_folded(item) for item in value]
     return " ".join(value.casefold().split()) if isinstance(value, str) else value
 
 

@@ -18,10 +18,14 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Result:
-    """What a tool returns to reward its own turn. The model sees only `value`."""
+    """What a tool returns to reward its own turn. The model sees only `value`.
+
+    With `error` the call counts as failed, and a final tool ends the episode without an answer.
+    """
 
     value: Any
     reward: float = 0.0
+    error: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,7 @@ def build_tool(name: str, method: Callable[..., Any], final: bool) -> Tool:
     where = f"Tool {method.__qualname__}"
     try:
         hints = typing.get_type_hints(method, include_extras=True)
-    except NameError as error:
+    except (NameError, SyntaxError, AttributeError, TypeError) as error:
         raise EtudeError(f"{where}: a type hint cannot be resolved ({error}).") from None
     fields: dict[str, Any] = {}
     for number, parameter in enumerate(list(inspect.signature(method).parameters.values())[1:]):

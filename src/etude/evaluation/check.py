@@ -11,9 +11,10 @@ from etude.core.errors import EtudeError
 from etude.core.policy import Policy
 from etude.core.setup import Setup
 from etude.core.task import Task
-from etude.evaluation.splits import Gathered, TaskSource, gather, sample
+from etude.evaluation.splits import sample
 from etude.policies.scripted import ScriptedPolicy, reference_policy
 from etude.rollout.batch import play_groups
+from etude.storage.gather import Gathered, TaskSource, gather
 
 _MOST_PLAYED = 1000
 _MOST_NAMED = 20
@@ -91,9 +92,9 @@ def _check_tasks(splits: dict[str, Gathered]) -> Iterator[Finding]:
         # Public data sets have a few such tasks. Many mean the wrong data, or the wrong file.
         yield from _found("skipped", len(empty) > total / 10, f"Left out of the {split} split", empty, total)
     for first, second in combinations(splits, 2):
-        seen = {task.fingerprint: task for task in splits[first].tasks}
+        seen = {task.identity: task for task in splits[first].tasks}
         shared = [
-            (task, f"also {seen[task.fingerprint].origin}") for task in splits[second].tasks if task.fingerprint in seen
+            (task, f"also {seen[task.identity].origin}") for task in splits[second].tasks if task.identity in seen
         ]
         yield from _found(
             "overlap", True, f"In both the {first} and {second} splits", shared, len(splits[second].tasks)

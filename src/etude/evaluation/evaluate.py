@@ -1,5 +1,6 @@
-"""Plays the same tasks with each policy, under the same limits, and compares them."""
+"""Plays the same tasks with each policy, and compares them."""
 
+import logging
 import os
 import re
 import time
@@ -18,12 +19,17 @@ from etude.core.setup import Setup
 from etude.core.task import Task
 from etude.evaluation.progress import Bar
 from etude.evaluation.report import Report, Score
-from etude.evaluation.splits import TaskSource, sample, usable
-from etude.policies.load import PolicyLike, load_policy
+from etude.evaluation.splits import sample
+from etude.policies.load import PolicyLike, load_policy, require_loadable
 from etude.rollout.batch import play_groups, require_some_scored
 from etude.storage.episodes import write_episodes
+from etude.storage.gather import TaskSource, usable
 from etude.storage.run import Run
 
+log = logging.getLogger("etude")
+
+# Limits that suit a small trained model would cut off a large one that reasons first, and so weaken the baseline.
+_ENDPOINT_LIMITS = {"max_tokens": 4096, "max_episode_tokens": None}
 _EPISODE_SETTINGS = {
     *("max_turns", "max_tokens", "max_episode_tokens", "max_context", "max_result_chars"),
     *("tool_timeout", "reward_timeout", "options", "reward", "weights"),
@@ -55,6 +61,8 @@ def evaluate(
     setup = Setup.of(env, data, inherited, settings)
     names = [p.name if isinstance(p, Policy) else os.fspath(p) for p in policies]
     _check_prices(setup.settings, names)
+    for item in policies[1:]:
+        require_loadable(item, setup.settings)
     chosen = sample(usable(setup, tasks, "test"), setup.settings.eval_limit)
     scores: list[Score] = []
     for number, item in enumerate(policies):
@@ -64,7 +72,9 @@ def evaluate(
             else None
         )
         loaded = load_policy(item, **{**setup.env.defaults, **inherited, **settings})
-        scores.append(_score(setup, chosen, loaded, scores[0].played if scores else (), file))
+        remote = loaded.name.startswith("openai:")
+        own = Setup.of(env, data, inherited, _ENDPOINT_LIMITS, settings) if remote else setup
+        scores.append(_score(own, chosen, loaded, scores[0].played if scores else (), file))
         del loaded  # so that two models are never in memory at once
     return Report(scores)
 
@@ -93,6 +103,9 @@ def _score(setup: Setup, tasks: list[Task], policy: Policy, baseline: Sequence[E
     seconds = time.perf_counter() - started
     if file:
         write_episodes(file, episodes)
+    for limit in ("max_tokens", "max_turns"):
+        if (cut := sum(episode.end == limit for episode in episodes)) > len(episodes) / 5:
+            log.warning("%s reached %s in %d of %d episodes.", policy.name, limit, cut, len(episodes))
     if policy.batched:  # in a batch, an episode's time says more about the batch than about the model
         timed = play_once(setup, sample(tasks, settings.latency_tasks), policy, "Timing", concurrency=1)
     latencies = [episode.seconds for episode in timed if episode.end != "error"]

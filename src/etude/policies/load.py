@@ -24,3 +24,13 @@ def load_policy(policy: PolicyLike, **settings: Any) -> Policy:
     from etude.policies.local.policy import LocalPolicy  # importing torch takes seconds
 
     return LocalPolicy(**settings | {"model": name})
+
+
+def require_loadable(policy: PolicyLike, settings: Settings) -> None:
+    """Refuse a wrong name now, without loading any weights."""
+    if isinstance(policy, Policy) or (name := os.fspath(policy)) == "reference" or name.startswith("openai:"):
+        load_policy(policy)
+    else:
+        from etude.policies.local.source import Source
+
+        Source.find(name).context(settings)

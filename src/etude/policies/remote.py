@@ -9,6 +9,7 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
+from urllib.parse import urlsplit
 
 import openai
 
@@ -26,6 +27,10 @@ class RemotePolicy(Policy):
         parts = _SPEC.fullmatch(spec)
         if not parts or (not parts["url"] and "@" in spec):
             raise EtudeError(f"{spec!r}: write an endpoint as openai:MODEL@BASE_URL, with a URL that starts with http.")
+        try:
+            urlsplit(parts["url"] or "").port  # noqa: B018 - reading it checks it
+        except ValueError as error:
+            raise EtudeError(f"{spec!r}: not a valid URL: {error}.") from None
         self.name, self.model, self._url = spec, parts["model"], parts["url"]
         self.concurrency = settings.requests
         self._settings = settings

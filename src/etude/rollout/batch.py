@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import random
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -13,27 +13,30 @@ from etude.core.errors import EtudeError
 from etude.core.policy import Policy
 from etude.core.seeds import derive_seed
 from etude.core.setup import Setup
-from etude.core.task import Task, as_task
+from etude.core.task import Task
+from etude.policies.load import PolicyLike, load_policy
 from etude.rollout.play import play
+from etude.storage.gather import TaskSource, usable
 
 T = TypeVar("T")
 
 
 def roll_out(
     env: str | type[Env],
-    tasks: Iterable[Any],
-    policy: Policy,
+    tasks: TaskSource,
+    policy: PolicyLike,
     *,
     data: Any = None,
     seed: int | None = None,
     **settings: Any,
 ) -> list[list[Episode]]:
-    """Play and score a group of `group_size` episodes for each task. Keywords are settings.
+    """Play and score a group of `group_size` episodes for each usable task. Keywords are settings.
 
     The same `seed` gives the same samples, so pass a new one at each step. Without one, each call differs.
     """
     setup = Setup.of(env, data, settings)
-    chosen = [as_task(task, number) for number, task in enumerate(tasks)]
+    chosen = usable(setup, tasks, "train", distinct=False)
+    policy = load_policy(policy, **settings)
     seed = random.SystemRandom().getrandbits(63) if seed is None else seed
     return play_groups(setup, chosen, policy, setup.settings.group_size, setup.settings.temperature, seed)
 

@@ -120,9 +120,9 @@ class _Play:
         arguments = tool.bind(call.arguments)
         value = await self.caller.call(partial(getattr(self.env, tool.name), **arguments), self.settings.tool_timeout)
         if isinstance(value, Result):
-            value, step.reward = value.value, float(value.reward)
+            value, step.reward, step.error = value.value, float(value.reward), value.error
         step.result = as_text(value)
-        if tool.final:
+        if tool.final and not step.error:
             self.episode.answer = step.result if value is not None else next(map(as_text, arguments.values()), None)
         return tool.final
 

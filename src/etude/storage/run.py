@@ -35,6 +35,8 @@ class Run(os.PathLike[str]):
         if not self.exists(path):
             raise EtudeError(f"{path} is not a run folder: it has no {_MANIFEST}.")
         self._manifest = _read_json(self.path / _MANIFEST)
+        if missing := {"env", "data", "settings", "tasks"} - set(self._manifest):
+            raise EtudeError(f"{self.path / _MANIFEST} is damaged, or not Etude's: it has no {min(missing)!r}.")
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -88,6 +90,12 @@ class Run(os.PathLike[str]):
         for phase in ("warm_start", "rl"):
             for path in sorted(self.path.glob(f"episodes/{phase}-*.jsonl")):
                 yield from read_episodes(path)
+
+
+def call_format(model: str) -> dict[str, Any]:
+    """If `model` is a run, the settings that decide how it spells its calls."""
+    names = {"grammar", "tool_format", "calls_per_turn", "thinking"}
+    return Run(model).settings.model_dump(include=names) if model and Run.exists(model) else {}
 
 
 def append_metrics(run: Run, row: Mapping[str, Any]) -> None:

@@ -57,7 +57,7 @@ def _read_json(path: Path, text: str) -> Iterator[tuple[int | str, Any]]:
         except ValueError as error:
             raise EtudeError(f"{path}, line {line}: {error}.") from None
         alone, at = at == first and _skip(text, end) == len(text), _skip(text, end)
-        if alone and isinstance(value, dict) and "question" not in value:
+        if alone and isinstance(value, dict) and not _is_task(path, value):
             value = next((value[name] for name in _WRAPPERS if _is_rows(value.get(name))), value)
         if alone and isinstance(value, list):
             yield from ((f"item {number}", row) for number, row in enumerate(value, 1))
@@ -68,6 +68,10 @@ def _read_json(path: Path, text: str) -> Iterator[tuple[int | str, Any]]:
 def _skip(text: str, at: int) -> int:
     gap = _GAP.match(text, at)
     return gap.end() if gap else at
+
+
+def _is_task(path: Path, value: dict[str, Any]) -> bool:
+    return path.suffix.lower() in (".jsonl", ".ndjson") or "question" in value or "prompt" in value
 
 
 def _is_rows(value: Any) -> bool:

@@ -14,6 +14,7 @@ from etude.policies.local.likelihood import Row, log_probs
 from etude.policies.local.policy import LocalPolicy
 from etude.training import losses
 from etude.training.examples import Example
+from etude.training.muon import Muon
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Update:
 
 
 class Learner:
-    """Trains a policy's adapter with AdamW. Keywords are settings, over the policy's own.
+    """Trains a policy's adapter. Keywords are settings, over the policy's own.
 
     The KL penalty is to the policy as it is when the learner is made.
     """
@@ -42,8 +43,11 @@ class Learner:
         self._policy, self._model = policy, policy._model
         self._weights = self._model.adapter.weights
         self._reference = self._model.adapter.snapshot() if self.settings.kl else {}
-        self._optimizer = torch.optim.AdamW(
-            self._weights.values(), betas=(0.9, 0.99), weight_decay=self.settings.weight_decay, fused=True
+        weights, decay = self._weights.values(), self.settings.weight_decay
+        self._optimizer = (
+            Muon(weights, decay)
+            if self.settings.optimizer == "muon"
+            else torch.optim.AdamW(weights, betas=(0.9, 0.99), weight_decay=decay, fused=True)
         )
 
     def update(self, examples: Sequence[Example], learning_rate: float | None = None) -> Update:
@@ -119,6 +123,6 @@ class Learner:
         moments = {
             number: {kind: values[name].clone() for kind, values in parts.items()}
             for number, name in enumerate(self._weights)
-            if name in parts.get("step", {})
+            if any(name in values for values in parts.values())
         }
         self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": moments})

@@ -20,7 +20,7 @@ from etude.policies.load import load_policy
 from etude.policies.local.policy import LocalPolicy
 from etude.rollout.batch import play_groups, require_some_scored
 from etude.storage.episodes import read_episodes, write_episodes
-from etude.storage.run import Run, append_metrics, keep_metrics
+from etude.storage.run import Run, append_metrics, call_format, keep_metrics
 from etude.training import metrics
 from etude.training.checkpoint import Best, Checkpoint
 from etude.training.examples import Example, grpo, imitation
@@ -44,9 +44,7 @@ class Loop:
         if self.checkpoint.learner:
             self.learner.restore(self.checkpoint.learner)
         keep_metrics(run, self.state.warm_start_steps + self.state.steps)
-        self.picker = Picker(
-            splits.train, self.state.picker, self.settings.seed, lambda task: setup.env.topic(task.value)
-        )
+        self.picker = Picker(splits.train, self.state.picker, self.settings.seed)
         self.success_steers = bool(setup.weights.get(SUCCESS))
 
     def train(self) -> tuple[dict[str, list[Episode]], int]:
@@ -54,7 +52,7 @@ class Loop:
         settings, state = self.settings, self.state
         tested = {"base": self._test("base")}
         if state.warm_start_steps < settings.warm_start_steps:
-            teacher = load_policy(settings.teacher, **settings.model_dump())
+            teacher = load_policy(settings.teacher, **settings.model_dump() | call_format(settings.teacher))
             self._phase("warm_start", settings.warm_start_steps, lambda step: self._imitate(teacher, step))
         if state.warm_start_steps == settings.warm_start_steps:
             if settings.warm_start_steps:

@@ -82,5 +82,5 @@ def _stalled(rows: Sequence[Row]) -> str | None:
     if len(rewards) < 3 or max(rewards[-2:]) > max(rewards[:-2]):
         return None
     if rewards[-1] < rewards[-2] < rewards[-3]:
-        return "The validation reward is falling: lower learning_rate, or set kl. The best checkpoint is kept."
+        return "The validation reward is falling: lower learning_rate, or set kl. The best one validated is kept."
     return "The validation reward has stopped rising. Try more groups or another learning_rate, or read the episodes."

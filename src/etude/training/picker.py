@@ -3,7 +3,7 @@ and ties hold it off. Only reward is looked at, and every choice follows from th
 """
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 
 from pydantic import BaseModel
@@ -31,9 +31,9 @@ class Memory(BaseModel):
 class Picker:
     """Tasks of one `topic` come in short runs, so that a step computes their shared prompt once for several."""
 
-    def __init__(self, tasks: Sequence[Task], memory: Memory, seed: int, topic: Callable[[Task], str]) -> None:
+    def __init__(self, tasks: Sequence[Task], memory: Memory, seed: int) -> None:
         self._tasks, self._memory, self._seed = {task.id: task for task in tasks}, memory, seed
-        self._topics = {task.id: topic(task) for task in tasks}
+        self._topics = {task.id: task.topic for task in tasks}
         self._epoch, self._order = -1, list[str]()
 
     def pick(self, count: int, revisit: float = 0) -> list[Task]:

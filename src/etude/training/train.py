@@ -15,11 +15,12 @@ from etude.core.env import Env
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
 from etude.core.setup import STEPS, Setup
-from etude.core.task import Task
+from etude.core.task import Task, fingerprint
 from etude.evaluation.report import Report, Score
-from etude.evaluation.splits import Splits, TaskSource
+from etude.evaluation.splits import Splits
 from etude.storage.atomic import write_json, write_json_lines
-from etude.storage.run import RUN_FORMAT, Run, claim, write_manifest
+from etude.storage.gather import TaskSource
+from etude.storage.run import RUN_FORMAT, Run, call_format, claim, write_manifest
 
 if TYPE_CHECKING:
     from etude.training.checkpoint import State
@@ -45,7 +46,8 @@ def train(
     started = time.monotonic()
     if isinstance(settings.get("model"), os.PathLike):
         settings["model"] = os.fspath(settings["model"])
-    setup = Setup.of(env, data, {"steps": 10**6} if settings.get("minutes") else {}, settings)
+    inherited = call_format(str(settings.get("model", "")))
+    setup = Setup.of(env, data, inherited, {"steps": 10**6} if settings.get("minutes") else {}, settings)
     _require_something_to_learn(setup)
     splits = Splits.of(setup, tasks, val_tasks, eval_tasks)
     path = Path(run or Path("runs") / setup.name.rpartition(":")[2].lower())
@@ -105,7 +107,7 @@ def _manifest(setup: Setup, splits: Splits) -> dict[str, Any]:
 
 
 def _digest(tasks: Sequence[Task]) -> dict[str, Any]:
-    content = json.dumps([(task.id, task.fingerprint) for task in tasks])
+    content = json.dumps([(task.id, fingerprint(task.stored())) for task in tasks])
     return {"count": len(tasks), "sha256": hashlib.sha256(content.encode()).hexdigest()}
 
 

@@ -20,12 +20,17 @@ MAX_BYTES = 16 * 2**20
 MAX_SQL_CHARS = 20_000
 
 _GRACE_SECONDS = 0.25
+_DAMAGED = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 Row = tuple[Any, ...]
 
 
 class QueryError(etude.ToolError):
-    """The query failed, was refused or timed out."""
+    """The query failed, was refused or timed out. `code` is SQLite's name for the cause, if it gave one."""
+
+    def __init__(self, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code or ""
 
 
 @dataclass(frozen=True)
@@ -56,13 +61,13 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            verdict = self.query("PRAGMA quick_check(1)", 600).rows[0][0] if path.stat().st_size < 2**28 else "ok"
-            if verdict != "ok":
-                raise QueryError(" ".join(verdict.split()))
             listing = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
             names = sorted((name for (name,) in self.query(listing, 60).rows), key=str.lower)
+            self._check_pages()
         except QueryError as error:
-            raise etude.EtudeError(f"{path}: corrupt, or not a SQLite database: {error}.") from None
+            damaged = error.code.startswith(_DAMAGED)
+            cause = "corrupt, or not a SQLite database" if damaged else "cannot be read"
+            raise etude.EtudeError(f"{path}: {cause}: {error}.") from None
         self.tables: dict[str, list[Column]] = {}
         for name in names:
             with contextlib.suppress(QueryError):  # a view over a dropped table, or a missing extension
@@ -73,6 +78,13 @@ class Database:
     def table(self, name: str) -> str | None:
         """The table's own spelling of its name."""
         return next((table for table in self.tables if table.lower() == name.lower()), None)
+
+    def version(self) -> tuple[int, ...]:
+        """Changes with the data, which in WAL mode goes to a file of its own first."""
+        with contextlib.suppress(OSError):
+            log = self.path.with_name(f"{self.path.name}-wal").stat()
+            return self.path.stat().st_mtime_ns, log.st_mtime_ns, log.st_size
+        return ()
 
     def query(self, sql: str, seconds: float, max_rows: int = MAX_ROWS) -> Rows:
         """Run one statement as it is written."""
@@ -89,9 +101,20 @@ class Database:
         if reply.get("code") in ("SQLITE_AUTH", "SQLITE_READONLY"):
             raise QueryError("not allowed: the database is read-only")
         if "error" in reply:
-            raise QueryError(reply["error"])
+            raise QueryError(reply["error"], reply.get("code"))
         rows = [tuple(bytes.fromhex(c[0]) if isinstance(c, list) else c for c in row) for row in reply["rows"]]
         return Rows(reply["columns"], rows, reply["capped"])
+
+    def _check_pages(self) -> None:
+        """Find damage now, and not as wrong rewards later. A large file would take too long."""
+        try:
+            verdict = self.query("PRAGMA quick_check(1)", 600).rows[0][0] if self.path.stat().st_size < 2**28 else "ok"
+        except QueryError as error:
+            if error.code.startswith(_DAMAGED):
+                raise
+            return  # an index may need a collation or a function that only its own application has
+        if verdict != "ok":
+            raise QueryError(" ".join(verdict.split()), _DAMAGED[0])
 
     def _columns(self, table: str) -> list[Column]:
         keys = self.query(f"PRAGMA foreign_key_list({quoted(table)})", 60).rows

@@ -75,13 +75,13 @@ class SqlEnv(etude.Env):
         return self._shown(self.database.query(sql, self.timeout, max_rows=1000))
 
     @etude.tool(final=True)
-    def submit(self, sql: str) -> str:
+    def submit(self, sql: str) -> str | etude.Result:
         """Give the final query."""
         self.submitted = sql
         try:
             self.result = self.database.query(sql, self.timeout)
         except QueryError as error:
-            return f"Error: {error}"
+            return etude.Result(f"Error: {error}", error=True)
         return self._shown(self.result)
 
     def success(self, episode: etude.Episode) -> bool:
@@ -126,12 +126,12 @@ class SqlEnv(etude.Env):
             return shop.tasks(split)
         if not Path(data).is_dir():
             return questions.tasks(find_database(data, None), split, cls.timeout)
-        ids = database_ids(Path(data))
-        return [
-            task | {"id": f"{db_id}-{task['id']}", "db_id": db_id}
-            for db_id in ids
-            for task in questions.tasks(find_database(data, db_id), split, cls.timeout, share=1 / len(ids))
-        ]
+        ids, written = database_ids(Path(data)), questions.Written()
+        for db_id in ids:
+            part = questions.tasks(find_database(data, db_id), split, cls.timeout, share=1 / len(ids))
+            written.extend(task | {"id": f"{db_id}-{task['id']}", "db_id": db_id} for task in part)
+            written.rejected += part.rejected
+        return written
 
     @classmethod
     def prepare(cls, task: Any, data: Any) -> dict[str, Any]:
@@ -161,6 +161,10 @@ class SqlEnv(etude.Env):
         if all(cell is None for row in result.rows for cell in row):
             raise etude.SkipTask("the gold result is empty")
         return prepared if id in (None, "") else {"id": id, **prepared}
+
+    @classmethod
+    def identity(cls, task: Any, data: Any) -> list[str]:
+        return [task["question"], str(find_database(data, task.get("db_id")).path)]
 
     @classmethod
     def topic(cls, task: Any) -> str:

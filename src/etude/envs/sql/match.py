@@ -67,9 +67,13 @@ def f1(a: Counter[Any], b: Counter[Any]) -> float:
     return 2 * (a & b).total() / (a.total() + b.total()) if a and b else 0.0
 
 
-@functools.lru_cache(256)
 def gold_answer(database: Database, sql: str, seconds: float) -> Gold:
     """Raises `QueryError` if the gold query fails."""
+    return _gold_answer(database, sql, seconds, database.version())
+
+
+@functools.lru_cache(256)
+def _gold_answer(database: Database, sql: str, seconds: float, version: object) -> Gold:
     rows = database.query(sql, seconds).rows
     query = parse(sql)
     if query is not None and not query.args.get("order"):
@@ -94,9 +98,12 @@ def _tied_blocks(database: Database, query: exp.Query, rows: list[Row], seconds:
     shown = list(query.selects)
     added = 0
     for ordered in query.args["order"].expressions:
-        place = _place(ordered.this, shown)
+        key = ordered.this
+        if isinstance(key, exp.Collate) and key.expression.name.lower() == "nocase":
+            key = exp.Lower(this=key.this.copy())
+        place = _place(key, shown)
         if place is None and isinstance(query, exp.Select):
-            query.select(ordered.this.copy(), copy=False)
+            query.select(key.copy(), copy=False)
             place, added = width + added, added + 1
         if place is None:
             raise ValueError("the sort key cannot be shown")
@@ -149,5 +156,6 @@ def _sort_key(row: Row) -> list[tuple[int, Any]]:
 
 def _close(a: object, b: object) -> bool:
     if isinstance(a, int | float) and isinstance(b, int | float) and float in (type(a), type(b)):
-        return math.isclose(a, b, rel_tol=1e-6, abs_tol=1e-9)
+        # The order of a sum moves the last digits. Rounding to six places moves small numbers more.
+        return math.isclose(a, b, rel_tol=1e-11, abs_tol=1e-12) or (abs(a - b) <= min(1e-6, 1e-5 * abs(b)))
     return a == b

@@ -6,7 +6,8 @@ The query decides the split, so no test query is ever a training query, however 
 import hashlib
 import random
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,14 +26,22 @@ class Shape:
         self.kind, self.sql, self.wordings = kind, sql, wordings
 
 
+class Written(list[dict[str, Any]]):
+    """Tasks, and by reason how many candidate queries were rejected."""
+
+    def __init__(self, tasks: Iterable[dict[str, Any]] = (), faults: Iterable[str] = ()) -> None:
+        super().__init__(tasks)
+        self.rejected = Counter(faults)
+
+
 Draw = Callable[[random.Random], tuple[Shape, dict[str, Any]]]
 
 
-def write_tasks(database: Database, draw: Draw, split: str, count: int, seconds: float) -> list[dict[str, Any]]:
+def write_tasks(database: Database, draw: Draw, split: str, count: int, seconds: float) -> Written:
     """Up to `count` tasks with distinct questions. A fifth of all possible queries belongs to the split "test"."""
     stream = random.Random(split)
     written: dict[str, dict[str, Any]] = {}
-    verified: dict[str, bool] = {}
+    faults: dict[str, str | None] = {}
     for _ in range(count * 40):
         shape, slots = draw(stream)
         try:
@@ -41,22 +50,24 @@ def write_tasks(database: Database, draw: Draw, split: str, count: int, seconds:
             continue
         if (hashlib.sha256(sql.encode()).digest()[0] % 5 == 0) != (split == "test") or question in written:
             continue
-        if sql not in verified:
-            verified[sql] = _says_something(database, sql, seconds)
-        if verified[sql]:
+        if sql not in faults:
+            faults[sql] = _fault(database, sql, seconds)
+        if not faults[sql]:
             written[question] = {"id": f"{split}-{len(written)}", "question": question, "sql": sql, "shape": shape.kind}
         if len(written) == count:
             break
-    return list(written.values())
+    return Written(written.values(), filter(None, faults.values()))
 
 
-def _says_something(database: Database, sql: str, seconds: float) -> bool:
-    """An answer of nothing or of zero is too easy to reach with a wrong query."""
+def _fault(database: Database, sql: str, seconds: float) -> str | None:
     try:
         result = database.query(sql, seconds, _MOST_ANSWER_ROWS)
     except QueryError:
-        return False
-    return not result.capped and any(cell for row in result.rows for cell in row)
+        return "the query fails"
+    if result.capped:
+        return f"the answer has over {_MOST_ANSWER_ROWS} rows"
+    # Such an answer is too easy to reach with a wrong query.
+    return None if any(cell for row in result.rows for cell in row) else "the answer is nothing or zero"
 
 
 _SHAPES = (
@@ -128,7 +139,7 @@ class _Profile:
     children: list[tuple[str, str]]
 
 
-def tasks(database: Database, split: str, seconds: float, share: float = 1) -> list[dict[str, Any]]:
+def tasks(database: Database, split: str, seconds: float, share: float = 1) -> Written:
     profiles = {table: _profile(database, table, seconds) for table in database.tables}
     filled = [profile for profile in profiles.values() if profile.texts or profile.numbers]
     if not filled and share == 1:
@@ -138,7 +149,7 @@ def tasks(database: Database, split: str, seconds: float, share: float = 1) -> l
         return stream.choice(_SHAPES), _slots(stream, stream.choice(filled), profiles)
 
     count = max(round((150 if split == "test" else 1500) * share), 1)
-    return write_tasks(database, draw, split, count, seconds) if filled else []
+    return write_tasks(database, draw, split, count, seconds) if filled else Written()
 
 
 def _profile(database: Database, table: str, seconds: float) -> _Profile:

@@ -1,11 +1,13 @@
 """Runs queries in a process of its own, so that one which ignores its timeout can be killed.
 
 It reads a JSON request a line, and writes a JSON reply a line. It runs as a script, on the standard library alone.
-SQLite itself refuses all but reading: the file is opened read-only, and an authoriser vets every statement.
+SQLite itself refuses all but reading: the file is opened read-only, and an authoriser refuses all that could
+reach past it.
 """
 
 import functools
 import json
+import signal
 import sqlite3
 import sys
 import time
@@ -13,16 +15,16 @@ from typing import Any
 
 _HEAP_BYTES = 512 * 2**20
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE}
+# Opening a virtual table, such as json_each or an R*Tree, prepares such statements. The read-only file stops them.
+_ROW_CHANGES = {sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE}
 _SCHEMA_PRAGMAS = {"table_info", "table_xinfo", "foreign_key_list", "index_list", "index_info", "quick_check"}
 
 
 def _authorise(action: int, first: str | None, second: str | None, *_: str | None) -> int:
     allowed = (
-        action in _READING
+        action in _READING | _ROW_CHANGES
         or (action == sqlite3.SQLITE_FUNCTION and second not in ("load_extension", "fts3_tokenizer"))
         or (action == sqlite3.SQLITE_PRAGMA and (first or "").lower() in {*_SCHEMA_PRAGMAS, "data_version"})
-        # Opening a virtual table, such as json_each, asks for this. No statement can make use of it.
-        or (action == sqlite3.SQLITE_UPDATE and first == "sqlite_master")
     )
     return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
 
@@ -58,10 +60,19 @@ def _answer(uri: str, stamp: str, sql: str, seconds: float, max_rows: int, max_b
         cursor.close()
 
 
+def _die_after(seconds: float) -> None:
+    """The parent kills a late query, but may itself be killed first."""
+    if hasattr(signal, "setitimer"):
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+
+
 if __name__ == "__main__":
     for line in sys.stdin:
+        request = json.loads(line)
+        _die_after(request["seconds"] + 1)
         try:
-            reply = _answer(**json.loads(line))
+            reply = _answer(**request)
         except (sqlite3.Error, ValueError, OverflowError, MemoryError) as error:
             reply = {"error": str(error) or "out of memory", "code": getattr(error, "sqlite_errorname", None)}
+        _die_after(0)
         print(json.dumps(reply), flush=True)

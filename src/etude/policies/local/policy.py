@@ -16,9 +16,7 @@ from etude.policies.local.model import Model
 from etude.policies.local.sampler import Sampler, Turn
 from etude.policies.local.source import Source
 from etude.policies.local.template import Template
-from etude.storage.run import Run
-
-_TRAINED_WITH = ("grammar", "tool_format", "calls_per_turn", "thinking")
+from etude.storage.run import call_format
 
 
 class LocalPolicy(Policy):
@@ -31,10 +29,7 @@ class LocalPolicy(Policy):
 
     def __init__(self, model: str | os.PathLike[str] | None = None, **settings: Any) -> None:
         self.name = source = os.fspath(model or Settings.of(settings).model)
-        if Run.exists(source):
-            run = Run(source)
-            settings = {name: getattr(run.settings, name) for name in _TRAINED_WITH} | settings
-        self.settings = Settings.of(settings)
+        self.settings = Settings.of(call_format(source), settings)
         self._model = Model(Source.find(source), self.settings)
         self._template = Template(self._model.tokenizer, self.settings)
         self._grammars = Grammars(self._model.tokenizer, self._model.head.out_features, self._template.end)
