@@ -14,7 +14,7 @@ import etude
 from etude.policies.local import likelihood
 from etude.policies.local.distribution import Distribution
 from etude.policies.local.likelihood import Row, log_probs
-from etude.policies.local.projection import pack
+from etude.policies.local.product import Product
 from etude.policies.local.store import Store
 from tests.tiny import FAMILIES, Colours, Library, make_model, perturb
 

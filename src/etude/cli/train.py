@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--run", metavar="DIR", help="the run folder (default: runs/ENV)")
     parser.add_argument("--model", metavar="M", help="a hub name, a model folder, or a run to start from")
     parser.add_argument("--steps", metavar="N", type=int, help="the run's total of RL steps")
-    parser.add_argument("--minutes", metavar="M", type=float, help="start no step after this long")
+    parser.add_argument("--minutes", metavar="M", type=float, help="the run's total time")
     parser.add_argument("--seed", metavar="S", type=int, help="fixes all that is random (default: 0)")
 
 

@@ -71,7 +71,7 @@ class Settings(BaseModel):
     steps: int = Field(50, ge=0)
     """The run's total of RL steps. The warm start is counted apart."""
     minutes: float | None = Field(None, gt=0)
-    """Start no step after the run has taken this long in all. The closing evaluation follows."""
+    """The run's total time. Steps stop early enough to leave room for the closing evaluation."""
     groups: int = Field(4, ge=1)
     """Tasks in a step."""
     group_size: int = Field(8, ge=2)

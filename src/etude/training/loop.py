@@ -45,6 +45,8 @@ class Loop:
             self.learner.restore(self.checkpoint.learner)
         keep_metrics(run, self.state.warm_start_steps + self.state.steps)
         self.picker = Picker(splits.train, self.state.picker, self.settings.seed)
+        self._took: dict[str, float] = {}
+        """The seconds of the last step, validation and test, which say when a run with a time limit must close."""
         self.success_steers = bool(setup.weights.get(SUCCESS))
 
     def train(self) -> tuple[dict[str, list[Episode]], int]:
@@ -88,14 +90,15 @@ class Loop:
         done = getattr(self.state, counter)
         with Bar("RL" if phase == "rl" else "Warm start", total, done, self._seconds_left()) as bar:
             for step in range(done + 1, total + 1):
-                if (left := self._seconds_left()) is not None and left <= 0:
+                if (left := self._seconds_left(closing=step > done + 1)) is not None and left <= 0:
                     break
                 with finishing_first():
                     started = time.perf_counter()
                     groups, examples, learning_rate = play(step)
                     update = self.learner.update(examples, learning_rate)
                     row: metrics.Row = {"phase": phase, "step": step, "learning_rate": learning_rate}
-                    row |= metrics.measure(groups, update, time.perf_counter() - started)
+                    self._took["step"] = time.perf_counter() - started
+                    row |= metrics.measure(groups, update, self._took["step"])
                     setattr(self.state, counter, step)
                     due = step % self.settings.validate_every == 0 if phase == "rl" else step == total
                     if due and self.splits.validation:
@@ -117,7 +120,7 @@ class Loop:
 
     def _validate(self) -> tuple[dict[str, float | None], float]:
         """The current weights' figures, and the one that checkpoints are chosen by."""
-        episodes = play_once(self.setup, self.splits.validation, self.policy, "Validating")
+        episodes = self._evaluate(self.splits.validation, "Validating")
         success, reward = success_rate(episodes), mean(episode.reward for episode in episodes)
         shown = "" if success is None else f"success {success:.0%}  "
         console.print(f"Validation at RL step {self.state.steps}: {shown}reward {reward:.2f}")
@@ -158,8 +161,14 @@ class Loop:
             return list(read_episodes(file))
         if stage != "final" and self.state.steps + (stage == "base") * self.state.warm_start_steps:
             raise EtudeError(f"{file} is missing, and the run has moved past that stage. Restore it, or start anew.")
-        episodes = same_as or play_once(self.setup, self.splits.test, self.policy, f"Testing ({stage})")
+        episodes = same_as or self._evaluate(self.splits.test, f"Testing ({stage})")
         write_episodes(file, episodes)
+        return episodes
+
+    def _evaluate(self, tasks: list[Task], label: str) -> list[Episode]:
+        started = time.perf_counter()
+        episodes = play_once(self.setup, tasks, self.policy, label)
+        self._took["test" if tasks is self.splits.test else "validation"] = time.perf_counter() - started
         return episodes
 
     def _warn(self, row: metrics.Row) -> None:
@@ -169,5 +178,7 @@ class Loop:
         if due and (reason := metrics.diagnose(self.run.metrics(), self.settings)):
             log.warning(reason)
 
-    def _seconds_left(self) -> float | None:
-        return self.settings.minutes and self.settings.minutes * 60 - (time.monotonic() - self.started)
+    def _seconds_left(self, closing: bool = True) -> float | None:
+        """With `closing`, less the time that one more step and the closing evaluation would take."""
+        spent = time.monotonic() - self.started + closing * sum(self._took.values())
+        return self.settings.minutes and self.settings.minutes * 60 - spent

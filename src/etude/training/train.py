@@ -40,14 +40,15 @@ def train(
 ) -> Run:
     """Train a model on `tasks`, or resume the run in the folder `run`. Keywords are settings.
 
-    Tasks are a file, or mappings or dataclasses. Without any, the environment generates its own. With `minutes` and
-    no `steps`, only the time ends the run. The folder defaults to `runs/` and the environment's name.
+    Tasks are a file, or mappings or dataclasses. Without any, the environment generates its own. If only one of
+    `steps` and `minutes` is given, it alone ends the run. The folder defaults to `runs/` and the environment's name.
     """
     started = time.monotonic()
     if isinstance(settings.get("model"), os.PathLike):
         settings["model"] = os.fspath(settings["model"])
     inherited = call_format(str(settings.get("model", "")))
-    setup = Setup.of(env, data, inherited, {"steps": 10**6} if settings.get("minutes") else {}, settings)
+    budget = {"steps": 10**6} if settings.get("minutes") else {"minutes": None} if "steps" in settings else {}
+    setup = Setup.of(env, data, inherited, budget, settings)
     _require_something_to_learn(setup)
     splits = Splits.of(setup, tasks, val_tasks, eval_tasks)
     path = Path(run or Path("runs") / setup.name.rpartition(":")[2].lower())

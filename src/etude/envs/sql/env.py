@@ -22,11 +22,11 @@ class SqlEnv(etude.Env):
         "max_turns": 4,
         "max_tokens": 128,
         "max_episode_tokens": 160,
-        "warm_start_steps": 50,
-        "steps": 20,
-        "groups": 8,
-        "learning_rate": 2e-4,
-        "val_limit": 64,
+        "warm_start_steps": 48,
+        "steps": 30,
+        "minutes": 9.75,
+        "learning_rate": 1.5e-4,
+        "val_limit": 48,
     }
     presets: ClassVar[Mapping[str, Mapping[str, float]]] = {"outcome": {"process": 0}, "process": {}}
 

@@ -50,6 +50,7 @@ class TreeDecoder:
 
     def clear(self) -> None:
         self.store.clear()
+        self.model.forget()
 
     def advance(self, cursors: Sequence[Cursor]) -> tuple[dict[Cursor, int], Tensor]:
         store = self.store
@@ -95,7 +96,7 @@ class PlainDecoder:
         self.computed = 0
 
     def clear(self) -> None:
-        """Each cache belongs to one turn, so there is nothing to forget."""
+        self.model.forget()
 
     def advance(self, cursors: Sequence[Cursor]) -> tuple[dict[Cursor, int], Tensor]:
         cursor = cursors[0]

@@ -17,7 +17,7 @@ from etude.policies.local import adapter
 from etude.policies.local.allocator import keep_freed_memory
 from etude.policies.local.attention import Branch, Memory, Plan, Unsupported, tree_attention
 from etude.policies.local.norm import replace_norms
-from etude.policies.local.projection import Projection, pack
+from etude.policies.local.projection import Fusion, Projection, finding_siblings
 from etude.policies.local.source import Source
 
 log = logging.getLogger("etude")
@@ -61,6 +61,11 @@ class Model:
         states: Tensor = output.last_hidden_state[0]
         return states
 
+    def forget(self) -> None:
+        """Drop what sampling derived from the adapter, which may have changed."""
+        for projection in self.projections.values():
+            projection.fusion.forget()
+
     @contextmanager
     def plain(self) -> Iterator[Any]:
         """The network with its own attention, for one sequence at a time."""
@@ -81,7 +86,7 @@ class Model:
             log.warning("%s uses the slower plain path: %s.", name, reason)
             self.network.config._attn_implementation = self._plain_attention
             for projection in (self.head, *self.projections.values()):
-                projection.packed = None
+                Fusion([projection])
             return False
         return True
 
@@ -91,11 +96,11 @@ class Model:
         self._check_reach()
         tokens = (np.arange(12) * 37 + 11) % self.head.out_features
         paths = np.arange(8), np.array([0, 1, 2, 3, 8, 9, 10, 11])
-        with self.plain() as network:
+        with self.plain() as network, finding_siblings(self.projections.values()) as siblings:
             ids = torch.from_numpy(tokens[np.stack(paths)]).to(self.device)
             expected = network(input_ids=ids, use_cache=False).logits[:, 4:].flatten(0, 1).float()
-        for projection in (self.head, *self.projections.values()):
-            projection.packed = pack(projection.weight, projection.bias)
+        for members in ([self.head], *siblings):
+            Fusion(members, packed=True)
         if self.device.type == "cpu" and self.dtype == torch.float32:
             replace_norms(self.network)
         self.network.config._attn_implementation = _TREE

@@ -1,50 +1,12 @@
-"""A frozen linear layer with a LoRA adapter. Its packed forms give the fp32 product, only sooner."""
+"""Frozen linear layers with LoRA adapters. Those that read the same input, as q, k and v do, are computed as one."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor, nn
 
-Product = Callable[[Tensor], Tensor]
-
-# A bf16 checkpoint fits fp16 exactly, except for weights under 2^-17, which move by at most this much.
-_HALF_ROUNDING = 2.0**-25
-
-
-def pack(weight: Tensor, bias: Tensor | None) -> Product | None:
-    """`x @ weight.T + bias` on weights laid out for the CPU's kernels, where this build has them.
-
-    Decoding is bound by reading the weights. Where fp16 holds them without loss they are stored so, which halves
-    that reading. The arithmetic stays fp32.
-    """
-    if weight.device.type != "cpu" or weight.dtype != torch.float32:
-        return None
-    if "fbgemm" in torch.backends.quantized.supported_engines and _fits_half(weight):
-        halves = torch.ops.quantized.linear_prepack_fp16(weight, bias)
-        multiply = torch.ops.quantized.linear_dynamic_fp16.default
-        return lambda x: multiply(x, halves)
-    if torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
-        blocked = torch.ops.mkldnn._reorder_linear_weight(weight, 32)
-        return lambda x: torch.ops.mkldnn._linear_pointwise(x, blocked, bias, "none", [], "")
-    return None
-
-
-def _fits_half(weight: Tensor) -> bool:
-    return all(bool((rows.half().float() - rows).abs().max() <= _HALF_ROUNDING) for rows in weight.split(1024))
-
-
-class _Frozen(torch.autograd.Function):
-    """Gives a packed product its gradient. The weight is frozen, so the input isn't kept."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, product: Product, weight: Tensor) -> Tensor:
-        ctx.weight = weight
-        return product(x)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return grad @ ctx.weight, None, None
+from etude.policies.local.product import Product
 
 
 class Projection(nn.Module):
@@ -54,21 +16,76 @@ class Projection(nn.Module):
         super().__init__()
         self.weight, self.bias = weight.detach(), None if bias is None else bias.detach()
         self.out_features, self.in_features = weight.shape
-        self.packed: Product | None = None
         self.lora: tuple[Tensor, Tensor, float] | None = None
         """A (rank x in), B (out x rank) and their scale. They are fp32 at any precision."""
+        self.fusion = Fusion([self])
 
     def forward(self, x: Tensor) -> Tensor:
-        rows = x.reshape(-1, self.in_features)
-        if self.packed is None:
-            y = nn.functional.linear(rows, self.weight, self.bias)
-        elif rows.requires_grad:
-            y = _Frozen.apply(rows, self.packed, self.weight)
-        else:
-            y = self.packed(rows)
-        if self.lora is not None:
-            a, b, scale = self.lora
-            if y.dtype != a.dtype:
-                a, b = a.to(y.dtype), b.to(y.dtype)
-            y = y.addmm_(nn.functional.linear(rows, a), b.T, alpha=scale)
-        return y.view(*x.shape[:-1], self.out_features)
+        return self.fusion.output(self, x)
+
+
+class Fusion:
+    """The first member to be given an input computes every member's output, and the others collect theirs."""
+
+    def __init__(self, members: Sequence[Projection], *, packed: bool = False) -> None:
+        self._members = members
+        self._sizes = [member.out_features for member in members]
+        weight, bias = members[0].weight, members[0].bias
+        if len(members) > 1:
+            weight = torch.cat([member.weight for member in members])
+            if any(member.bias is not None for member in members):
+                bias = torch.cat([weight.new_zeros(m.out_features) if m.bias is None else m.bias for m in members])
+        for member, rows in zip(members, weight.split(self._sizes), strict=True):
+            member.weight, member.fusion = rows, self
+        self._product = Product(weight, bias, packed=packed)
+        self._input: Tensor | None = None
+        self._outputs: dict[Projection, Tensor] = {}
+        self._sampling_lora: tuple[Tensor, ...] | None = None
+
+    def forget(self) -> None:
+        """The adapter may have changed."""
+        self._sampling_lora = None
+
+    def output(self, member: Projection, x: Tensor) -> Tensor:
+        if len(self._members) == 1:
+            return self._compute(x)
+        if x is not self._input or member not in self._outputs:
+            self._outputs = dict(zip(self._members, self._compute(x).split_with_sizes(self._sizes, -1), strict=True))
+        y = self._outputs.pop(member)
+        self._input = x if self._outputs else None
+        return y
+
+    def _compute(self, x: Tensor) -> Tensor:
+        rows = x.reshape(-1, x.shape[-1])
+        y = self._product(rows)
+        if not torch.is_inference_mode_enabled():
+            lora = self._lora(y.dtype)
+        elif (lora := self._sampling_lora) is None:  # type: ignore[assignment]
+            lora = self._sampling_lora = self._lora(y.dtype)
+        if lora:
+            y = y.addmm_(rows @ lora[0], lora[1])
+        return y.view(*x.shape[:-1], y.shape[-1])
+
+    def _lora(self, dtype: torch.dtype) -> tuple[Tensor, ...]:
+        """The members' adapters as one pair of matrices, in x ranks and ranks x out. Empty if they have none."""
+        adapters = [member.lora for member in self._members if member.lora]
+        if not adapters:
+            return ()
+        a = torch.cat([a * scale for a, _, scale in adapters])
+        blocks = [member.lora[1] if member.lora else a.new_empty(member.out_features, 0) for member in self._members]
+        return a.T.to(dtype), (torch.block_diag(*blocks) if len(blocks) > 1 else blocks[0]).T.to(dtype)
+
+
+@contextmanager
+def finding_siblings(projections: Iterable[Projection]) -> Iterator[list[list[Projection]]]:
+    """Watch one pass. The list then holds every projection, grouped with those that were given the same tensor."""
+    inputs: dict[Projection, list[Tensor]] = {projection: [] for projection in projections}
+    groups: list[list[Projection]] = []
+    with ExitStack() as hooks:
+        for projection in inputs:
+            hooks.enter_context(projection.register_forward_pre_hook(lambda p, given: inputs[p].append(given[0])))
+        yield groups
+    by_input: dict[int, list[Projection]] = {}
+    for projection, seen in inputs.items():
+        by_input.setdefault(id(seen[0] if len(seen) == 1 else projection), []).append(projection)
+    groups += by_input.values()
