@@ -87,14 +87,14 @@ def test_random_trees_give_the_log_probs_and_gradients_of_stock_transformers(mod
     tree.save(tmp_path)
     rows = random_rows(seed, tree._model.head.out_features)
     expected = None
-    for policy, budget in (tree, 10**6), (tree, 100), (tree, 1), (plain, 1):
+    for policy, budget in (tree, 10**6), (tree, 100), (tree, 40), (tree, 1), (plain, 1):
         logprobs, grads, _, weights = gradients(policy, rows, budget)
         expected = expected or independent(models(family), tmp_path, rows, weights)
         torch.testing.assert_close(logprobs, expected[0], atol=1e-4, rtol=1e-4)
         torch.testing.assert_close(grads, expected[1], atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("budget", [10**6, 25])
+@pytest.mark.parametrize("budget", [10**6, 100])
 def test_the_learner_computes_each_needed_node_once_even_when_split(model, budget):
     shared = list(range(10, 110))
     rows = [Row([*shared, *[200 + n] * 11, *[7] * 50], [110], 1.0, [None]) for n in range(6)]
@@ -106,7 +106,7 @@ def test_only_trained_positions_reach_the_output_layer_and_in_chunks(model, monk
     policy, seen = perturb(etude.LocalPolicy(model)), []
     policy._model.head.register_forward_hook(lambda _, inputs, output: seen.append(len(output)))
     rows = [Row([n % 300 for n in range(1024)], range(15, 1024, 16), 1.0, [None] * 64)]
-    logprobs, grads, *_ = gradients(policy, rows, 512)
+    logprobs, grads, *_ = gradients(policy, rows, 1024)
     expected = gradients(perturb(etude.LocalPolicy(model, engine="plain")), rows, 512)
     assert seen == [16] * 4
     torch.testing.assert_close((logprobs, grads), expected[:2], atol=1e-3, rtol=1e-3)
@@ -125,15 +125,16 @@ def test_the_ratio_is_one_before_an_update_and_after_it(models, family, temperat
 
 @pytest.mark.parametrize(("env", "tasks"), [(Library, QUESTIONS), (Colours, [{"colour": "red"}])])
 def test_the_tree_samples_what_the_plain_path_does_and_feeds_each_prefix_once(model, env, tasks):
-    tree, plain = (perturb(etude.LocalPolicy(model, engine=engine)) for engine in ("tree", "plain"))
+    tree, plain = (perturb(etude.LocalPolicy(model, engine=engine, speculate=False)) for engine in ("tree", "plain"))
     groups = sample(tree, env, tasks)
     assert_same_samples(groups, sample(plain, env, tasks))
     fed = [t.tokens[: max(n for n, p in enumerate(t.logprobs) if p is not None)] for t in traces(groups)]
     assert tree._sampler.decoder.computed == len({tuple(tokens[: n + 1]) for tokens in fed for n in range(len(tokens))})
 
 
-def test_samples_do_not_depend_on_the_batch_or_on_eviction(model):
-    policy = perturb(etude.LocalPolicy(model))
+@pytest.mark.parametrize("speculate", [True, False])
+def test_samples_do_not_depend_on_the_batch_or_on_eviction(model, speculate):
+    policy = perturb(etude.LocalPolicy(model, speculate=speculate))
     roomy = sample(policy)
     assert_same_samples(roomy, sample(policy, concurrency=1))
     assert_same_samples(roomy, sample(policy, deterministic=False))
@@ -191,11 +192,36 @@ def test_bf16_samples_and_learns_with_a_small_gap(model):
 
 
 @pytest.mark.parametrize("stored", [torch.float32, torch.bfloat16])
-def test_packed_weights_give_the_fp32_product(stored):
-    weight, bias, x = torch.randn(96, 64).to(stored).float(), torch.randn(96), torch.randn(5, 64)
-    if (product := pack(weight, bias)) is None:
-        pytest.skip("this CPU has no packed kernels")
-    torch.testing.assert_close(product(x), x @ weight.T + bias, atol=2e-5, rtol=1e-5)
+@pytest.mark.parametrize("rows", [5, 200])
+def test_packed_weights_give_the_fp32_product(stored, rows):
+    weight, bias, x = torch.randn(96, 64).to(stored).float(), torch.randn(96), torch.randn(rows, 64)
+    torch.testing.assert_close(Product(weight, bias, packed=True)(x), x @ weight.T + bias, atol=2e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("targets", [["q_proj", "v_proj"], ["up_proj"], ["o_proj"]])
+def test_fused_projections_are_right_when_only_some_have_an_adapter(models, targets):
+    tree, plain = (etude.LocalPolicy(models("qwen2"), engine=e, lora_targets=targets) for e in ("tree", "plain"))
+    layers = tree._model.projections
+    assert layers["model.layers.0.self_attn.q_proj"].fusion is layers["model.layers.0.self_attn.v_proj"].fusion
+    rows = random_rows(0, 100)
+    rows = [Row(row.tokens, row.targets, 1.0, [None] * len(row.targets)) for row in rows]
+    found, expected = (gradients(perturb(policy), rows, 40)[:2] for policy in (tree, plain))
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
+
+
+def test_a_long_chain_is_recomputed_so_that_live_activations_stay_in_the_budget(model):
+    policy, live, peak = perturb(etude.LocalPolicy(model)), set(), []
+
+    def watch(_, inputs, output):
+        if output.requires_grad:
+            entry = (len(peak), output.shape[1])
+            live.add(entry)
+            output.register_hook(lambda _: live.discard(entry))
+        peak.append(sum(nodes for _, nodes in live))
+
+    policy._model.projections["model.layers.0.mlp.down_proj"].register_forward_hook(watch)
+    computed = gradients(policy, [Row([n % 300 for n in range(1001)], [1000], 1.0, [None])], 100)[2]
+    assert (max(peak), computed) == (200, 1000 + 800)
 
 
 def test_draws_follow_the_distribution_and_never_land_on_a_banned_token():

@@ -95,7 +95,11 @@ class Plan:
             self.blocks[-1].add(piece, shared)
             previous = piece.path
         self._memory = memory
-        self._keys = torch.from_numpy(np.concatenate([keys for b in self.blocks for keys in b.keys])).to(device)
+        keys = [np.concatenate(block.keys) for block in self.blocks]
+        self._keys = torch.from_numpy(np.concatenate(keys)).to(device)
+        # The blocks of one long chain each read a run of the table, which needs no copy.
+        in_runs = all((np.diff(rows) == 1).all() for rows in keys)
+        self._runs = [slice(rows[0], rows[-1] + 1) for rows in keys] if in_runs else None
         self._masks: list[Tensor] = []
         positions = np.concatenate([np.arange(len(b.path) - b.new, len(b.path)) for b in branches])
         self.positions = torch.from_numpy(positions).to(device)
@@ -108,20 +112,23 @@ class Plan:
         if not self._masks:
             self._masks = [torch.from_numpy(b.mask().repeat(sharing, axis=0)).to(query) for b in self.blocks]
         table = self._memory(layer, torch.cat([key.transpose(1, 2), value.transpose(1, 2)], dim=2)[0])
-        keys, values = table.index_select(0, self._keys).transpose(0, 1)[None].split(kv_heads, dim=1)
         # Heads that share a key head become extra query rows, so that each key is read once.
         query = query.view(1, kv_heads, sharing, nodes, width).transpose(2, 3).reshape(1, kv_heads, -1, width)
+        queries = query.split_with_sizes([block.query_count * sharing for block in self.blocks], 2)
         attend = torch.nn.functional.scaled_dot_product_attention
-        if len(self.blocks) == 1:
-            output = attend(query, keys, values, self._masks[0], scale=scale)
-        else:
-            key_counts = [block.key_count for block in self.blocks]
-            queries = query.split([block.query_count * sharing for block in self.blocks], dim=2)
-            parts = zip(
-                queries, keys.split(key_counts, dim=2), values.split(key_counts, dim=2), self._masks, strict=True
-            )
-            output = torch.cat([attend(*part, scale=scale) for part in parts], dim=2)
+        parts = zip(queries, *self._read(table, kv_heads), self._masks, strict=True)
+        outputs = [attend(*part, scale=scale) for part in parts]
+        output = torch.cat(outputs, dim=2) if len(outputs) > 1 else outputs[0]
         return output.reshape(kv_heads, nodes, sharing, width).transpose(0, 1).reshape(1, nodes, heads, width)
+
+    def _read(self, table: Tensor, kv_heads: int) -> list[Sequence[Tensor]]:
+        """Each block's keys, and each block's values."""
+        if self._runs:
+            halves = table.transpose(0, 1)[None].split_with_sizes([kv_heads, kv_heads], 1)
+            return [[half[:, :, run] for run in self._runs] for half in halves]
+        halves = table.index_select(0, self._keys).transpose(0, 1)[None].split_with_sizes([kv_heads, kv_heads], 1)
+        counts = [block.key_count for block in self.blocks]
+        return [half.split_with_sizes(counts, 2) if len(counts) > 1 else [half] for half in halves]
 
 
 def tree_attention(

@@ -2,8 +2,9 @@
 
 The tree way computes each distinct prefix once, and no token after a row's last target. A tree over the budget is
 split at a trunk: the trunk is computed once and kept, each bundle of branches sends gradient into the trunk's keys
-and values, and the trunk's own backward pass comes last. The plain way takes one row at a time. Both give the same
-numbers within float tolerance.
+and values, and the trunk's own backward pass comes last. Trunks beyond the budget keep only their keys and values,
+and are computed again for that pass. The plain way takes one row at a time. Both give the same numbers within float
+tolerance.
 """
 
 from bisect import bisect_left
@@ -21,6 +22,9 @@ from etude.policies.local.model import Model
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """Takes the numbers of some targets, counted through all rows, and their log-probs. Returns their part of the loss."""
+
+_Cache = dict[int, Tensor]
+"""By layer, the keys and values of one trunk."""
 
 _LOGITS_AT_ONCE = 2**23 - 1  # just under the size that glibc would map and unmap each time
 _SHORTEST_TRUNK = 24  # a shorter one costs less to repeat than to give a pass of its own
@@ -61,7 +65,7 @@ def log_probs(model: Model, rows: Sequence[Row], budget: int, loss: Loss | None 
             for strand in strands:
                 work.plain(strand)
         elif strands:
-            work.tree(sorted(strands, key=lambda strand: strand.inputs.tolist()), 0, {})
+            work.tree(sorted(strands, key=lambda strand: strand.inputs.tolist()), 0, [])
     return work.results, work.computed
 
 
@@ -71,6 +75,23 @@ def _nodes(strands: Sequence[_Strand], depth: int) -> int:
     return sum(len(strand.inputs) - depth for strand in strands) - shared
 
 
+def _lay_out(strands: list[_Strand], depth: int, stop: int | None) -> tuple[list[int], list[Branch], list[Indices]]:
+    """The distinct nodes of sorted strands from `depth` to `stop`: their tokens and branches, and each strand's path."""
+    tokens: list[int] = []
+    branches, paths = [], []
+    previous, path = strands[0].inputs[:depth], np.arange(depth)
+    for strand in strands:
+        inputs = strand.inputs[:stop]
+        shared = shared_length(previous, inputs)
+        path = np.concatenate([path[:shared], depth + len(tokens) + np.arange(len(inputs) - shared)])
+        if len(inputs) > shared:
+            branches.append(Branch(path, len(inputs) - shared))
+            tokens += inputs[shared:].tolist()
+        paths.append(path)
+        previous = inputs
+    return tokens, branches, paths
+
+
 @dataclass
 class _Work:
     model: Model
@@ -78,6 +99,8 @@ class _Work:
     loss: Loss | None
     results: Tensor
     computed: int = 0
+    held: int = 0
+    """Nodes of trunks that keep their activations while their branches are computed."""
 
     def plain(self, strand: _Strand) -> None:
         row, device = strand.row, self.model.device
@@ -92,9 +115,10 @@ class _Work:
         self._settle(numbers, logprobs[range(len(logits)), [row.tokens[target] for target in row.targets]])
         self.computed += len(strand.inputs)
 
-    def tree(self, strands: list[_Strand], depth: int, past: dict[int, Tensor]) -> None:
+    def tree(self, strands: list[_Strand], depth: int, past: list[_Cache]) -> None:
         """Compute sorted strands below `depth`. They share all above it, whose keys and values are `past`."""
         fork = shared_length(strands[0].inputs, strands[-1].inputs)
+        fork = min(fork, depth + max(self.budget, _SHORTEST_TRUNK))
         longer = [strand for strand in strands if len(strand.inputs) > fork]
         if not longer or _nodes(strands, depth) <= self.budget:
             self._pass(strands, depth, None, past, [])
@@ -121,39 +145,38 @@ class _Work:
         yield bundle
 
     def _pass(
-        self, strands: list[_Strand], depth: int, stop: int | None, past: dict[int, Tensor], below: list[_Strand]
+        self, strands: list[_Strand], depth: int, stop: int | None, past: list[_Cache], below: list[_Strand]
     ) -> None:
         """One pass over the nodes from `depth` to `stop`, then the strands `below` them, then the way back."""
-        tokens: list[int] = []
-        branches, paths = [], []
-        previous, path = strands[0].inputs[:depth], np.arange(depth)
-        for strand in strands:
-            inputs = strand.inputs[:stop]
-            shared = shared_length(previous, inputs)
-            path = np.concatenate([path[:shared], depth + len(tokens) + np.arange(len(inputs) - shared)])
-            if len(inputs) > shared:
-                branches.append(Branch(path, len(inputs) - shared))
-                tokens += inputs[shared:].tolist()
-            paths.append(path)
-            previous = inputs
-        tables: dict[int, Tensor] = {}
-
-        def memory(layer: int, new: Tensor) -> Tensor:
-            table = torch.cat([past[layer], new]) if past else new
-            if below:
-                tables.setdefault(layer, table)
-            return table
-
-        states = self.model.tree_states(tokens, branches, memory)
-        self.computed += len(tokens)
-        outputs = [states, *tables.values()]
-        cuts = [output.detach().requires_grad_(output.requires_grad) for output in outputs]
+        tokens, branches, paths = _lay_out(strands, depth, stop)
+        learning = self.loss is not None
+        holds = not below or self.held + len(tokens) <= self.budget
+        with torch.set_grad_enabled(learning and holds):
+            states, cache = self._forward(tokens, branches, past, bool(below))
+        cuts = [output.detach().requires_grad_(learning) for output in (states, *cache.values())]
         self._heads(strands, paths, depth, cuts[0])
         if below:
-            self.tree(below, len(paths[0]), dict(zip(tables, cuts[1:], strict=True)))
-        reached = [(output, cut.grad) for output, cut in zip(outputs, cuts, strict=True) if cut.grad is not None]
-        if reached:
+            self.held += holds * len(tokens)
+            self.tree(below, len(paths[0]), [*past, dict(zip(cache, cuts[1:], strict=True))])
+            self.held -= holds * len(tokens)
+        if learning and not holds:
+            states, cache = self._forward(tokens, branches, past, True)
+        pairs = zip((states, *cache.values()), cuts, strict=True)
+        if reached := [(output, cut.grad) for output, cut in pairs if output.requires_grad and cut.grad is not None]:
             torch.autograd.backward([output for output, _ in reached], [grad for _, grad in reached])
+
+    def _forward(
+        self, tokens: list[int], branches: list[Branch], past: list[_Cache], cached: bool
+    ) -> tuple[Tensor, _Cache]:
+        cache: _Cache = {}
+
+        def memory(layer: int, new: Tensor) -> Tensor:
+            if cached:
+                cache.setdefault(layer, new)
+            return torch.cat([*(trunk[layer] for trunk in past), new]) if past else new
+
+        self.computed += len(tokens)
+        return self.model.tree_states(tokens, branches, memory), cache
 
     def _heads(self, strands: list[_Strand], paths: list[Indices], depth: int, states: Tensor) -> None:
         """Logits only where a target follows, a chunk at a time. Targets that follow one node share its logits."""
