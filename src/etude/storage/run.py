@@ -22,7 +22,7 @@ _LOCK = ".lock"
 
 _MAY_CHANGE = {
     *("steps", "minutes", "device", "engine", "concurrency", "cache_mb", "tree_tokens", "latency_tasks"),
-    *("requests", "retries", "request_timeout", "api_key_env", "prices", "price_per_hour"),
+    *("requests", "retries", "request_timeout", "api_key_env", "prices", "price_per_hour", "speculate", "draft_model"),
 }
 """Settings that a resumed run may change, since they don't alter what a step means."""
 
@@ -87,9 +87,21 @@ class Run(os.PathLike[str]):
 
     def episodes(self) -> Iterator[Episode]:
         """Every training episode, in order."""
-        for phase in ("warm_start", "rl"):
-            for path in sorted(self.path.glob(f"episodes/{phase}-*.jsonl")):
-                yield from read_episodes(path)
+        for path in self._episode_files():
+            yield from read_episodes(path)
+
+    def _episode_files(self) -> list[Path]:
+        return [path for phase in ("warm_start", "rl") for path in sorted(self.path.glob(f"episodes/{phase}-*.jsonl"))]
+
+
+def latest_episodes(run: Run, count: int) -> list[Episode]:
+    """The last training episodes, in order."""
+    episodes: list[Episode] = []
+    for path in reversed(run._episode_files()):
+        if len(episodes) >= count:
+            break
+        episodes[:0] = read_episodes(path)
+    return episodes[-count:]
 
 
 def call_format(model: str) -> dict[str, Any]:

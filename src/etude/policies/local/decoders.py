@@ -21,6 +21,8 @@ class Cursor:
     """A growing sequence, and how far a decoder has read it."""
 
     tokens: list[int]
+    draft: list[int] = field(default_factory=list)
+    """Tokens that may come next, to be computed ahead."""
     path: list[int] = field(default_factory=list)
     evictions: int = -1
     cache: Any = None
@@ -31,8 +33,11 @@ class Decoder(Protocol):
     computed: int
     """How many tokens have gone through the model."""
 
-    def advance(self, cursors: Sequence[Cursor]) -> tuple[dict[Cursor, int], Tensor]:
-        """Do one pass. Returns logits, and the row of each cursor that is read to its end. The first makes progress."""
+    def advance(self, cursors: Sequence[Cursor]) -> tuple[dict[Cursor, list[int]], Tensor]:
+        """Do one pass, in which the first cursor makes progress.
+
+        Returns logits, and their rows for each cursor that is read to its end: at that end, then along its draft.
+        """
 
     def clear(self) -> None:
         """Forget all that was computed."""
@@ -52,7 +57,7 @@ class TreeDecoder:
         self.store.clear()
         self.model.forget()
 
-    def advance(self, cursors: Sequence[Cursor]) -> tuple[dict[Cursor, int], Tensor]:
+    def advance(self, cursors: Sequence[Cursor]) -> tuple[dict[Cursor, list[int]], Tensor]:
         store = self.store
         store.begin_pass()
         fed: list[tuple[list[int], list[int]]] = []
@@ -61,8 +66,9 @@ class TreeDecoder:
         for cursor in cursors:
             if cursor.evictions != store.evictions:
                 cursor.path = []
-            store.find(cursor.path, cursor.tokens)
-            new = cursor.tokens[len(cursor.path) : len(cursor.path) + budget]
+            tokens = cursor.tokens + cursor.draft if cursor.draft else cursor.tokens
+            store.find(cursor.path, tokens)
+            new = tokens[len(cursor.path) : len(cursor.path) + budget]
             cursor.evictions = store.evictions
             if not store.pin(np.array(cursor.path, np.int64), len(new)):
                 break  # the rest wait, and are computed again if their nodes are evicted meanwhile
@@ -70,12 +76,14 @@ class TreeDecoder:
                 store.grow(cursor.path, new)
                 fed.append((cursor.path, new))
                 budget -= len(new)
-            if len(cursor.path) == len(cursor.tokens):
+            if len(cursor.path) >= len(cursor.tokens):
                 ready.append(cursor)
         if fed:
             self._feed(fed)
         rows: dict[int, int] = {}
-        found = {cursor: rows.setdefault(cursor.path[-1], len(rows)) for cursor in ready}
+        found = {c: [rows.setdefault(node, len(rows)) for node in c.path[len(c.tokens) - 1 :]] for c in ready}
+        for cursor in cursors:
+            del cursor.path[len(cursor.tokens) :]
         return found, self.model.head(store.states[list(rows)]) if rows else torch.empty(0)
 
     def _feed(self, fed: list[tuple[list[int], list[int]]]) -> None:
@@ -98,7 +106,7 @@ class PlainDecoder:
     def clear(self) -> None:
         self.model.forget()
 
-    def advance(self, cursors: Sequence[Cursor]) -> tuple[dict[Cursor, int], Tensor]:
+    def advance(self, cursors: Sequence[Cursor]) -> tuple[dict[Cursor, list[int]], Tensor]:
         cursor = cursors[0]
         ids = torch.tensor([cursor.tokens[cursor.read :]], device=self.model.device)
         with self.model.plain() as network:
@@ -106,4 +114,4 @@ class PlainDecoder:
         cursor.cache = output.get("cache")
         cursor.read = 0 if cursor.cache is None else len(cursor.tokens)
         self.computed += ids.shape[1]
-        return {cursor: 0}, output.logits[0, -1:]
+        return {cursor: [0]}, output.logits[0, -1:]

@@ -41,6 +41,7 @@ class Model:
         head = self.network.get_output_embeddings()
         self.head = Projection(head.weight, head.bias)
         self.projections = _replace_linear_layers(self.network, head)
+        self.size = sum(layer.weight.numel() for layer in (self.head, *self.projections.values()))
         if source.adapter_folder and source.adapter_config:
             weights = adapter.read_weights(source.adapter_folder)
             self.adapter = adapter.Adapter(self.projections, weights, source.adapter_config)

@@ -1,22 +1,30 @@
 """A local model as a policy. Each episode's trace holds exactly the ids that the model saw and wrote."""
 
+import contextlib
 import json
 import os
 import random
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from etude.core.episode import Message, Trace
+from etude.core.errors import EtudeError
 from etude.core.policy import Chat, Opening, Policy, Reply
 from etude.core.settings import Settings
 from etude.policies.local.decoders import Cursor, PlainDecoder, TreeDecoder
+from etude.policies.local.drafts import DraftModel
 from etude.policies.local.grammar import Grammars
 from etude.policies.local.model import Model
-from etude.policies.local.sampler import Sampler, Turn
+from etude.policies.local.sampler import Sampler, Turn, with_lead_in
 from etude.policies.local.source import Source
+from etude.policies.local.speculation import Speculator
 from etude.policies.local.template import Template
-from etude.storage.run import call_format
+from etude.storage.run import Run, call_format, latest_episodes
+
+# How many more rows double the time of a decoding pass. The figure for accelerators is an estimate.
+_FREE_ROWS_CPU = 8
+_FREE_ROWS_ACCELERATOR = 64
 
 
 class LocalPolicy(Policy):
@@ -33,19 +41,46 @@ class LocalPolicy(Policy):
         self._model = Model(Source.find(source), self.settings)
         self._template = Template(self._model.tokenizer, self.settings)
         self._grammars = Grammars(self._model.tokenizer, self._model.head.out_features, self._template.end)
-        tree = self._model.uses_tree
-        self._sampler = Sampler(TreeDecoder(self._model, self.settings.cache_mb) if tree else PlainDecoder(self._model))
+        if self._model.uses_tree:
+            self._sampler = Sampler(TreeDecoder(self._model, self.settings.cache_mb), self._speculator())
+        else:
+            self._sampler = Sampler(PlainDecoder(self._model))
         self._grammar_texts: dict[str, str] = {}
 
     def chat(self, opening: Opening) -> Chat:
         return _LocalChat(self, opening)
 
-    def playing(self, deterministic: bool) -> AbstractAsyncContextManager[None]:
+    def playing(self, deterministic: bool) -> contextlib.AbstractAsyncContextManager[None]:
         return self._sampler.running(deterministic)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the adapter in PEFT's format."""
         self._model.adapter.save(Path(folder))
+
+    def _speculator(self) -> Speculator | None:
+        if not self.settings.speculate:
+            return None
+        free_rows = _FREE_ROWS_CPU if self._model.device.type == "cpu" else _FREE_ROWS_ACCELERATOR
+        name = self.settings.draft_model
+        return Speculator(free_rows, self._earlier_turns, self._draft_model(name) if name else None)
+
+    def _draft_model(self, name: str) -> DraftModel:
+        main, small = self._model, Model(Source.find(name), self.settings.but(engine="tree", lora_targets=()))
+        if small.tokenizer.get_vocab() != main.tokenizer.get_vocab() or small.context < main.context:
+            raise EtudeError(f"The draft_model {name} needs the tokenizer of {self.name}, and as long a context.")
+        # A small model's pass is slower than its size suggests, since more of it is overhead.
+        cost = 2 * small.size / main.size
+        return DraftModel(TreeDecoder(small, self.settings.cache_mb), main.head.out_features, cost)
+
+    def _earlier_turns(self) -> Iterator[list[int]]:
+        """A trained agent writes much as it did at the end of its training."""
+        if Run.exists(self.name):
+            with contextlib.suppress(EtudeError):  # they only save time
+                for episode in latest_episodes(Run(self.name), 256):
+                    for trace in episode.traces or [self._template.transcribe(episode.messages, episode.tools)]:
+                        for span in trace.spans:
+                            turn = with_lead_in(trace.tokens[: span.stop], span.stop - span.start)
+                            yield [token for token in turn if token < self._model.head.out_features]
 
     def _grammar(self, opening: Opening) -> str | None:
         if not (self.settings.grammar and opening.tools):

@@ -12,10 +12,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from etude.policies.local.decoders import Cursor, Decoder
 from etude.policies.local.distribution import Distribution, Mask, scores
 from etude.policies.local.grammar import Constraint
+from etude.policies.local.speculation import Speculator
+
+_LEAD_IN = 4  # tokens of context that are remembered with a turn, so that its start can be looked up
 
 
 @dataclass(eq=False)
@@ -62,8 +66,8 @@ class Turn:
 
 
 class Sampler:
-    def __init__(self, decoder: Decoder) -> None:
-        self.decoder = decoder
+    def __init__(self, decoder: Decoder, speculator: Speculator | None = None) -> None:
+        self.decoder, self.speculator = decoder, speculator
         self._turns: dict[Turn, asyncio.Future[None]] = {}
         self._arrived = asyncio.Event()
 
@@ -74,7 +78,7 @@ class Sampler:
         A deterministic sampler computes on the loop itself, so the order of events never depends on the clock.
         Otherwise it computes on a thread, and async tools go on meanwhile.
         """
-        self.decoder.clear()
+        self._clear()
         self._turns, self._arrived = {}, asyncio.Event()
         with ThreadPoolExecutor(1, "etude-sampler") as thread:
             driver = asyncio.create_task(self._drive(None if deterministic else thread))
@@ -91,6 +95,11 @@ class Sampler:
             self._turns[turn] = asyncio.get_running_loop().create_future()
             self._arrived.set()
             await self._turns[turn]
+
+    def _clear(self) -> None:
+        self.decoder.clear()
+        if self.speculator:
+            self.speculator.clear()
 
     async def _drive(self, thread: ThreadPoolExecutor | None) -> None:
         while True:
@@ -109,7 +118,7 @@ class Sampler:
                 else:
                     await asyncio.wrap_future(thread.submit(self._advance, turns))
             except Exception as error:
-                self.decoder.clear()  # the failed pass left nodes with no keys
+                self._clear()  # the failed pass left nodes with no keys
                 failure = error
             for turn in turns:
                 future = self._turns[turn]
@@ -120,19 +129,43 @@ class Sampler:
 
     @torch.inference_mode()
     def _advance(self, turns: list[Turn]) -> None:
+        if self.speculator:
+            self.speculator.draft({turn.cursor: turn.max_tokens - len(turn.logprobs) - 1 for turn in turns})
         rows, logits = self.decoder.advance([turn.cursor for turn in turns])
-        ready = [turn for turn in turns if turn.cursor in rows]
-        if not ready:
-            return
-        # Siblings at the same node, under the same temperature and mask, share one distribution.
-        keys = [(rows[t.cursor], t.temperature, None if t.mask is None else t.mask.tobytes()) for t in ready]
-        distinct = dict(zip(keys, ready, strict=True))
-        order = [row for row, _, _ in distinct]
-        if order != list(range(len(logits))):
-            logits = logits[order]
-        temperatures, masks = [t.temperature for t in distinct.values()], [t.mask for t in distinct.values()]
-        distribution = Distribution(scores(logits, temperatures, masks))
-        place = {key: row for row, key in enumerate(distinct)}
-        for turn, key in zip(ready, keys, strict=True):
-            turn.write(*distribution.draw(place[key], turn.stream.random() if turn.temperature else None))
-            turn.write_forced()
+        starts = {turn: len(turn.cursor.tokens) for turn in turns if turn.cursor in rows}
+        drawing = {turn: rows[turn.cursor][0] for turn in starts}
+        reused = any(turn.cursor.draft for turn in starts)
+        while drawing:
+            _draw(drawing, logits, reused)
+            written = {turn: turn.cursor.tokens[starts[turn] :] for turn in drawing if not turn.done}
+            drawing = {
+                turn: rows[turn.cursor][len(tokens)]
+                for turn, tokens in written.items()
+                if len(tokens) < len(rows[turn.cursor]) and tokens == turn.cursor.draft[: len(tokens)]
+            }
+        if self.speculator:
+            for turn, start in starts.items():
+                self.speculator.observe(turn.cursor, turn.cursor.tokens[start:])
+                if turn.done:
+                    self.speculator.remember(with_lead_in(turn.cursor.tokens, len(turn.logprobs)))
+
+
+def with_lead_in(tokens: list[int], written: int) -> list[int]:
+    """The turn at the end of `tokens`, as it is kept for lookups."""
+    return tokens[-written - _LEAD_IN :]
+
+
+def _draw(rows: dict[Turn, int], logits: Tensor, reused: bool) -> None:
+    """Write each turn's next token from its row of `logits`, which are spoilt unless they will be `reused`."""
+    # Siblings at the same node, under the same temperature and mask, share one distribution.
+    keys = [(row, turn.temperature, None if turn.mask is None else turn.mask.tobytes()) for turn, row in rows.items()]
+    distinct = dict(zip(keys, rows, strict=True))
+    order = [row for row, _, _ in distinct]
+    if reused or order != list(range(len(logits))):
+        logits = logits[order]
+    temperatures, masks = [t.temperature for t in distinct.values()], [t.mask for t in distinct.values()]
+    distribution = Distribution(scores(logits, temperatures, masks))
+    place = {key: row for row, key in enumerate(distinct)}
+    for turn, key in zip(rows, keys, strict=True):
+        turn.write(*distribution.draw(place[key], turn.stream.random() if turn.temperature else None))
+        turn.write_forced()
