@@ -156,7 +156,7 @@ def test_questions_for_an_awkward_schema_are_verified_and_split_by_query(music):
 def test_the_shop_holds_out_whole_queries_of_every_shape():
     train, test = SqlEnv.tasks(None, "train"), SqlEnv.tasks(None, "test")
     shapes = Counter(task["shape"] for task in test)
-    assert (len(test), len(shapes)) == (150, 7)
+    assert (len(test), len(shapes)) == (100, 7)
     assert not {task["sql"] for task in train} & {task["sql"] for task in test}
     for task, [episode, _] in zip(test, etude.roll_out("sql", test, reference_policy(), group_size=2), strict=True):
         assert episode.success

@@ -102,6 +102,8 @@ class Settings(BaseModel):
     """Imitation steps before RL."""
     warm_start_batch: int = Field(4, ge=1)
     """Demonstrations in an imitation step."""
+    warm_start_choice: int = Field(2, ge=1, le=64)
+    """Tasks considered for each demonstration. Those like earlier ones with a high loss win. 1 keeps the order."""
     warm_start_learning_rate: float = Field(1e-3, ge=0)
     """The peak rate of imitation, which rises for a tenth of its steps and then falls linearly."""
     teacher: str = "reference"
@@ -129,7 +131,11 @@ class Settings(BaseModel):
     cache_mb: int = Field(512, ge=1)
     """Memory for the sampler's keys and values. It is raised to hold at least one full context."""
     tree_tokens: int = Field(512, ge=1)
-    """Tokens in one pass of the learner. A larger tree is split, and the gradient stays the same."""
+    """Tokens in one pass of the learner. It holds up to twice as many, and recomputes what is beyond that."""
+    speculate: bool = True
+    """In a small batch, compute likely next tokens ahead. It changes the time, and never a sample."""
+    draft_model: str | None = None
+    """A smaller model or run with the same tokenizer, which guesses where looking up earlier text doesn't."""
     requests: int = Field(8, ge=1)
     """Episodes in play at once on a remote endpoint."""
     retries: int = Field(5, ge=0)

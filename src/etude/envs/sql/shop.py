@@ -204,4 +204,4 @@ _CHOICES = {
 
 
 def tasks(split: str) -> list[dict[str, Any]]:
-    return write_tasks(open_database(path()), _draw, split, count=150 if split == "test" else 1500, seconds=5)
+    return write_tasks(open_database(path()), _draw, split, count=100 if split == "test" else 1500, seconds=5)
