@@ -139,7 +139,7 @@ def test_samples_do_not_depend_on_the_batch_or_on_eviction(model, speculate):
     assert_same_samples(roomy, sample(policy, concurrency=1))
     assert_same_samples(roomy, sample(policy, deterministic=False))
     longest = max(len(trace.tokens) for trace in traces(roomy))
-    store = policy._sampler.decoder.store = Store(longest + 5, policy._model.kv_shapes, policy._model.head.weight[0])
+    store = policy._sampler.decoder.store = Store(longest + 5, policy._model.head.weight[0])
     assert_same_samples(roomy, sample(policy))
     assert store.evictions > 5
 

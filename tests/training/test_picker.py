@@ -33,18 +33,6 @@ def test_tasks_of_a_topic_come_together():
     for task in tasks:
         task.topic = task["topic"]
     picker = Picker(tasks, Memory(), 0)
-    topics = [{task["topic"] for task in picker.pick(8)} for _ in range(5)]
+    topics = [{task["topic"] for task in picker.pick(4)} for _ in range(10)]
     assert all(len(found) == 1 for found in topics)
     assert len(set.union(*topics)) == 5
-
-
-def test_the_warm_start_prefers_new_tasks_worded_like_those_with_a_high_loss():
-    wordings = ["count the rows of table", "list the names in group", "join both and sum them", "find the top five by"]
-    tasks = [as_task({"question": f"{wordings[n % 4]} x{n}"}, n) for n in range(400)]
-    picker, chosen = Picker(tasks, Memory(), 0), []
-    for _ in range(30):
-        step = picker.pick_unmastered(4, 2)
-        picker.observe_losses({task.id: 1.0 if "join" in task["question"] else 0.1 for task in step})
-        chosen += step
-    assert len({task.id for task in chosen}) == 120
-    assert sum("join" in task["question"] for task in chosen) > 0.4 * 120

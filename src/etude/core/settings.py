@@ -102,8 +102,6 @@ class Settings(BaseModel):
     """Imitation steps before RL."""
     warm_start_batch: int = Field(4, ge=1)
     """Demonstrations in an imitation step."""
-    warm_start_choice: int = Field(2, ge=1, le=64)
-    """Tasks considered for each demonstration. Those like earlier ones with a high loss win. 1 keeps the order."""
     warm_start_learning_rate: float = Field(1e-3, ge=0)
     """The peak rate of imitation, which rises for a tenth of its steps and then falls linearly."""
     teacher: str = "reference"

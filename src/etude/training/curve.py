@@ -14,20 +14,24 @@ from etude.training.metrics import Row
 
 
 def draw_curve(rows: Sequence[Row], summary: Mapping[str, Any], file: Path) -> None:
-    figure = Figure(figsize=(10, 3.6), dpi=130, layout="constrained")
-    rates, rewards = figure.subplots(1, 2, sharex=True)
-    warm = [row["seconds"] / 60 for row in rows if row["phase"] == "warm_start"]
-    rl = [row for row in rows if row["phase"] == "rl"]
+    warm, rl = ([row for row in rows if row["phase"] == phase] for phase in ("warm_start", "rl"))
     validated = [row["validation"] | {"seconds": row["seconds"]} for row in rows if row.get("validation")]
-    for axes, name in (rates, "success"), (rewards, "reward"):
+    warm_end = warm[-1]["seconds"] / 60 if warm else 0
+    figure = Figure(figsize=(12, 3.6), dpi=120, layout="constrained")
+    rates, rewards, *others = figure.subplots(1, 3 if warm else 2, sharex=True)
+    for axes, title in zip(figure.axes, ("Success", "Reward", "Imitation loss"), strict=False):
         if warm:
-            axes.axvspan(0, warm[-1], color="0.93", label="warm start")
+            axes.axvspan(0, warm_end, color="0.93", label="warm start")
+        axes.set(title=title, xlabel="minutes")
+        axes.spines[["top", "right"]].set_visible(False)
+    for axes, name in (rates, "success"), (rewards, "reward"):
         _line(axes, rl, name, label="training episodes", color="C0", alpha=0.6)
         _line(axes, validated, name, label="validation", color="C1", marker="o")
-        axes.set(title=name.capitalize(), xlabel="minutes")
-        axes.spines[["top", "right"]].set_visible(False)
+    for axes in others:
+        _line(axes, warm, "loss", color="C0", alpha=0.6)
+        axes.set_ylim(bottom=0)
     _line(rates, rl, "tied", label="tied groups", color="0.55", linestyle=":")
-    minutes = {"base": 0, "warm_start": warm[-1] if warm else 0, "final": summary["seconds"] / 60}
+    minutes = {"base": 0, "warm_start": warm_end, "final": summary["seconds"] / 60}
     tested = [(stage, rate) for stage, rate in summary["success"].items() if rate is not None]
     for number, (stage, rate) in enumerate(tested):
         low, high = summary["ci95"][stage]

@@ -20,7 +20,6 @@ class Example:
     targets: list[int]
     weights: list[float]
     sampled: bool
-    task_id: str = ""
 
 
 def grpo(groups: Iterable[Sequence[Episode]], *, skip_ties: bool = True) -> list[Example]:
@@ -43,7 +42,7 @@ def grpo(groups: Iterable[Sequence[Episode]], *, skip_ties: bool = True) -> list
                     if trace.logprobs[position] is not None and (by_turn[span.turn] or not skip_ties)
                 }
                 if weights:
-                    examples.append(Example(trace, list(weights), list(weights.values()), True, episode.task_id))
+                    examples.append(Example(trace, list(weights), list(weights.values()), sampled=True))
     return examples
 
 
@@ -57,5 +56,5 @@ def imitation(episodes: Iterable[Episode], policy: LocalPolicy) -> list[Example]
         trace = policy._template.transcribe(episode.messages, episode.tools)
         spans = (span for span in trace.spans if span.stop <= policy._model.context)
         if targets := [position for span in spans for position in range(span.start, span.stop)]:
-            examples.append(Example(trace, targets, [1.0] * len(targets), False, episode.task_id))
+            examples.append(Example(trace, targets, [1.0] * len(targets), sampled=False))
     return examples

@@ -1,7 +1,7 @@
 """The one learner. It sees only weighted tokens, and normalises the loss over all of them at once."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -28,8 +28,6 @@ class Update:
     ratio_gap: float | None = None
     """The furthest that a ratio of the learner's to the sampler's probability lay from 1."""
     kl: float | None = None
-    surprise: dict[str, float] = field(default_factory=dict, repr=False)
-    """By task id: the mean negative log-prob of its last example's trained tokens."""
 
 
 class Learner:
@@ -87,7 +85,6 @@ class Learner:
         if not norm.isfinite():
             raise EtudeError("The gradient is not finite, so no update was made. Lower learning_rate, or use fp32.")
         self._optimizer.step()
-        by_example = zip(examples, logprobs_N.split([len(example.targets) for example in examples]), strict=True)
         return Update(
             trained_tokens=len(weights_N),
             computed_tokens=computed,
@@ -95,7 +92,6 @@ class Learner:
             grad_norm=float(norm),
             ratio_gap=float((logprobs_N - old_N)[sampled_N].expm1().abs().max()) if sampled_N.any() else None,
             kl=None if reference is None else float(losses.kl(logprobs_N, reference)[sampled_N].mean()),
-            surprise={example.task_id: -float(own.mean()) for example, own in by_example if example.targets},
         )
 
     def _row(self, example: Example) -> Row:

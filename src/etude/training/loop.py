@@ -72,8 +72,7 @@ class Loop:
 
     def _imitate(self, teacher: Policy, step: int) -> tuple[Groups, list[Example], float]:
         settings = self.settings
-        tasks = self.picker.pick_unmastered(settings.warm_start_batch, settings.warm_start_choice)
-        groups = self._play(teacher, tasks, 1, "warm_start", step)
+        groups = self._play(teacher, self.picker.pick(settings.warm_start_batch), 1, "warm_start", step)
         good = [e for (e,) in groups if e.reward is not None and (e.success or not self.success_steers)]
         rise = max(settings.warm_start_steps // 10, 1)
         share = min(step / rise, (settings.warm_start_steps + 1 - step) / (settings.warm_start_steps + 1 - rise))
@@ -97,8 +96,6 @@ class Loop:
                     started = time.perf_counter()
                     groups, examples, learning_rate = play(step)
                     update = self.learner.update(examples, learning_rate)
-                    if phase == "warm_start":
-                        self.picker.observe_losses(update.surprise)
                     row: metrics.Row = {"phase": phase, "step": step, "learning_rate": learning_rate}
                     self._took["step"] = time.perf_counter() - started
                     row |= metrics.measure(groups, update, self._took["step"])

@@ -36,7 +36,7 @@ def measure(groups: Sequence[Sequence[Episode]], update: Update, seconds: float)
         "ends": dict(Counter(episode.end for episode in episodes)),
         "entropy": mean(-p for p in logprobs),
         "sampled_tokens": len(logprobs),
-        **{name: value for name, value in asdict(update).items() if name != "surprise"},
+        **asdict(update),
         "step_seconds": seconds,
         "tokens_per_second": (len(logprobs) or update.trained_tokens) / seconds,
     }

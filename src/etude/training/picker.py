@@ -1,14 +1,10 @@
 """Chooses the tasks of each step. A group whose rewards tie teaches nothing, so disagreement draws a task back,
-and ties hold it off. A demonstration that is already mastered teaches nothing either, so the warm start prefers tasks
-worded like those whose loss was high. Success is never looked at, and every choice follows from the seed and the saved
-memory.
+and ties hold it off. Only reward is looked at, and every choice follows from the seed and the saved memory.
 """
 
 import random
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby
-from statistics import fmean
 
 from pydantic import BaseModel
 
@@ -17,8 +13,7 @@ from etude.core.seeds import derive_seed
 from etude.core.task import Task
 from etude.training.advantages import deviations
 
-_RUN_LENGTH = 12
-_REMEMBERED_LOSSES = 64
+_RUN_LENGTH = 4
 
 
 class Memory(BaseModel):
@@ -31,8 +26,6 @@ class Memory(BaseModel):
     revisits: dict[str, int] = {}
     ties: dict[str, int] = {}
     """By task id: how many of its groups in a row have tied."""
-    losses: list[tuple[str, float]] = []
-    """The latest demonstrations' task ids, each with its loss over the mean of its step."""
 
 
 class Picker:
@@ -59,23 +52,6 @@ class Picker:
                 memory.revisits.pop(id, None)
         return [self._tasks[id] for id in chosen]
 
-    def pick_unmastered(self, count: int, choice: int) -> list[Task]:
-        """Of `choice` times as many tasks, those whose demonstrations promise the highest loss."""
-        seen = [(_words(self._tasks[id]), loss) for id, loss in self._memory.losses]
-
-        def promise(task: Task) -> float:
-            words = _words(task)
-            # The power leaves only near neighbours a say, and a task with none counts as average.
-            votes = [((len(words & other) / (len(words | other) or 1)) ** 6, loss) for other, loss in seen]
-            return (sum(say * loss for say, loss in votes) + 0.005) / (sum(say for say, _ in votes) + 0.005)
-
-        return sorted(self.pick(count * choice), key=promise, reverse=True)[:count]
-
-    def observe_losses(self, losses: Mapping[str, float]) -> None:
-        if losses and (average := fmean(losses.values())) > 0:
-            latest = [(id, loss / average) for id, loss in losses.items()]
-            self._memory.losses = (self._memory.losses + latest)[-_REMEMBERED_LOSSES:]
-
     def observe(self, groups: Sequence[Sequence[Episode]]) -> None:
         memory = self._memory
         for group in groups:
@@ -101,7 +77,3 @@ class Picker:
             self._epoch, self._order = epoch, [id for run in stream.sample(runs, len(runs)) for id in run]
         self._memory.position += 1
         return self._order[index]
-
-
-def _words(task: Task) -> set[str]:
-    return set(re.findall(r"\w+", " ".join(str(value) for name, value in task.items() if name != "id").lower()))

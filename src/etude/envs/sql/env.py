@@ -115,7 +115,7 @@ class SqlEnv(etude.Env):
             shared = [word for word in re.findall(r"\w{3,}", asked) if word.lower() in re.findall(r"\w+", text.lower())]
             if shared:
                 where = f"{name(column)} LIKE {literal(f'%{max(shared, key=len)}%')}"
-                yield "run_sql", {"sql": f"SELECT {name(column)} FROM {name(table)} WHERE {where}"}
+                yield "run_sql", {"sql": f"SELECT DISTINCT {name(column)} FROM {name(table)} WHERE {where}"}
             else:
                 yield "run_sql", {"sql": f"SELECT DISTINCT {name(column)} FROM {name(table)}"}
         yield "submit", {"sql": solution}

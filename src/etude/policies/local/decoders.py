@@ -51,7 +51,7 @@ class TreeDecoder:
         self.computed = 0
         width = model.head.in_features
         capacity = max(cache_mb * 2**20 // slot_bytes(model.kv_shapes, width, model.dtype), model.context)
-        self.store = Store(min(capacity, 2**18), model.kv_shapes, model.head.weight[0])
+        self.store = Store(min(capacity, 2**18), model.head.weight[0])
 
     def clear(self) -> None:
         self.store.clear()

@@ -7,7 +7,7 @@ import asyncio
 import random
 from collections.abc import AsyncIterator, Collection
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -80,7 +80,9 @@ class Sampler:
         """
         self._clear()
         self._turns, self._arrived = {}, asyncio.Event()
-        with ThreadPoolExecutor(1, "etude-sampler") as thread:
+        with ExitStack() as closing:
+            closing.callback(self._clear)  # last, when the thread has finished its pass
+            thread = closing.enter_context(ThreadPoolExecutor(1, "etude-sampler"))
             driver = asyncio.create_task(self._drive(None if deterministic else thread))
             try:
                 yield

@@ -17,16 +17,17 @@ _FREE = -1
 
 
 class Store:
-    def __init__(self, capacity: int, kv_shapes: Mapping[int, tuple[int, ...]], like: Tensor) -> None:
+    def __init__(self, capacity: int, like: Tensor) -> None:
         """`like` gives the width, device and type of a hidden state."""
         self.capacity = capacity
-        self.tables = {layer: like.new_empty((capacity, *shape)) for layer, shape in kv_shapes.items()}
         self.states = like.new_empty((capacity, like.shape[-1]))
         self.evictions = 0
         """Rises whenever slots change hands. A path found before that must be looked up again."""
         self.clear()
 
     def clear(self) -> None:
+        """Also frees the tables, so that the learner can use their memory."""
+        self.tables: dict[int, Tensor] = {}
         self.children: dict[tuple[int, int], int] = {}
         self._edges: list[tuple[int, int]] = [(ROOT, 0)] * self.capacity
         self._used = np.full(self.capacity, _FREE, np.int64)
@@ -70,6 +71,8 @@ class Store:
         self._pinned += len(tokens)
 
     def write(self, slots: Tensor, layer: int, new: Tensor) -> Tensor:
+        if layer not in self.tables:
+            self.tables[layer] = new.new_empty((self.capacity, *new.shape[1:]))
         return self.tables[layer].index_copy_(0, slots, new)
 
     def _evict(self, count: int) -> None:
