@@ -12,8 +12,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-# Every step has the same size, so a rare case counts in full only while the momentum remembers it.
-_MOMENTUM = 0.9
+_MOMENTUM = 0.7  # runs are short and the policy moves fast: the usual 0.9 learned less in a warm start
 _FLOOR = 1e-5  # a direction with less than this share of the strongest one's energy is noise, and stays small
 
 
