@@ -30,7 +30,6 @@ def etude_side(case: str, steps: int) -> dict[str, Any]:
             lora_alpha=work.LORA_ALPHA,
             lora_targets=work.LORA_TARGETS,
             learning_rate=work.LEARNING_RATE,
-            optimizer="adamw",
             grammar=False,
             skip_ties=False,
             revisit=0,

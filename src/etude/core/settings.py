@@ -80,9 +80,9 @@ class Settings(BaseModel):
     """The most of a step that goes to tasks whose last group disagreed. 0 keeps the plain shuffled order."""
     skip_ties: bool = True
     """Leave tokens with no advantage out of the update, where they would cost time and teach nothing."""
-    optimizer: Literal["muon", "adamw"] = "muon"
-    """Muon learns more from few episodes. A rate means about the same to both."""
-    learning_rate: float = Field(5e-4, ge=0)
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """The optimiser of RL. Muon steps as far on one noisy group as on many, so it needs many groups."""
+    learning_rate: float = Field(3e-4, ge=0)
     """The rate of RL. The default suits a 135M model; lower it for larger ones."""
     loss: Literal["ppo", "cispo"] = "ppo"
     """The form of the clipped loss."""
@@ -102,6 +102,8 @@ class Settings(BaseModel):
     """Imitation steps before RL."""
     warm_start_batch: int = Field(4, ge=1)
     """Demonstrations in an imitation step."""
+    warm_start_optimizer: Literal["adamw", "muon"] = "muon"
+    """Muon learns more from few demonstrations. A rate means about the same to both."""
     warm_start_learning_rate: float = Field(1e-3, ge=0)
     """The peak rate of imitation, which rises for a tenth of its steps and then falls linearly."""
     teacher: str = "reference"

@@ -40,7 +40,8 @@ class Loop:
         self.checkpoint = Checkpoint.load(run.path)
         self.state = self.checkpoint.state
         self.started = started - self.state.seconds
-        self.learner = Learner(policy)
+        optimizer = self.settings.optimizer if self.state.rl_started else self.settings.warm_start_optimizer
+        self.learner = Learner(policy, optimizer=optimizer)
         if self.checkpoint.learner:
             self.learner.restore(self.checkpoint.learner)
         keep_metrics(run, self.state.warm_start_steps + self.state.steps)

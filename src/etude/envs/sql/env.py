@@ -25,7 +25,8 @@ class SqlEnv(etude.Env):
         "warm_start_steps": 48,
         "steps": 30,
         "minutes": 9.75,
-        "learning_rate": 2e-4,
+        "groups": 8,
+        "learning_rate": 1e-4,
         "val_limit": 48,
     }
     presets: ClassVar[Mapping[str, Mapping[str, float]]] = {"outcome": {"process": 0}, "process": {}}
