@@ -57,10 +57,10 @@ class Hasty(Colours):
 
 
 def test_rl_teaches_a_model_that_guesses_to_look_before_it_answers(train):
-    warm_start = {"warm_start_steps": 120, "warm_start_batch": 12, "warm_start_learning_rate": 0.01}
-    run = train(Hasty, steps=20, groups=6, group_size=8, eval_limit=None, learning_rate=0.002, **warm_start)
+    warm_start = {"warm_start_steps": 100, "warm_start_batch": 16, "warm_start_learning_rate": 0.005}
+    run = train(Hasty, steps=24, groups=6, group_size=8, eval_limit=None, val_limit=0, learning_rate=3e-4, **warm_start)
     summary, rows = run.summary, run.metrics()
-    assert rows[119]["loss"] < rows[0]["loss"] / 10
+    assert rows[99]["loss"] < rows[0]["loss"] / 10
     assert summary["success"]["warm_start"] <= 0.4
     assert summary["success"]["final"] >= 0.9
     assert summary["gains"]["final_over_warm_start"]["ci95"][0] > 0

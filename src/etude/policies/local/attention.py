@@ -114,10 +114,10 @@ class Plan:
         table = self._memory(layer, torch.cat([key.transpose(1, 2), value.transpose(1, 2)], dim=2)[0])
         # Heads that share a key head become extra query rows, so that each key is read once.
         query = query.view(1, kv_heads, sharing, nodes, width).transpose(2, 3).reshape(1, kv_heads, -1, width)
-        queries = query.split_with_sizes([block.query_count * sharing for block in self.blocks], 2)
+        by_block = query.split_with_sizes([block.query_count * sharing for block in self.blocks], 2)
         attend = torch.nn.functional.scaled_dot_product_attention
-        parts = zip(queries, *self._read(table, kv_heads), self._masks, strict=True)
-        outputs = [attend(*part, scale=scale) for part in parts]
+        parts = zip(by_block, *self._read(table, kv_heads), self._masks, strict=True)
+        outputs = [attend(queries, keys, values, mask, scale=scale) for queries, keys, values, mask in parts]
         output = torch.cat(outputs, dim=2) if len(outputs) > 1 else outputs[0]
         return output.reshape(kv_heads, nodes, sharing, width).transpose(0, 1).reshape(1, nodes, heads, width)
 

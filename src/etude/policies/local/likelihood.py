@@ -76,7 +76,7 @@ def _nodes(strands: Sequence[_Strand], depth: int) -> int:
 
 
 def _lay_out(strands: list[_Strand], depth: int, stop: int | None) -> tuple[list[int], list[Branch], list[Indices]]:
-    """The distinct nodes of sorted strands from `depth` to `stop`: their tokens and branches, and each strand's path."""
+    """Sorted strands' distinct nodes from `depth` to `stop`: their tokens and branches, and each strand's path."""
     tokens: list[int] = []
     branches, paths = [], []
     previous, path = strands[0].inputs[:depth], np.arange(depth)

@@ -19,7 +19,7 @@ class Product:
     def __init__(self, weight: Tensor, bias: Tensor | None, *, packed: bool = False) -> None:
         self.weight, self.bias = weight, bias
         self._few: Kernel = lambda rows: nn.functional.linear(rows, weight, bias)
-        self._many = self._few
+        self._many: Kernel = self._few
         if not packed or weight.device.type != "cpu" or weight.dtype != torch.float32:
             return
         onednn = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
