@@ -1,1 +1,1 @@
-"""Etude beside other trainers. See `docs/performance.md`."""
+"""Etude beside other trainers. See `docs/results.md`."""

@@ -60,6 +60,15 @@ def test_tokens_take_the_advantage_of_their_own_turn(model):
     assert example.weights == pytest.approx([1] * len(example.targets), abs=1e-4)
 
 
+def test_scaled_by_the_step_a_small_difference_stays_small(model):
+    played = sampled(etude.LocalPolicy(model))[0][:2]
+    rewards = [(0, 1), (0.40, 0.42), (0.3, 0.3)]
+    groups = [[e.model_copy(update={"reward": r}) for e, r in zip(played, pair, strict=True)] for pair in rewards]
+    spread = ((0.5**2 + 0.01**2) / 2) ** 0.5
+    for scale, expected in ("group", [-1, 1, -1, 1]), ("step", [d / spread for d in (-0.5, 0.5, -0.01, 0.01)]):
+        assert [example.weights[0] for example in etude.grpo(groups, scale=scale)] == pytest.approx(expected, rel=1e-3)
+
+
 def test_rl_names_an_episode_that_has_no_tokens():
     with pytest.raises(etude.EtudeError, match=r"task t .* no `traces`"):
         etude.grpo([group(0, 1)])

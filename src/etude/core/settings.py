@@ -78,6 +78,8 @@ class Settings(BaseModel):
     """Episodes of each task."""
     revisit: float = Field(0.5, ge=0, le=1)
     """The most of a step that goes to tasks whose last group disagreed. 0 keeps the plain shuffled order."""
+    advantage_scale: Literal["group", "step"] = "group"
+    """Whose spread of rewards divides an advantage. With `step`, small differences among failures stay small."""
     skip_ties: bool = True
     """Leave tokens with no advantage out of the update, where they would cost time and teach nothing."""
     optimizer: Literal["adamw", "muon"] = "adamw"

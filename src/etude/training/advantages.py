@@ -38,10 +38,19 @@ def deviations(group: Sequence[Episode]) -> tuple[NDArray[np.float64], float]:
     return result_ET, math.sqrt(np.mean(outcome_S**2 + (own_ST**2).sum(axis=1)))
 
 
-def advantages(group: Sequence[Episode]) -> NDArray[np.float64]:
-    """Episodes x turns. Without per-turn rewards, each row is (reward - mean) / (std + 1e-6)."""
+def pooled_spread(groups: Sequence[Sequence[Episode]]) -> float:
+    """The root mean square of the spreads of the groups that don't tie."""
+    squares = [spread**2 for group in groups if (spread := deviations(group)[1])]
+    return math.sqrt(sum(squares) / len(squares)) if squares else 0.0
+
+
+def advantages(group: Sequence[Episode], scale: float | None = None) -> NDArray[np.float64]:
+    """Episodes x turns. Without per-turn rewards, each row is (reward - mean) / (std + 1e-6).
+
+    A `scale` stands in for the group's own std.
+    """
     deviations_ET, spread = deviations(group)
-    return deviations_ET / (spread + 1e-6)
+    return deviations_ET / ((spread if scale is None else scale) + 1e-6)
 
 
 def _centred(values: NDArray[np.float64], tolerance: float) -> NDArray[np.float64]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from etude.core.episode import Episode, Trace
 from etude.core.errors import EtudeError
 from etude.policies.local.policy import LocalPolicy
-from etude.training.advantages import advantages, is_scored
+from etude.training.advantages import advantages, is_scored, pooled_spread
 
 
 @dataclass(frozen=True)
@@ -22,11 +23,17 @@ class Example:
     sampled: bool
 
 
-def grpo(groups: Iterable[Sequence[Episode]], *, skip_ties: bool = True) -> list[Example]:
-    """Each sampled token, weighted by its turn's advantage. A token with no advantage costs nothing."""
-    examples = []
+def grpo(
+    groups: Iterable[Sequence[Episode]], *, skip_ties: bool = True, scale: Literal["group", "step"] = "group"
+) -> list[Example]:
+    """Each sampled token, weighted by its turn's advantage. A token with no advantage costs nothing.
+
+    Advantages are divided by the spread of their own `group`, or by that of the whole `step`.
+    """
+    groups, examples = list(groups), []
+    spread = pooled_spread(groups) if scale == "step" else None
     for group in groups:
-        for episode, by_turn in zip(group, advantages(group).tolist(), strict=True):
+        for episode, by_turn in zip(group, advantages(group, spread).tolist(), strict=True):
             if not is_scored(episode):
                 continue
             if episode.turns and not episode.traces:

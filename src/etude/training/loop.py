@@ -84,7 +84,8 @@ class Loop:
         tasks = self.picker.pick(settings.groups, settings.revisit)
         groups = self._play(self.policy, tasks, settings.group_size, "rl", step)
         self.picker.observe(groups)
-        return groups, grpo(groups, skip_ties=settings.skip_ties), settings.learning_rate
+        examples = grpo(groups, skip_ties=settings.skip_ties, scale=settings.advantage_scale)
+        return groups, examples, settings.learning_rate
 
     def _phase(self, phase: str, total: int, play: Callable[[int], tuple[Groups, list[Example], float]]) -> None:
         counter = "steps" if phase == "rl" else "warm_start_steps"

@@ -26,6 +26,7 @@ class SqlEnv(etude.Env):
         "steps": 30,
         "minutes": 9.75,
         "groups": 8,
+        "advantage_scale": "step",
         "learning_rate": 1e-4,
         "val_limit": 48,
     }
