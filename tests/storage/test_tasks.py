@@ -114,3 +114,8 @@ def test_look_alikes_of_headers_quotes_and_wrappers_lose_nothing(tmp_path, name,
 def test_a_stray_quote_never_merges_rows(tmp_path):
     with pytest.raises(etude.EtudeError, match=r"after line 1: .* stray quote"):
         read(tmp_path, "t.csv", 'question,sql\n"a,SELECT 1\n"b","SELECT 2"\nc,SELECT 3\n')
+
+
+@pytest.mark.parametrize(("name", "text"), [("t.jsonl", LINES), ("t.csv", table())])
+def test_a_code_fence_is_not_a_row(tmp_path, name, text):
+    assert read(tmp_path, name, f"```text\n{text}```\n") == ROWS

@@ -2,6 +2,7 @@
 
 import codecs
 import logging
+import re
 from pathlib import Path
 
 from etude.core.errors import EtudeError
@@ -32,7 +33,10 @@ def read_text(path: Path, max_mb: int) -> str:
     text = _decode(path, raw)
     if "\0" in text.rstrip("\0"):
         raise EtudeError(f"{path}: not a text file.")
-    return text.lstrip("\ufeff").rstrip("\0\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.lstrip("\ufeff").rstrip("\0\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    # Text pasted from a chat keeps its code fence. The opening line stays, blank, so that line numbers hold.
+    fenced = re.fullmatch(r"(?s)```\w*(\n.*\n)```", text.rstrip())
+    return fenced[1] if fenced else text
 
 
 def _decode(path: Path, raw: bytes) -> str:
