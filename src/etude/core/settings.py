@@ -18,8 +18,8 @@ class Settings(BaseModel):
     """A hub name or a model folder. A run or adapter folder starts training from that adapter."""
     device: str = "auto"
     """`auto` takes CUDA, then MPS, then the CPU."""
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """`auto` is bf16 on a CUDA device that has it, and fp32 elsewhere."""
+    precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
+    """`auto` is bf16 on a CUDA device that has it, and fp32 elsewhere. `int8` is for x86 CPUs, and cannot train."""
     engine: Literal["auto", "tree", "plain"] = "auto"
     """`auto` uses the token tree if the model passes the parity check at load, and the plain path if not."""
     grammar: bool = True
@@ -132,6 +132,8 @@ class Settings(BaseModel):
     """Keep batching independent of the clock. Unset, it is on when every tool is sync."""
     cache_mb: int = Field(512, ge=1)
     """Memory for the sampler's keys and values. It is raised to hold at least one full context."""
+    reuse_mb: int = Field(640, ge=0)
+    """Memory for the sampler's layer outputs, which spare the learner most of its forward pass."""
     tree_tokens: int = Field(512, ge=1)
     """Tokens in one pass of the learner. It holds up to twice as many, and recomputes what is beyond that."""
     speculate: bool = True
@@ -161,6 +163,10 @@ class Settings(BaseModel):
         if settings.thinking and settings.grammar:
             raise EtudeError("The setting thinking=true needs grammar=false: the grammar allows no reasoning block.")
         return settings
+
+    def require_trainable(self) -> None:
+        if self.precision == "int8":
+            raise EtudeError("Setting precision = 'int8' is for evaluation and serving. Train in fp32 or bf16.")
 
     def but(self, **changes: Any) -> "Settings":
         """A copy with some settings changed."""

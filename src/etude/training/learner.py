@@ -39,9 +39,11 @@ class Learner:
     def __init__(self, policy: LocalPolicy, **settings: Any) -> None:
         if not isinstance(policy, LocalPolicy):
             raise EtudeError(f"Only a local model can be trained, and {getattr(policy, 'name', policy)!r} is not one.")
+        policy.settings.require_trainable()
         self.settings = Settings.of(policy.settings.model_dump(), settings)
         self._policy, self._model = policy, policy._model
         self._weights = self._model.adapter.weights
+        self._model.keep_for_learning(self.settings.reuse_mb)
         self._reference = self._model.adapter.snapshot() if self.settings.kl else {}
         weights, decay = self._weights.values(), self.settings.weight_decay
         self._optimizer = (
@@ -54,6 +56,7 @@ class Learner:
         """Learn from `etude.grpo` or `etude.imitation` examples. With none, nothing changes."""
         rows = [self._row(example) for example in examples]
         if not any(row.targets for row in rows):
+            self._model.tape.rewind(None)
             return Update()
         for group in self._optimizer.param_groups:
             group["lr"] = self.settings.learning_rate if learning_rate is None else learning_rate
@@ -85,6 +88,7 @@ class Learner:
         if not norm.isfinite():
             raise EtudeError("The gradient is not finite, so no update was made. Lower learning_rate, or use fp32.")
         self._optimizer.step()
+        self._model.adapter.version = object()
         return Update(
             trained_tokens=len(weights_N),
             computed_tokens=computed,

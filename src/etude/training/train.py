@@ -82,6 +82,7 @@ def compare_stages(tested: Mapping[str, Sequence[Episode]]) -> Report:
 
 def _require_something_to_learn(setup: Setup) -> None:
     settings, name = setup.settings, setup.env.__name__
+    settings.require_trainable()
     if not setup.tools and not any(weight for component, weight in setup.weights.items() if component != STEPS):
         raise EtudeError(f"{name} has no reward. Give it a `success` method or an `@etude.reward`, with a weight.")
     if settings.warm_start_steps and settings.teacher == "reference" and not setup.has("reference"):

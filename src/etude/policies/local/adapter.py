@@ -28,6 +28,8 @@ class Adapter:
 
     def __init__(self, projections: Mapping[str, Projection], weights: Mapping[str, Tensor], config: dict[str, Any]):
         self.config = config
+        self.version = object()
+        """Whatever changes the weights must replace this."""
         self.weights: dict[str, Tensor] = {}
         scale = config["lora_alpha"] / (math.sqrt(config["r"]) if config.get("use_rslora") else config["r"])
         for name, projection in projections.items():
@@ -72,16 +74,18 @@ class Adapter:
         with torch.no_grad():
             for name, weight in self.weights.items():
                 weight.copy_(weights[name])
+        self.version = object()
 
     @contextmanager
     def swapped(self, weights: Mapping[str, Tensor]) -> Iterator[None]:
         """Compute with other weights for a while."""
-        own = self.snapshot()
+        own, version = self.snapshot(), self.version
         self.restore(weights)
         try:
             yield
         finally:
             self.restore(own)
+            self.version = version
 
     def save(self, folder: Path) -> None:
         write_bytes(folder / WEIGHTS_FILE, safetensors.torch.save(self.snapshot(), metadata={"format": "pt"}))

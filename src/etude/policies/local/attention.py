@@ -6,6 +6,7 @@ once and no key of any other block. So the cost follows the tree, where a dense 
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -57,11 +58,6 @@ class _Block:
         self.key_count += len(own)
         self.query_count += branch.new
 
-    def gains_from(self, branch: Branch, shared: int) -> bool:
-        keys, queries = self.key_count + len(branch.path) - shared, self.query_count + branch.new
-        apart = self.key_count * (_READ_COST + self.query_count) + len(branch.path) * (_READ_COST + branch.new)
-        return keys * (_READ_COST + queries) <= apart + _BLOCK_COST
-
     def mask(self) -> NDArray[np.float32]:
         mask = np.full((self.query_count, self.key_count), -np.inf, dtype=np.float32)
         row = 0
@@ -81,19 +77,32 @@ def _pieces(branches: Sequence[Branch]) -> Iterator[Branch]:
             yield Branch(path, len(path) - start)
 
 
+def _blocks(pieces: Sequence[Branch]) -> Iterator[_Block]:
+    """The cheapest way to cut the pieces into runs."""
+    shared = np.array([0, *(shared_length(a.path, b.path) for a, b in pairwise(pieces))])
+    keys = np.cumsum([0, *(len(piece.path) for piece in pieces)]) - np.cumsum([0, *shared])
+    queries = np.cumsum([0, *(piece.new for piece in pieces)])
+    least, starts = np.zeros(len(keys)), [0]
+    for stop in range(1, len(keys)):
+        read = keys[stop] - keys[:stop] + shared[:stop]
+        costs = least[:stop] + read * (_READ_COST + queries[stop] - queries[:stop]) + _BLOCK_COST
+        starts.append(int(costs.argmin()))
+        least[stop] = costs[starts[stop]]
+    cuts = [len(pieces)]
+    while cuts[-1]:
+        cuts.append(starts[cuts[-1]])
+    for start, stop in pairwise(reversed(cuts)):
+        block = _Block()
+        for number in range(start, stop):
+            block.add(pieces[number], int(shared[number]) if number > start else 0)
+        yield block
+
+
 class Plan:
     """How one pass attends. It is built once, and used by every layer."""
 
     def __init__(self, branches: Sequence[Branch], memory: Memory, device: torch.device) -> None:
-        self.blocks: list[_Block] = []
-        previous = np.empty(0, np.int64)
-        for piece in _pieces(branches):
-            shared = shared_length(previous, piece.path)
-            if not self.blocks or not self.blocks[-1].gains_from(piece, shared):
-                self.blocks.append(_Block())
-                shared = 0
-            self.blocks[-1].add(piece, shared)
-            previous = piece.path
+        self.blocks = list(_blocks(list(_pieces(branches))))
         self._memory = memory
         keys = [np.concatenate(block.keys) for block in self.blocks]
         self._keys = torch.from_numpy(np.concatenate(keys)).to(device)

@@ -1,6 +1,7 @@
 """Two ways to the next-token logits of growing sequences. They agree within float tolerance."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol
@@ -9,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from etude.policies.local.attention import Branch
+from etude.policies.local.attention import Branch, Indices
 from etude.policies.local.model import Model
-from etude.policies.local.store import Store, slot_bytes
+from etude.policies.local.store import ROOT, Store, slot_bytes
+from etude.policies.local.tape import ABSENT
 
 _PASS_TOKENS = 1024
 
@@ -21,6 +23,8 @@ class Cursor:
     """A growing sequence, and how far a decoder has read it."""
 
     tokens: list[int]
+    trainable: bool = False
+    """Whether the learner may come for these nodes."""
     draft: list[int] = field(default_factory=list)
     """Tokens that may come next, to be computed ahead."""
     path: list[int] = field(default_factory=list)
@@ -52,6 +56,8 @@ class TreeDecoder:
         width = model.head.in_features
         capacity = max(cache_mb * 2**20 // slot_bytes(model.kv_shapes, width, model.dtype), model.context)
         self.store = Store(min(capacity, 2**18), model.head.weight[0])
+        self._taped = np.full(self.store.capacity, ABSENT)
+        """By slot, the node's row on the tape."""
 
     def clear(self) -> None:
         self.store.clear()
@@ -79,21 +85,30 @@ class TreeDecoder:
             if len(cursor.path) >= len(cursor.tokens):
                 ready.append(cursor)
         if fed:
-            self._feed(fed)
+            self._feed(fed, any(cursor.trainable for cursor in cursors))
         rows: dict[int, int] = {}
         found = {c: [rows.setdefault(node, len(rows)) for node in c.path[len(c.tokens) - 1 :]] for c in ready}
         for cursor in cursors:
             del cursor.path[len(cursor.tokens) :]
         return found, self.model.head(store.states[list(rows)]) if rows else torch.empty(0)
 
-    def _feed(self, fed: list[tuple[list[int], list[int]]]) -> None:
+    def _feed(self, fed: list[tuple[list[int], list[int]]], trainable: bool) -> None:
         fed.sort()  # paths that share a prefix become neighbours
         tokens = [token for _, new in fed for token in new]
         branches = [Branch(np.array(path), len(new)) for path, new in fed]
-        slots = torch.from_numpy(np.concatenate([b.path[-b.new :] for b in branches])).to(self.model.device)
-        states = self.model.tree_states(tokens, branches, partial(self.store.write, slots))
-        self.store.states.index_copy_(0, slots, states)
+        slots = np.concatenate([branch.path[-branch.new :] for branch in branches])
+        places = torch.from_numpy(slots).to(self.model.device)
+        self._taped[slots] = ABSENT
+        with self._recording(slots) if trainable else nullcontext():
+            states = self.model.tree_states(tokens, branches, partial(self.store.write, places))
+        self.store.states.index_copy_(0, places, states)
         self.computed += len(tokens)
+
+    def _recording(self, slots: Indices) -> AbstractContextManager[None]:
+        tape, taped = self.model.tape, self._taped
+        rows = taped[slots] = tape.allot(len(slots), self.model.adapter.version)
+        edges = (self.store.edges[slot] for slot in slots)
+        return tape.recording(rows, [(ROOT if up == ROOT else int(taped[up]), token) for up, token in edges])
 
 
 class PlainDecoder:

@@ -2,22 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import llguidance
 import llguidance.hf
+import llguidance.numpy
 import numpy as np
 
 from etude.core.errors import EtudeError
 from etude.policies.local.distribution import Mask
 
+_FEWEST_IN_PARALLEL = 4
+
 
 class Constraint:
     """One turn's place in a grammar."""
 
-    def __init__(self, matcher: llguidance.LLMatcher, pool: list[llguidance.LLMatcher]) -> None:
-        self._matcher, self._pool = matcher, pool
+    def __init__(self, matcher: llguidance.LLMatcher, pool: list[llguidance.LLMatcher], vocabulary: int) -> None:
+        self._matcher, self._pool, self._vocabulary = matcher, pool, vocabulary
 
     def mask(self) -> Mask:
         return np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
@@ -39,6 +42,21 @@ class Constraint:
         """A used matcher has built much of its automaton, so it is kept for the next turn."""
         if not self._matcher.is_error() and self._matcher.reset():
             self._pool.append(self._matcher)
+
+
+def batch_masks(constraints: Sequence[Constraint]) -> list[Mask]:
+    """Each one's `mask`, computed in one call on all cores. They must be over one tokenizer."""
+    if len(constraints) < _FEWEST_IN_PARALLEL:
+        return [constraint.mask() for constraint in constraints]
+    bits = llguidance.numpy.allocate_token_bitmask(len(constraints), constraints[0]._vocabulary)
+    matchers = [(constraint._matcher, row) for row, constraint in enumerate(constraints)]
+    llguidance.numpy.fill_next_token_bitmask_par(_executor(), matchers, bits)
+    return list(bits.view(np.uint8))
+
+
+@cache
+def _executor() -> llguidance.LLExecutor:
+    return llguidance.LLExecutor()
 
 
 class Grammars:
@@ -63,7 +81,7 @@ class Grammars:
             raise EtudeError(
                 f"The tools' schemas cannot be made a grammar: {cause}. Simplify them, or set grammar=false."
             )
-        return Constraint(matcher, pool)
+        return Constraint(matcher, pool, self._vocabulary)
 
     def replay(self, grammar: str, turn: Sequence[int], offsets: Sequence[int]) -> list[Mask]:
         """The masks under which the tokens at these rising offsets of a turn were sampled."""

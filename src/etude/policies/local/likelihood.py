@@ -9,7 +9,7 @@ tolerance.
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, groupby, pairwise
 
 import numpy as np
@@ -46,6 +46,8 @@ class _Strand:
     inputs: Indices
     first: int
     """The number of the row's first target."""
+    taped: Indices
+    """Where each input is on the tape."""
 
 
 def log_probs(model: Model, rows: Sequence[Row], budget: int, loss: Loss | None = None) -> tuple[Tensor, int]:
@@ -54,11 +56,11 @@ def log_probs(model: Model, rows: Sequence[Row], budget: int, loss: Loss | None 
     With a `loss`, its gradient is added to the adapter's.
     """
     firsts = list(accumulate((len(row.targets) for row in rows), initial=0))
-    strands = [
-        _Strand(row, np.array(row.tokens[: row.targets[-1]]), first)
-        for row, first in zip(rows, firsts, strict=False)
-        if row.targets
-    ]
+    strands = []
+    for row, first in zip(rows, firsts, strict=False):
+        if row.targets:
+            inputs = row.tokens[: row.targets[-1]]
+            strands.append(_Strand(row, np.array(inputs), first, model.tape.find(inputs, model.adapter.version)))
     work = _Work(model, budget, loss, torch.zeros(firsts[-1], device=model.device))
     with torch.set_grad_enabled(loss is not None):
         if not model.uses_tree:
@@ -75,21 +77,31 @@ def _nodes(strands: Sequence[_Strand], depth: int) -> int:
     return sum(len(strand.inputs) - depth for strand in strands) - shared
 
 
-def _lay_out(strands: list[_Strand], depth: int, stop: int | None) -> tuple[list[int], list[Branch], list[Indices]]:
-    """Sorted strands' distinct nodes from `depth` to `stop`: their tokens and branches, and each strand's path."""
-    tokens: list[int] = []
-    branches, paths = [], []
+@dataclass
+class _Layout:
+    """The distinct nodes of one pass, and each strand's path through them."""
+
+    tokens: list[int] = field(default_factory=list)
+    taped: list[int] = field(default_factory=list)
+    branches: list[Branch] = field(default_factory=list)
+    paths: list[Indices] = field(default_factory=list)
+
+
+def _lay_out(strands: list[_Strand], depth: int, stop: int | None) -> _Layout:
+    """The nodes of sorted strands from `depth` to `stop`."""
+    layout = _Layout()
     previous, path = strands[0].inputs[:depth], np.arange(depth)
     for strand in strands:
         inputs = strand.inputs[:stop]
         shared = shared_length(previous, inputs)
-        path = np.concatenate([path[:shared], depth + len(tokens) + np.arange(len(inputs) - shared)])
+        path = np.concatenate([path[:shared], depth + len(layout.tokens) + np.arange(len(inputs) - shared)])
         if len(inputs) > shared:
-            branches.append(Branch(path, len(inputs) - shared))
-            tokens += inputs[shared:].tolist()
-        paths.append(path)
+            layout.branches.append(Branch(path, len(inputs) - shared))
+            layout.tokens += inputs[shared:].tolist()
+            layout.taped += strand.taped[shared:stop].tolist()
+        layout.paths.append(path)
         previous = inputs
-    return tokens, branches, paths
+    return layout
 
 
 @dataclass
@@ -148,11 +160,12 @@ class _Work:
         self, strands: list[_Strand], depth: int, stop: int | None, past: list[_Cache], below: list[_Strand]
     ) -> None:
         """One pass over the nodes from `depth` to `stop`, then the strands `below` them, then the way back."""
-        tokens, branches, paths = _lay_out(strands, depth, stop)
+        layout = _lay_out(strands, depth, stop)
+        tokens, paths = layout.tokens, layout.paths
         learning = self.loss is not None
         holds = not below or self.held + len(tokens) <= self.budget
         with torch.set_grad_enabled(learning and holds):
-            states, cache = self._forward(tokens, branches, past, bool(below))
+            states, cache = self._forward(layout, past, bool(below))
         cuts = [output.detach().requires_grad_(learning) for output in (states, *cache.values())]
         self._heads(strands, paths, depth, cuts[0])
         if below:
@@ -160,14 +173,12 @@ class _Work:
             self.tree(below, len(paths[0]), [*past, dict(zip(cache, cuts[1:], strict=True))])
             self.held -= holds * len(tokens)
         if learning and not holds:
-            states, cache = self._forward(tokens, branches, past, True)
+            states, cache = self._forward(layout, past, True)
         pairs = zip((states, *cache.values()), cuts, strict=True)
         if reached := [(output, cut.grad) for output, cut in pairs if output.requires_grad and cut.grad is not None]:
             torch.autograd.backward([output for output, _ in reached], [grad for _, grad in reached])
 
-    def _forward(
-        self, tokens: list[int], branches: list[Branch], past: list[_Cache], cached: bool
-    ) -> tuple[Tensor, _Cache]:
+    def _forward(self, layout: _Layout, past: list[_Cache], cached: bool) -> tuple[Tensor, _Cache]:
         cache: _Cache = {}
 
         def memory(layer: int, new: Tensor) -> Tensor:
@@ -175,8 +186,9 @@ class _Work:
                 cache.setdefault(layer, new)
             return torch.cat([*(trunk[layer] for trunk in past), new]) if past else new
 
-        self.computed += len(tokens)
-        return self.model.tree_states(tokens, branches, memory), cache
+        self.computed += len(layout.tokens)
+        with self.model.tape.replaying(np.array(layout.taped), self.model.device):
+            return self.model.tree_states(layout.tokens, layout.branches, memory), cache
 
     def _heads(self, strands: list[_Strand], paths: list[Indices], depth: int, states: Tensor) -> None:
         """Logits only where a target follows, a chunk at a time. Targets that follow one node share its logits."""

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,14 @@ from transformers.pytorch_utils import Conv1D
 from etude.core.errors import EtudeError, describe
 from etude.core.settings import Settings
 from etude.policies.local import adapter
-from etude.policies.local.allocator import keep_freed_memory
+from etude.policies.local.allocator import keep_freed_memory, return_freed_memory
 from etude.policies.local.attention import Branch, Memory, Plan, Unsupported, tree_attention
+from etude.policies.local.int8 import Int8Product, require_int8
 from etude.policies.local.norm import replace_norms
+from etude.policies.local.product import Product
 from etude.policies.local.projection import Fusion, Projection, finding_siblings
 from etude.policies.local.source import Source
+from etude.policies.local.tape import Tape
 
 log = logging.getLogger("etude")
 
@@ -32,6 +36,9 @@ class Model:
     def __init__(self, source: Source, settings: Settings) -> None:
         self.device = _device(settings.device)
         self.dtype = _dtype(settings.precision, self.device)
+        self._int8 = settings.precision == "int8"
+        if self._int8:
+            require_int8(self.device)
         if self.device.type == "cpu":
             keep_freed_memory()
         self.context = source.context(settings)
@@ -47,8 +54,13 @@ class Model:
             self.adapter = adapter.Adapter(self.projections, weights, source.adapter_config)
         else:
             self.adapter = adapter.Adapter.new(self.projections, settings, source.base)
+        self.tape = Tape()
         self._plain_attention = self.network.config._attn_implementation
         self.uses_tree = settings.engine != "plain" and self._try_tree(source.base, settings.engine == "tree")
+        if self._int8:
+            for fusion in dict.fromkeys(layer.fusion for layer in (self.head, *self.projections.values())):
+                fusion.convert(Int8Product)
+            return_freed_memory()
 
     def tree_states(self, tokens: Sequence[int], branches: Sequence[Branch], memory: Memory) -> Tensor:
         """The last hidden state (nodes x width) of each new node of `branches`, whose tokens are `tokens`."""
@@ -61,6 +73,11 @@ class Model:
         )
         states: Tensor = output.last_hidden_state[0]
         return states
+
+    def keep_for_learning(self, megabytes: int) -> None:
+        """From now on, sampled nodes go on the tape."""
+        node_bytes = sum(projection.out_features for projection in self.projections.values()) * self.dtype.itemsize
+        self.tape.reserve(min(megabytes * 2**20 // node_bytes, 2**18))
 
     def forget(self) -> None:
         """Drop what sampling derived from the adapter, which may have changed."""
@@ -100,8 +117,10 @@ class Model:
         with self.plain() as network, finding_siblings(self.projections.values()) as siblings:
             ids = torch.from_numpy(tokens[np.stack(paths)]).to(self.device)
             expected = network(input_ids=ids, use_cache=False).logits[:, 4:].flatten(0, 1).float()
-        for members in ([self.head], *siblings):
-            Fusion(members, packed=True)
+        Fusion([self.head], partial(Product, packed=not self._int8))
+        for members in siblings:
+            Fusion(members, partial(Product, packed=not self._int8, tape=self.tape))
+        self.tape.products = len(siblings)
         if self.device.type == "cpu" and self.dtype == torch.float32:
             replace_norms(self.network)
         self.network.config._attn_implementation = _TREE

@@ -121,7 +121,8 @@ class _LocalChat(Chat):
             return Reply(finish="context_full")
         constraint = policy._grammars.start(trace.grammar) if trace.grammar else None
         limit = min(max_tokens, room)
-        turn = Turn(Cursor(prompt[:]), limit, trace.temperature, self._stream, constraint, template.end, template.stops)
+        cursor = Cursor(prompt[:], trainable=trace.temperature > 0)
+        turn = Turn(cursor, limit, trace.temperature, self._stream, constraint, template.end, template.stops)
         await policy._sampler.write(turn)
         if constraint:
             constraint.release()

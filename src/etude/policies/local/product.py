@@ -1,12 +1,11 @@
 """Multiplies by a frozen weight. On the CPU it picks a kernel by the count of rows, and each gives the fp32 product."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-Kernel = Callable[[Tensor], Tensor]
+from etude.policies.local.tape import Kernel, Tape
 
 # A bf16 checkpoint fits fp16 exactly, except for weights under 2^-17, which move by at most this much.
 _HALF_ROUNDING = 2.0**-25
@@ -16,8 +15,8 @@ _MANY_ROWS = 96
 class Product:
     """`rows @ weight.T + bias`, with a gradient for `rows` alone."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, *, packed: bool = False) -> None:
-        self.weight, self.bias = weight, bias
+    def __init__(self, weight: Tensor, bias: Tensor | None, *, packed: bool = False, tape: Tape | None = None) -> None:
+        self.weight, self._tape = weight, tape
         self._few: Kernel = lambda rows: nn.functional.linear(rows, weight, bias)
         self._many: Kernel = self._few
         if not packed or weight.device.type != "cpu" or weight.dtype != torch.float32:
@@ -34,9 +33,14 @@ class Product:
             self._few = self._many = _onednn(torch.ops.mkldnn._reorder_linear_weight(weight, 32), bias)
 
     def __call__(self, rows: Tensor) -> Tensor:
-        kernel = self._few if rows.shape[0] < _MANY_ROWS else self._many
-        result: Tensor = _Frozen.apply(rows, kernel, self.weight) if rows.requires_grad else kernel(rows)
+        result: Tensor = _Frozen.apply(rows, self._taped, self.weight) if rows.requires_grad else self._taped(rows)
         return result
+
+    def _taped(self, rows: Tensor) -> Tensor:
+        return self._tape.multiply(self, self._multiply, rows) if self._tape else self._multiply(rows)
+
+    def _multiply(self, rows: Tensor) -> Tensor:
+        return self._few(rows) if rows.shape[0] < _MANY_ROWS else self._many(rows)
 
 
 def _onednn(weight: Tensor, bias: Tensor | None) -> Kernel:

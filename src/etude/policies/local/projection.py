@@ -1,12 +1,15 @@
 """Frozen linear layers with LoRA adapters. Those that read the same input, as q, k and v do, are computed as one."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor, nn
 
 from etude.policies.local.product import Product
+
+Multiplier = Callable[[Tensor, Tensor | None], Callable[[Tensor], Tensor]]
+"""Takes a frozen weight and its bias, and returns what multiplies rows by them."""
 
 
 class Projection(nn.Module):
@@ -27,7 +30,7 @@ class Projection(nn.Module):
 class Fusion:
     """The first member to be given an input computes every member's output, and the others collect theirs."""
 
-    def __init__(self, members: Sequence[Projection], *, packed: bool = False) -> None:
+    def __init__(self, members: Sequence[Projection], multiplier: Multiplier = Product) -> None:
         self._members = members
         self._sizes = [member.out_features for member in members]
         weight, bias = members[0].weight, members[0].bias
@@ -37,10 +40,18 @@ class Fusion:
                 bias = torch.cat([weight.new_zeros(m.out_features) if m.bias is None else m.bias for m in members])
         for member, rows in zip(members, weight.split(self._sizes), strict=True):
             member.weight, member.fusion = rows, self
-        self._product = Product(weight, bias, packed=packed)
+        self._frozen = weight, bias
+        self._product = multiplier(weight, bias)
         self._input: Tensor | None = None
         self._outputs: dict[Projection, Tensor] = {}
         self._sampling_lora: tuple[Tensor, ...] | None = None
+
+    def convert(self, multiplier: Multiplier) -> None:
+        """Hand the weights to a multiplier that keeps its own copy. Members keep only their shapes."""
+        self._product = multiplier(*self._frozen)
+        del self._frozen
+        for member in self._members:
+            member.weight = member.weight.new_zeros(()).expand(member.weight.shape)
 
     def forget(self) -> None:
         """The adapter may have changed."""
@@ -58,13 +69,14 @@ class Fusion:
     def _compute(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, x.shape[-1])
         y = self._product(rows)
-        if not torch.is_inference_mode_enabled():
-            lora = self._lora(y.dtype)
-        elif (lora := self._sampling_lora) is None:  # type: ignore[assignment]
-            lora = self._sampling_lora = self._lora(y.dtype)
-        if lora:
+        if lora := self._kept_lora(y.dtype) if torch.is_inference_mode_enabled() else self._lora(y.dtype):
             y = y.addmm_(rows @ lora[0], lora[1])
         return y.view(*x.shape[:-1], y.shape[-1])
+
+    def _kept_lora(self, dtype: torch.dtype) -> tuple[Tensor, ...]:
+        if self._sampling_lora is None:
+            self._sampling_lora = self._lora(dtype)
+        return self._sampling_lora
 
     def _lora(self, dtype: torch.dtype) -> tuple[Tensor, ...]:
         """The members' adapters as one pair of matrices, in x ranks and ranks x out. Empty if they have none."""

@@ -5,7 +5,7 @@ A turn's tokens depend on its prompt and its own random stream. What shares its 
 
 import asyncio
 import random
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from torch import Tensor
 
 from etude.policies.local.decoders import Cursor, Decoder
 from etude.policies.local.distribution import Distribution, Mask, scores
-from etude.policies.local.grammar import Constraint
+from etude.policies.local.grammar import Constraint, batch_masks
 from etude.policies.local.speculation import Speculator
 
 _LEAD_IN = 4  # tokens of context that are remembered with a turn, so that its start can be looked up
@@ -52,17 +52,26 @@ class Turn:
         if self.constraint and not self.ended:
             self.constraint.consume([token])
 
-    def write_forced(self) -> None:
-        """Write all that the grammar leaves no choice about. It reaches the model in one pass."""
+    def write_fixed_text(self) -> None:
         while self.constraint and not self.done:
-            forced = [self.end] if self.constraint.complete else self.constraint.forced()
-            if not forced:
-                self.mask = self.constraint.mask()
-                if np.count_nonzero(self.mask) > 1 or np.bitwise_count(self.mask).sum() > 1:
-                    return
-                forced = [int(np.unpackbits(self.mask, bitorder="little").argmax())]
-            for token in forced[: self.max_tokens - len(self.logprobs)]:
+            if not (fixed := [self.end] if self.constraint.complete else self.constraint.forced()):
+                return
+            for token in fixed[: self.max_tokens - len(self.logprobs)]:
                 self.write(token, None)
+
+
+def _write_forced(turns: Iterable[Turn]) -> None:
+    """Write all that the grammar leaves no choice about, which reaches the model in one pass, and find each mask."""
+    while turns:
+        for turn in turns:
+            turn.write_fixed_text()
+        asking = {turn: turn.constraint for turn in turns if turn.constraint and not turn.done}
+        turns = []
+        for turn, mask in zip(asking, batch_masks(list(asking.values())), strict=True):
+            turn.mask = mask
+            if np.count_nonzero(mask) == 1 == np.bitwise_count(mask).sum():
+                turn.write(int(np.unpackbits(mask, bitorder="little").argmax()), None)
+                turns.append(turn)
 
 
 class Sampler:
@@ -92,7 +101,7 @@ class Sampler:
 
     async def write(self, turn: Turn) -> None:
         """Returns when the turn is done."""
-        turn.write_forced()
+        _write_forced([turn])
         if not turn.done:
             self._turns[turn] = asyncio.get_running_loop().create_future()
             self._arrived.set()
@@ -170,4 +179,4 @@ def _draw(rows: dict[Turn, int], logits: Tensor, reused: bool) -> None:
     place = {key: row for row, key in enumerate(distinct)}
     for turn, key in zip(rows, keys, strict=True):
         turn.write(*distribution.draw(place[key], turn.stream.random() if turn.temperature else None))
-        turn.write_forced()
+    _write_forced(rows)

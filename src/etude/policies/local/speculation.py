@@ -35,6 +35,7 @@ class Speculator:
     def clear(self) -> None:
         """Forget what was played, so that a batch of episodes doesn't depend on those before it."""
         self._history: np.ndarray | None = None
+        self._unjoined: list[int] = []
         self._tries, self._hits = Counter[Hashable](), Counter[Hashable]()
         self._guesses: dict[Cursor, list[list[Guess]]] = {}
         self._passes = 0
@@ -42,7 +43,8 @@ class Speculator:
             self._model.decoder.clear()
 
     def remember(self, turn: Sequence[int]) -> None:
-        self._history = np.concatenate([self._known(), turn, [_BREAK]])[-_HISTORY_TOKENS:]
+        self._unjoined += (*turn, _BREAK)
+        del self._unjoined[:-_HISTORY_TOKENS]
 
     def draft(self, room: Mapping[Cursor, int]) -> None:
         """Give each cursor the draft that pays, of at most `room` tokens. In a full batch that is none."""
@@ -85,6 +87,8 @@ class Speculator:
     def _known(self) -> np.ndarray:
         if self._history is None:
             self._history = np.array(self._earlier()[-_HISTORY_TOKENS:], np.int64)
+        if self._unjoined:
+            self._history, self._unjoined = np.append(self._history, self._unjoined)[-_HISTORY_TOKENS:], []
         return self._history
 
     def _look_up(self, cursor: Cursor, own: np.ndarray) -> list[Guess]:

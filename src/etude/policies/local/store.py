@@ -29,7 +29,7 @@ class Store:
         """Also frees the tables, so that the learner can use their memory."""
         self.tables: dict[int, Tensor] = {}
         self.children: dict[tuple[int, int], int] = {}
-        self._edges: list[tuple[int, int]] = [(ROOT, 0)] * self.capacity
+        self.edges: list[tuple[int, int]] = [(ROOT, 0)] * self.capacity
         self._used = np.full(self.capacity, _FREE, np.int64)
         self._free = list(range(self.capacity - 1, -1, -1))
         self._clock = 0
@@ -64,8 +64,8 @@ class Store:
         """Lengthen a pinned path by a new node for each token."""
         for token in tokens:
             slot = self._free.pop()
-            self._edges[slot] = (path[-1] if path else ROOT, token)
-            self.children[self._edges[slot]] = slot
+            self.edges[slot] = (path[-1] if path else ROOT, token)
+            self.children[self.edges[slot]] = slot
             self._used[slot] = self._clock
             path.append(slot)
         self._pinned += len(tokens)
@@ -79,7 +79,7 @@ class Store:
         idle = (self._used != _FREE) & (self._used != self._clock)
         ages = np.sort(self._used[idle])
         for slot in np.flatnonzero(idle & (self._used <= ages[min(count, len(ages)) - 1])).tolist():
-            del self.children[self._edges[slot]]
+            del self.children[self.edges[slot]]
             self._used[slot] = _FREE
             self._free.append(slot)
         self.evictions += 1
