@@ -57,7 +57,18 @@ def test_tokens_take_the_advantage_of_their_own_turn(model):
     first.reward, second.reward, first.steps[1].reward = 1.5, 1.0, 0.5
     example, _ = etude.grpo([[first, second]])
     assert min(example.targets) >= first.traces[0].spans[1].start
-    assert example.weights == pytest.approx([1] * len(example.targets), abs=1e-4)
+    assert len(set(example.weights)) == 1
+    assert example.weights[0] > 0
+
+
+def test_skipping_ties_changes_no_gradient(model):
+    policy = perturb(etude.LocalPolicy(model))
+    groups, learner = sampled(policy), etude.Learner(policy, learning_rate=0)
+    for episode in groups[0]:
+        episode.reward = 1.0
+    skipping, whole = (learner.update(etude.grpo(groups, skip_ties=skip)) for skip in (True, False))
+    assert skipping.computed_tokens < whole.computed_tokens
+    assert skipping.grad_norm == pytest.approx(whole.grad_norm, rel=1e-4)
 
 
 def test_scaled_by_the_step_a_small_difference_stays_small(model):
@@ -66,7 +77,8 @@ def test_scaled_by_the_step_a_small_difference_stays_small(model):
     groups = [[e.model_copy(update={"reward": r}) for e, r in zip(played, pair, strict=True)] for pair in rewards]
     spread = ((0.5**2 + 0.01**2) / 2) ** 0.5
     for scale, expected in ("group", [-1, 1, -1, 1]), ("step", [d / spread for d in (-0.5, 0.5, -0.01, 0.01)]):
-        assert [example.weights[0] for example in etude.grpo(groups, scale=scale)] == pytest.approx(expected, rel=1e-3)
+        examples = etude.grpo(groups, scale=scale, skip_ties=False)
+        assert [example.weights[0] for example in examples] == pytest.approx([*expected, 0, 0], rel=1e-3)
 
 
 def test_rl_names_an_episode_that_has_no_tokens():

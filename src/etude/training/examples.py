@@ -1,7 +1,7 @@
 """Turns episodes into weighted tokens. Algorithms differ only in these weights, and share one learner."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from etude.core.episode import Episode, Trace
@@ -28,9 +28,10 @@ def grpo(
 ) -> list[Example]:
     """Each sampled token, weighted by its turn's advantage. A token with no advantage costs nothing.
 
-    Advantages are divided by the spread of their own `group`, or by that of the whole `step`.
+    Advantages are divided by the spread of their own `group`, or by that of the whole `step`. Skipped tokens still
+    count in the loss's mean, so a step in which few groups disagree moves the policy little.
     """
-    groups, examples = list(groups), []
+    groups, examples, sampled = list(groups), [], 0
     spread = pooled_spread(groups) if scale == "step" else None
     for group in groups:
         for episode, by_turn in zip(group, advantages(group, spread).tolist(), strict=True):
@@ -46,11 +47,13 @@ def grpo(
                     position: by_turn[span.turn]
                     for span in trace.spans
                     for position in range(span.start, span.stop)
-                    if trace.logprobs[position] is not None and (by_turn[span.turn] or not skip_ties)
+                    if trace.logprobs[position] is not None
                 }
-                if weights:
-                    examples.append(Example(trace, list(weights), list(weights.values()), sampled=True))
-    return examples
+                sampled += len(weights)
+                if kept := {position: weight for position, weight in weights.items() if weight or not skip_ties}:
+                    examples.append(Example(trace, list(kept), list(kept.values()), sampled=True))
+    share = sum(len(example.targets) for example in examples) / max(sampled, 1)
+    return [replace(example, weights=[share * weight for weight in example.weights]) for example in examples]
 
 
 def imitation(episodes: Iterable[Episode], policy: LocalPolicy) -> list[Example]:

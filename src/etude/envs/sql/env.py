@@ -10,7 +10,7 @@ import etude
 from etude.envs.sql import questions, shop
 from etude.envs.sql.database import Database, QueryError, Rows, literal, open_database
 from etude.envs.sql.match import Gold, f1, gold_answer
-from etude.envs.sql.syntax import compared_texts, constants, name, terms, tidy
+from etude.envs.sql.syntax import compared_texts, constants, name, phrases, terms, tidy
 
 _SUFFIXES = (".sqlite", ".sqlite3", ".db")
 
@@ -22,12 +22,12 @@ class SqlEnv(etude.Env):
         "max_turns": 4,
         "max_tokens": 128,
         "max_episode_tokens": 160,
-        "warm_start_steps": 48,
+        "warm_start_steps": 72,
         "steps": 30,
         "minutes": 9.75,
         "groups": 8,
         "advantage_scale": "step",
-        "learning_rate": 1e-4,
+        "learning_rate": 4e-5,
         "val_limit": 48,
     }
     presets: ClassVar[Mapping[str, Mapping[str, float]]] = {"outcome": {"process": 0}, "process": {}}
@@ -103,11 +103,11 @@ class SqlEnv(etude.Env):
         schema = {
             word for t, cs in self.database.tables.items() for word in terms(" ".join([t, *(c.name for c in cs)]))
         }
-        mine, gold = terms(self.submitted), terms(self._solution())
-        names = f1(Counter(schema & set(mine)), Counter(schema & set(gold)))
-        values = f1(constants(self.submitted), wanted) if (wanted := constants(self._solution())) else names
+        mine, gold = self.submitted, self._solution()
+        names = f1(Counter(schema & set(terms(mine))), Counter(schema & set(terms(gold))))
+        values = f1(constants(mine), constants(gold)) if constants(gold) else names
         ran = 0.0 if self.result is None else 0.05 + 0.1 * self._gold().overlap(self.result)
-        return ran + 0.25 * names + 0.2 * values + 0.4 * f1(mine, gold) - 0.5 * repeats
+        return ran + 0.2 * names + 0.15 * values + 0.5 * f1(phrases(mine), phrases(gold)) - 0.5 * repeats
 
     def reference(self) -> Generator[tuple[str, dict[str, str]], str, None]:
         """Look up each stored text that the question doesn't spell out, then submit the gold query, tidied."""

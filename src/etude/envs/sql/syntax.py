@@ -4,6 +4,7 @@ import functools
 import logging
 import re
 from collections import Counter
+from itertools import pairwise
 
 import sqlglot
 from sqlglot import exp
@@ -44,9 +45,14 @@ def terms(sql: str) -> Counter[str]:
     return Counter(_TERM.findall(sql.lower()))
 
 
+def phrases(sql: str) -> Counter[tuple[str, str]]:
+    """Each pair of neighbouring terms, which tells a column that is selected from one that is compared."""
+    return Counter(pairwise([*_TERM.findall(sql.lower()), ""]))
+
+
 def constants(sql: str) -> Counter[str]:
-    """The words inside a query's quoted texts, and its numbers."""
-    return terms(" ".join(re.findall(r"'[^']*'|\b\d[\d.]*", sql)))
+    """The words inside a query's quoted texts, in their own case, and its numbers."""
+    return Counter(_TERM.findall(" ".join(re.findall(r"'[^']*'|\b\d[\d.]*", sql))))
 
 
 @functools.lru_cache(4096)
