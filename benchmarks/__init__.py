@@ -1,1 +1,1 @@
-"""Etude beside other trainers. See `docs/results.md`."""
+"""Etude's speed and memory, alone and beside other libraries. See `docs/performance.md`."""

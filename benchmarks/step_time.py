@@ -1,44 +1,79 @@
 """The time of one GRPO step, in Etude and in TRL: the median of 3 steps after a warm-up.
 
-The sides run in turn, each in a process of its own. Run nothing else meanwhile.
+The sides run in turn, on the same tasks in the same order. Run nothing else meanwhile.
 """
 
 import argparse
 import json
-import multiprocessing
-import os
-import resource
 import sys
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+import tempfile
+import time
+from collections.abc import Iterable
+from itertools import pairwise
 from statistics import median
 from typing import Any
 
-from benchmarks import sides
-from benchmarks.workload import CASES
+import etude
+from benchmarks import workload as work
+from benchmarks.process import Figures, apart
 
 _STEPS = 4
-_MICRO_BATCH = {"short": 4, "long": 2}
 
 
-def _measured(side: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
-    from etude.policies.local.allocator import keep_freed_memory
-
-    os.dup2(2, 1)  # trainers print, and standard output is for the result
-    keep_freed_memory()  # Etude sets this for itself, so the peer gets it too
-    result = side(*arguments)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return result | {"steps": result["seconds"], "seconds": median(result["seconds"]), "peak_gb": peak / 1e9}
+def _timing(ends: Iterable[float], sampled: list[int]) -> Figures:
+    steps = [after - before for before, after in pairwise(ends)]
+    return {"seconds": median(steps), "steps": steps, "sampled_tokens": sampled[1:]}
 
 
-def _apart(side: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_measured, side, *arguments).result()
+def etude_side(case: str) -> Figures:
+    """`etude.train` itself, so a step includes writing its episodes, its checkpoint and its adapter."""
+    *tasks, spare = work.tasks(case, _STEPS * work.GROUPS + 1)
+    env = work.OneTurnSql if work.CASES[case].turns == 1 else work.ThreeTurnSql
+    with tempfile.TemporaryDirectory() as folder:
+        run = etude.train(env, tasks, eval_tasks=[spare], run=folder, steps=_STEPS, **work.SETTINGS)
+        rows, order = run.metrics(), [episode.task for episode in run.episodes()][:: work.GROUP_SIZE]
+    return _timing([row["seconds"] for row in rows], [row["sampled_tokens"] for row in rows]) | {"tasks": order}
 
 
-def measure(case: str, micro_batch: int) -> dict[str, Any]:
-    ours = _apart(sides.etude_side, case, _STEPS)
-    theirs = _apart(sides.trl_side, ours.pop("tasks"), _STEPS, micro_batch) | {"micro_batch": micro_batch}
+def trl_side(tasks: list[dict[str, Any]], turns: int, micro_batch: int) -> Figures:
+    """It writes no checkpoint."""
+    from benchmarks import peer
+
+    ends: list[float] = []
+    sampled: list[int] = []
+
+    def read(ids: list[int]) -> dict[str, Any]:
+        text = tokenizer.decode(ids, skip_special_tokens=True).strip()
+        return {"content": text} | (peer.calling("run_sql", {"sql": text}) if text else {})
+
+    tokenizer = peer.tool_tokenizer(read)
+
+    def overlap(completions: list[Any], completion_ids: list[list[int]], sql: list[str], **_: Any) -> list[float]:
+        results = [[message for message in messages if message["role"] == "tool"] for messages in completions]
+        given = sum(_tokens_around(tokenizer, result) for episode in results for result in episode)
+        sampled.append(sum(map(len, completion_ids)) - given)
+        return [work.reward(messages[-1]["content"], gold) for messages, gold in zip(completions, sql, strict=True)]
+
+    settings = {"max_steps": _STEPS, "learning_rate": work.LEARNING_RATE, "max_completion_length": work.NEW_TOKENS}
+    parts = {}
+    if turns > 1:
+        settings |= {"max_completion_length": 1024, "generation_kwargs": {"max_new_tokens": work.NEW_TOKENS}}
+        settings |= {"max_tool_calling_iterations": turns - 1}
+        parts = {"tools": [work.run_sql], "processing_class": tokenizer}
+    rows = [{"prompt": work.messages(task), "sql": task["sql"]} for task in tasks]
+    adapter = {"r": work.LORA_RANK, "lora_alpha": work.LORA_ALPHA, "target_modules": work.LORA_TARGETS}
+    peer.train(rows, overlap, micro_batch, lambda _: ends.append(time.perf_counter()), adapter, settings, **parts)
+    return _timing(ends, sampled) | {"micro_batch": micro_batch}
+
+
+def _tokens_around(tokenizer: Any, result: dict[str, Any]) -> int:
+    """TRL counts a result, the headers around it and the line break before them as part of the completion."""
+    return 1 + len(tokenizer.apply_chat_template([result], add_generation_prompt=True)["input_ids"])
+
+
+def measure(case: str, micro_batch: int | None) -> Figures:
+    ours = apart(etude_side, case)
+    theirs = apart(trl_side, ours.pop("tasks"), work.CASES[case].turns, micro_batch or work.CASES[case].micro_batch)
     result = {"ratio": theirs["seconds"] / ours["seconds"], "etude": ours, "trl": theirs}
     print(f"{case}: {json.dumps(result)}", file=sys.stderr)
     return result
@@ -46,22 +81,22 @@ def measure(case: str, micro_batch: int) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--case", choices=CASES, action="append", help="default: all")
+    parser.add_argument("--case", choices=work.CASES, action="append", help="default: all")
     parser.add_argument(
-        "--micro-batch", type=int, choices=(1, 2, 4, 8, 16, 32), help="TRL's (default: 4 short, 2 long)"
+        "--micro-batch", type=int, choices=(1, 2, 4, 8, 16, 32), help="TRL's (default: 4 short, else 2)"
     )
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
-    results = {case: measure(case, arguments.micro_batch or _MICRO_BATCH[case]) for case in arguments.case or CASES}
+    results = {case: measure(case, arguments.micro_batch) for case in arguments.case or work.CASES}
     if arguments.json:
         print(json.dumps(results))
         return
-    print(f"{'case':<8}{'side':<8}{'seconds':>9}{'tokens':>8}{'peak GB':>9}{'ratio':>8}")
+    print(f"{'case':<12}{'side':<8}{'seconds':>9}{'tokens':>8}{'peak GB':>9}{'ratio':>8}")
     for case, result in results.items():
         for name in ("trl", "etude"):
             side, ratio = result[name], f"{result['ratio']:.1f}x" if name == "etude" else ""
             tokens = median(side["sampled_tokens"])
-            print(f"{case:<8}{name:<8}{side['seconds']:>9.1f}{tokens:>8.0f}{side['peak_gb']:>9.1f}{ratio:>8}")
+            print(f"{case:<12}{name:<8}{side['seconds']:>9.1f}{tokens:>8.0f}{side['peak_gb']:>9.1f}{ratio:>8}")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,11 @@
-"""The work that both sides get: one-turn SQL on the embedded shop, with a short prompt or a long one."""
+"""The work that both sides get: SQL on the embedded shop, in one turn or in three."""
 
+import json
+from dataclasses import dataclass
 from typing import Any
 
 import etude
+from etude.core.setup import Setup
 from etude.envs.sql import SqlEnv, shop
 from etude.envs.sql.database import QueryError, open_database
 from etude.envs.sql.match import f1, gold_answer
@@ -47,8 +50,49 @@ reviews.product_id -> products.id
 reviews.customer_id -> customers.id
 refunds.order_id -> orders.id"""
 
-CASES = {"short": (_SHORT, 70), "long": (_LONG, 485)}
-"""The system prompt of each case, and the length in tokens of its whole prompt."""
+TOOLS = "\n".join(
+    [
+        "You may call these tools.\n<tools>",
+        *(json.dumps(tool.schema) for tool in Setup.of(SqlEnv).tools.values()),
+        '</tools>\nWrite a call as:\n<tool_call>\n{"name": NAME, "arguments": JSON}\n</tool_call>',
+    ]
+)
+"""The SQL environment's tools, as a tool-capable chat template lists them."""
+
+
+@dataclass(frozen=True)
+class Case:
+    system: str
+    prompt_tokens: int
+    turns: int
+    micro_batch: int
+    """TRL's, unless the command gives another."""
+
+
+CASES = {
+    "short": Case(_SHORT, 70, 1, 4),
+    "long": Case(_LONG, 485, 1, 2),
+    "multi_turn": Case(f"{_SHORT}\n\n{TOOLS}", 338, 3, 2),
+}
+
+SETTINGS: dict[str, Any] = {
+    "model": MODEL,
+    "device": "cpu",
+    "precision": "fp32",
+    "groups": GROUPS,
+    "group_size": GROUP_SIZE,
+    "max_tokens": NEW_TOKENS,
+    "temperature": TEMPERATURE,
+    "lora_rank": LORA_RANK,
+    "lora_alpha": LORA_ALPHA,
+    "lora_targets": LORA_TARGETS,
+    "learning_rate": LEARNING_RATE,
+    "grammar": False,
+    "skip_ties": False,
+    "revisit": 0,
+    "val_limit": 0,
+}
+"""Etude's side."""
 
 
 def messages(task: dict[str, Any]) -> list[dict[str, str]]:
@@ -60,7 +104,7 @@ def tasks(case: str, count: int) -> list[dict[str, Any]]:
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
-    system, length = CASES[case]
+    system, length = CASES[case].system, CASES[case].prompt_tokens
     rows = (task | {"system": system} for task in SqlEnv.tasks(None, "train"))
     encode = tokenizer.apply_chat_template
     chosen = [row for row in rows if len(encode(messages(row), add_generation_prompt=True)["input_ids"]) == length]
@@ -79,6 +123,19 @@ def reward(text: str, gold: str) -> float:
     return gold_answer(database, gold, 5).matches(result) + 0.1 + overlap
 
 
+def run_sql(sql: str) -> str:
+    """Run a query.
+
+    Args:
+        sql: The query.
+    """
+    try:
+        result = str(open_database(shop.path()).query(sql, 5, max_rows=3).rows)
+    except QueryError as error:
+        result = f"Error: {error}"
+    return f"<tool_response>\n{result[:100]}\n</tool_response>"
+
+
 class OneTurnSql(etude.Env):
     def system(self) -> str:
         return self.task["system"]
@@ -89,3 +146,13 @@ class OneTurnSql(etude.Env):
     @etude.reward
     def overlap(self, episode: etude.Episode) -> float:
         return reward(episode.answer or "", self.task["sql"])
+
+
+class ThreeTurnSql(OneTurnSql):
+    """Without a grammar the untrained model makes no valid call, so on both sides a reply is `run_sql`'s argument."""
+
+    replies = 0
+
+    def respond(self, text: str) -> str | None:
+        self.replies += 1
+        return run_sql(text.strip()) if self.replies < 3 and text.strip() else None

@@ -1,0 +1,105 @@
+"""The time of one answer of a trained run, at batch 1, in Etude and with `transformers.generate`.
+
+Each side plays the run's held-out tasks greedily, through the same episode loop, after one more as a warm-up.
+"""
+
+import argparse
+import json
+from statistics import fmean
+from typing import Any
+
+import torch
+
+import etude
+from benchmarks.process import Figures, apart
+from etude.core.settings import Settings
+from etude.policies.local.template import Template
+
+
+class Generate(etude.Policy):
+    """Stock `transformers` at its best: the adapter merged, and keys and values kept between an episode's turns."""
+
+    name = "transformers"
+
+    def __init__(self, network: Any, template: Template) -> None:
+        self.network, self.template = network, template
+
+    def chat(self, opening: etude.Opening) -> etude.Chat:
+        return _Generating(self, opening.tools)
+
+
+class _Generating(etude.Chat):
+    def __init__(self, policy: Generate, tools: list[dict[str, Any]]) -> None:
+        self.network, self.template, self.tools = policy.network, policy.template, tools
+        self.tokens: list[int] = []
+        self.seen, self.cache = 0, None
+
+    async def reply(self, messages: list[dict[str, Any]], max_tokens: int) -> etude.Reply:
+        template = self.template
+        prompt = self.tokens + (template.following if self.seen else template.opening)(
+            messages[self.seen :], self.tools
+        )
+        ids, limits = torch.tensor([prompt]), {"max_new_tokens": max_tokens, "eos_token_id": template.end}
+        output = self.network.generate(
+            ids,
+            attention_mask=torch.ones_like(ids),
+            past_key_values=self.cache,
+            do_sample=False,
+            return_dict_in_generate=True,
+            **limits,
+        )
+        self.tokens, self.cache, self.seen = output.sequences[0].tolist(), output.past_key_values, len(messages) + 1
+        written = self.tokens[len(prompt) :]
+        text, calls = template.read([token for token in written if token != template.end], self.tools)
+        return etude.Reply(text, calls, "stop", len(prompt), len(written))
+
+
+def _play(run: etude.Run, policy: etude.Policy, count: int) -> Figures:
+    """Each task in a batch of its own, so that nothing is kept from one answer to the next."""
+    tasks = etude.read_tasks(run.path / "tasks" / "test.jsonl")[: count + 1]
+    reports = [etude.evaluate(run.env, [task], policy, data=run.data, latency_tasks=0) for task in tasks]
+    episodes = [report.policies[0].played[0] for report in reports[1:]]
+    return {
+        "seconds": fmean(episode.seconds for episode in episodes),
+        "tokens": fmean(episode.completion_tokens for episode in episodes),
+        "answers": [episode.answer for episode in episodes],
+    }
+
+
+def transformers_side(folder: str, count: int) -> Figures:
+    import peft
+    import transformers
+
+    run = etude.Run(folder)
+    network = peft.AutoPeftModelForCausalLM.from_pretrained(run.adapter, dtype=torch.float32).merge_and_unload().eval()
+    template = Template(
+        transformers.AutoTokenizer.from_pretrained(run.settings.model), Settings.of(run.settings.model_dump())
+    )
+    return _play(run, Generate(network, template), count)
+
+
+def etude_side(folder: str, count: int, settings: dict[str, Any]) -> Figures:
+    policy = etude.LocalPolicy(folder, device="cpu", **settings)
+    figures, speculator = _play(etude.Run(folder), policy, count), policy._sampler.speculator
+    return figures | ({"accepted": speculator.accepted / max(speculator.drafted, 1)} if speculator else {})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", help="a run folder, such as the one that `make demo` leaves in runs/sql")
+    parser.add_argument("--tasks", type=int, default=12)
+    arguments = parser.parse_args()
+    variants = {"etude": {}, "no_speculation": {"speculate": False}, "int8": {"precision": "int8"}}
+    stock = apart(transformers_side, arguments.run, arguments.tasks)
+    expected = stock.pop("answers")
+    print(json.dumps({"transformers": stock}), flush=True)
+    for name, settings in variants.items():
+        ours = apart(etude_side, arguments.run, arguments.tasks, settings)
+        same = sum(a == b for a, b in zip(ours.pop("answers"), expected, strict=True))
+        print(
+            json.dumps({name: ours | {"ratio": stock["seconds"] / ours["seconds"], "same_answers": same}}), flush=True
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+"""What needs no peer: the learner's arithmetic rate, scaling with the step's size, and memory."""
+
+import argparse
+import json
+import random
+import tempfile
+import time
+from collections.abc import Callable
+from statistics import median
+from typing import Any
+
+import torch
+
+import etude
+from benchmarks import workload as work
+from benchmarks.process import Figures, apart, peak_gb
+from etude.core.episode import Trace
+from etude.training.examples import Example
+
+
+def _timed(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> tuple[float, Any]:
+    started = time.perf_counter()
+    result = function(*arguments, **keywords)
+    return time.perf_counter() - started, result
+
+
+def _examples(policy: etude.LocalPolicy, tasks: list[dict[str, Any]], seed: int) -> list[Example]:
+    return etude.grpo(etude.roll_out(work.OneTurnSql, tasks, policy, seed=seed, **work.SETTINGS), skip_ties=False)
+
+
+def matrix_rate() -> float:
+    """GFLOP/s of the best of 20 fp32 products of 1,024 rows by a weight of the model's size."""
+    rows, weight = torch.randn(1024, 576), torch.randn(1536, 576)
+    return 2 * 1024 * weight.numel() / min(_timed(torch.mm, rows, weight.T)[0] for _ in range(20)) / 1e9
+
+
+def learner(reuse: bool) -> Figures:
+    """Useful work is the forward and backward product with each frozen weight, once for each distinct node."""
+    policy = etude.LocalPolicy(**work.SETTINGS)
+    trainer, tasks = etude.Learner(policy, **({} if reuse else {"reuse_mb": 0})), work.tasks("short", 16)
+    head = policy._model.head.weight.numel()
+    steps = []
+    for step in range(4):
+        sampling, examples = _timed(_examples, policy, tasks[step::4], step)
+        learning, _ = _timed(trainer.update, examples)
+        predicting = {tuple(e.trace.tokens[:target]) for e in examples for target in e.targets}
+        nodes = {tuple(e.trace.tokens[: end + 1]) for e in examples for end in range(e.targets[-1])}
+        useful = 4 * (len(nodes) * (policy._model.size - head) + len(predicting) * head)
+        steps.append((sampling, learning, useful / learning / 1e9, matrix_rate()))
+    names = ("sampling_s", "learning_s", "useful_gflops", "matrix_gflops")
+    figures = dict(zip(names, map(median, zip(*steps[1:], strict=True)), strict=True))
+    return figures | {"share": figures["useful_gflops"] / figures["matrix_gflops"]}
+
+
+def scaling() -> Figures:
+    """One step of 40 groups, against the median of 3 steps of 4 groups, after a warm-up."""
+    policy = etude.LocalPolicy(**work.SETTINGS)
+    trainer, tasks = etude.Learner(policy), work.tasks("short", 40)
+
+    def step(chosen: list[dict[str, Any]], seed: int) -> float:
+        return _timed(lambda: trainer.update(_examples(policy, chosen, seed)))[0]
+
+    small = median([step(tasks[seed::10], seed) for seed in range(4)][1:])
+    small_peak, large = peak_gb(), step(tasks, 4)
+    return {"seconds": [small, large], "ratio": large / small, "small_peak_gb": small_peak}
+
+
+def long_episodes() -> Figures:
+    """Two groups of two, whose prompts leave 32 tokens of a 4,096-token context. Then an update on a whole context."""
+    policy, stream = etude.LocalPolicy(**work.SETTINGS), random.Random(0)
+    trainer = etude.Learner(policy)
+    tasks = [task | {"system": "".join(stream.choices("0123456789", k=4020))} for task in work.tasks("short", 2)]
+    groups = etude.roll_out(work.OneTurnSql, tasks, policy, seed=0, **work.SETTINGS | {"group_size": 2})
+    trainer.update(etude.grpo(groups, skip_ties=False))
+    whole = Trace(tokens=stream.choices(range(1000), k=4096), logprobs=[None] * 4096)
+    trainer.update([Example(whole, list(range(1, 4096)), [1.0] * 4095, sampled=False)])
+    return {"longest": max(len(episode.traces[0].tokens) for group in groups for episode in group)}
+
+
+def many_steps() -> Figures:
+    """The peak so far, through 200 steps of `etude.train` with one group of 4 episodes of 6 tokens."""
+    *tasks, spare = work.tasks("short", 41)
+    peaks: list[float] = []
+
+    class Watched(work.OneTurnSql):
+        def close(self) -> None:
+            peaks.append(peak_gb())
+
+    settings = work.SETTINGS | {"steps": 200, "groups": 1, "group_size": 4, "max_tokens": 6}
+    with tempfile.TemporaryDirectory() as folder:
+        etude.train(Watched, tasks, eval_tasks=[spare], run=folder, **settings)
+    return {"peak_gb_at_step": {step: peaks[4 * step] for step in (10, 50, 100, 150, 200)}}
+
+
+MEASURES = {
+    "learner": (learner, False),
+    "learner_with_reuse": (learner, True),
+    "scaling": (scaling,),
+    "long_episodes": (long_episodes,),
+    "many_steps": (many_steps,),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--measure", choices=MEASURES, action="append", help="default: all")
+    for name in parser.parse_args().measure or MEASURES:
+        print(json.dumps({name: apart(*MEASURES[name])}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

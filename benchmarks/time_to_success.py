@@ -1,0 +1,126 @@
+"""The training time until half of the demo's held-out tasks are solved, by RL alone, in Etude and in TRL.
+
+Both sides get the SQL environment's prompt, tools and reward, and the same adapter and rate. Every few steps Etude's
+engine tests each side's weights as that side samples, with the grammar or without. Tests and loading aren't timed.
+"""
+
+import argparse
+import inspect
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+import etude
+from benchmarks import workload as work
+from benchmarks.process import Figures, apart
+from etude.core.setup import Setup
+from etude.core.task import as_task
+from etude.envs.sql import SqlEnv
+
+_GOAL = 0.5
+_TEST_EVERY = 10
+_SETUP = Setup.of(SqlEnv, None, {"learning_rate": 5e-4})
+_SETTINGS = _SETUP.settings
+
+
+class Race:
+    """Counts the time spent in training."""
+
+    def __init__(self, seconds: float) -> None:
+        self._limit, self._spent, self._steps = seconds, 0.0, 0
+        self._tests: list[tuple[float, float]] = []
+        self._since = time.perf_counter()
+
+    def start(self) -> None:
+        self._since = time.perf_counter()
+
+    def over(self, policy: Callable[[], etude.Policy]) -> bool:
+        """Call it after each step."""
+        self._spent, self._steps = self._spent + time.perf_counter() - self._since, self._steps + 1
+        if self._spent >= self._limit or self._steps % _TEST_EVERY == 0:
+            self._tests.append((self._spent, etude.evaluate(SqlEnv, policy=policy(), latency_tasks=0).success))
+            print(f"step {self._steps}: {self._tests[-1]}", file=sys.stderr)
+        self.start()
+        return bool(self._tests) and (self._tests[-1][1] >= _GOAL or self._spent >= self._limit)
+
+    def figures(self) -> Figures:
+        seconds, success = self._tests[-1]
+        return {"seconds": seconds, "success": success, "steps": self._steps, "tests": self._tests}
+
+
+def etude_side(grammar: bool, seconds: float) -> Figures:
+    policy, tasks = etude.LocalPolicy(device="cpu", grammar=grammar), SqlEnv.tasks(None, "train")
+    learner, race = etude.Learner(policy, learning_rate=_SETTINGS.learning_rate), Race(seconds)
+    for step in range(10**6):
+        chosen = [tasks[(step * work.GROUPS + number) % len(tasks)] for number in range(work.GROUPS)]
+        learner.update(etude.grpo(etude.roll_out(SqlEnv, chosen, policy, seed=step)))
+        if race.over(lambda: policy):
+            break
+    return race.figures()
+
+
+def trl_side(seconds: float) -> Figures:
+    """It gets Etude's terse call syntax, which is a third as long as a JSON template's."""
+    from benchmarks import peer
+    from etude.policies.local.calls import Terse
+
+    tasks, schemas = SqlEnv.tasks(None, "train"), [tool.schema for tool in _SETUP.tools.values()]
+    envs, race = [_SETUP.make(as_task(task, 0)) for task in tasks], Race(seconds)
+
+    def read(ids: list[int]) -> dict[str, Any]:
+        text = tokenizer.decode(ids, skip_special_tokens=True)
+        calls = [call for call in Terse().read(text, schemas)[1][:1] if call.name != "submit"]
+        return {"content": text} | (peer.calling(calls[0].name, calls[0].arguments) if calls else {})
+
+    def reward(completions: list[Any], number: list[int], **_: Any) -> list[float]:
+        """The environment's own, from playing the same calls again."""
+        rewards = []
+        for messages, task in zip(completions, number, strict=True):
+            turns = (Terse().read(m["content"], schemas)[1][:1] for m in messages if m.get("role") == "assistant")
+            script = etude.ScriptedPolicy([(call.name, call.arguments) for calls in turns for call in calls])
+            rewards.append(etude.roll_out(SqlEnv, [tasks[task]], script, group_size=2)[0][0].reward)
+        return rewards
+
+    def tested(model: Any) -> etude.Policy:
+        with tempfile.TemporaryDirectory() as folder:
+            model.save_pretrained(folder)
+            return etude.LocalPolicy(folder, device="cpu", grammar=False)
+
+    def as_tool(name: str) -> Callable[..., str]:
+        def tool(**arguments: Any) -> str:
+            return getattr(envs[0], name)(**arguments)
+
+        tool.__name__, tool.__doc__, tool.__signature__ = name, name, inspect.Signature()  # the prompt lists the tools
+        return tool
+
+    tokenizer = peer.tool_tokenizer(read)
+    system = f"{Terse().describe(schemas)}\n\n{envs[0].system()}"
+    rows = [
+        {"prompt": work.messages({"system": system, "question": e.prompt()}), "number": n} for n, e in enumerate(envs)
+    ]
+    adapter = {"r": _SETTINGS.lora_rank, "lora_alpha": _SETTINGS.lora_alpha, "target_modules": "all-linear"}
+    settings = {"max_steps": 10**6, "learning_rate": _SETTINGS.learning_rate, "max_completion_length": 256}
+    settings |= {"generation_kwargs": {"max_new_tokens": _SETTINGS.max_tokens}}
+    settings |= {"max_tool_calling_iterations": _SETTINGS.max_turns - 1}
+    parts = {"tools": [as_tool(name) for name in _SETUP.tools], "processing_class": tokenizer}
+    peer.train(rows, reward, 4, lambda model: race.over(lambda: tested(model)), adapter, settings, race.start, **parts)
+    return race.figures()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=30, help="the most for Etude with the grammar")
+    parser.add_argument("--others", type=float, help="the most minutes for each other side (default: 8 times Etude's)")
+    arguments = parser.parse_args()
+    ours = apart(etude_side, True, arguments.minutes * 60)
+    print(json.dumps({"etude": ours}), flush=True)
+    seconds = arguments.others * 60 if arguments.others else 8 * ours["seconds"]
+    print(json.dumps({"etude_without_grammar": apart(etude_side, False, seconds)}), flush=True)
+    print(json.dumps({"trl": apart(trl_side, seconds)}), flush=True)
+
+
+if __name__ == "__main__":
+    main()
