@@ -61,6 +61,17 @@ def test_tokens_take_the_advantage_of_their_own_turn(model):
     assert example.weights[0] > 0
 
 
+def test_the_entropy_bonus_pays_for_surprise_and_leaves_ties_alone(model):
+    groups = sampled(etude.LocalPolicy(model))
+    for episode in groups[0]:
+        episode.reward = 1.0
+    plain, paid = (etude.grpo(groups, skip_ties=False, entropy_bonus=bonus) for bonus in (0, 0.5))
+    assert any(any(example.weights) for example in plain)
+    for before, after in zip(plain, paid, strict=True):
+        bonuses = [-0.5 * before.trace.logprobs[target] * any(before.weights) for target in before.targets]
+        assert [a - b for a, b in zip(after.weights, before.weights, strict=True)] == pytest.approx(bonuses)
+
+
 def test_skipping_ties_changes_no_gradient(model):
     policy = perturb(etude.LocalPolicy(model))
     groups, learner = sampled(policy), etude.Learner(policy, learning_rate=0)

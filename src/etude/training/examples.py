@@ -24,12 +24,19 @@ class Example:
 
 
 def grpo(
-    groups: Iterable[Sequence[Episode]], *, skip_ties: bool = True, scale: Literal["group", "step"] = "group"
+    groups: Iterable[Sequence[Episode]],
+    *,
+    skip_ties: bool = True,
+    scale: Literal["group", "step"] = "group",
+    entropy_bonus: float = 0.0,
 ) -> list[Example]:
     """Each sampled token, weighted by its turn's advantage. A token with no advantage costs nothing.
 
     Advantages are divided by the spread of their own `group`, or by that of the whole `step`. Skipped tokens still
     count in the loss's mean, so a step in which few groups disagree moves the policy little.
+
+    With `entropy_bonus`, a token that has an advantage also gains that much for each nat of its surprise. In
+    expectation that is the gradient of the entropy where it stands.
     """
     groups, examples, sampled = list(groups), [], 0
     spread = pooled_spread(groups) if scale == "step" else None
@@ -44,10 +51,10 @@ def grpo(
                 )
             for trace in episode.traces:
                 weights = {
-                    position: by_turn[span.turn]
+                    position: by_turn[span.turn] and by_turn[span.turn] - entropy_bonus * logprob
                     for span in trace.spans
                     for position in range(span.start, span.stop)
-                    if trace.logprobs[position] is not None
+                    if (logprob := trace.logprobs[position]) is not None
                 }
                 sampled += len(weights)
                 if kept := {position: weight for position, weight in weights.items() if weight or not skip_ties}:

@@ -72,7 +72,7 @@ def diagnose(rows: Sequence[Row], settings: Settings) -> str | None:
         if ends[end] > episodes / 2:
             return f"{tied} Most episodes ran into a limit: raise {setting}, or set warm_start_steps."
     if (mean(row["entropy"] for row in rows) or 0) < 0.02:
-        return f"{tied} The policy writes the same thing every time: raise temperature, or lower learning_rate."
+        return f"{tied} The policy writes the same thing every time: set entropy_bonus, or lower learning_rate."
     return f"{tied} Different episodes get the same reward: add a partial reward, easier tasks, or warm_start_steps."
 
 
