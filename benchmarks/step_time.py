@@ -60,6 +60,8 @@ def trl_side(tasks: list[dict[str, Any]], turns: int, micro_batch: int) -> Figur
         settings |= {"max_completion_length": 1024, "generation_kwargs": {"max_new_tokens": work.NEW_TOKENS}}
         settings |= {"max_tool_calling_iterations": turns - 1}
         parts = {"tools": [work.run_sql], "processing_class": tokenizer}
+    # The warm-up isn't timed, and with a long prompt it would take TRL minutes.
+    tasks[: work.GROUPS] = [task | {"system": work.CASES["short"].system} for task in tasks[: work.GROUPS]]
     rows = [{"prompt": work.messages(task), "sql": task["sql"]} for task in tasks]
     adapter = {"r": work.LORA_RANK, "lora_alpha": work.LORA_ALPHA, "target_modules": work.LORA_TARGETS}
     peer.train(rows, overlap, micro_batch, lambda _: ends.append(time.perf_counter()), adapter, settings, **parts)
