@@ -10,7 +10,7 @@ import etude
 from etude.core.episode import Step
 from etude.training import losses
 from etude.training.advantages import advantages
-from etude.training.examples import Example
+from etude.training.examples import Example, entropy
 from tests.tiny import Library, perturb
 
 
@@ -61,14 +61,16 @@ def test_tokens_take_the_advantage_of_their_own_turn(model):
     assert example.weights[0] > 0
 
 
-def test_the_entropy_bonus_pays_for_surprise_and_leaves_ties_alone(model):
+def test_under_the_entropy_floor_surprise_is_paid_for_and_ties_are_left_alone(model):
     groups = sampled(etude.LocalPolicy(model))
     for episode in groups[0]:
         episode.reward = 1.0
-    plain, paid = (etude.grpo(groups, skip_ties=False, entropy_bonus=bonus) for bonus in (0, 0.5))
+    floors = 0, entropy(groups) / 2, entropy(groups) * 2
+    plain, above, under = (etude.grpo(groups, skip_ties=False, entropy_floor=floor) for floor in floors)
     assert any(any(example.weights) for example in plain)
-    for before, after in zip(plain, paid, strict=True):
-        bonuses = [-0.5 * before.trace.logprobs[target] * any(before.weights) for target in before.targets]
+    assert above == plain
+    for before, after in zip(plain, under, strict=True):
+        bonuses = [0.5 * min(-before.trace.logprobs[t], 3) * any(before.weights) for t in before.targets]
         assert [a - b for a, b in zip(after.weights, before.weights, strict=True)] == pytest.approx(bonuses)
 
 
