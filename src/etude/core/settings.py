@@ -86,6 +86,8 @@ class Settings(BaseModel):
     """Leave tokens with no advantage out of the update, where they would cost time and teach nothing."""
     optimizer: Literal["adamw", "muon"] = "adamw"
     """The optimiser of RL. Muon steps as far on one noisy group as on many, so it needs many groups."""
+    whiten: bool = True
+    """Damp the directions that all tokens share in a layer's input, so that a step changes fewer other answers."""
     learning_rate: float = Field(3e-4, ge=0)
     """The rate of RL. The default suits a 135M model; lower it for larger ones."""
     loss: Literal["ppo", "cispo"] = "ppo"

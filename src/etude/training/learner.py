@@ -1,6 +1,7 @@
 """The one learner. It sees only weighted tokens, and normalises the loss over all of them at once."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from etude.policies.local.policy import LocalPolicy
 from etude.training import losses
 from etude.training.examples import Example
 from etude.training.muon import Muon
+from etude.training.whitening import Whitening
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Learner:
         self._weights = self._model.adapter.weights
         self._model.keep_for_learning(self.settings.reuse_mb)
         self._reference = self._model.adapter.snapshot() if self.settings.kl else {}
+        self._whitening: Whitening | None = None
         weights, decay = self._weights.values(), self.settings.weight_decay
         self._optimizer = (
             Muon(weights, decay)
@@ -60,6 +63,10 @@ class Learner:
             return Update()
         for group in self._optimizer.param_groups:
             group["lr"] = self.settings.learning_rate if learning_rate is None else learning_rate
+        if self.settings.whiten and self._whitening is None:
+            self._whitening = Whitening.measure(
+                self._model, lambda: log_probs(self._model, rows, self.settings.tree_tokens)
+            )
         reference = None
         sampled = any(example.sampled for example in examples)
         if self._reference and sampled:
@@ -87,7 +94,9 @@ class Learner:
         norm = torch.nn.utils.clip_grad_norm_(self._weights.values(), settings.max_grad_norm)
         if not norm.isfinite():
             raise EtudeError("The gradient is not finite, so no update was made. Lower learning_rate, or use fp32.")
-        self._optimizer.step()
+        decay = self._optimizer.param_groups[0]["lr"] * settings.weight_decay
+        with self._whitening.stepping(decay) if self._whitening else nullcontext():
+            self._optimizer.step()
         self._model.adapter.version = object()
         return Update(
             trained_tokens=len(weights_N),
@@ -109,9 +118,10 @@ class Learner:
         return Row(trace.tokens, example.targets, trace.temperature if example.sampled else 1.0, masks)
 
     def state(self) -> dict[str, Tensor]:
-        """The adapter, the optimiser's moments and the KL reference, flat, as safetensors stores them."""
+        """The adapter, the optimiser's state and the KL reference, flat, as safetensors stores them."""
         tensors = {f"adapter/{name}": weight for name, weight in self._model.adapter.snapshot().items()}
         tensors |= {f"reference/{name}": weight for name, weight in self._reference.items()}
+        tensors |= {f"inputs/{name}": v for name, v in self._whitening.directions.items()} if self._whitening else {}
         for name, weight in self._weights.items():
             tensors |= {f"{kind}/{name}": value.cpu() for kind, value in self._optimizer.state.get(weight, {}).items()}
         return tensors
@@ -124,6 +134,7 @@ class Learner:
             parts.setdefault(kind, {})[name] = tensor
         self._model.adapter.restore(parts.pop("adapter"))
         self._reference = parts.pop("reference", {})
+        self._whitening = Whitening(self._model, parts.pop("inputs")) if "inputs" in parts else None
         moments = {
             number: {kind: values[name].clone() for kind, values in parts.items()}
             for number, name in enumerate(self._weights)

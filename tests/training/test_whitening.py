@@ -1,0 +1,41 @@
+import pytest
+import torch
+
+import etude
+from etude.policies.local.likelihood import Row, log_probs
+from etude.training.whitening import _LEVEL, Whitening, _damper, _strongest
+from tests.policies.test_engine import sample
+from tests.tiny import perturb
+
+ROWS = [Row(list(range(20, 90)), range(1, 70), 1.0, [None] * 69)]
+
+
+def test_a_direction_that_every_row_has_is_damped_and_the_energy_is_kept():
+    torch.manual_seed(0)
+    shared = torch.nn.functional.normalize(torch.randn(1000), dim=0)
+    rows = torch.nn.functional.normalize(torch.randn(4000, 1000) + 50 * shared, dim=1)
+    damped = _damper(_strongest(rows))(rows)
+    assert (rows @ shared).square().mean() > 0.7
+    assert (damped @ shared).square().mean() < 4 * _LEVEL
+    assert float(damped.square().sum(1).mean()) == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("trained", [True, False])
+def test_measuring_changes_no_probability(model, trained):
+    policy = perturb(etude.LocalPolicy(model)) if trained else etude.LocalPolicy(model)
+    before, start = log_probs(policy._model, ROWS, 512)[0], policy._model.adapter.snapshot()
+    Whitening.measure(policy._model, lambda: log_probs(policy._model, ROWS, 512))
+    torch.testing.assert_close(log_probs(policy._model, ROWS, 512)[0], before)
+    assert all(map(torch.equal, start.values(), policy._model.adapter.snapshot().values())) == trained
+
+
+def test_weight_decay_is_not_whitened(model):
+    results = []
+    for decay in 0, 10:
+        policy = perturb(etude.LocalPolicy(model))
+        start = policy._model.adapter.snapshot()
+        etude.Learner(policy, learning_rate=0.01, weight_decay=decay).update(etude.grpo(sample(policy)))
+        results.append(
+            {name: w - start[name] * (1 - 0.01 * decay) for name, w in policy._model.adapter.snapshot().items()}
+        )
+    torch.testing.assert_close(*results)
