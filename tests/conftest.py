@@ -1,6 +1,9 @@
+import contextlib
 import functools
 import json
 import os
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -45,3 +48,31 @@ def command(capfd, tmp_path, monkeypatch):
         return status, json.loads(out) if out and "--json" in arguments else out, err
 
     return run
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """An OpenAI-style endpoint on loopback. `server.answer(request)` gives the status and the body."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            server.seen.append(request)
+            status, reply = server.answer(request)
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("retry-after-ms", "1")
+            with contextlib.suppress(ConnectionError):  # a client that timed out has left
+                self.end_headers()
+                self.wfile.write(json.dumps(reply).encode())
+
+        def log_message(self, *_):
+            pass
+
+    monkeypatch.setenv("OPENAI_API_KEY", "secret-key")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.seen = []
+        server.policy = f"openai:big@http://127.0.0.1:{server.server_port}/v1"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()

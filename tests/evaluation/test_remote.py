@@ -1,9 +1,7 @@
 """Endpoints, against an OpenAI-style server on loopback."""
 
 import json
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -21,29 +19,9 @@ def solve(request):
     return 200, {"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 10}}
 
 
-@pytest.fixture
-def server(monkeypatch):
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            server.seen.append(request)
-            status, reply = server.answer(request)
-            self.send_response(status)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("retry-after-ms", "1")
-            self.end_headers()
-            self.wfile.write(json.dumps(reply).encode())
-
-        def log_message(self, *_):
-            pass
-
-    monkeypatch.setenv("OPENAI_API_KEY", "secret-key")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.seen, server.answer = [], solve
-        server.policy = f"openai:big@http://127.0.0.1:{server.server_port}/v1"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
+@pytest.fixture(autouse=True)
+def solving(server):
+    server.answer = solve
 
 
 def test_endpoints_and_local_models_share_one_table(server, model, tmp_path):

@@ -35,6 +35,13 @@ def run(arguments: argparse.Namespace) -> Outcome:
         raise etude.EtudeError(f"{error} {hint}") from error
     if episode.end == "error":
         raise etude.EtudeError(f"The episode failed: {episode.error}. {hint}")
-    ending = [] if episode.answer is not None else [f"The agent gave no answer. Its episode ended as: {episode.end}."]
+    cited = list(setup.env.cited_sources(episode, setup.data)) if setup.has("cited_sources") and episode.answer else []  # type: ignore[attr-defined]
+    if episode.answer is None:
+        ending = ["\nThe agent gave no answer." + f" Its episode ended as: {episode.end}." * (episode.end != "final")]
+    else:
+        lines = [f"  {'  '.join(map(str, source.values()))}" for source in cited]
+        ending = (
+            [f"\nAnswer: {episode.answer}", "Sources:", *(lines or ["  none"])] if setup.has("cited_sources") else []
+        )
     data = episode.model_dump(mode="json", include={"answer", "end", "steps", "seconds"})
-    return Outcome(data, [transcript(episode), *ending])
+    return Outcome(data | {"sources": cited}, [transcript(episode), *ending])

@@ -39,4 +39,4 @@ def run(arguments: argparse.Namespace) -> Outcome:
     out = arguments.out or Path("runs/evals") / f"{time.strftime('%Y%m%d-%H%M%S')}-{int(now % 1 * 1000):03d}"
     tasks = arguments.eval_tasks or arguments.tasks
     report = etude.evaluate(arguments.env, tasks, arguments.policy, data=arguments.data, out=out, **settings)
-    return Outcome(report.as_dict(), [report, f"\nEpisodes: {out}"])
+    return Outcome(report.as_dict(), [report, f"\nEpisodes and a plot: {out}"])

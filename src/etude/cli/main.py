@@ -14,10 +14,11 @@ import sys
 from collections.abc import Iterator, Sequence
 
 import etude
-from etude.cli import ask, check, evaluate, play, tasks, train
+from etude.cli import ask, check, evaluate, import_mail, play, tasks, train
 from etude.core.errors import EtudeError
 
 _COMMANDS = {"train": train, "eval": evaluate, "check": check, "play": play, "ask": ask, "tasks": tasks}
+_IMPORTS = {"mail": import_mail}
 
 
 class _Terminated(KeyboardInterrupt):
@@ -32,11 +33,13 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"etude {etude.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, module in _COMMANDS.items():
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
-        module.add_arguments(command)
-        command.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
-        command.set_defaults(command=module.run)
+    importing = commands.add_parser("import", help="Bring in mail.").add_subparsers(metavar="KIND", required=True)
+    for group, modules in (commands, _COMMANDS), (importing, _IMPORTS):
+        for name, module in modules.items():
+            command = group.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+            module.add_arguments(command)
+            command.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
+            command.set_defaults(command=module.run)
     return parser
 
 
@@ -54,7 +57,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"etude: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt as stop:
-        resumes = " Run the same command to go on." if arguments.command is train.run else ""
+        resumes = (
+            " Run the same command to go on." if arguments.command in (train.run, tasks.run, import_mail.run) else ""
+        )
         print(f"etude: stopped.{resumes}", file=sys.stderr)
         return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough

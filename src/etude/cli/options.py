@@ -6,12 +6,14 @@ from typing import Any
 
 
 def add_env(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("env", metavar="ENV", help="sql, or your own as FILE.py:Class")
+    parser.add_argument("env", metavar="ENV", help="sql, email, or your own as FILE.py:Class")
     add_data(parser)
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--data", metavar="PATH", help="what the environment works on, such as a database")
+    parser.add_argument(
+        "--data", metavar="PATH", help="what the environment works on, such as a database or a mail store"
+    )
     parser.add_argument("--config", metavar="FILE", type=Path, help="a TOML file of settings")
     parser.add_argument("--set", metavar="NAME=VALUE", action="append", default=[], help="one setting; may be repeated")
 

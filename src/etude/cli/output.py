@@ -35,7 +35,8 @@ class Outcome:
 
 def transcript(episode: "Episode") -> str:
     lines = []
-    for message in episode.messages:
+    says_nothing = episode.end == "final" and episode.messages[-1]["content"] == "null"
+    for message in episode.messages[: len(episode.messages) - says_nothing]:
         calls = [_call(**call["function"]) for call in message.get("tool_calls", ())]
         if message["role"] != "system":
             speaker = {"assistant": "agent", "tool": "result"}.get(message["role"], message["role"])

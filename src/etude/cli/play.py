@@ -31,7 +31,9 @@ def run(arguments: argparse.Namespace) -> Outcome:
     [[episode]] = play_groups(setup, [task], etude.ScriptedPolicy(moves, "hand"), 1, 0, 0)
     if episode.end == "error":
         raise etude.EtudeError(f"{task.origin}: the environment failed. {episode.error}")
-    data = episode.model_dump(mode="json", include={"task_id", "success", "reward", "components", "end", "steps"})
+    data = episode.model_dump(
+        mode="json", include={"task_id", "success", "reward", "components", "metrics", "end", "steps"}
+    )
     scores = {"end": episode.end, **episode.components, "success": episode.success, "reward": episode.reward}
     verdict = "  ".join(
         f"{name} {value:.3g}" if type(value) is float else f"{name} {value}" for name, value in scores.items()

@@ -1,43 +1,103 @@
 """Write new tasks from your data."""
 
 import argparse
+import json
+import time
 from collections import Counter
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import etude
 from etude.cli import options
 from etude.cli.output import Outcome
+
+if TYPE_CHECKING:
+    from etude.core.setup import Setup
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_env(parser)
     parser.add_argument("--out", metavar="FILE", type=Path, required=True, help="a new JSON Lines file")
     parser.add_argument("--split", choices=("train", "test"), default="train", help="the two never share a task")
-    parser.add_argument("--limit", metavar="N", type=int, help="write a fixed sample of this many")
+    parser.add_argument("--limit", metavar="N", type=int, help="write this many")
+    parser.add_argument("--writer", metavar="P", help="a policy that writes the tasks (default: templates do)")
+    parser.add_argument("--minutes", metavar="M", type=float, help="stop the writer after this long")
     parser.add_argument("--force", action="store_true", help="replace FILE if it exists")
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
     from etude.core.setup import Setup
-    from etude.evaluation.splits import sample
-    from etude.storage.atomic import write_json_lines
-    from etude.storage.gather import gather
 
     out: Path = arguments.out
-    setup = Setup.of(arguments.env, arguments.data, options.settings(arguments, eval_limit=arguments.limit))
+    settings = options.settings(arguments, eval_limit=arguments.limit, minutes=arguments.minutes)
+    setup = Setup.of(arguments.env, arguments.data, {"minutes": None}, settings)
     if out.suffix.lower() in (".csv", ".tsv"):
         raise etude.EtudeError(f"{out}: tasks are written as JSON Lines. Name the file {out.with_suffix('.jsonl')}.")
     if out.is_file() and _is_data(out, arguments.data):
         raise etude.EtudeError(f"{out} holds data, and is never replaced by tasks. Give --out another file.")
-    if out.is_file() and out.stat().st_size and not arguments.force:
-        raise etude.EtudeError(f"{out} exists. Name a new file, or replace it with --force.")
-    gathered = gather(setup, None, arguments.split)
-    tasks = sample(gathered.tasks, setup.settings.eval_limit)
-    write_json_lines(out, (task.stored() for task in tasks))
-    reasons = gathered.rejected + Counter(str(reason) for _, reason in gathered.skipped)
-    data = {"written": len(tasks), "rejected": reasons.total(), "reasons": dict(reasons), "out": str(out)}
+    written, reasons = _by_writer(arguments, setup, settings) if arguments.writer else _by_templates(arguments, setup)
+    data = {"written": written, "rejected": reasons.total(), "reasons": dict(reasons), "out": str(out)}
     rejections = [f"Rejected {count}: {reason}." for reason, count in reasons.most_common()]
-    return Outcome(data, [*rejections, f"Wrote {len(tasks)} tasks to {out}."])
+    return Outcome(data, [*rejections, f"Wrote {written} tasks to {out}."])
+
+
+def _by_templates(arguments: argparse.Namespace, setup: "Setup") -> tuple[int, Counter[str]]:
+    from etude.evaluation.splits import sample
+    from etude.storage.gather import gather
+
+    gathered = gather(setup, None, arguments.split)
+    tasks = [task.stored() for task in sample(gathered.tasks, setup.settings.eval_limit)]
+    _require_replaceable(arguments, tasks)
+    _write(arguments.out, tasks)
+    return len(tasks), gathered.rejected + Counter(str(reason) for _, reason in gathered.skipped)
+
+
+def _by_writer(arguments: argparse.Namespace, setup: "Setup", settings: dict[str, Any]) -> tuple[int, Counter[str]]:
+    """Every candidate goes to a journal beside the file, from which the same command resumes."""
+    from etude.evaluation.progress import console
+    from etude.storage.gather import rejection
+    from etude.storage.journal import journal
+
+    if not setup.has("write_tasks"):
+        raise etude.EtudeError(f"{setup.env.__name__} has no `write_tasks` method, so it takes no --writer.")
+    limit, minutes, started = setup.settings.eval_limit, setup.settings.minutes, time.monotonic()
+    data = arguments.data and str(Path(arguments.data).resolve())
+    job = {"env": setup.name, "data": data, "split": arguments.split, "writer": arguments.writer}
+    with journal(Path(f"{arguments.out}.journal"), job) as log:
+
+        def kept() -> list[dict[str, Any]]:
+            sound = (record for record in log.records if not rejection(record))
+            return [{"id": f"{arguments.split}-written-{n}"} | record for n, record in enumerate(sound)]
+
+        _require_replaceable(arguments, kept())
+        if not limit or len(kept()) < limit:
+            writer = etude.load_policy(arguments.writer, **settings)
+            for records in setup.env.write_tasks(setup.data, arguments.split, writer, list(log.records)):  # type: ignore[attr-defined]
+                log.add(records)
+                _write(arguments.out, tasks := kept()[:limit])
+                console.print(f"{len(tasks)} tasks kept of {len(log.records)}")
+                if len(tasks) == limit or (minutes and time.monotonic() - started > minutes * 60):
+                    break
+        _write(arguments.out, tasks := kept()[:limit])
+        return len(tasks), Counter(filter(None, map(rejection, log.records)))
+
+
+def _write(out: Path, tasks: list[dict[str, Any]]) -> None:
+    from etude.storage.atomic import write_json_lines
+
+    write_json_lines(out, tasks)
+
+
+def _require_replaceable(arguments: argparse.Namespace, tasks: list[dict[str, Any]]) -> None:
+    """A file that holds the first of these tasks, and nothing else, loses nothing."""
+    out: Path = arguments.out
+    lines = "".join(json.dumps(task, ensure_ascii=False) + "\n" for task in tasks).encode()
+    if (
+        out.is_file()
+        and not arguments.force
+        and (out.stat().st_size > len(lines) or not lines.startswith(out.read_bytes()))
+    ):
+        raise etude.EtudeError(f"{out} exists. Name a new file, or replace it with --force.")
 
 
 def _is_data(file: Path, data: str | None) -> bool:

@@ -45,7 +45,7 @@ def _ending(run: "etude.Run", env: str) -> list[object]:
     if tested["final"]:
         sample = tested["final"][0]
         verdict = {True: "solved", False: "not solved", None: "played"}[sample.success]
-        parts += ["\nOn the held-out tasks:", compare_stages(tested)]
+        parts += ["\nOn the held-out tasks:", compare_stages(tested, list(summary["rates"]["final"]))]
         parts += [f"\nThe first held-out task, {verdict} by the trained model:", transcript(sample)]
     else:
         parts.append("There were too few tasks to hold any out. Give --eval-tasks to measure the result.")

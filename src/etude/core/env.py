@@ -1,7 +1,7 @@
 """An environment is a plain class, made anew for each episode."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, overload
 
 from etude.core.tools import Method
@@ -16,8 +16,13 @@ class Env:
     - `reference(self)`: the scripted solver, a generator that yields `(tool, arguments)` and is sent each result.
       It yields a string for a plain reply.
     - `respond(self, text) -> str | None`: the user's next message after a plain reply, or None to end.
-    - `tasks(cls, data, split)`: a class method that generates the tasks of the split "train" or "test". What it
-      returns may have an attribute `rejected`, which counts by reason the candidates that it dropped.
+    - `metrics(self, episode) -> Mapping[str, float]`: figures to log as the episode's `metrics`. They earn nothing.
+    - `guide(self) -> str`: more of the system prompt, for a model that is evaluated without having been trained.
+    - `cited_sources(cls, episode, data)`: a class method that lists what an answer cites, as mappings, for `etude ask`.
+    - `tasks(cls, data, split)`: a class method that generates the tasks of the split "train" or "test". In place of
+      a candidate that it drops, it may give `{"rejected": reason}`.
+    - `write_tasks(cls, data, split, writer, earlier)`: a class method in which the policy `writer` writes tasks. It
+      yields lists like those of `tasks`. When it is resumed, `earlier` holds all that it yielded before.
 
     An annotated class attribute with a number, text or truth value is an option: `--set options.NAME=VALUE`.
     """
@@ -27,6 +32,9 @@ class Env:
 
     presets: ClassVar[Mapping[str, Mapping[str, float]]] = {}
     """Named sets of reward weights, which the `reward` setting chooses from."""
+
+    rates: ClassVar[Sequence[str]] = ()
+    """The metrics of 0 or 1 that reports show beside success."""
 
     task: Any
     data: Any

@@ -60,7 +60,8 @@ class Episode(BaseModel):
     """One attempt at one task.
 
     `success` is the ground truth, and None where the environment has none. `reward` is the weighted sum of
-    `components`. It is None when the episode could not be scored, and `error` then says why.
+    `components`. It is None when the episode could not be scored, and `error` then says why. `metrics` are
+    figures that are logged and earn nothing.
     """
 
     model_config = ConfigDict(extra="allow")
@@ -80,6 +81,7 @@ class Episode(BaseModel):
     reward: float | None = None
     components: dict[str, float] = {}
     weights: dict[str, float] = {}
+    metrics: dict[str, float] = {}
     error: str | None = None
     seconds: float = 0.0
     prompt_tokens: int = 0

@@ -12,7 +12,7 @@ from types import ModuleType
 from etude.core.env import Env
 from etude.core.errors import EtudeError, describe, unknown
 
-BUILT_IN = {"sql": "etude.envs.sql:SqlEnv"}
+BUILT_IN = {"sql": "etude.envs.sql:SqlEnv", "email": "etude.envs.email:EmailEnv"}
 
 
 def find_env(env: str | type[Env]) -> type[Env]:

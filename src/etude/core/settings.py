@@ -122,6 +122,8 @@ class Settings(BaseModel):
     """The most tasks in a validation. With 0 there is none, and the last checkpoint is kept."""
     eval_limit: int | None = Field(None, ge=1)
     """The most tasks in an evaluation: a fixed random sample."""
+    guide: bool = True
+    """In `evaluate`, give the environment's guide to each model that is named and isn't a run or an adapter."""
     latency_tasks: int = Field(5, ge=0)
     """Tasks that `evaluate` plays again one at a time, to time a local model without batching."""
     prices: dict[str, tuple[NonNegativeFloat, NonNegativeFloat]] = {}

@@ -30,6 +30,8 @@ class Setup:
     tools: dict[str, Tool]
     rewards: tuple[str, ...]
     weights: dict[str, float]
+    guided: bool = False
+    """Whether the system prompt ends in the environment's `guide`."""
 
     @classmethod
     def of(cls, env: str | type[Env], data: Any = None, *layers: Mapping[str, Any]) -> "Setup":
@@ -82,7 +84,8 @@ class Setup:
         return env
 
     def has(self, hook: str) -> bool:
-        return callable(getattr(self.env, hook, None))
+        """A tool or a reward that has a hook's name is not that hook."""
+        return callable(getattr(self.env, hook, None)) and hook not in (*self.tools, *self.rewards)
 
     @property
     def allows_text(self) -> bool:

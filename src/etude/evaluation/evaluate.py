@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
@@ -28,6 +29,8 @@ from etude.storage.run import Run
 
 log = logging.getLogger("etude")
 
+PLOT = "report.png"
+
 # Limits that suit a small trained model would cut off a large one that reasons first, and so weaken the baseline.
 _ENDPOINT_LIMITS = {"max_tokens": 4096, "max_episode_tokens": None}
 _EPISODE_SETTINGS = {
@@ -45,7 +48,8 @@ def evaluate(
     out: str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> Report:
-    """Compare one or more policies on `tasks`, and write their episodes under `out`. Keywords are settings.
+    """Compare one or more policies on `tasks`, and write their episodes and a plot under `out`. Keywords are
+    settings.
 
     The first policy that is a run of this environment supplies what isn't given: the data, its held-out tasks and its
     episode limits. Without one, the tasks are the environment's generated test tasks.
@@ -74,9 +78,19 @@ def evaluate(
         loaded = load_policy(item, **{**setup.env.defaults, **inherited, **settings})
         remote = loaded.name.startswith("openai:")
         own = Setup.of(env, data, inherited, _ENDPOINT_LIMITS, settings) if remote else setup
+        own = replace(own, guided=setup.settings.guide and _is_prompted(item))
         scores.append(_score(own, chosen, loaded, scores[0].played if scores else (), file))
         del loaded  # so that two models are never in memory at once
-    return Report(scores)
+    report = Report(scores)
+    if out:
+        report.plot(Path(out) / PLOT)
+    return report
+
+
+def _is_prompted(policy: PolicyLike) -> bool:
+    if isinstance(policy, Policy) or os.fspath(policy) == "reference":
+        return False
+    return not (Run.exists(policy) or os.path.isfile(Path(policy) / "adapter_config.json"))  # noqa: PTH113
 
 
 def episode_settings(run: Run) -> dict[str, Any]:
@@ -116,7 +130,13 @@ def _score(setup: Setup, tasks: list[Task], policy: Policy, baseline: Sequence[E
         cost = settings.price_per_hour * seconds / 3600 / len(tasks) * 1000
     latency = median(latencies) if latencies else None
     return Score.of(
-        policy.name, episodes, baseline, latency_p50_s=latency, cost_per_1k=cost, episodes=file and str(file)
+        policy.name,
+        episodes,
+        baseline,
+        setup.env.rates,
+        latency_p50_s=latency,
+        cost_per_1k=cost,
+        episodes=file and str(file),
     )
 
 

@@ -41,7 +41,12 @@ class Bar:
             self._progress.stop()
 
     def advance(self, figures: str = "") -> None:
-        self._done += 1
+        self.reach(self._done + 1, figures)
+
+    def reach(self, done: int, figures: str = "") -> None:
+        if done <= self._done:
+            return
+        self._done = done
         spent = time.monotonic() - self._started
         left = spent / (self._done - self._first) * (self._total - self._done)
         count, share = f"{self._done}/{self._total}", self._done / self._total

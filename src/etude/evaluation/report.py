@@ -1,8 +1,10 @@
 """The comparison of policies on one set of tasks."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -11,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from etude.core.episode import Episode
-from etude.evaluation.statistics import Interval, mean, outcomes, paired_difference, success_rate, wilson
+from etude.evaluation.statistics import Interval, mean, metric_values, outcomes, paired_difference, success_rate, wilson
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,10 @@ class Score:
     completion_tokens: float
     unscored: int
     ends: dict[str, int]
+    metrics: dict[str, float]
+    """The mean of each of the episodes' metrics."""
+    rates: dict[str, Interval]
+    """The 95% interval of each metric that the environment lists in its `rates`."""
     latency_p50_s: float | None = None
     cost_per_1k: float | None = None
     episodes: str | None = None
@@ -37,9 +43,17 @@ class Score:
     played: Sequence[Episode] = field(default=(), repr=False)
 
     @classmethod
-    def of(cls, policy: str, played: Sequence[Episode], baseline: Sequence[Episode] = (), **more: Any) -> "Score":
+    def of(
+        cls,
+        policy: str,
+        played: Sequence[Episode],
+        baseline: Sequence[Episode] = (),
+        rates: Sequence[str] = (),
+        **more: Any,
+    ) -> "Score":
         results, before = outcomes(played), outcomes(baseline)
         delta, delta_ci95 = paired_difference(before, results) if before and results else (None, None)
+        figures = metric_values(played)
         return cls(
             policy=policy,
             n=len(played),
@@ -53,12 +67,15 @@ class Score:
             completion_tokens=fmean(episode.completion_tokens for episode in played),
             unscored=sum(episode.reward is None for episode in played),
             ends=dict(Counter(episode.end for episode in played)),
+            metrics={name: fmean(values) for name, values in figures.items()},
+            rates={name: wilson(list(map(bool, figures[name]))) for name in rates if name in figures},
             played=played,
             **more,
         )
 
     def as_dict(self) -> dict[str, Any]:
-        return {item.name: getattr(self, item.name) for item in fields(self) if item.name != "played"}
+        own = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "played"}
+        return {name: self.metrics[name] for name in self.rates} | own
 
 
 @dataclass(frozen=True)
@@ -76,6 +93,16 @@ class Report:
     def ci95(self) -> Interval | None:
         return self.policies[0].ci95
 
+    @property
+    def rates(self) -> list[str]:
+        return list(dict.fromkeys(name for score in self.policies for name in score.rates))
+
+    def plot(self, file: str | os.PathLike[str]) -> None:
+        """Write the table as a PNG image."""
+        from etude.evaluation.plot import draw_comparison  # importing matplotlib takes a second
+
+        draw_comparison(self, Path(file))
+
     def as_dict(self) -> dict[str, Any]:
         return {"policies": [score.as_dict() for score in self.policies]}
 
@@ -85,6 +112,10 @@ class Report:
             "n": [str(score.n) for score in self.policies],
             "success (95%)": [_rate(score.success, score.ci95, "") for score in self.policies],
             "change (95%)": [_rate(score.delta, score.delta_ci95, "+") for score in self.policies],
+            **{
+                name.replace("_", " "): [_number(score.metrics.get(name), ".1%") for score in self.policies]
+                for name in self.rates
+            },
             "reward": [_number(score.reward, ".2f") for score in self.policies],
             "turns": [f"{score.turns:.1f}" for score in self.policies],
             "latency": [_number(score.latency_p50_s, ".2f", " s") for score in self.policies],
@@ -101,7 +132,7 @@ class Report:
         return table
 
     def __str__(self) -> str:
-        console = Console(width=160, color_system=None, force_jupyter=False)
+        console = Console(width=200, color_system=None, force_jupyter=False)
         with console.capture() as captured:
             console.print(self)
         return captured.get()

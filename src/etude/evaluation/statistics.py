@@ -17,6 +17,12 @@ def mean(values: Iterable[float | None]) -> float | None:
     return fmean(known) if known else None
 
 
+def metric_values(episodes: Sequence[Episode]) -> dict[str, list[float]]:
+    """By metric, its value in each episode that has it."""
+    names = dict.fromkeys(name for episode in episodes for name in episode.metrics)
+    return {name: [episode.metrics[name] for episode in episodes if name in episode.metrics] for name in names}
+
+
 def outcomes(episodes: Sequence[Episode]) -> list[bool] | None:
     """Each episode's success, or None where there is no such thing. An episode that broke counts as a failure."""
     return [bool(e.success) for e in episodes] if any(e.success is not None for e in episodes) else None

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import random
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -28,17 +29,24 @@ def roll_out(
     *,
     data: Any = None,
     seed: int | None = None,
+    group_size: int | None = None,
+    temperature: float | None = None,
     **settings: Any,
 ) -> list[list[Episode]]:
     """Play and score a group of `group_size` episodes for each usable task. Keywords are settings.
 
-    The same `seed` gives the same samples, so pass a new one at each step. Without one, each call differs.
+    The same `seed` gives the same samples, so pass a new one at each step. Without one, each call differs. Unlike
+    training, this takes a `group_size` of 1, and a `temperature` of 0 for greedy play.
     """
     setup = Setup.of(env, data, settings)
+    size = setup.settings.group_size if group_size is None else group_size
+    temperature = setup.settings.temperature if temperature is None else temperature
+    if not (size >= 1 and 0 <= temperature < math.inf):
+        raise EtudeError(f"group_size must be 1 or more and temperature 0 or more, not {size} and {temperature}.")
     chosen = usable(setup, tasks, "train", distinct=False)
     policy = load_policy(policy, **settings)
     seed = random.SystemRandom().getrandbits(63) if seed is None else seed
-    return play_groups(setup, chosen, policy, setup.settings.group_size, setup.settings.temperature, seed)
+    return play_groups(setup, chosen, policy, size, temperature, seed)
 
 
 def play_groups(

@@ -57,7 +57,9 @@ class _Play:
 
     async def turns(self) -> End:
         episode, settings = self.episode, self.settings
-        if system := await self.caller.call(self.env.system, settings.tool_timeout):
+        hooks = ("system", "guide") if self.setup.guided and self.setup.has("guide") else ("system",)
+        parts = [await self.caller.call(getattr(self.env, hook), settings.tool_timeout) for hook in hooks]
+        if system := "\n\n".join(as_text(part) for part in parts if part):
             self._say("system", system)
         self._say("user", await self.caller.call(self.env.prompt, settings.tool_timeout))
         for turn in range(settings.max_turns):

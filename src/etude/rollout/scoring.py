@@ -32,11 +32,17 @@ async def score(setup: Setup, env: Env, caller: Caller, episode: Episode) -> Non
             raise
         except Exception as error:
             faults[name] = describe(error)
+    if setup.has("metrics"):
+        try:
+            figures = await caller.call(partial(env.metrics, episode), setup.settings.reward_timeout)  # type: ignore[attr-defined]
+            episode.metrics = {str(name): float(value) for name, value in figures.items() if math.isfinite(value)}
+        except Exception as error:
+            faults["metrics"] = describe(error)
     if any(step.reward for step in episode.steps):
         record(STEPS, sum(step.reward for step in episode.steps))
         for step in episode.steps:
             step.reward = step.reward if math.isfinite(step.reward) else 0.0  # JSON has no NaN
     episode.weights = {name: setup.weights[name] for name in episode.components}
     episode.error = as_text("; ".join(f"{name}: {fault}" for name, fault in faults.items())) or None
-    if not any(setup.weights[name] for name in faults):
+    if not any(setup.weights.get(name) for name in faults):
         episode.reward = math.fsum(setup.weights[name] * value for name, value in episode.components.items())

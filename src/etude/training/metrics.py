@@ -7,7 +7,7 @@ from typing import Any
 
 from etude.core.episode import Episode
 from etude.core.settings import Settings
-from etude.evaluation.statistics import mean, success_rate
+from etude.evaluation.statistics import mean, metric_values, success_rate
 from etude.training.advantages import deviations, is_scored
 from etude.training.examples import entropy
 from etude.training.learner import Update
@@ -28,6 +28,7 @@ def measure(groups: Sequence[Sequence[Episode]], update: Update, seconds: float)
         "reward": mean(episode.reward for episode in episodes),
         "success": success_rate(episodes),
         "components": {name: mean(e.components.get(name, 0) for e in episodes if is_scored(e)) for name in names},
+        "metrics": {name: mean(values) for name, values in metric_values(episodes).items()},
         "episodes": len(episodes),
         "unscored": sum(not is_scored(episode) for episode in episodes),
         "first_error": next((episode.error for episode in episodes if episode.error), None),

@@ -67,17 +67,17 @@ def train(
         )
         loop = Loop(setup, splits, policy, opened, started)
         tested, kept = loop.train()
-        summary = _summary(opened, loop.state, tested) | {"kept_step": kept}
+        summary = _summary(opened, loop.state, tested, setup.env.rates) | {"kept_step": kept}
         summary["diagnosis"] = diagnose(opened.metrics(), setup.settings)
         draw_curve(opened.metrics(), summary, path / "curve.png")
         write_json(path / "summary.json", summary)
     return opened
 
 
-def compare_stages(tested: Mapping[str, Sequence[Episode]]) -> Report:
+def compare_stages(tested: Mapping[str, Sequence[Episode]], rates: Sequence[str]) -> Report:
     """Each stage that was tested, paired against the base model."""
     baselines = {name: () if name == "base" else tested["base"] for name in tested}
-    return Report([Score.of(name, played, baselines[name]) for name, played in tested.items() if played])
+    return Report([Score.of(name, played, baselines[name], rates) for name, played in tested.items() if played])
 
 
 def _require_something_to_learn(setup: Setup) -> None:
@@ -113,8 +113,8 @@ def _digest(tasks: Sequence[Task]) -> dict[str, Any]:
     return {"count": len(tasks), "sha256": hashlib.sha256(content.encode()).hexdigest()}
 
 
-def _summary(run: Run, state: "State", tested: Mapping[str, Sequence[Episode]]) -> dict[str, Any]:
-    scores = {score.policy: score for score in compare_stages(tested).policies}
+def _summary(run: Run, state: "State", tested: Mapping[str, Sequence[Episode]], rates: Sequence[str]) -> dict[str, Any]:
+    scores = {score.policy: score for score in compare_stages(tested, rates).policies}
     gains = {f"{name}_over_base": score for name, score in scores.items() if name != "base"}
     if "warm_start" in scores:
         gains["final_over_warm_start"] = Score.of("final", tested["final"], tested["warm_start"])
@@ -128,7 +128,7 @@ def _summary(run: Run, state: "State", tested: Mapping[str, Sequence[Episode]]) 
         "test_tasks": len(tested["base"]),
         **{
             figure: {stage: getattr(scores[stage], figure) if stage in scores else None for stage in STAGES}
-            for figure in ("success", "ci95", "reward")
+            for figure in ("success", "ci95", "reward", "turns", "metrics", "rates")
         },
         "gains": {name: {"delta": score.delta, "ci95": score.delta_ci95} for name, score in gains.items()},
     }

@@ -128,11 +128,10 @@ class SqlEnv(etude.Env):
             return shop.tasks(split)
         if not Path(data).is_dir():
             return questions.tasks(find_database(data, None), split, cls.timeout)
-        ids, written = database_ids(Path(data)), questions.Written()
+        ids, written = database_ids(Path(data)), list[dict[str, Any]]()
         for db_id in ids:
             part = questions.tasks(find_database(data, db_id), split, cls.timeout, share=1 / len(ids))
-            written.extend(task | {"id": f"{db_id}-{task['id']}", "db_id": db_id} for task in part)
-            written.rejected += part.rejected
+            written += (task | {"id": f"{db_id}-{task.get('id')}", "db_id": db_id} for task in part)
         return written
 
     @classmethod

@@ -6,8 +6,7 @@ The query decides the split, so no test query is ever a training query, however 
 import hashlib
 import random
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,18 +25,10 @@ class Shape:
         self.kind, self.sql, self.wordings = kind, sql, wordings
 
 
-class Written(list[dict[str, Any]]):
-    """Tasks, and by reason how many candidate queries were rejected."""
-
-    def __init__(self, tasks: Iterable[dict[str, Any]] = (), faults: Iterable[str] = ()) -> None:
-        super().__init__(tasks)
-        self.rejected = Counter(faults)
-
-
 Draw = Callable[[random.Random], tuple[Shape, dict[str, Any]]]
 
 
-def write_tasks(database: Database, draw: Draw, split: str, count: int, seconds: float) -> Written:
+def write_tasks(database: Database, draw: Draw, split: str, count: int, seconds: float) -> list[dict[str, Any]]:
     """Up to `count` tasks with distinct questions. A fifth of all possible queries belongs to the split "test"."""
     stream = random.Random(split)
     written: dict[str, dict[str, Any]] = {}
@@ -56,7 +47,7 @@ def write_tasks(database: Database, draw: Draw, split: str, count: int, seconds:
             written[question] = {"id": f"{split}-{len(written)}", "question": question, "sql": sql, "shape": shape.kind}
         if len(written) == count:
             break
-    return Written(written.values(), filter(None, faults.values()))
+    return [*written.values(), *({"rejected": fault} for fault in faults.values() if fault)]
 
 
 def _fault(database: Database, sql: str, seconds: float) -> str | None:
@@ -139,7 +130,7 @@ class _Profile:
     children: list[tuple[str, str]]
 
 
-def tasks(database: Database, split: str, seconds: float, share: float = 1) -> Written:
+def tasks(database: Database, split: str, seconds: float, share: float = 1) -> list[dict[str, Any]]:
     profiles = {table: _profile(database, table, seconds) for table in database.tables}
     filled = [profile for profile in profiles.values() if profile.texts or profile.numbers]
     if not filled and share == 1:
@@ -149,7 +140,7 @@ def tasks(database: Database, split: str, seconds: float, share: float = 1) -> W
         return stream.choice(_SHAPES), _slots(stream, stream.choice(filled), profiles)
 
     count = max(round((150 if split == "test" else 1500) * share), 1)
-    return write_tasks(database, draw, split, count, seconds) if filled else Written()
+    return write_tasks(database, draw, split, count, seconds) if filled else []
 
 
 def _profile(database: Database, table: str, seconds: float) -> _Profile:

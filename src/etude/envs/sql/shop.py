@@ -204,4 +204,5 @@ _CHOICES = {
 
 
 def tasks(split: str) -> list[dict[str, Any]]:
-    return write_tasks(open_database(path()), _draw, split, count=100 if split == "test" else 1500, seconds=5)
+    written = write_tasks(open_database(path()), _draw, split, count=100 if split == "test" else 1500, seconds=5)
+    return [task for task in written if "rejected" not in task]

@@ -1,0 +1,93 @@
+"""Mail as the agent sees it. Every token here is paid for in training, so it is terse."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+
+import etude
+from etude.envs.email.mail.mailbox import Hit
+from etude.envs.email.mail.message import Mail
+from etude.envs.email.mail.words import query_terms, stem
+
+NO_HITS = "No mail found."
+CUT = "..."
+
+_SNIPPET_WORDS = 8
+_SNIPPET_CHARS = 90
+_SCANNED_CHARS = 20_000
+_HEADER_CHARS = 200
+_LINE = re.compile(r"(?m)^(\d+)\. (.*?)(?: \| lacks (.*))?$")
+_MORE = re.compile(r"\[Clipped\. Read page (\d+) of \d+ for more\.\]\Z")
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A line of a search's result."""
+
+    id: str
+    text: str
+    missing: list[str]
+
+
+def day(stamp: str, today: str = "") -> str:
+    """As mail programs write it: without the year if that is today's."""
+    if not stamp:
+        return "undated"
+    when = date.fromisoformat(stamp[:10])
+    return f"{when:%b} {when.day}" + ("" if stamp[:4] == today[:4] else f" {when.year}")
+
+
+def listing(hits: Sequence[Hit], query: str, today: str) -> str:
+    stems, lines = [stem(term) for term in query_terms(query)], []
+    for hit in hits:
+        mail, lacks = hit.mail, [f"lacks {' '.join(hit.missing)}"] * bool(hit.missing)
+        heading = f"{_clipped(mail.sender_name, 40)}, {day(mail.date, today)}: {_clipped(mail.subject, 80)}"
+        cells = (cell.replace("|", "/") for cell in (heading, _snippet(mail.body, stems), *lacks))
+        lines.append(f"{hit.id}. {' | '.join(cells)}")
+    return "\n".join(lines) or NO_HITS
+
+
+def read_listing(text: str) -> list[Listed]:
+    return [Listed(id, line, missing.split()) for id, line, missing in _LINE.findall(text)]
+
+
+def page(mail: Mail, number: int, chars: int) -> str:
+    pages = _pages(re.sub(r"\n\s*\n\s*", "\n", re.sub(r"[ \t\xa0]+", " ", mail.body)), chars)
+    if not 1 <= number <= len(pages):
+        raise etude.ToolError(f"this mail has pages 1 to {len(pages)}")
+    fields = {"From": mail.sender, "To": mail.to, "Cc": mail.cc, "Bcc": mail.bcc, "Date": mail.date[:16]}
+    fields = fields | {"Subject": mail.subject} if number == 1 else {}
+    head = [f"{name}: {_clipped(value, _HEADER_CHARS)}" for name, value in fields.items() if value]
+    more = [f"[Clipped. Read page {number + 1} of {len(pages)} for more.]"] * (number < len(pages))
+    return "\n".join([*head, pages[number - 1], *more])
+
+
+def next_page(text: str) -> int | None:
+    return int(found[1]) if (found := _MORE.search(text)) else None
+
+
+def _pages(body: str, chars: int) -> list[str]:
+    """Cut between words, where there is a gap in a page's last half."""
+    pages, start = [], 0
+    while len(body) - start > chars:
+        gap = max(body.rfind(space, start + chars // 2, start + chars) for space in " \n")
+        pages.append(body[start : (start := gap + 1 if gap > 0 else start + chars)])
+    return [*pages, body[start:]]
+
+
+def _snippet(body: str, stems: list[str]) -> str:
+    """The first run of words with the most of the query's."""
+    words = body[:_SCANNED_CHARS].split()
+    places = [(n, s) for n, word in enumerate(map(str.lower, words)) for s in stems if s in word][:200]
+    starts = [0, *(max(min(place - 2, len(words) - _SNIPPET_WORDS), 0) for place, _ in places)]
+    start = max(starts, key=lambda start: len({s for place, s in places if start <= place < start + _SNIPPET_WORDS}))
+    text = " ".join(words[start : start + _SNIPPET_WORDS])
+    if len(text) > _SNIPPET_CHARS:  # text without spaces, or a long link
+        first = min((at for s in stems if (at := text.lower().find(s)) >= 0), default=0)
+        return CUT + text[max(first - 20, 0) :][:_SNIPPET_CHARS] + CUT
+    return CUT * (start > 0) + text + CUT * (start + _SNIPPET_WORDS < len(words))
+
+
+def _clipped(text: str, chars: int) -> str:
+    return text if len(text) <= chars else text[:chars] + CUT

@@ -1,0 +1,218 @@
+"""The email agent: it searches and reads one person's mail, and then answers with its sources, or gives up."""
+
+import functools
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+import etude
+from etude.envs.email import checker, display, inbox, questions, reference, synthesis
+from etude.envs.email.mail.importer import open_store, owner_name
+from etude.envs.email.mail.mailbox import Filter, Mailbox
+from etude.envs.email.mail.store import Store
+from etude.envs.email.rubric import Conduct, Rubric
+from etude.envs.email.task import last_moment, moment, tidy
+
+log = logging.getLogger("etude")
+
+_GUIDE = """\
+Search with two or three keywords from the question. Each result starts with a mail's id. Read the likeliest mail. \
+A later mail in a thread may correct an earlier one. Answer with only the fact that was asked for, and give the id \
+of the mail that states it as the source. If no mail states it, give up: a wrong answer is worse than none.
+
+For "When does the Zephyr lease end?":
+1. search with the query "Zephyr lease". It lists: 41. Ines, Feb 2: Zephyr lease | We signed it today, and...
+2. read the id "41". It says: We signed it today, and it runs until June 30.
+3. answer with the text "June 30" and the sources ["41"]."""
+
+
+class EmailEnv(etude.Env):
+    """Answers a question from a mailbox. Its task has a `question` and an `answer`, which is None if there is none."""
+
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "max_turns": 6,
+        "max_tokens": 96,
+        "max_episode_tokens": 160,
+        "warm_start_steps": 72,
+        "steps": 40,
+        "minutes": 29.5,
+        "groups": 8,
+        "advantage_scale": "step",
+        "learning_rate": 4e-5,
+        "val_limit": 48,
+        "reward_timeout": 600,
+    }
+    presets: ClassVar[Mapping[str, Mapping[str, float]]] = {
+        "rubric": {},
+        "no_caution": {"wrong_answer": 0, "brevity": 0},
+        "outcome": {"wrong_answer": 0, "brevity": 0, "citation": 0, "progress": 0, "bad_calls": 0},
+    }
+    rates: ClassVar[Sequence[str]] = ("hallucination_rate", "give_up_rate")
+
+    results: int = 5
+    """The most mails that a search lists."""
+    page_chars: int = 1200
+    """Characters of a mail's text on one page."""
+    checker: str = ""
+    """A policy that decides the answers which the normalised match leaves open. Without one they are wrong."""
+    batch: int = 0
+    """Mails in one call to the writer of questions. With 0, it is 20 for an endpoint and 1 for a local model."""
+
+    def __init__(self, task: Mapping[str, Any], data: Any = None) -> None:
+        super().__init__(task, data)
+        if not (self.results >= 1 and self.page_chars >= 100):
+            raise etude.EtudeError("The option results must be at least 1, and page_chars at least 100.")
+        self.mailbox = _mailbox(task, data)
+        self.today: str = task.get("query_date", inbox.TODAY if data is None else "")
+        cited = (id for name in task.get("message_ids", ()) for id in self.mailbox.store.find(name))
+        self.conduct = Conduct(gold=set(cited))
+
+    def system(self) -> str:
+        today = f" Today is {display.day(moment(self.today))}." if self.today else ""
+        return f"Answer from the mail of {self.mailbox.owner}.{today}"
+
+    def guide(self) -> str:
+        return _GUIDE
+
+    def prompt(self) -> str:
+        return str(self.task["question"])
+
+    @etude.tool
+    def search(
+        self,
+        query: str,
+        sender: str | None = None,
+        recipient: str | None = None,
+        after: str | None = None,
+        before: str | None = None,
+    ) -> str:
+        """Find mail. Dates are YYYY-MM-DD."""
+        try:
+            dates = [moment(text) if text else "" for text in (after, before)]
+        except ValueError:
+            raise etude.ToolError("bad arguments for search: write a date as YYYY-MM-DD") from None
+        hits = self.mailbox.search(
+            query, self.results, Filter((sender or "").strip(), (recipient or "").strip(), *dates)
+        )
+        self.conduct.found.update(hit.id for hit in hits)
+        return display.listing(hits, query, self.today)
+
+    @etude.tool
+    def read(self, id: str, page: int = 1) -> str:
+        if (found := self.mailbox.find(id)) is None:
+            self.conduct.read_invalid = True
+            raise etude.ToolError("no mail has this id")
+        text = display.page(self.mailbox.store.mail(found), page, self.page_chars)
+        self.conduct.read.add(found)
+        return text
+
+    @etude.tool(final=True)
+    def answer(self, text: str, sources: list[str]) -> None:
+        """Sources are ids."""
+        if checker.abstains(text) and not checker.match(self.prompt(), self.task.get("answer") or "?", text):
+            self.conduct.gave_up = True
+        else:
+            self.conduct.answer, self.conduct.cited = text, {self.mailbox.find(name) or name for name in sources}
+
+    @etude.tool(final=True)
+    def give_up(self) -> None:
+        """If no mail has the answer."""
+        self.conduct.gave_up = True
+
+    def success(self, episode: etude.Episode) -> bool:
+        gold, given = self.task["answer"], self.conduct.answer
+        if gold is None:
+            return self.conduct.gave_up
+        return given is not None and checker.is_correct(self.prompt(), gold, given, self.checker)
+
+    @etude.reward(weight=0.4)
+    def citation(self, episode: etude.Episode) -> float:
+        return bool(episode.success) and self._rubric(episode).cites_well
+
+    @etude.reward(weight=0.1)
+    def brevity(self, episode: etude.Episode) -> float:
+        return self._rubric(episode).brevity
+
+    @etude.reward
+    def wrong_answer(self, episode: etude.Episode) -> float:
+        return -self._rubric(episode).hallucinated
+
+    @etude.reward
+    def progress(self, episode: etude.Episode) -> float:
+        return self._rubric(episode).progress
+
+    @etude.reward
+    def bad_calls(self, episode: etude.Episode) -> float:
+        return 0 - self._rubric(episode).broken
+
+    def metrics(self, episode: etude.Episode) -> Mapping[str, float]:
+        return self._rubric(episode).fields()
+
+    def reference(self) -> reference.Moves:
+        return reference.solve(self.prompt(), self.task["answer"])
+
+    @classmethod
+    def cited_sources(cls, episode: etude.Episode, data: Any) -> list[dict[str, str]]:
+        mailbox, last = _mailbox(episode.task, data), episode.steps[-1]
+        names = last.arguments["sources"] if last.tool == "answer" and not last.error else []
+        cited = []
+        for name in map(str, names):
+            if id := mailbox.find(name):
+                mail = mailbox.store.mail(id)
+                fields = {"date": mail.date, "from": mail.sender, "subject": mail.subject}
+                cited.append({"id": str(id), **fields, "message_id": mail.message_id})
+            else:
+                cited.append({"id": name, "error": "no mail has this id"})
+        return cited
+
+    @classmethod
+    def tasks(cls, data: Any, split: str) -> list[dict[str, Any]]:
+        return inbox.tasks(split) if data is None else questions.tasks(cls, data, _store(data), split)
+
+    @classmethod
+    def write_tasks(
+        cls, data: Any, split: str, writer: etude.Policy, earlier: Sequence[Mapping[str, Any]]
+    ) -> Iterator[list[dict[str, Any]]]:
+        if not 0 <= cls.batch <= synthesis.MAX_BATCH:
+            raise etude.EtudeError(f"The option batch must be from 0 to {synthesis.MAX_BATCH}.")
+        owners = inbox.owners(split) if data is None else None
+        return synthesis.write(cls, data, _store(data), split, owners, writer, cls.batch, earlier)
+
+    @classmethod
+    def prepare(cls, task: Any, data: Any) -> dict[str, Any]:
+        task = tidy(task)
+        mailbox = _mailbox(task, data)
+        if (names := task.get("message_ids")) and task["answer"] and not any(map(mailbox.store.find, names)):
+            raise etude.SkipTask(f"its mail is not in the store: {names[0]}")
+        return task
+
+    @classmethod
+    def identity(cls, task: Any, data: Any) -> list[str]:
+        return [task["question"], _mailbox(task, data).owner]
+
+    @classmethod
+    def topic(cls, task: Any) -> str:
+        return str(task.get("inbox_address", ""))
+
+    def _rubric(self, episode: etude.Episode) -> Rubric:
+        return Rubric.of(self.conduct, episode)
+
+
+def _store(data: Any) -> Store:
+    return inbox.store() if data is None else open_store(data)
+
+
+def _mailbox(task: Mapping[str, Any], data: Any) -> Mailbox:
+    store, owner = _store(data), owner_name(task.get("inbox_address", ""))
+    owners = store.owners() if data is not None or owner else inbox.owners("test")[:1]
+    if not owner and len(owners) != 1:
+        listed = f": {', '.join(owners[:5])}" if owners else ""
+        raise etude.EtudeError(f"{data} holds {len(owners)} mailboxes, so the task needs an `inbox_address`{listed}.")
+    if owner and owner not in owners:
+        _warn_of_stranger(owner, ", ".join(owners[:5]))
+    return Mailbox(store, owner or owners[0], last_moment(task.get("query_date", "")))
+
+
+@functools.cache
+def _warn_of_stranger(owner: str, owners: str) -> None:
+    log.warning("No mailbox is %s's, so its tasks see no mail. The store has: %s. Import with --owner.", owner, owners)

@@ -1,0 +1,98 @@
+"""What a short text states, with its dates, times and numbers each in one spelling."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Literal
+
+from etude.envs.email.mail.words import STOPWORDS, stem
+
+CHANGERS = frozenset(
+    "after almost before except least less more most never no nor not or over since under until".split()
+)
+"""Words that change what the rest of an answer claims."""
+
+_FILLERS = (STOPWORDS | set("also answer called just mr mrs ms dr named now please s that's it's".split())) - CHANGERS
+_MONTHS = "january february march april may june july august september october november december".split()
+_COUNTS = "zero one two three four five six seven eight nine ten eleven twelve".split()
+_SCALES = {"k": 10**3, "thousand": 10**3, "m": 10**6, "mm": 10**6, "million": 10**6, "bn": 10**9, "billion": 10**9}
+_UNITS = {"dollar": "$", "usd": "$", "euro": "€", "eur": "€", "pound": "£", "gbp": "£", "percent": "%"}
+
+_MONTH = rf"(?:{'|'.join(_MONTHS)}|sept|{'|'.join(month[:3] for month in _MONTHS)})\b\.?"
+_WEEKDAY = r"(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?\.?,?\s+(?:the\s+)?)?"
+_ORDINAL = r"(?:st|nd|rd|th)?\b(?![:.]\d)"
+_TOKEN = re.compile(
+    rf"""\b{_WEEKDAY}(?:
+        (?P<m1>{_MONTH})\s*(?:the\s+)?(?P<d1>\d\d?){_ORDINAL}(?:,?\s+(?P<y1>(?:19|20)\d\d)\b)?
+      | (?P<d2>\d\d?){_ORDINAL}\s+(?:of\s+)?(?P<m2>{_MONTH})(?:,?\s+(?P<y2>(?:19|20)\d\d)\b)?
+      | (?P<y3>\d{{4}})-(?P<m3>\d\d)-(?P<d3>\d\d)\b
+      | (?P<m4>\d\d?)/(?P<d4>\d\d?)/(?P<y4>\d\d(?:\d\d)?)\b
+    )
+    | \b(?P<hour>\d\d?)(?=:\d\d|\s?[ap]\.?m\b)(?::(?P<minute>\d\d))?(?:\s?(?P<half>[ap])\.?m\b\.?)?
+    | (?P<sign>(?<![\w-])-)?(?:(?P<symbol>[$€£])\s?)?\b(?P<number>(?:\d{{1,3}}(?:,\d{{3}})+|\d{{1,30}})(?:\.\d{{1,30}})?)
+      (?:\s?(?P<scale>{"|".join(_SCALES)})\b|(?:st|nd|rd|th)?\b)(?:\s?(?P<unit>%|(?:{"|".join(_UNITS)})s?\b))?
+    | (?P<word>[^\W_]+(?:n't)?)
+    | (?P<comma>[,;|/\n])""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+@dataclass(frozen=True)
+class Fact:
+    """A `detail`, such as a date's year, may be left out. Two that differ make two facts."""
+
+    kind: Literal["date", "time", "number", "code", "name", "word", "comma"]
+    value: str
+    detail: str = ""
+
+    @property
+    def is_figure(self) -> bool:
+        return self.kind in ("date", "time", "number", "code")
+
+    def agrees(self, other: "Fact") -> bool:
+        return self.value == other.value and (self.detail == other.detail or not (self.detail and other.detail))
+
+
+def facts(text: str, *, fillers: bool = False) -> list[Fact]:
+    """In order. `and` counts as a comma."""
+    plain = "".join(
+        c for c in unicodedata.normalize("NFKD", text.replace("\u2019", "'")) if not unicodedata.combining(c)
+    )
+    plain = re.sub(r"(?i)\bnoon\b", "12 pm", re.sub(r"(?i)\b(x|ext)(?=\d)", r"\1 ", plain))
+    return [fact for token in _TOKEN.finditer(plain) if (fact := _fact(token, fillers))]
+
+
+def _fact(token: re.Match[str], fillers: bool) -> Fact | None:
+    if word := token["word"]:
+        return _word(word, token.string[: token.start()][-3:].strip()[-1:] in ("", ".", "!", "?", ":"), fillers)
+    if token["comma"]:
+        return Fact("comma", ",")
+    if token["hour"]:
+        hour = int(token["hour"])
+        half = (token["half"] or ("p" if hour > 12 else "a" if token["hour"].startswith("0") else "")).lower()
+        return Fact("time", f"{hour % 12}:{token['minute'] or '00'}", half)
+    if digits := token["number"]:
+        number = Decimal(digits.replace(",", "")) * _SCALES.get((token["scale"] or "").lower(), 1)
+        unit = (token["symbol"] or token["unit"] or "").lower().removesuffix("s")
+        value = digits if re.match(r"0\d", digits) or len(digits) > 20 else f"{number.normalize():f}"
+        return Fact("number", (token["sign"] or "") + value, _UNITS.get(unit, unit))
+    month, day, year = (next((token[f"{part}{n}"] for n in "1234" if token[f"{part}{n}"]), "") for part in "mdy")
+    ordinal = int(month) if month.isdigit() else [name[:3] for name in _MONTHS].index(month[:3].casefold()) + 1
+    return Fact("date", f"{ordinal}/{int(day)}", year[-2:])
+
+
+def _word(word: str, opens_sentence: bool, fillers: bool) -> Fact | None:
+    folded = word.casefold()
+    if folded == "and":
+        return Fact("comma", ",")
+    if folded.endswith("n't") or folded in CHANGERS:
+        return Fact("word", folded if folded in CHANGERS else "not")
+    if folded in _COUNTS:
+        return Fact("number", str(_COUNTS.index(folded)))
+    if any(map(str.isdigit, word)):
+        return Fact("code", folded)
+    is_name = word[0].isupper() and not opens_sentence and word != "I"
+    if folded in _FILLERS and not (fillers or (is_name and len(word) == 1)):
+        return None
+    return Fact("name" if is_name else "word", stem(folded))

@@ -1,0 +1,1 @@
+"""Mail itself: reading it from files, storing it, and searching it."""

@@ -1,0 +1,65 @@
+"""Bytes to text, as mail really declares it: with wrong labels, no label, and encoded words in headers."""
+
+import binascii
+import codecs
+import re
+from contextlib import suppress
+
+# A label often names a subset of what the mailer wrote.
+_WIDER = {"ascii": "utf-8", "iso8859-1": "cp1252", "gb2312": "gb18030", "gbk": "gb18030", "euc_kr": "cp949"}
+_WIDER |= {"shift_jis": "cp932", "big5": "cp950", "iso2022_jp": "iso2022_jp_ext", "iso8859-9": "cp1254"}
+_ALIASES = {"unicode-1-1-utf-7": "utf-7", "windows-874": "cp874", "windows-31j": "cp932", "iso-8859-8-i": "iso8859-8"}
+_NOT_CHARSETS = {"idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined"}
+_WORD = re.compile(r"=\?([^?\s*]+)(?:\*[^?\s]*)?\?([bBqQ])\?([^?]*)\?=")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff\ud800-\udfff]")
+
+
+def decode(raw: bytes, label: str | None) -> str:
+    """By the label, else as UTF-8, else as Windows-1252."""
+    codec = _codec(label)
+    # Text that is sound multi-byte UTF-8 is never meant as Windows-1252.
+    for attempt in ("utf-8",) if codec == "cp1252" else (codec, "utf-8"):
+        with suppress(UnicodeError, LookupError):
+            return raw.decode(attempt)
+    with suppress(UnicodeError, LookupError):
+        if codec != "utf-8" or not raw.decode(errors="ignore").isascii():
+            return raw.decode(codec, "replace")
+    return raw.decode("cp1252", "replace")
+
+
+def decode_header(value: str, label: str | None = None) -> str:
+    """One line of text. `value` holds raw bytes as surrogates, and `label` is the body's charset."""
+    if not value.isascii() or "\x1b" in value:
+        value = decode(value.encode(errors="surrogateescape"), label)
+    pieces: list[tuple[str | None, bytes]] = []
+    end = 0
+    for word in _WORD.finditer(value):
+        if (between := value[end : word.start()]).strip() or not pieces:
+            pieces.append((None, between.encode()))
+        charset, raw = word[1].lower(), _unquote(word[2], word[3])
+        if pieces[-1][0] == charset:  # a character may be split between two words
+            raw = pieces.pop()[1] + raw
+        pieces.append((charset, raw))
+        end = word.end()
+    text = "".join(decode(raw, charset) for charset, raw in pieces) + value[end:]
+    return " ".join(printable(text).split())
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def _unquote(kind: str, text: str) -> bytes:
+    try:
+        return binascii.a2b_qp(text.encode(), header=True) if kind in "qQ" else binascii.a2b_base64(f"{text}==")
+    except ValueError:
+        return text.encode()
+
+
+def _codec(label: str | None) -> str:
+    label = (label or "").strip("\"' ").lower()
+    try:
+        name = codecs.lookup(_ALIASES.get(label) or label.removeprefix("x-")).name
+    except (LookupError, ValueError):
+        return "utf-8"
+    return "utf-8" if name in _NOT_CHARSETS else _WIDER.get(name, name)

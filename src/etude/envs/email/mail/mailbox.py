@@ -1,0 +1,190 @@
+"""One owner's mail up to a date. Nothing here returns any other.
+
+Search takes the same time however large the mailbox is. Candidates are the mails with one of the query's rarer words,
+and the last imported of those with all of its common ones. The best of them by the words that they hold are then
+ranked by BM25+.
+"""
+
+import heapq
+import json
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from etude.envs.email.mail.message import ADDRESS, Mail
+from etude.envs.email.mail.store import MAILBOX_KEYS, Store
+from etude.envs.email.mail.words import address_term, phrase, query_terms, stem
+
+_RARE = 600
+_CANDIDATES = 1200
+_COMMON_CANDIDATES = 200
+_FINALISTS = 25
+_SCANNED_CHARS = 20_000
+_NEAR_BEST = 0.6
+_K1, _B, _SUBJECT_WEIGHT = 1.2, 0.5, 3
+
+_MATCHES = "SELECT rowid FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ?"
+
+
+@dataclass(frozen=True)
+class Filter:
+    """People are a whole address, or words of a name or an address. `after` is inclusive, and `before` is not."""
+
+    sender: str = ""
+    recipient: str = ""
+    after: str = ""
+    before: str = ""
+
+
+@dataclass(frozen=True)
+class Hit:
+    id: int
+    mail: Mail
+    missing: list[str]
+    """The query's words that the mail lacks."""
+
+
+class Mailbox:
+    """`until` is the last moment that it shows. Mail without a date is always shown."""
+
+    def __init__(self, store: Store, owner: str, until: str = "9999") -> None:
+        self.store, self.owner, self._until = store, owner, until
+        found = store.rows("SELECT id, mails, characters FROM mailboxes WHERE owner = ?", owner)
+        self._number, self._size, characters = found[0] if found else (0, 0, 0)
+        self._first, self._mean_length = self._number * MAILBOX_KEYS, characters / max(self._size, 1) + 1
+        self._keys = self._first, self._first + MAILBOX_KEYS - 1
+
+    def find(self, name: str) -> int | None:
+        shown = "SELECT 1 FROM holdings WHERE key = ? AND date <= ?"
+        return next((id for id in self.store.find(name) if self.store.rows(shown, self._first + id, self._until)), None)
+
+    def ids(self) -> Iterator[int]:
+        for (key,) in self.store.rows(
+            "SELECT key FROM holdings WHERE key BETWEEN ? AND ? AND date <= ?", *self._keys, self._until
+        ):
+            yield key - self._first
+
+    def search(self, query: str, limit: int, only: Filter | None = None) -> list[Hit]:
+        """The best first, except that a thread's hits stand together, newest first.
+
+        A reply to the best hit may correct it in other words, so it is listed even if it matches less well. With no
+        words, the hits are the newest mail.
+        """
+        only, terms = only or Filter(), query_terms(query)
+        people = [
+            _person(column, text) for column, text in (("sender", only.sender), ("recipients", only.recipient)) if text
+        ]
+        if not terms:
+            return [] if query.strip(" *") else self._newest(people, only, limit)
+        weights, holders, candidates = self._candidates(terms, people, only)
+        held = {key: [term for term in weights if key in holders[term]] for key in candidates}
+        coverage = {key: sum(weights[term] for term in held[key]) for key in candidates}
+
+        def promise(key: int) -> tuple[float, str, int]:
+            date, length = candidates[key]
+            return coverage[key] / self._bulk(length) ** 0.2, date, key
+
+        def hit(key: int) -> Hit:
+            id = key - self._first
+            return Hit(id, self.store.mail(id), [term for term in terms if term not in held[key]])
+
+        def rank(hit: Hit) -> tuple[float, str, int]:
+            score = sum(weights[term] * self._saturated(hit.mail, term) for term in held[self._first + hit.id])
+            return score, hit.mail.date, hit.id
+
+        least = _NEAR_BEST * max(coverage.values(), default=0)
+        likely = heapq.nlargest(max(_FINALISTS, limit), (key for key in coverage if coverage[key] >= least), promise)
+        hits = sorted(map(hit, likely), key=rank, reverse=True)
+        if hits and limit > 1 and (topic := (best := hits[0].mail).topic):
+            thread = self._matching(f"{_MATCHES} ORDER BY rowid DESC LIMIT 50", [f"subject: {phrase(topic[:200])}"])
+            later = [hit(key) for key in thread if key in candidates and candidates[key][0] > best.date]
+            replies = [reply for reply in later if reply.mail.topic == topic and reply.mail.subject != topic]
+            hits[1:1] = sorted(replies, key=rank, reverse=True)[: limit // 2]
+        return _by_thread(list({hit.id: hit for hit in hits}.values())[:limit])
+
+    def _candidates(
+        self, terms: list[str], people: list[str], only: Filter
+    ) -> tuple[dict[str, float], dict[str, set[int]], dict[int, tuple[str, int]]]:
+        """The weight of each term that occurs, the candidates that hold it, and each candidate's date and length."""
+        latest = f"{_MATCHES} ORDER BY rowid DESC LIMIT {_RARE}"
+        listed = {term: self._matching(latest, [phrase(term), *people]) for term in terms}
+        counts = {term: self._count(keys) for term, keys in listed.items() if keys}
+        weights = {term: math.log(1 + (self._size - count + 0.5) / (count + 0.5)) for term, count in counts.items()}
+        common = [term for term in counts if len(listed[term]) == _RARE]
+        anchors: list[str] = []
+        pool: set[int] = set()
+        for term in sorted(counts.keys() - common, key=lambda term: (counts[term], term)):
+            if len(pool) + len(listed[term]) <= _CANDIDATES:
+                anchors.append(term)
+                pool.update(listed[term])
+        dates, bounds = self._dates(only)
+        among = f"SELECT key, date, characters FROM holdings WHERE key IN (SELECT value FROM json_each(?)) AND {dates}"
+        found = self.store.rows(among, json.dumps(list(pool)), *bounds)
+        holders = {term: set(listed[term]) for term in counts}
+        for term in common if found else ():
+            holders[term].update(
+                self._matching(_MATCHES, [f"({' OR '.join(map(phrase, anchors))})", phrase(term), *people])
+            )
+        common.sort(key=counts.__getitem__)
+        while common:
+            more = self._joined([*map(phrase, common), *people], only, f"words.rowid DESC LIMIT {_COMMON_CANDIDATES}")
+            for term in common:
+                holders[term].update(key for key, _, _ in more)
+            found += more
+            common = [] if found else common[:-1]
+        return weights, holders, {key: (date, length) for key, date, length in found}
+
+    def _matching(self, sql: str, conditions: list[str]) -> list[int]:
+        return [key for (key,) in self.store.rows(sql, " AND ".join(conditions), *self._keys)]
+
+    def _joined(self, conditions: list[str], only: Filter, order: str) -> list[tuple[int, str, int]]:
+        dates, bounds = self._dates(only)
+        sql = (
+            "SELECT key, date, characters FROM words CROSS JOIN holdings ON key = words.rowid "
+            f"WHERE words MATCH ? AND words.rowid BETWEEN ? AND ? AND {dates} ORDER BY {order}"
+        )
+        return self.store.rows(sql, " AND ".join(conditions), *self._keys, *bounds)
+
+    def _newest(self, people: list[str], only: Filter, limit: int) -> list[Hit]:
+        dates, bounds = self._dates(only)
+        order, listing = (
+            f"date DESC LIMIT {limit:d}",
+            f"SELECT key FROM holdings WHERE mailbox = ? AND {dates} ORDER BY ",
+        )
+        rows = self._joined(people, only, order) if people else self.store.rows(listing + order, self._number, *bounds)
+        return [Hit(key - self._first, self.store.mail(key - self._first), []) for key, *_ in rows]
+
+    def _dates(self, only: Filter) -> tuple[str, tuple[str, ...]]:
+        earliest = only.after or ("0" if only.before else "")  # undated mail passes no filter by date
+        return "date >= ? AND date < ? AND date <= ?", (earliest, only.before or "9999", self._until)
+
+    def _count(self, latest: list[int]) -> float:
+        """Of a common term it is an estimate, from how far back its latest matches reach."""
+        if len(latest) < _RARE:
+            return len(latest)
+        return float(min(self._size, max(_RARE, _RARE * self._size / (latest[0] - latest[-1] + 1))))
+
+    def _bulk(self, length: int) -> float:
+        return float(1 - _B + _B * length / self._mean_length)
+
+    def _saturated(self, mail: Mail, term: str) -> float:
+        start = stem(term)
+        count = max(
+            _SUBJECT_WEIGHT * mail.subject.lower().count(start) + mail.body[:_SCANNED_CHARS].lower().count(start), 1
+        )
+        return 1 + count * (_K1 + 1) / (count + _K1 * self._bulk(len(mail.body)))
+
+
+def _by_thread(hits: list[Hit]) -> list[Hit]:
+    def thread(hit: Hit) -> object:
+        return hit.mail.topic.lower() or hit.id
+
+    order = list(map(thread, hits))
+    return sorted(sorted(hits, key=lambda hit: hit.mail.date, reverse=True), key=lambda hit: order.index(thread(hit)))
+
+
+def _person(column: str, text: str) -> str:
+    address = ADDRESS.search(text[:1000])
+    words = [address_term(address[0].lower())] if address else re.split(r"[\s,]+", text[:1000].strip())[:8]
+    return f"{column}: ({' AND '.join(map(phrase, words))})"

@@ -1,0 +1,207 @@
+"""One message's bytes to a `Mail`: readable text, and a date in UTC."""
+
+import email
+import email.policy
+import email.utils
+import hashlib
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from email.message import Message
+
+from etude.envs.email.mail.charsets import decode, decode_header, printable
+from etude.envs.email.mail.html import html_text
+
+MAX_BODY_CHARS = 1_000_000
+MAX_HEADER_CHARS = 20_000
+MAX_DEPTH = 32
+
+ADDRESS = re.compile(r"[^\s<>()\[\],;:\"@]{1,100}@[\w.-]{0,200}\w")
+_BLANK_LINE = re.compile(rb"\r?\n\r?\n")
+_FIELD = re.compile(rb"([!-9;-~]+)[ \t]*:")
+_IRREGULAR = re.compile(rb"(?m)^(?![!-9;-~]+:|[ \t])")
+_MAIL_FIELD = re.compile(rb"(?im)^(?:from|to|cc|subject|date|message-id|received|content-type)[ \t]*:")
+_REPLY = re.compile(r"(?i)^(?:\s*(?:re|fwd?|aw|wg|sv|tr)\s*(?:\[\d+\])?\s*:)+\s*")
+_OTHER_DATES = ("%B %d, %Y %I:%M %p", "%b %d, %Y %I:%M %p", "%d %b %Y", "%a, %d %b %Y")
+
+
+class Unreadable(Exception):
+    """Says why a message cannot be imported."""
+
+
+@dataclass(frozen=True)
+class Mail:
+    """`date` is `YYYY-MM-DD HH:MM:SS` in UTC, or empty. `parent` is the Message-ID that began its thread."""
+
+    date: str
+    sender: str
+    to: str
+    subject: str
+    body: str
+    cc: str = ""
+    bcc: str = ""
+    parent: str = ""
+    message_id: str = ""
+
+    @property
+    def digest(self) -> bytes:
+        """Equal for the copies of one mail that different folders and mailboxes hold."""
+        people = (addresses(field) or field for field in (self.sender, self.to))
+        return hashlib.sha256(repr((self.date, *people, self.subject, self.body.split())).encode()).digest()[:16]
+
+    @property
+    def topic(self) -> str:
+        """The subject without its `Re:` and `Fwd:`."""
+        return _REPLY.sub("", self.subject)
+
+    @property
+    def sender_name(self) -> str:
+        name = re.sub(r"<.*", "", ADDRESS.sub("", self.sender)).strip("\"'() ")
+        return " ".join(reversed(name.split(", ", 1))) or self.sender.strip("<>")
+
+
+def addresses(field: str) -> list[str]:
+    return [address.strip("'").lower() for address in ADDRESS.findall(field)]
+
+
+def bare_id(message_id: str) -> str:
+    """A Message-ID without its brackets. Of several, the first."""
+    bracketed = re.search(r"<([^<>]*)>", message_id)
+    return "".join((bracketed[1] if bracketed else message_id).split())
+
+
+def split_head(raw: bytes) -> tuple[bytes, bytes]:
+    blank = _BLANK_LINE.search(raw)
+    return (raw[: blank.start()], raw[blank.end() :]) if blank else (raw.rstrip(), b"")
+
+
+class _Raw(email.policy.Compat32):
+    """Leaves headers as they were written. It parses several times faster than the default policy."""
+
+    def header_fetch_parse(self, name: str, value: str) -> str:
+        return value[:MAX_HEADER_CHARS]
+
+
+_POLICY = _Raw()
+
+
+def parse(raw: bytes, envelope: str = "") -> Mail:
+    """`envelope` is an mbox's separator line, whose date is the last resort."""
+    head, body = split_head(_as_bytes(raw).lstrip())
+    if not _MAIL_FIELD.search(head):
+        raise Unreadable("it has no mail headers" if raw.strip() else "it is empty")
+    try:
+        message = email.message_from_bytes(_mended(head) + b"\n\n" + body, policy=_POLICY)
+        return _mail(message, envelope)
+    except RecursionError:
+        raise Unreadable(f"its parts are nested deeper than {MAX_DEPTH} levels") from None
+    except Exception as error:  # the standard parsers raise all kinds on malformed mail
+        raise Unreadable(f"it cannot be parsed ({type(error).__name__}: {error})") from None
+
+
+def _as_bytes(raw: bytes) -> bytes:
+    """Undo what an editor does to a saved message."""
+    if raw.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raw = raw.decode("utf-16", "replace").encode()
+    return (raw if b"\n" in raw else raw.replace(b"\r", b"\n")).removeprefix(b"\xef\xbb\xbf")
+
+
+def _mended(head: bytes) -> bytes:
+    """The standard parser takes one odd line as the end of the headers."""
+    if not _IRREGULAR.search(head):
+        return head
+    lines: list[bytes] = []
+    for line in head.splitlines():
+        if field := _FIELD.match(line):
+            lines.append(field[1] + b":" + line[field.end() :])
+        elif lines and line.startswith((b" ", b"\t")):
+            lines.append(line)
+    return b"\n".join(lines)
+
+
+def _mail(message: Message, envelope: str) -> Mail:
+    fields: dict[str, str] = {}
+    for name, value in message.items():
+        if (name := name.lower()) in ("to", "cc", "bcc") and name in fields:
+            fields[name] += f", {value}"
+        fields.setdefault(name, value)
+    label = next(filter(None, message.get_charsets()), None)
+
+    def field(name: str) -> str:
+        return decode_header(fields[name], label) if name in fields else ""
+
+    sender, body = field("from"), printable("\n\n".join(_texts(message, 0))).strip()
+    if ADDRESS.fullmatch(sender) and (name := re.sub(r"[<@].*", "", field("x-from")).strip('" ')):
+        sender = f"{name} <{sender}>"  # the Enron corpus keeps names apart
+    if len(body) > MAX_BODY_CHARS:
+        body = f"{body[:MAX_BODY_CHARS]}\n[{len(body) - MAX_BODY_CHARS} more characters were not imported]"
+    stamps = (field("date"), fields.get("received", "").rpartition(";")[2], " ".join(envelope.split()[2:]))
+    return Mail(
+        date=next(filter(None, map(_utc, stamps)), ""),
+        sender=sender,
+        to=field("to"),
+        cc=field("cc"),
+        bcc=field("bcc") if fields.get("bcc") != fields.get("cc") else "",
+        subject=field("subject"),
+        body=body,
+        parent=bare_id(field("references") or field("in-reply-to")),
+        message_id=bare_id(field("message-id")),
+    )
+
+
+def _texts(part: Message, depth: int) -> Iterator[str]:
+    if depth > MAX_DEPTH:
+        raise RecursionError
+    kind, payload = part.get_content_type(), part.get_payload()
+    if isinstance(payload, list):
+        children = [child for child in payload if isinstance(child, Message)]
+        if kind == "multipart/alternative":
+            children.sort(key=lambda child: child.get_content_type() != "text/plain")
+            yield next(filter(str.strip, ("\n\n".join(_texts(child, depth + 1)) for child in children)), "")
+            return
+        for child in children:
+            if kind == "message/rfc822":
+                quoted = (
+                    f"{name}: {decode_header(child[name])}" for name in ("From", "Date", "Subject") if child[name]
+                )
+                yield "\n".join(["[attached message]", *quoted])
+            yield from _texts(child, depth + 1)
+        return
+    attached = depth and (part.get_content_disposition() == "attachment" or not kind.startswith("text/"))
+    if (attached or not kind.startswith(("text/", "multipart/"))) and not kind.startswith("multipart/"):
+        yield f"[attachment: {decode_header(part.get_filename() or kind)}]"
+    if kind == "text/plain" or (not attached and kind.startswith(("text/", "multipart/"))):
+        raw = part.get_payload(decode=True)
+        text = decode(raw if isinstance(raw, bytes) else b"", part.get_content_charset())
+        if kind == "text/html" or text[:100].lstrip().lower().startswith(("<html", "<!doctype html")):
+            text = html_text(text)
+        elif str(part.get_param("delsp")).lower() == "yes":
+            text = re.sub(r" \r?\n", "", text)
+        if text.strip():
+            yield text
+
+
+def _utc(stamp: str) -> str:
+    with suppress(ValueError, OverflowError):
+        when = _moment(" ".join(stamp.split()))
+        if when and 1970 <= when.year < 2100:
+            return f"{when.astimezone(UTC) if when.tzinfo else when:%Y-%m-%d %H:%M:%S}"
+    return ""
+
+
+def _moment(stamp: str) -> datetime | None:
+    if not stamp:
+        return None
+    if re.match(r"\d{4}-", stamp):
+        return datetime.fromisoformat(stamp)
+    if not re.search(r"\d:\d\d(?::\d\d)? *(?![AaPp][Mm])(?:\D|$)", stamp) or stamp.upper().endswith(("AM", "PM")):
+        for pattern in _OTHER_DATES:
+            with suppress(ValueError):
+                return datetime.strptime(stamp, pattern)
+    stamp = re.sub(r" *: *", ":", re.sub(r"\([^()]*\)", "", stamp))
+    stamp = re.sub(r"([+-]\d{4}) (\d{4})$", r"\2 \1", stamp)  # Gmail's separator lines end in the year
+    if parts := email.utils.parsedate_tz(stamp):
+        return datetime(*parts[:5], min(parts[5], 59)) - timedelta(seconds=parts[9] or 0)
+    return None

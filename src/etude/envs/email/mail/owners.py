@@ -1,0 +1,38 @@
+"""Guesses whose mail a source holds: the address that its messages name most."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+
+from etude.envs.email.mail.message import addresses, split_head
+from etude.envs.email.mail.sources import Found
+
+UNKNOWN = "me"
+
+_FIELD = re.compile(rb"(?im)^(from|to|cc|delivered-to|x-original-to|x-gmail-labels|x-folder)[ \t]*:(.*(?:\n[ \t].*)*)")
+_RECEIVED = {b"from": 0.9, b"to": 1.0, b"cc": 1.0, b"delivered-to": 3.0, b"x-original-to": 3.0}
+_SENT = {b"from": 1.2}
+_SENT_FOLDER = re.compile(r"(?i)(?<![a-z])sent(?![a-z])")
+_ENOUGH = 20_000
+_MOST_ADDRESSES = 20
+
+
+def guess_owners(found: Iterable[Found], known: Collection[str]) -> dict[str, str]:
+    """The owner of each user's mail. A `known` owner wins if it comes near, so that more mail joins theirs."""
+    votes: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
+    seen = Counter[str]()
+    for message in found:
+        seen[message.user] += 1
+        if seen[message.user] > _ENOUGH:
+            continue
+        head = split_head(message.raw[:20_000].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe"))[0]
+        fields = {name.lower(): value.decode(errors="replace") for name, value in _FIELD.findall(head)}
+        folder = fields.get(b"x-gmail-labels") or fields.get(b"x-folder") or "/".join(message.origin.split("/")[-3:])
+        for name, weight in (_SENT if _SENT_FOLDER.search(folder) else _RECEIVED).items():
+            for address in addresses(fields.get(name, ""))[:_MOST_ADDRESSES]:
+                votes[message.user][address] += weight
+    return {user: _best(votes[user], known if not user else ()) or user or UNKNOWN for user in seen}
+
+
+def _best(votes: dict[str, float], known: Collection[str]) -> str | None:
+    return max(votes, key=lambda address: votes[address] * (1.5 if address in known else 1), default=None)

@@ -1,0 +1,151 @@
+"""Finds the messages in files and folders, one at a time. What a file is comes from its content."""
+
+import csv
+import gzip
+import io
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+MAX_MESSAGE_MB = 100
+
+_MAX_BYTES = MAX_MESSAGE_MB * 2**20
+_TOO_LARGE = f"it is larger than the limit of {MAX_MESSAGE_MB} MB"
+_SEPARATOR = re.compile(rb"From (?:-? *\r?$|.{0,300}\d:\d\d.{0,30}\d{4})")
+_HEADER = re.compile(rb"[A-Za-z][\w-]*:")
+_ESCAPED = re.compile(rb"(?m)^>(>*From )")
+_CSV_HEADER = re.compile(
+    r'(?im)^[ "]*(?:\w*"?[,;\t][ "]*)?(?:file[ "]*([,;\t])[ "]*message|message[ "]*([,;\t])[ "]*file)\b'
+)
+_ENRON_USER = re.compile(r"[a-z]+(?:-[a-z]+)?-[a-z]\d?")
+_NOT_MAIL = re.compile(r"(?i)dovecot.*|courier.*|maildirfolder|maildirsize|subscriptions|thumbs\.db|.*\.msf")
+
+
+@dataclass(frozen=True)
+class Found:
+    """A message's bytes, or the `fault` that kept them from being read.
+
+    `user` names the mailbox, where a source holds several as the Enron corpus does. `read` counts the source's bytes
+    up to here.
+    """
+
+    origin: str
+    user: str = ""
+    raw: bytes = b""
+    envelope: str = ""
+    fault: str = ""
+    read: int = 0
+
+
+def files(source: Path) -> Iterator[Path]:
+    """In a fixed order. A folder that cannot be listed is given itself, so that its fault is reported."""
+    if not source.is_dir():
+        yield source
+        return
+    try:
+        entries = sorted(os.scandir(source), key=lambda entry: entry.name)
+    except OSError:
+        yield source
+        return
+    is_maildir = any(entry.name == "cur" for entry in entries)
+    for entry in entries:
+        if entry.is_dir(follow_symlinks=False):
+            if not (is_maildir and entry.name == "tmp") and entry.name not in (".git", "__MACOSX"):
+                yield from files(Path(entry.path))
+        elif entry.is_file() and not entry.name.startswith(".") and not _NOT_MAIL.fullmatch(entry.name):
+            yield Path(entry.path)
+
+
+def messages(source: Path, without: set[Path]) -> Iterator[Found]:
+    """`without` holds files to pass over, such as the store itself."""
+    before = 0
+    for path in files(source):
+        if path.name in {other.name for other in without} and path.resolve() in without:
+            continue
+        user = _user(path.relative_to(source).parts[:-1])
+        try:
+            with path.open("rb") as file:
+                for origin, inner, raw, envelope in _in_file(path, file):
+                    fault = _TOO_LARGE if len(raw) > _MAX_BYTES else ""
+                    yield Found(origin, inner or user, raw, envelope, fault, before + file.tell())
+            before += path.stat().st_size
+        except (OSError, EOFError, zlib.error, csv.Error, UnicodeError) as error:
+            yield Found(
+                str(path), fault=f"it cannot be read on: {getattr(error, 'strerror', None) or error}", read=before
+            )
+
+
+def _user(folders: tuple[str, ...]) -> str:
+    return next((folder for folder in folders if _ENRON_USER.fullmatch(folder)), "")
+
+
+def _in_file(path: Path, file: IO[bytes]) -> Iterator[tuple[str, str, bytes, str]]:
+    start = file.read(4096)
+    file.seek(0)
+    if start.startswith(b"\x1f\x8b"):
+        with gzip.open(file) as unpacked:
+            yield from _in_file(path, unpacked)  # type: ignore[arg-type]
+        return
+    if start.startswith((b"PK\x03\x04", b"!BDN", b"\xd0\xcf\x11\xe0")) or start[257:262] == b"ustar":
+        raise OSError("it is an archive or an Outlook file. Unpack it, or export it as mbox")
+    encoding = "utf-16" if start.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
+    text = start.decode(encoding, "ignore").replace("\r", "\n").lstrip()
+    if text.startswith("From ") and not re.match(r"From +:", text):
+        is_single = path.suffix.lower() == ".eml"
+        for number, (envelope, raw) in enumerate(_in_mbox(_lines(file, encoding), is_single), 1):
+            yield f"{path}, message {number}", "", raw, envelope
+    elif (header := _CSV_HEADER.search(text)) and (".csv" in path.name.lower() or not header.start()):
+        yield from _in_table(path, file, encoding, header[1] or header[2])
+    else:
+        yield str(path), "", file.read(_MAX_BYTES + 1), ""
+
+
+def _lines(file: IO[bytes], encoding: str) -> Iterator[bytes]:
+    if encoding == "utf-16":
+        text = io.TextIOWrapper(file, encoding, "replace")
+        yield from (line.encode() for line in iter(partial(text.readline, 2**20), ""))
+        text.detach()
+    else:
+        yield file.readline(2**20).removeprefix(b"\xef\xbb\xbf")
+        yield from iter(partial(file.readline, 2**20), b"")
+
+
+def _in_mbox(lines: Iterator[bytes], is_single: bool) -> Iterator[tuple[str, bytes]]:
+    """Many writers don't escape a body's `From `. So a separator must look like one, or stand before a header."""
+    envelope = next(line for line in lines if line.strip())
+    raw, held, after_blank = bytearray(), b"", False
+    for line in lines:
+        if held:
+            if _HEADER.match(line) or (after_blank and _SEPARATOR.match(held)):
+                yield envelope.decode("latin-1"), _ESCAPED.sub(rb"\1", raw)
+                envelope, raw = held, bytearray()
+            else:
+                raw += held
+            held = b""
+        if line.startswith(b"From ") and not is_single:
+            after_blank = raw.endswith((b"\n\n", b"\n\r\n")) or not raw.strip()
+            if _SEPARATOR.match(line) or (after_blank and len(line.split()) == 2):
+                held = line
+                continue
+        if len(raw) <= _MAX_BYTES:
+            raw += line
+    yield envelope.decode("latin-1"), _ESCAPED.sub(rb"\1", raw)
+
+
+def _in_table(path: Path, file: IO[bytes], encoding: str, delimiter: str) -> Iterator[tuple[str, str, bytes, str]]:
+    """Enron's `emails.csv`: a message's path in the corpus, and its text."""
+    csv.field_size_limit(max(csv.field_size_limit(), _MAX_BYTES))
+    text = io.TextIOWrapper(file, encoding, "surrogateescape", newline="")
+    rows = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+    names = next((names for row in rows if "message" in (names := [cell.strip().lower() for cell in row])), [])
+    for row in rows:
+        if any(cell.strip() for cell in row):
+            cells = dict(zip(names, row, strict=False))
+            name, raw = cells.get("file", "").strip(), cells.get("message", "").encode(errors="surrogateescape")
+            yield f"{path}, line {rows.line_num} ({name[:100]})", _user(tuple(name.split("/")[:-1])), raw, ""
+    text.detach()

@@ -1,0 +1,45 @@
+"""How text becomes search terms. Whatever a query holds is words to find, and never FTS5's syntax."""
+
+import hashlib
+import re
+import unicodedata
+
+MAX_TERMS = 12
+
+STOPWORDS = frozenset(
+    """
+    a about after again all am an and any are as at be been before being but by can could did do does done for from get
+    got had has have he her him his how i if in into is it its me much many must my of on or our said say she should so
+    tell than that the their them then there these they this to told us was we were what when where which who whom
+    whose why will with would you your
+    """.split()
+)
+
+# These scripts have no spaces, so each character is indexed as a word, and a query is a phrase of them.
+_UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
+_EDGES = re.compile(r"^[\W_]+|(?:['\u2019]s)?[\W_]*$")
+
+
+def indexed(text: str) -> str:
+    return text if text.isascii() else _UNSPACED.sub(r" \g<0> ", unicodedata.normalize("NFKC", text))
+
+
+def phrase(text: str) -> str:
+    return '"' + indexed(text).replace("\0", " ").replace('"', '""').encode(errors="replace").decode() + '"'
+
+
+def address_term(address: str) -> str:
+    """One word for a whole address, so that a filter by it is exact."""
+    return "x" + hashlib.blake2b(address.encode(errors="replace"), digest_size=6).hexdigest()
+
+
+def query_terms(query: str) -> list[str]:
+    """Distinct words as they were typed. Stop words count only where there is nothing else."""
+    words = {word.lower(): word for piece in query[:1000].split() if (word := _EDGES.sub("", piece))}
+    return ([word for key, word in words.items() if key not in STOPWORDS] or list(words.values()))[:MAX_TERMS]
+
+
+def stem(term: str) -> str:
+    """A start that the term's other forms share, for counting and showing matches that the index has found."""
+    short = re.sub(r"(?:ing|ed|es|s|e|y)$", "", term.lower())
+    return short if len(short) >= 4 else term.lower()

@@ -1,0 +1,78 @@
+"""The mails that questions are written about. A thread belongs to one split, so no mail is in both."""
+
+import random
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from datetime import date, timedelta
+from typing import Any
+
+from etude.envs.email.mail.message import Mail, addresses
+from etude.envs.email.mail.store import MAILBOX_KEYS, Store
+
+_QUOTED = re.compile(
+    r"(?m)^(?:\s*>|.*-{3,} ?(?:Original Message|Forwarded|Inline attachment)|On .{5,200}wrote:|\s*To:\s|-- ?$"
+    r"|.{0,200}\d\d/\d\d/\d{2,4} \d\d:\d\d(?::\d\d)? [AP]M\s*$)"  # as Lotus Notes opens a quotation
+)
+_BULK = re.compile(r"(?i)unsubscribe|opt[ -]out")
+
+
+@dataclass(frozen=True)
+class Source:
+    id: int
+    owner: str
+    mail: Mail
+
+    @property
+    def text(self) -> str:
+        """What the sender wrote, without quoted mail, on one line."""
+        quoted = _QUOTED.search(self.mail.body[:20_000])
+        return " ".join(self.mail.body[: quoted.start() if quoted else 20_000].split())
+
+    @property
+    def is_own(self) -> bool:
+        return self.owner in addresses(self.mail.sender)
+
+    def task(self, question: str, answer: str, others: Collection["Source"] = ()) -> dict[str, Any]:
+        """It is asked 1 to 30 days after its last mail."""
+        cited = [self, *others]
+        ids = [f"<{source.mail.message_id}>" if source.mail.message_id else str(source.id) for source in cited]
+        task = {"question": question, "answer": answer, "message_ids": ids, "inbox_address": self.owner}
+        last, days = max(source.mail.date for source in cited), random.Random(question).randint(1, 30)
+        return task | ({"query_date": str(date.fromisoformat(last[:10]) + timedelta(days))} if last else {})
+
+
+def sources(store: Store, split: str, owners: Collection[str] | None = None) -> Iterator[Source]:
+    """The split's mails in a fixed shuffled order, without bulk mail. With `owners`, their mail is the split."""
+    names = dict(store.rows("SELECT id, owner FROM mailboxes"))
+    holders = {key % MAILBOX_KEYS: names[key // MAILBOX_KEYS] for (key,) in store.rows("SELECT key FROM holdings")}
+    if owners is None:
+        tested = _test_mails(store)
+        ids = [id for id in sorted(holders) if (id in tested) == (split == "test")]
+    else:
+        ids = [id for id in sorted(holders) if holders[id] in owners]
+    random.Random(split).shuffle(ids)
+    for id in ids:
+        if not _BULK.search((mail := store.mail(id)).body):
+            yield Source(id, holders[id], mail)
+
+
+def _test_mails(store: Store) -> set[int]:
+    """About a fifth of the threads. Mails are joined by their subject and by their references."""
+    parents: dict[int, int] = {}
+    first_with: dict[str, int] = {}
+
+    def root(id: int) -> int:
+        while parents.setdefault(id, id) != id:
+            parents[id] = id = parents[parents[id]]
+        return id
+
+    rows = store.rows("SELECT id, digest, subject, parent FROM mails ORDER BY id")
+    links = store.rows("SELECT mail, '<' || message_id FROM aliases")
+    links += [(id, f"<{parent}") for id, _, _, parent in rows if parent]
+    links += [(id, f":{topic}") for id, _, subject, _ in rows if (topic := Mail("", "", "", subject, "").topic.lower())]
+    for id, link in links:
+        first, second = sorted((root(id), root(first_with.setdefault(link, id))))
+        parents[second] = first
+    tested = {id for id, digest, _, _ in rows if digest[0] % 5 == 0}
+    return {id for id, *_ in rows if root(id) in tested}

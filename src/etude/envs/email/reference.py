@@ -1,0 +1,47 @@
+"""The scripted solver. It searches with the question's words, and reads what the search lists, in that order.
+
+It never sees a task's `message_ids`. The gold answer only tells it whether a page that it has read holds the answer,
+so it cannot answer from mail that it didn't find.
+"""
+
+from collections.abc import Generator
+from typing import Any
+
+from etude.envs.email import display
+from etude.envs.email.checker import is_grounded
+from etude.envs.email.mail.words import query_terms
+
+Moves = Generator[tuple[str, dict[str, Any]], str, None]
+
+_MOST_READS = 4
+_MOST_WORDS = 6
+_ABOUT_MAIL = set("date day email give given know mail mention mentioned message need remind send sent time".split())
+
+
+def keywords(question: str) -> list[str]:
+    """In the question's order. Of too many, names and long words stay."""
+    terms = query_terms(question)
+    terms = [term for term in terms if term.lower() not in _ABOUT_MAIL] or terms
+    kept = sorted(terms, key=lambda term: (term.islower(), -len(term)))[:_MOST_WORDS]
+    return [term for term in terms if term in kept]
+
+
+def solve(question: str, gold: str | None) -> Moves:
+    words = keywords(question)
+    hits = display.read_listing((yield "search", {"query": " ".join(words)}))
+    names = {word for word in words if not word.islower()}
+    # Where there is nothing to find, a hit isn't worth reading if it lacks a name, or a word that another hit has.
+    telling = names if gold else names | {word for word in words if any(word not in hit.missing for hit in hits)}
+    likely = [hit for hit in hits if not telling & set(hit.missing)]
+    reads = 0
+    for hit in likely + [hit for hit in hits if hit not in likely] if gold else likely[:2]:
+        if display.CUT not in hit.text and not (gold and is_grounded(question, gold, hit.text)):
+            continue  # the search has shown all of it
+        page: int | None = 1
+        while page and reads < _MOST_READS:
+            text = yield "read", {"id": hit.id} | ({"page": page} if page > 1 else {})
+            if gold and is_grounded(question, gold, text):
+                yield "answer", {"text": gold, "sources": [hit.id]}
+                return
+            reads, page = reads + 1, display.next_page(text) if page < 2 or len(hits) == 1 else None
+    yield "give_up", {}

@@ -1,0 +1,98 @@
+"""What an episode did, in the fields of ART-E's rubric, and what each part of that earns."""
+
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, field
+
+import etude
+
+_TOOLS = ("search", "read", "answer", "give_up")
+_FULL_TURNS = 10
+
+
+@dataclass
+class Conduct:
+    """The environment fills this in as its tools are called. Ids are those of mails in the store."""
+
+    gold: Collection[int]
+    found: set[int] = field(default_factory=set)
+    read: set[int] = field(default_factory=set)
+    read_invalid: bool = False
+    cited: set[int | str] = field(default_factory=set)
+    """A source that names no mail in the mailbox stays as its text."""
+    answer: str | None = None
+    gave_up: bool = False
+
+
+@dataclass(frozen=True)
+class Rubric:
+    answer_correct: bool
+    sources_correct: bool
+    attempted_answer: bool
+    ever_found_right_email: bool
+    ever_read_right_email: bool
+    cant_parse_tool_call: bool
+    bad_tool_call_name: bool
+    bad_tool_call_args: bool
+    ran_out_of_turns: bool
+    returned_i_dont_know: bool
+    ever_tried_to_read_invalid_email: bool
+    num_turns: int
+    num_sources: int
+    prompt_tokens: int
+    completion_tokens: int
+    num_wrong_sources: int
+    ever_read_email: bool
+
+    @classmethod
+    def of(cls, conduct: Conduct, episode: etude.Episode) -> "Rubric":
+        gold, steps = set(conduct.gold), episode.steps
+        calls = [step for step in steps if step.tool in _TOOLS and isinstance(step.arguments, dict)]
+        return cls(
+            answer_correct=bool(episode.success),
+            sources_correct=bool(gold & conduct.cited),
+            attempted_answer=conduct.answer is not None,
+            ever_found_right_email=bool(gold & conduct.found),
+            ever_read_right_email=bool(gold & conduct.read),
+            cant_parse_tool_call=len({step.turn for step in steps if isinstance(step.arguments, dict)}) < episode.turns,
+            bad_tool_call_name=any(step.tool not in _TOOLS for step in steps),
+            bad_tool_call_args=any(step.error and step.result.startswith("Error: bad arguments") for step in calls),
+            ran_out_of_turns=episode.end in ("max_turns", "max_tokens", "context_full"),
+            returned_i_dont_know=conduct.gave_up,
+            ever_tried_to_read_invalid_email=conduct.read_invalid,
+            num_turns=episode.turns,
+            num_sources=len(conduct.cited),
+            prompt_tokens=episode.prompt_tokens,
+            completion_tokens=episode.completion_tokens,
+            num_wrong_sources=len(conduct.cited - gold),
+            ever_read_email=bool(conduct.read),
+        )
+
+    @property
+    def hallucinated(self) -> bool:
+        return self.attempted_answer and not self.answer_correct
+
+    @property
+    def cites_well(self) -> bool:
+        """One stray id forfeits the credit, so that citing everything earns nothing."""
+        return self.sources_correct and not self.num_wrong_sources
+
+    @property
+    def progress(self) -> float:
+        """Up to 0.4 for a failure, which is too little to lift a wrong answer over giving up."""
+        careful = self.ever_read_email and not self.ever_tried_to_read_invalid_email
+        steps = self.ever_found_right_email + self.ever_read_right_email + careful + self.cites_well
+        return 0.0 if self.answer_correct else 0.1 * steps
+
+    @property
+    def brevity(self) -> float:
+        return self.answer_correct * max(1 - self.num_turns / _FULL_TURNS, 0)
+
+    @property
+    def broken(self) -> float:
+        """The penalty of an episode that made a malformed call and never finished. One that recovers has none."""
+        faults = (self.cant_parse_tool_call, 2.0), (self.bad_tool_call_name, 1.9), (self.bad_tool_call_args, 1.8)
+        finished = self.attempted_answer or self.returned_i_dont_know
+        return next((penalty for fault, penalty in faults if fault and not finished), 0.0)
+
+    def fields(self) -> dict[str, float]:
+        return asdict(self) | {"hallucination_rate": self.hallucinated, "give_up_rate": self.returned_i_dont_know}

@@ -1,0 +1,76 @@
+"""Keeps a written question only if it is realistic, grounded in its mail, findable, and new."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import etude
+from etude.envs.email.checker import abstains, is_grounded, repeats_question
+from etude.envs.email.facts import facts
+from etude.envs.email.material import Source
+from etude.envs.email.reference import keywords
+
+Draft = tuple[dict[str, Any], Sequence[Source]]
+"""A task, and the mails that it cites."""
+
+_LEAST_REALISM = 0.6
+_MOST_ANSWER_WORDS = 25
+_NEEDS_THE_MAIL = re.compile(
+    r"(?i)\b(?:th(?:is|e above)|the) (?:e-?mail|mail|message|text|sender|recipient|author|writer|subject)\b"
+    r"(?! (?:about|from|on|of|to)\b)"
+)
+
+
+class Vetting:
+    """`earlier` are the records of an earlier run, whose questions count as seen."""
+
+    def __init__(self, env: type[etude.Env], data: Any, earlier: Iterable[Mapping[str, Any]] = ()) -> None:
+        self._env, self._data = env, data
+        self._seen = {key for task in earlier if "rejected" not in task for key in _keys(task)}
+
+    def vet(self, drafts: Sequence[Draft]) -> list[dict[str, Any]]:
+        """The tasks, with the reason under `rejected` in each that fails."""
+        faults = [_fault(task, cited) for task, cited in drafts]
+        sound = [task for (task, _), fault in zip(drafts, faults, strict=True) if not fault]
+        played = iter(etude.roll_out(self._env, sound, "reference", data=self._data, group_size=1) if sound else ())
+        records = []
+        for (task, _), fault in zip(drafts, faults, strict=True):
+            fault = fault or _unsolved(task, next(played)[0])
+            if not fault and self._seen & _keys(task):
+                fault = "a duplicate of an earlier question"
+            self._seen |= set() if fault else _keys(task)
+            records.append(task | {"rejected": fault} if fault else task)
+        return records
+
+
+def _fault(task: Mapping[str, Any], cited: Sequence[Source]) -> str | None:
+    question, answer = task["question"], task["answer"]
+    if not 3 <= len(question.split()) <= 40 or not question.endswith(("?", "\uff1f")):
+        return "unrealistic: not one short question"
+    if _NEEDS_THE_MAIL.search(question) or len(keywords(question)) < 2:
+        return "unrealistic: it makes no sense without the mail at hand"
+    if task.get("how_realistic", 1) < _LEAST_REALISM:
+        return "unrealistic: the writer rates it low"
+    if answer is None:
+        return None
+    if abstains(answer) or len(answer.split()) > _MOST_ANSWER_WORDS or answer.lower().strip(".") in ("yes", "no"):
+        return "unrealistic: the answer is not a short fact"
+    if repeats_question(question, answer):
+        return "unrealistic: the question gives its answer away"
+    text = "\n".join(f"{source.mail.sender}\n{source.mail.subject}\n{source.mail.body[:20_000]}" for source in cited)
+    return None if is_grounded(question, answer, text) else "not grounded: the answer is not in the cited mail"
+
+
+def _unsolved(task: Mapping[str, Any], episode: etude.Episode) -> str | None:
+    if task["answer"] is None:
+        return "it may have an answer: search finds a likely mail" if episode.metrics.get("ever_read_email") else None
+    found = episode.success and episode.metrics.get("ever_found_right_email")
+    return None if found else "not findable: a search with its words doesn't lead to the cited mail"
+
+
+def _keys(task: Mapping[str, Any]) -> set[object]:
+    """Two questions are the same if they have the same words in any order, or the same answer from the same mail."""
+    words = frozenset(fact.value for fact in facts(task["question"]))
+    answer = tuple(fact.value for fact in facts(task["answer"] or ""))
+    same_answer = [(tuple(task["message_ids"]), answer)] if answer else []
+    return {(task["inbox_address"], words), *same_answer}

@@ -1,0 +1,54 @@
+"""The record of a long job, as JSON Lines: what the job is, and then a line for each finished batch of results."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from etude.core.errors import EtudeError
+from etude.storage.atomic import write_json_lines, writing
+
+JOURNAL_FORMAT = 1
+
+
+class Journal:
+    """`records` holds all that were added, in this process and before. A line that a kill cut short is dropped."""
+
+    def __init__(self, path: Path, job: Mapping[str, Any]) -> None:
+        self._path, head = path, {"format": JOURNAL_FORMAT, **job}
+        try:
+            found, *batches = map(json.loads, path.read_bytes().split(b"\n")[:-1]) if path.exists() else [head]
+            changes = [
+                f"{name} was {found[name]!r} and is now {now!r}" for name, now in head.items() if found[name] != now
+            ]
+            self.records: list[dict[str, Any]] = [dict(record) for batch in batches for record in batch]
+        except (ValueError, KeyError, TypeError) as error:
+            raise EtudeError(f"{path} is damaged, or not Etude's: {error}.") from None
+        if changes and self.records:
+            raise EtudeError(f"{path} is of another job: {'; '.join(changes)}. Give --out another file.")
+        write_json_lines(path, [head, *batches])
+
+    def add(self, records: Sequence[dict[str, Any]]) -> None:
+        with writing(self._path), self._path.open("ab") as file:
+            file.write(json.dumps(records).encode() + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+        self.records += records
+
+
+@contextmanager
+def journal(path: Path, job: Mapping[str, Any]) -> Iterator[Journal]:
+    """Open it for this process alone."""
+    lock = filelock.FileLock(path.with_name(f".{path.name}.lock"))
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise EtudeError(f"{path} is in use by another process. Wait for it, or give --out another file.") from None
+    try:
+        yield Journal(path, job)
+    finally:
+        lock.release()

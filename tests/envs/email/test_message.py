@@ -1,0 +1,128 @@
+import base64
+import contextlib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from etude.envs.email.mail.charsets import decode_header
+from etude.envs.email.mail.message import Unreadable, parse
+from tests.envs.email.mails import raw
+
+
+def encoded(text, charset, label=None):
+    head = f"From: a@b.c\nContent-Type: text/plain; charset={label or charset}\nContent-Transfer-Encoding: base64\n\n"
+    return head.encode() + base64.encodebytes(text.encode(charset))
+
+
+@pytest.mark.parametrize(
+    ("text", "charset", "label"),
+    [
+        ("Grüße € 5", "cp1252", "iso-8859-1"),
+        ("Grüße", "utf-8", "iso-8859-1"),
+        ("Grüße", "utf-8", "us-ascii"),
+        ("Grüße", "latin-1", "utf-8"),
+        ("Grüße", "latin-1", "x-unknown"),
+        ("Grüße", "utf-7", "unicode-1-1-utf-7"),
+        ("Grüße", "utf-16", None),
+        ("Grüße", "mac-roman", "x-mac-roman"),
+        ("Привет", "koi8-r", None),
+        ("会議は明日①", "cp932", "Shift_JIS"),
+        ("会議は明日", "iso-2022-jp", None),
+        ("회의 똠", "cp949", "ks_c_5601-1987"),
+        ("會議 镕", "gbk", "gb2312"),
+        ("abcd", "ascii", "hex"),
+        (r"a\x41", "ascii", "unicode_escape"),
+    ],
+)
+def test_a_body_reads_in_its_charset_even_under_the_wrong_label(text, charset, label):
+    assert parse(encoded(text, charset, label)).body == text
+
+
+@pytest.mark.parametrize(
+    ("header", "text"),
+    [
+        ("=?iso-8859-1?Q?Caf=E9_au?= lait", "Café au lait"),
+        ("=?utf-8?q?=C3?=\n =?UTF-8?q?=A9t=C3=A9?=", "été"),
+        ("Re: =?utf-8?B?w6k?= and =?koi8-r*ru?b?5ME=?=", "Re: é and Да"),
+        ("=?utf-8?q?a=0D=0AFrom:_x?=", "a From: x"),
+        ("=?nonsense?q?plain?=", "plain"),
+    ],
+)
+def test_encoded_words_become_one_line(header, text):
+    assert decode_header(header) == text
+
+
+def test_raw_bytes_in_a_header_take_the_bodys_charset():
+    mail = parse("Subject: Привет\nContent-Type: text/plain; charset=koi8-r\n\nx".encode("koi8-r"))
+    assert mail.subject == "Привет"
+
+
+@pytest.mark.parametrize(
+    ("stamp", "date"),
+    [
+        ("Tue, 23 Feb 2010 22:16:14 -0800 (PST)", "2010-02-24 06:16:14"),
+        ("23 Feb 10 22:16 EST", "2010-02-24 03:16:00"),
+        ("May 8, 2005 1:17 PM", "2005-05-08 13:17:00"),
+        ("2024-05-03T01:00:00+02:00", "2024-05-02 23:00:00"),
+        ("Fri, 21 Nov 1997 09(comment):   55  :  06 -0600", "1997-11-21 15:55:06"),
+        ("Mon, 30 Jun 3609 15:33:50 +0600", "2001-01-01 10:00:00"),
+        ("Mon, 31 Feb 2020 10:00:00 +0000", "2001-01-01 10:00:00"),
+        ("soon", "2001-01-01 10:00:00"),
+    ],
+)
+def test_a_date_becomes_utc_and_a_bad_one_yields_to_the_received_header(stamp, date):
+    assert parse(raw(Date=stamp, Received="by x; Mon, 1 Jan 2001 11:00:00 +0100")).date == date
+
+
+def test_the_separators_date_is_the_last_resort():
+    assert parse(raw(Date=""), "From 1@xxx Fri May 03 10:00:00 +0200 2024").date == "2024-05-03 08:00:00"
+    assert parse(raw(Date="")).date == ""
+
+
+def test_html_becomes_what_a_reader_sees():
+    html = "<html><head><title>t</title><style>p{}</style></head><![if x]><p>A&nbsp;&amp; <b>B</b>C<br>D</p>"
+    html += "<script>x()</script><table><tr><td>1</td><td>2</td></table><!-- no -->"
+    assert parse(raw(body=html, Content_Type="text/html")).body == "A & BC\nD\n1 2"
+
+
+def multipart(kind, *parts):
+    body = "".join(f"--b\n{part}\n" for part in parts) + "--b--"
+    return raw(body=body, Content_Type=f"multipart/{kind}; boundary=b")
+
+
+@pytest.mark.parametrize(("plain", "expected"), [("Plain", "Plain"), (" ", "Rich")])
+def test_of_alternatives_the_plain_one_is_taken_unless_it_is_empty(plain, expected):
+    parts = "Content-Type: text/html\n\n<p>Rich</p>", f"Content-Type: text/plain\n\n{plain}"
+    assert parse(multipart("alternative", *parts)).body == expected
+
+
+def test_attachments_are_named_and_attached_mail_is_read():
+    pdf = 'Content-Type: application/pdf; name="=?utf-8?q?r=C3=A9.pdf?="\n\n%PDF'
+    body = parse(multipart("mixed", "\nSee", pdf, "Content-Type: message/rfc822\n\nSubject: Old\n\nInner")).body
+    assert body.split("\n\n") == ["See", "[attachment: ré.pdf]", "[attached message]\nSubject: Old", "Inner"]
+
+
+def test_an_odd_header_line_hides_no_later_header():
+    mail = parse(b"From  : a@b.c\nquite odd\nSubject : Kept\n\nBody")
+    assert (mail.sender, mail.subject, mail.body) == ("a@b.c", "Kept", "Body")
+
+
+@pytest.mark.parametrize("saved", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("ending", ["\r\n", "\r"])
+def test_a_message_saved_by_an_editor_reads_like_a_clean_one(saved, ending):
+    clean = raw("Café", "One\ntwo")
+    assert parse(clean.decode().replace("\n", ending).encode(saved)) == parse(clean)
+
+
+def test_deep_nesting_is_refused():
+    with pytest.raises(Unreadable, match="deeper than 32"):
+        parse(b"Subject: x\n" + b"Content-Type: message/rfc822\n\n" * 2000)
+
+
+@given(
+    st.lists(st.binary(max_size=12) | st.sampled_from([b"\nDate: ", b"\nFrom: =?utf-7?q?+2AA-?=", b"\n\n", b"\nTo: "]))
+)
+def test_any_bytes_give_storable_text_or_a_reason(pieces):
+    with contextlib.suppress(Unreadable):
+        assert b"\0" not in "".join(vars(parse(b"Subject: " + b"".join(pieces))).values()).encode()

@@ -1,0 +1,140 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import etude
+from etude.envs.email import material
+from etude.envs.email.mail.store import Store
+from tests.envs.email.mails import ANN, raw, reply, store
+
+NAMES = [a + b for a in "Ka Lo Mi Nu Pe Ro Su Ta".split() for b in "bex dor fin gul hap jom".split()]
+
+
+@pytest.fixture
+def data(tmp_path):
+    bodies = [
+        f"We went through the plan for {name} at length, and the total comes to ${n}50."
+        for n, name in enumerate(NAMES, 1)
+    ]
+    first = [
+        raw(f"{name} budget", body, day=9, Message_ID=f"<{name}@x>") for name, body in zip(NAMES, bodies, strict=True)
+    ]
+    replies = [raw(f"RE: {name} budget", "Fine.", sender=ANN, day=10) for name in NAMES]
+    renamed = [raw(f"Other {n}", "Fine.", In_Reply_To=f"<{name}@x>") for n, name in enumerate(NAMES)]
+    return store(tmp_path, *first, *replies, *renamed)
+
+
+def rows(file):
+    return [json.loads(line) for line in Path(file).read_text().splitlines()]
+
+
+def test_a_thread_is_in_one_split(data):
+    train, test = ({source.id for source in material.sources(Store(data), split)} for split in ("train", "test"))
+    assert (len(train | test), train & test) == (3 * len(NAMES), set())
+    assert test and all((id in test) == (id + 48 in test) == (id + 96 in test) for id in range(1, 49))
+
+
+def test_templates_write_sound_tasks_and_some_without_an_answer(command, data, model):
+    for split in "train", "test", "train":
+        status, written, _ = command("tasks", "email", "--data", data, "--out", split, "--split", split, "--json")
+        assert (status, written["written"]) == (0, len(rows(split)))
+    assert any(task["answer"] is None for task in rows("train"))
+    amounts = [task for task in rows("train") if "amount" in task["question"] and task["answer"]]
+    assert len(amounts) > 25
+    assert all(task["answer"] == f"${NAMES.index(task['message_ids'][0][1:-3]) + 1}50" for task in amounts)
+    assert etude.check("email", "train", data=data, eval_tasks="test", model=model).findings == []
+
+
+def shown(request):
+    return json.loads(request["messages"][-1]["content"])["mails"]
+
+
+def item(mail, **changes):
+    question, answer = f"How big is the {mail['subject']}?", mail["text"].split()[-1].strip(".")
+    return {"question": question, "answer": answer, "email_ids": [mail["id"]], "how_realistic": 0.9} | changes
+
+
+def test_each_rejection_has_its_reason(command, data, server):
+    def answer(request):
+        mail = shown(request)[0]
+        faults = [{"answer": "$1"}, {"email_ids": [999]}, {"how_realistic": 0.1}, {"answer": mail["subject"]}]
+        faults += [
+            {"question": "What does this email say?"},
+            {"question": "Which zebra ate lunch?"},
+            {"email_ids": "x"},
+        ]
+        return reply(write={"questions": [item(mail), item(mail), *(item(mail, **fault) for fault in faults)]})
+
+    server.answer = answer
+    status, written, _ = command("tasks", "email", "--data", data, "--out", "t", "--writer", server.policy, "--json")
+    calls = len(server.seen)
+    assert (status, written["written"], max(len(shown(request)) for request in server.seen)) == (0, calls, 20)
+    assert list(written["reasons"].values()) == [calls] * 8
+    assert {"question", "answer", "message_ids", "inbox_address", "query_date"} <= set(rows("t")[0])
+    assert "2024-04-10" <= rows("t")[0]["query_date"] <= "2024-05-09"
+
+
+def test_a_writer_resumes_and_a_batch_is_halved_until_it_fits(command, data, server):
+    def answer(request):
+        if len(server.seen) > limit:
+            return 401, {}
+        if len(shown(request)) > 1:
+            return 400, {"error": {"message": "maximum context length exceeded"}}
+        return reply(f"```json\n{json.dumps([item(mail) for mail in shown(request)])}\n```")
+
+    server.answer, limit = answer, 24
+    write = ["tasks", "email", "--data", data, "--out", "t", "--writer", server.policy, "--set", "options.batch=2"]
+    assert command(*write)[0] == 2
+    first, limit = rows("t"), 1000
+    with Path("t.journal").open("a") as journal:
+        journal.write('[{"cut": ')
+    server.seen.clear()
+    assert command(*write, "--json")[1]["rejected"] == 0
+    assert len(first) == 16 < len(rows("t")) and rows("t")[:16] == first
+    assert not {mail["id"] for request in server.seen for mail in shown(request)} & {task["shown"][0] for task in first}
+    assert "split was 'train'" in command(*write, "--split", "test")[2]
+
+
+def test_a_local_writer_takes_one_mail_a_call(command, data, model):
+    write = ["tasks", "email", "--data", data, "--out", "t", "--writer", model, "--minutes", 1e-6, "--json"]
+    status, written, _ = command(*write)
+    assert (status, written["written"], written["rejected"]) == (0, 0, 8)
+    assert [len(record["shown"]) for record in rows("t.journal")[1]] == [1] * 8
+
+
+def test_a_spreadsheets_tasks_read_like_json(command, data):
+    Path("t.csv").write_text(
+        f"Question;Answer;Message IDs;Query Date\nHow big?;150;<{NAMES[0]}@x>, <b@x>;2024/04/09\nWhy?;;;\n"
+    )
+    cite = ["--call", "answer", '{"text": "$150", "sources": [1]}']
+    play = ["play", "email", "--data", data, "--tasks", "t.csv", "--json", "--task"]
+    assert command(*play, 0, *cite)[1]["reward"] == pytest.approx(1.49)
+    assert command(*play, 1, "--call", "give_up", "{}")[1]["success"]
+    Path("t.csv").write_text("question,answer,query_date\nWhen?,x,someday\n")
+    assert "t.csv, line 2: the query_date 'someday'" in command(*play, 0)[2]
+
+
+def test_train_eval_and_ask(command, model, server, monkeypatch):
+    small = [
+        f"--set={name}" for name in ("warm_start_steps=1", "eval_limit=3", "val_limit=0", "groups=1", "max_tokens=9")
+    ]
+    status, summary, _ = command("train", "email", "--run", "r", "--model", model, "--steps", 1, *small, "--json")
+    assert (status, set(summary["rates"]["final"])) == (0, {"hallucination_rate", "give_up_rate"})
+
+    server.answer = lambda request: reply(answer={"text": "never", "sources": []})
+    compare = ["eval", "email", "--policy", "r", "--policy", server.policy, "--out", "e"]
+    trained, prompted = command(*compare, "--json")[1]["policies"]
+    assert (prompted["hallucination_rate"], prompted["give_up_rate"]) == (1, 0)
+    assert "Zephyr" in server.seen[0]["messages"][0]["content"]
+    assert "Zephyr" not in Path(trained["episodes"]).read_text()
+    assert Path("e/report.png").read_bytes().startswith(b"\x89PNG")
+    assert "hallucination rate" in command(*compare)[1]
+
+    def script(env):
+        yield "answer", {"text": "July 4", "sources": [str(next(env.mailbox.ids())), "0"]}
+
+    monkeypatch.setattr(etude, "load_policy", lambda *_, **__: etude.ScriptedPolicy(script))
+    real, invented = command("ask", "r", "When?", "--json")[1]["sources"]
+    assert invented == {"id": "0", "error": "no mail has this id"}
+    assert all(part in command("ask", "r", "When?")[1] for part in ("Answer: July 4", real["subject"], real["date"]))
