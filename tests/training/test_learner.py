@@ -10,7 +10,7 @@ import etude
 from etude.core.episode import Step
 from etude.training import losses
 from etude.training.advantages import advantages
-from etude.training.examples import Example, entropy
+from etude.training.examples import Example
 from tests.tiny import Library, perturb
 
 
@@ -59,19 +59,6 @@ def test_tokens_take_the_advantage_of_their_own_turn(model):
     assert min(example.targets) >= first.traces[0].spans[1].start
     assert len(set(example.weights)) == 1
     assert example.weights[0] > 0
-
-
-def test_under_the_entropy_floor_surprise_is_paid_for_and_ties_are_left_alone(model):
-    groups = sampled(etude.LocalPolicy(model))
-    for episode in groups[0]:
-        episode.reward = 1.0
-    floors = 0, entropy(groups) / 2, entropy(groups) * 2
-    plain, above, under = (etude.grpo(groups, skip_ties=False, entropy_floor=floor) for floor in floors)
-    assert any(any(example.weights) for example in plain)
-    assert above == plain
-    for before, after in zip(plain, under, strict=True):
-        bonuses = [0.5 * min(-before.trace.logprobs[t], 3) * any(before.weights) for t in before.targets]
-        assert [a - b for a, b in zip(after.weights, before.weights, strict=True)] == pytest.approx(bonuses)
 
 
 def test_skipping_ties_changes_no_gradient(model):

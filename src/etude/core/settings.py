@@ -80,8 +80,6 @@ class Settings(BaseModel):
     """The most of a step that goes to tasks whose last group disagreed. 0 keeps the plain shuffled order."""
     advantage_scale: Literal["group", "step"] = "group"
     """Whose spread of rewards divides an advantage. With `step`, small differences among failures stay small."""
-    entropy_floor: float = Field(0, ge=0)
-    """Under this many nats a token, surprise earns a bonus. It keeps a policy exploring while it mostly fails."""
     skip_ties: bool = True
     """Leave tokens with no advantage out of the update, where they would cost time and teach nothing."""
     optimizer: Literal["adamw", "muon"] = "adamw"

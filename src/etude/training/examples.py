@@ -6,11 +6,8 @@ from typing import Literal
 
 from etude.core.episode import Episode, Trace
 from etude.core.errors import EtudeError
-from etude.evaluation.statistics import mean
 from etude.policies.local.policy import LocalPolicy
 from etude.training.advantages import advantages, is_scored, pooled_spread
-
-_MOST_SURPRISE = 3.0  # nats. Paying for more breeds gibberish.
 
 
 @dataclass(frozen=True)
@@ -27,23 +24,15 @@ class Example:
 
 
 def grpo(
-    groups: Iterable[Sequence[Episode]],
-    *,
-    skip_ties: bool = True,
-    scale: Literal["group", "step"] = "group",
-    entropy_floor: float = 0.0,
+    groups: Iterable[Sequence[Episode]], *, skip_ties: bool = True, scale: Literal["group", "step"] = "group"
 ) -> list[Example]:
     """Each sampled token, weighted by its turn's advantage. A token with no advantage costs nothing.
 
     Advantages are divided by the spread of their own `group`, or by that of the whole `step`. Skipped tokens still
     count in the loss's mean, so a step in which few groups disagree moves the policy little.
-
-    While the mean surprise of the sampled tokens is under `entropy_floor`, a token that has an advantage also gains
-    by its own surprise, the more so the further under. That climbs the entropy where it stands.
     """
     groups, examples, sampled = list(groups), [], 0
     spread = pooled_spread(groups) if scale == "step" else None
-    bonus = max(1 - (entropy(groups) or 0) / entropy_floor, 0) if entropy_floor else 0
     for group in groups:
         for episode, by_turn in zip(group, advantages(group, spread).tolist(), strict=True):
             if not is_scored(episode):
@@ -55,22 +44,16 @@ def grpo(
                 )
             for trace in episode.traces:
                 weights = {
-                    position: by_turn[span.turn] and by_turn[span.turn] + bonus * min(-logprob, _MOST_SURPRISE)
+                    position: by_turn[span.turn]
                     for span in trace.spans
                     for position in range(span.start, span.stop)
-                    if (logprob := trace.logprobs[position]) is not None
+                    if trace.logprobs[position] is not None
                 }
                 sampled += len(weights)
                 if kept := {position: weight for position, weight in weights.items() if weight or not skip_ties}:
                     examples.append(Example(trace, list(kept), list(kept.values()), sampled=True))
     share = sum(len(example.targets) for example in examples) / max(sampled, 1)
     return [replace(example, weights=[share * weight for weight in example.weights]) for example in examples]
-
-
-def entropy(groups: Iterable[Sequence[Episode]]) -> float | None:
-    """The mean surprise of the sampled tokens, in nats."""
-    traces = (trace for group in groups for episode in group for trace in episode.traces)
-    return mean(-logprob for trace in traces for logprob in trace.logprobs if logprob is not None)
 
 
 def imitation(episodes: Iterable[Episode], policy: LocalPolicy) -> list[Example]:

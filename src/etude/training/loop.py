@@ -84,8 +84,7 @@ class Loop:
         tasks = self.picker.pick(settings.groups, settings.revisit)
         groups = self._play(self.policy, tasks, settings.group_size, "rl", step)
         self.picker.observe(groups)
-        scale, floor = settings.advantage_scale, settings.entropy_floor
-        examples = grpo(groups, skip_ties=settings.skip_ties, scale=scale, entropy_floor=floor)
+        examples = grpo(groups, skip_ties=settings.skip_ties, scale=settings.advantage_scale)
         return groups, examples, settings.learning_rate
 
     def _phase(self, phase: str, total: int, play: Callable[[int], tuple[Groups, list[Example], float]]) -> None:

@@ -9,7 +9,6 @@ from etude.core.episode import Episode
 from etude.core.settings import Settings
 from etude.evaluation.statistics import mean, metric_values, success_rate
 from etude.training.advantages import deviations, is_scored
-from etude.training.examples import entropy
 from etude.training.learner import Update
 
 Row = dict[str, Any]
@@ -36,7 +35,7 @@ def measure(groups: Sequence[Sequence[Episode]], update: Update, seconds: float)
         "tied": 1 - usable / len(compared) if compared else None,
         "turns": mean(episode.turns for episode in episodes),
         "ends": dict(Counter(episode.end for episode in episodes)),
-        "entropy": entropy(groups),
+        "entropy": mean(-p for p in logprobs),
         "sampled_tokens": len(logprobs),
         **asdict(update),
         "step_seconds": seconds,
@@ -74,7 +73,7 @@ def diagnose(rows: Sequence[Row], settings: Settings) -> str | None:
         if ends[end] > episodes / 2:
             return f"{tied} Most episodes ran into a limit: raise {setting}, or set warm_start_steps."
     if (mean(row["entropy"] for row in rows) or 0) < 0.02:
-        return f"{tied} The policy writes the same thing every time: set entropy_floor, or lower learning_rate."
+        return f"{tied} The policy writes the same thing every time: raise temperature, or lower learning_rate."
     return f"{tied} Different episodes get the same reward: add a partial reward, easier tasks, or warm_start_steps."
 
 

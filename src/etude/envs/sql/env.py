@@ -22,13 +22,17 @@ class SqlEnv(etude.Env):
         "max_turns": 4,
         "max_tokens": 128,
         "max_episode_tokens": 160,
-        "warm_start_steps": 72,
+        "warm_start_steps": 64,
         "steps": 30,
         "minutes": 9.75,
         "groups": 8,
         "advantage_scale": "step",
-        "learning_rate": 4e-5,
+        "learning_rate": 5e-5,
         "val_limit": 48,
+        # Most groups tie after the warm start, so little of what is sampled is worth keeping for the learner.
+        "reuse_mb": 0,
+        "cache_mb": 256,
+        "tree_tokens": 384,
     }
     presets: ClassVar[Mapping[str, Mapping[str, float]]] = {"outcome": {"process": 0}, "process": {}}
 

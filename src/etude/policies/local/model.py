@@ -60,7 +60,7 @@ class Model:
         if self._int8:
             for fusion in dict.fromkeys(layer.fusion for layer in (self.head, *self.projections.values())):
                 fusion.convert(Int8Product)
-            return_freed_memory()
+        return_freed_memory()
 
     def tree_states(self, tokens: Sequence[int], branches: Sequence[Branch], memory: Memory) -> Tensor:
         """The last hidden state (nodes x width) of each new node of `branches`, whose tokens are `tokens`."""
