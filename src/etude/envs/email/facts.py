@@ -30,7 +30,8 @@ _TOKEN = re.compile(
       | (?P<m4>\d\d?)/(?P<d4>\d\d?)/(?P<y4>\d\d(?:\d\d)?)\b
     )
     | \b(?P<hour>\d\d?)(?=:\d\d|\s?[ap]\.?m\b)(?::(?P<minute>\d\d))?(?:\s?(?P<half>[ap])\.?m\b\.?)?
-    | (?P<sign>(?<![\w-])-)?(?:(?P<symbol>[$€£])\s?)?\b(?P<number>(?:\d{{1,3}}(?:,\d{{3}})+|\d{{1,30}})(?:\.\d{{1,30}})?)
+    | (?P<sign>(?<![\w-])-)?(?:(?P<symbol>[$€£])\s?)?
+      \b(?P<number>(?:\d{{1,3}}(?:,\d{{3}})+|\d{{1,30}})(?:\.\d{{1,30}})?)
       (?:\s?(?P<scale>{"|".join(_SCALES)})\b|(?:st|nd|rd|th)?\b)(?:\s?(?P<unit>%|(?:{"|".join(_UNITS)})s?\b))?
     | (?P<word>[^\W_]+(?:n't)?)
     | (?P<comma>[,;|/\n])""",
