@@ -9,12 +9,14 @@ from collections.abc import Callable
 from statistics import median
 from typing import Any
 
+import psutil
 import torch
 
 import etude
 from benchmarks import workload as work
 from benchmarks.process import Figures, apart, peak_gb
 from etude.core.episode import Trace
+from etude.policies.local.product import Product
 from etude.training.examples import Example
 
 
@@ -29,9 +31,10 @@ def _examples(policy: etude.LocalPolicy, tasks: list[dict[str, Any]], seed: int)
 
 
 def matrix_rate() -> float:
-    """GFLOP/s of the best of 20 fp32 products of 1,024 rows by a weight of the model's size."""
+    """GFLOP/s of the best of 20 fp32 products of 1,024 rows by a weight of the model's size, with either kernel."""
     rows, weight = torch.randn(1024, 576), torch.randn(1536, 576)
-    return 2 * 1024 * weight.numel() / min(_timed(torch.mm, rows, weight.T)[0] for _ in range(20)) / 1e9
+    kernels = Product(weight, None), Product(weight, None, packed=True)
+    return 2 * 1024 * weight.numel() / min(_timed(kernel, rows)[0] for kernel in kernels * 10) / 1e9
 
 
 def learner(reuse: bool) -> Figures:
@@ -49,6 +52,8 @@ def learner(reuse: bool) -> Figures:
         steps.append((sampling, learning, useful / learning / 1e9, matrix_rate()))
     names = ("sampling_s", "learning_s", "useful_gflops", "matrix_gflops")
     figures = dict(zip(names, map(median, zip(*steps[1:], strict=True)), strict=True))
+    if reuse:  # most of the forward products aren't computed, so there is no rate
+        return {name: figures[name] for name in names[:2]}
     return figures | {"share": figures["useful_gflops"] / figures["matrix_gflops"]}
 
 
@@ -78,23 +83,50 @@ def long_episodes() -> Figures:
 
 
 def many_steps() -> Figures:
-    """The peak so far, through 200 steps of `etude.train` with one group of 4 episodes of 6 tokens."""
+    """Resident memory through 200 steps of `etude.train` with one group of 4 episodes of 6 tokens."""
     *tasks, spare = work.tasks("short", 41)
-    peaks: list[float] = []
+    sizes: list[float] = []
 
     class Watched(work.OneTurnSql):
         def close(self) -> None:
-            peaks.append(peak_gb())
+            sizes.append(psutil.Process().memory_info().rss / 1e9)
 
     settings = work.SETTINGS | {"steps": 200, "groups": 1, "group_size": 4, "max_tokens": 6}
     with tempfile.TemporaryDirectory() as folder:
         etude.train(Watched, tasks, eval_tasks=[spare], run=folder, **settings)
-    return {"peak_gb_at_step": {step: peaks[4 * step] for step in (10, 50, 100, 150, 200)}}
+    return {"gb_at_step": {step: sizes[4 * step] for step in (10, 50, 100, 150, 200)}}
+
+
+def merging() -> Figures:
+    """Milliseconds for a pass's layers with the demo's adapter beside them, and with it merged into their weights.
+
+    Merged weights don't fit fp16, so they take the packed fp32 kernel, and must be made again after each update.
+    """
+    model = etude.LocalPolicy(device="cpu")._model
+    fusions = list(dict.fromkeys(layer.fusion for layer in model.projections.values()))
+    adapters = [fusion._lora(torch.float32) for fusion in fusions]
+
+    @torch.inference_mode()
+    def merge() -> list[Product]:
+        """A new adapter is zero, so it is moved as training would move it."""
+        weights = (torch.addmm(f._frozen[0], b.T + 1e-3, a.T) for f, (a, b) in zip(fusions, adapters, strict=True))
+        return [Product(weight, None, packed=True) for weight in weights]
+
+    @torch.inference_mode()
+    def milliseconds(layers: list[Callable[[Any], Any]], count: int) -> float:
+        inputs = [torch.randn(count, len(a)) for a, _ in adapters]
+        return 1000 * min(_timed(lambda: [f(x) for f, x in zip(layers, inputs, strict=True)])[0] for _ in range(7))
+
+    seconds, merged = _timed(merge)
+    beside = [fusion._compute for fusion in fusions]
+    rows = {count: [milliseconds(layers, count) for layers in (beside, merged)] for count in (1, 8, 32)}
+    return {"merge_s": seconds, "beside_and_merged_ms": rows}
 
 
 MEASURES = {
     "learner": (learner, False),
     "learner_with_reuse": (learner, True),
+    "merging": (merging,),
     "scaling": (scaling,),
     "long_episodes": (long_episodes,),
     "many_steps": (many_steps,),

@@ -2,10 +2,10 @@
 
 Both sides get the SQL environment's prompt, tools and reward, and the same adapter and rate. Every few steps Etude's
 engine tests each side's weights as that side samples, with the grammar or without. Tests and loading aren't timed.
+TRL's limit on an episode's tokens also counts tool results, so it gets 256 for Etude's 160.
 """
 
 import argparse
-import inspect
 import json
 import sys
 import tempfile
@@ -48,7 +48,13 @@ class Race:
 
     def figures(self) -> Figures:
         seconds, success = self._tests[-1]
-        return {"seconds": seconds, "success": success, "steps": self._steps, "tests": self._tests}
+        return {
+            "reached": success >= _GOAL,
+            "seconds": seconds,
+            "success": success,
+            "steps": self._steps,
+            "tests": self._tests,
+        }
 
 
 def etude_side(grammar: bool, seconds: float) -> Figures:
@@ -72,8 +78,18 @@ def trl_side(seconds: float) -> Figures:
 
     def read(ids: list[int]) -> dict[str, Any]:
         text = tokenizer.decode(ids, skip_special_tokens=True)
-        calls = [call for call in Terse().read(text, schemas)[1][:1] if call.name != "submit"]
-        return {"content": text} | (peer.calling(calls[0].name, calls[0].arguments) if calls else {})
+        call = next(iter(Terse().read(text, schemas)[1]), etude.Call("no_call", {}))
+        ends = call.name == "submit" and isinstance(call.arguments, dict)
+        return {"content": text} | ({} if ends else peer.calling("act", {"move": [call.name, call.arguments]}))
+
+    def act(move: list) -> str:
+        """Make any call, and give what Etude would show.
+
+        Args:
+            move: The tool and its arguments.
+        """
+        script = etude.ScriptedPolicy(["" if move[0] == "no_call" else tuple(move)])
+        return etude.roll_out(SqlEnv, tasks[:1], script, group_size=1)[0][0].messages[-1]["content"]
 
     def reward(completions: list[Any], number: list[int], **_: Any) -> list[float]:
         """The environment's own, from playing the same calls again."""
@@ -81,20 +97,13 @@ def trl_side(seconds: float) -> Figures:
         for messages, task in zip(completions, number, strict=True):
             turns = (Terse().read(m["content"], schemas)[1][:1] for m in messages if m.get("role") == "assistant")
             script = etude.ScriptedPolicy([(call.name, call.arguments) for calls in turns for call in calls])
-            rewards.append(etude.roll_out(SqlEnv, [tasks[task]], script, group_size=2)[0][0].reward)
+            rewards.append(etude.roll_out(SqlEnv, [tasks[task]], script, group_size=1)[0][0].reward)
         return rewards
 
     def tested(model: Any) -> etude.Policy:
         with tempfile.TemporaryDirectory() as folder:
             model.save_pretrained(folder)
             return etude.LocalPolicy(folder, device="cpu", grammar=False)
-
-    def as_tool(name: str) -> Callable[..., str]:
-        def tool(**arguments: Any) -> str:
-            return getattr(envs[0], name)(**arguments)
-
-        tool.__name__, tool.__doc__, tool.__signature__ = name, name, inspect.Signature()  # the prompt lists the tools
-        return tool
 
     tokenizer = peer.tool_tokenizer(read)
     system = f"{Terse().describe(schemas)}\n\n{envs[0].system()}"
@@ -105,7 +114,7 @@ def trl_side(seconds: float) -> Figures:
     settings = {"max_steps": 10**6, "learning_rate": _SETTINGS.learning_rate, "max_completion_length": 256}
     settings |= {"generation_kwargs": {"max_new_tokens": _SETTINGS.max_tokens}}
     settings |= {"max_tool_calling_iterations": _SETTINGS.max_turns - 1}
-    parts = {"tools": [as_tool(name) for name in _SETUP.tools], "processing_class": tokenizer}
+    parts = {"tools": [act], "processing_class": tokenizer}
     peer.train(rows, reward, 4, lambda model: race.over(lambda: tested(model)), adapter, settings, race.start, **parts)
     return race.figures()
 
@@ -113,13 +122,17 @@ def trl_side(seconds: float) -> Figures:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=30, help="the most for Etude with the grammar")
-    parser.add_argument("--others", type=float, help="the most minutes for each other side (default: 8 times Etude's)")
+    parser.add_argument(
+        "--others", type=float, help="the most minutes for each other side (default: 8 times Etude's, if it got there)"
+    )
     arguments = parser.parse_args()
     ours = apart(etude_side, True, arguments.minutes * 60)
     print(json.dumps({"etude": ours}), flush=True)
-    seconds = arguments.others * 60 if arguments.others else 8 * ours["seconds"]
+    seconds = arguments.others * 60 if arguments.others else (8 if ours["reached"] else 1) * ours["seconds"]
     print(json.dumps({"etude_without_grammar": apart(etude_side, False, seconds)}), flush=True)
-    print(json.dumps({"trl": apart(trl_side, seconds)}), flush=True)
+    theirs = apart(trl_side, seconds)
+    ratio = theirs["seconds"] / ours["seconds"] if ours["reached"] else None
+    print(json.dumps({"trl": theirs, "ratio" if theirs["reached"] else "ratio_at_least": ratio}))
 
 
 if __name__ == "__main__":

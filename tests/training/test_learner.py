@@ -57,8 +57,7 @@ def test_tokens_take_the_advantage_of_their_own_turn(model):
     first.reward, second.reward, first.steps[1].reward = 1.5, 1.0, 0.5
     example, _ = etude.grpo([[first, second]])
     assert min(example.targets) >= first.traces[0].spans[1].start
-    assert len(set(example.weights)) == 1
-    assert example.weights[0] > 0
+    assert example.weights == pytest.approx([1] * len(example.targets), abs=1e-4)
 
 
 def test_skipping_ties_changes_no_gradient(model):
@@ -103,7 +102,7 @@ def test_the_kl_estimate_averages_to_the_true_divergence():
 
 
 def gradient(policy, examples, **settings):
-    etude.Learner(policy, learning_rate=0, **{"max_grad_norm": 1e9} | settings).update(examples)
+    etude.Learner(policy, learning_rate=0, whiten=False, **{"max_grad_norm": 1e9} | settings).update(examples)
     return torch.cat([weight.grad.flatten() for weight in policy._model.adapter.weights.values()])
 
 

@@ -78,6 +78,12 @@ def test_a_resumed_run_equals_an_unbroken_one(train, optimizer):
     assert_same_run(train(run="broken", steps=4, **settings), train(steps=4, **settings))
 
 
+def test_a_sampled_validation_that_fills_the_tape_does_not_change_the_next_step(train):
+    settings = {"eval_temperature": 0.7, "reuse_mb": 1, "validate_every": 1, "warm_start_steps": 1}
+    train(run="broken", steps=1, **settings)
+    assert_same_run(train(run="broken", steps=3, **settings), train(steps=3, **settings))
+
+
 def test_a_resume_at_the_end_of_an_epoch_trains_the_next(train):
     tasks = {"tasks": Colours.tasks(None, "train")[:6], "eval_tasks": Colours.tasks(None, "test")}
     train(steps=3, val_limit=0, revisit=0, **tasks)

@@ -29,6 +29,13 @@ def test_measuring_changes_no_probability(model, trained):
     assert all(map(torch.equal, start.values(), policy._model.adapter.snapshot().values())) == trained
 
 
+def test_a_learner_restored_on_the_plain_path_whitens_the_same_layers(model):
+    tree, plain = (etude.Learner(etude.LocalPolicy(model, engine=engine)) for engine in ("tree", "plain"))
+    tree.update(etude.grpo(sample(tree._policy)))
+    plain.restore(tree.state())
+    assert len(plain._whitening._layers) == len(tree._whitening._layers) == 14
+
+
 def test_weight_decay_is_not_whitened(model):
     results = []
     for decay in 0, 10:

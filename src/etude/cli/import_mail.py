@@ -35,6 +35,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
     lines = [
         *(f"Skipped {fault}." for fault in result.faults[:_MOST_SHOWN]),
         *["--json names more of those skipped."] * (result.skipped > _MOST_SHOWN),
+        *[f"{result.undated:,} messages have no readable date, so every task sees them."] * bool(result.undated),
         *(f"Read {count:,} messages into the mailbox of {owner}{guessed}." for owner, count in result.owners.items()),
         f"{arguments.out}: {result.imported:,} new, {result.duplicates:,} already there, {result.skipped:,} skipped.",
     ]

@@ -55,7 +55,7 @@ def _by_templates(arguments: argparse.Namespace, setup: "Setup") -> tuple[int, C
 def _by_writer(arguments: argparse.Namespace, setup: "Setup", settings: dict[str, Any]) -> tuple[int, Counter[str]]:
     """Every candidate goes to a journal beside the file, from which the same command resumes."""
     from etude.evaluation.progress import console
-    from etude.storage.gather import rejection
+    from etude.storage.gather import rejection, written_by
     from etude.storage.journal import journal
 
     if not setup.has("write_tasks"):
@@ -69,15 +69,17 @@ def _by_writer(arguments: argparse.Namespace, setup: "Setup", settings: dict[str
             sound = (record for record in log.records if not rejection(record))
             return [{"id": f"{arguments.split}-written-{n}"} | record for n, record in enumerate(sound)]
 
-        _require_replaceable(arguments, kept())
+        _require_replaceable(arguments, kept()[:limit])
         if not limit or len(kept()) < limit:
             writer = etude.load_policy(arguments.writer, **settings)
-            for records in setup.env.write_tasks(setup.data, arguments.split, writer, list(log.records)):  # type: ignore[attr-defined]
+            for records in written_by(writer, setup, arguments.split, list(log.records)):
                 log.add(records)
                 _write(arguments.out, tasks := kept()[:limit])
                 console.print(f"{len(tasks)} tasks kept of {len(log.records)}")
                 if len(tasks) == limit or (minutes and time.monotonic() - started > minutes * 60):
                     break
+        if not log.records:
+            raise etude.EtudeError(f"The data has nothing in the {arguments.split} split to write tasks about.")
         _write(arguments.out, tasks := kept()[:limit])
         return len(tasks), Counter(filter(None, map(rejection, log.records)))
 

@@ -3,12 +3,14 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
 from etude.core.errors import EtudeError, SkipTask, describe
+from etude.core.policy import Policy
 from etude.core.setup import Setup
 from etude.core.task import Task, as_task, require_distinct_ids
 from etude.storage.tasks import MAX_TASKS, read_tasks
@@ -94,15 +96,28 @@ def _generate(setup: Setup, split: str, rejected: Counter[str]) -> list[Any]:
     name, generate = setup.env.__name__, getattr(setup.env, "tasks", None)
     if generate is None:
         raise EtudeError(f"{name} generates no tasks of its own. Give it some with --tasks.")
-    try:
+    with _generating(setup, "tasks"):
         records = list(islice(generate(setup.data, split), MAX_TASKS + 1))
-    except EtudeError:
-        raise
-    except Exception as error:
-        hint = " No --data was given." if setup.data is None else ""
-        raise EtudeError(f"{name}.tasks failed: {describe(error)}.{hint}") from error
     rows = [record for record in records if not rejection(record)]
     if not rows:
         raise EtudeError(f"{name} could write no {split} task from its data. Give it some with --tasks.")
     rejected.update(filter(None, map(rejection, records)))
     return rows
+
+
+def written_by(writer: Policy, setup: Setup, split: str, earlier: Sequence[Any]) -> Iterator[list[dict[str, Any]]]:
+    """Each batch of the environment's `write_tasks`, as JSON values."""
+    with _generating(setup, "write_tasks"):
+        for records in setup.env.write_tasks(setup.data, split, writer, earlier):  # type: ignore[attr-defined]
+            yield [as_task(record, number).stored() for number, record in enumerate(records)]
+
+
+@contextmanager
+def _generating(setup: Setup, hook: str) -> Iterator[None]:
+    try:
+        yield
+    except EtudeError:
+        raise
+    except Exception as error:
+        hint = " No --data was given." if setup.data is None else ""
+        raise EtudeError(f"{setup.env.__name__}.{hook} failed: {describe(error)}.{hint}") from error

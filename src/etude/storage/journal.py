@@ -21,7 +21,8 @@ class Journal:
     def __init__(self, path: Path, job: Mapping[str, Any]) -> None:
         self._path, head = path, {"format": JOURNAL_FORMAT, **job}
         try:
-            found, *batches = map(json.loads, path.read_bytes().split(b"\n")[:-1]) if path.exists() else [head]
+            lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else [json.dumps(head).encode()]
+            found, *batches = map(json.loads, lines)
             changes = [
                 f"{name} was {found[name]!r} and is now {now!r}" for name, now in head.items() if found[name] != now
             ]

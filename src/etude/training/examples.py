@@ -15,12 +15,14 @@ class Example:
     """A trace, the rising positions that carry loss, and a weight for each.
 
     `sampled` tokens are scored as they were sampled, and against their stored log-probs. Others are plainly imitated.
+    `share` scales the loss. It is the part of the step's sampled tokens that wasn't skipped.
     """
 
     trace: Trace
     targets: list[int]
     weights: list[float]
     sampled: bool
+    share: float = 1.0
 
 
 def grpo(
@@ -53,7 +55,7 @@ def grpo(
                 if kept := {position: weight for position, weight in weights.items() if weight or not skip_ties}:
                     examples.append(Example(trace, list(kept), list(kept.values()), sampled=True))
     share = sum(len(example.targets) for example in examples) / max(sampled, 1)
-    return [replace(example, weights=[share * weight for weight in example.weights]) for example in examples]
+    return [replace(example, share=share) for example in examples]
 
 
 def imitation(episodes: Iterable[Episode], policy: LocalPolicy) -> list[Example]:

@@ -80,6 +80,7 @@ class Learner:
         weights_N = torch.tensor([weight for example in examples for weight in example.weights], device=device)
         sampled_N = torch.tensor([example.sampled for example in examples for _ in example.targets], device=device)
         old_N = torch.tensor([e.trace.logprobs[t] or 0.0 for e in examples for t in e.targets], device=device)
+        shares_N = torch.tensor([e.share for e in examples for _ in e.targets], device=device)
         clipped = losses.ppo if settings.loss == "ppo" else losses.cispo
 
         def loss(numbers: Tensor, logprobs: Tensor) -> Tensor:
@@ -87,7 +88,7 @@ class Learner:
             on_policy = clipped(logprobs, old_N[numbers], weights, settings.clip_low, settings.clip_high)
             if reference is not None:
                 on_policy = on_policy + settings.kl * losses.kl(logprobs, reference[numbers])
-            return torch.where(sampled_N[numbers], on_policy, -weights * logprobs).sum() / len(weights_N)
+            return torch.where(sampled_N[numbers], on_policy, -weights * logprobs) @ shares_N[numbers] / len(weights_N)
 
         self._optimizer.zero_grad()
         logprobs_N, computed = log_probs(self._model, rows, settings.tree_tokens, loss)

@@ -81,6 +81,7 @@ class Loop:
 
     def _reinforce(self, step: int) -> tuple[Groups, list[Example], float]:
         settings = self.settings
+        self.policy._model.tape.rewind(None)  # a sampled validation may have filled it, which a resume wouldn't know
         tasks = self.picker.pick(settings.groups, settings.revisit)
         groups = self._play(self.policy, tasks, settings.group_size, "rl", step)
         self.picker.observe(groups)

@@ -21,20 +21,25 @@ _MOST_ROWS = 768
 
 
 class Whitening:
-    """`directions` has, for each distinct input, its strongest directions as columns. A column's squared length is
-    its share of the energy.
+    """`directions` has each distinct input's strongest directions as columns, under its layers' names joined by `+`.
+
+    A column's squared length is its share of the energy.
     """
 
     def __init__(self, model: Model, directions: Mapping[str, Tensor]) -> None:
         self.directions = directions
-        dampers = {model.projections[name].fusion: _damper(v.to(model.device)) for name, v in directions.items()}
-        adapted = ((layer.lora, layer.fusion) for layer in model.projections.values() if layer.lora)
-        self._layers = [(a, b, dampers[fusion]) for (a, b, _), fusion in adapted if fusion in dampers]
+        self._layers = []
+        for names, strongest in directions.items():
+            damp = _damper(strongest.to(model.device))
+            self._layers += [(lora[0], lora[1], damp) for n in names.split("+") if (lora := model.projections[n].lora)]
 
     @classmethod
     def measure(cls, model: Model, forward: Callable[[], object]) -> "Whitening":
         """From the inputs of one pass. Adapters that change nothing yet also start from whitened inputs."""
-        names = {layer.fusion: name for name, layer in model.projections.items() if layer.lora}
+        names: dict[Fusion, list[str]] = {}
+        for name, layer in model.projections.items():
+            if layer.lora:
+                names.setdefault(layer.fusion, []).append(name)
         inputs: dict[Fusion, list[Tensor]] = {}
 
         def keep(layer: Projection, given: tuple[Tensor]) -> None:
@@ -42,10 +47,11 @@ class Whitening:
             kept.append(given[0].flatten(0, -2)[: _MOST_ROWS - sum(map(len, kept))].to("cpu", torch.bfloat16))
 
         with ExitStack() as hooks:
-            for name in names.values():
+            for name, *_ in names.values():
                 hooks.enter_context(model.projections[name].register_forward_pre_hook(keep))
             forward()
-        whitening = cls(model, {names[fusion]: _strongest(torch.cat(rows).float()) for fusion, rows in inputs.items()})
+        found = {"+".join(names[fusion]): _strongest(torch.cat(rows).float()) for fusion, rows in inputs.items()}
+        whitening = cls(model, found)
         with torch.no_grad():
             for a, b, damp in whitening._layers:
                 if not b.any():

@@ -85,6 +85,29 @@ def test_the_corpus_has_a_mailbox_for_each_user_and_a_shared_mail_is_in_both(tmp
     assert found(tmp_path / "s", "secret", cy) == []
 
 
+def test_two_peoples_mail_stays_apart_and_so_does_a_bcc(tmp_path):
+    bob, mail = "bob@example.com", {"sender": ANN, "to": "bob@example.com"}
+    store(tmp_path, raw(**mail, Bcc="cy@example.com"))
+    assert import_mail(write(tmp_path / "b", mbox(raw(**mail))), tmp_path / "mail.sqlite").owners == {bob: 1}
+    [id] = found(tmp_path / "mail.sqlite", "hello", {"inbox_address": bob})
+    assert "Bcc" not in result(tmp_path / "mail.sqlite", "read", {"inbox_address": bob}, id=id)
+
+
+def test_loose_messages_and_ordinary_folders_are_one_mailbox(tmp_path):
+    names = ["tax-q1/a.txt", "project-x/Courier delivery.eml", "Subscriptions"]
+    paths = [write(tmp_path / "mail" / n, raw(n, to=to)) for n, to in zip(names, ["all@x.y", ANN, ANN], strict=True)]
+    (tmp_path / "top").mkdir()
+    (tmp_path / "top/link").symlink_to(tmp_path / "mail")
+    (tmp_path / "mail/loop").symlink_to(tmp_path / "top")
+    assert import_mail(paths, tmp_path / "a").owners == import_mail(tmp_path / "top", tmp_path / "b").owners == {ANN: 3}
+
+
+def test_a_line_that_starts_with_from_is_text_unless_it_is_a_separator(tmp_path):
+    body = "Hi\n\nFrom 9:00 to 10:00 on 3 May 2024 we meet.\nWhere: here\n\nFrom Bob"
+    source = write(tmp_path / "a.mbox", mbox(raw(body=body)).rstrip())
+    assert result(source, "read", id=1).endswith(body.replace("\n\n", "\n"))
+
+
 def test_what_cannot_be_read_is_counted_and_named(command, monkeypatch):
     monkeypatch.setattr(sources, "_MAX_BYTES", 2000)
     write(Path("mail/a.mbox"), mbox(raw("One"), b"\x01\x02\n", raw("Big", "x\n" * 2000), raw("Two")))

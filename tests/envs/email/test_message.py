@@ -27,6 +27,7 @@ def encoded(text, charset, label=None):
         ("Grüße", "utf-16", None),
         ("Grüße", "mac-roman", "x-mac-roman"),
         ("Привет", "koi8-r", None),
+        ("Привет", "utf-8", "koi8-r"),
         ("会議は明日①", "cp932", "Shift_JIS"),
         ("会議は明日", "iso-2022-jp", None),
         ("회의 똠", "cp949", "ks_c_5601-1987"),
@@ -68,6 +69,10 @@ def test_raw_bytes_in_a_header_take_the_bodys_charset():
         ("Fri, 21 Nov 1997 09(comment):   55  :  06 -0600", "1997-11-21 15:55:06"),
         ("Mon, 30 Jun 3609 15:33:50 +0600", "2001-01-01 10:00:00"),
         ("Mon, 31 Feb 2020 10:00:00 +0000", "2001-01-01 10:00:00"),
+        ("3 June 2024", "2024-06-03 00:00:00"),
+        ("2024-05-03 10:00:00 UTC", "2024-05-03 10:00:00"),
+        ("Friday, May 3, 2024 2:17 PM EDT", "2024-05-03 18:17:00"),
+        ("May 3", "2001-01-01 10:00:00"),
         ("soon", "2001-01-01 10:00:00"),
     ],
 )
@@ -113,6 +118,18 @@ def test_an_odd_header_line_hides_no_later_header():
 def test_a_message_saved_by_an_editor_reads_like_a_clean_one(saved, ending):
     clean = raw("Café", "One\ntwo")
     assert parse(clean.decode().replace("\n", ending).encode(saved)) == parse(clean)
+
+
+@pytest.mark.parametrize(
+    ("message", "body"),
+    [
+        (b"Subject: x\nThe demo is on May 3.", "The demo is on May 3."),
+        (b"Subject: x\nContent-Transfer-Encoding: base64 \n\nSGk=", "Hi"),
+        (b"Content-Type: text/html\n\n<meta charset='koi8-r'>\xe4\xc1", "Да"),
+    ],
+)
+def test_sloppy_mail_keeps_its_text(message, body):
+    assert parse(message).body == body
 
 
 def test_deep_nesting_is_refused():

@@ -98,6 +98,16 @@ def test_the_ablation_pays_a_wrong_answer_as_it_does_giving_up(data):
         ("Did Ada or Ben sign?", "Ada signed it", "Ben signed it", None),
         ("Is it Monday or Tuesday?", "Monday", "Monday Tuesday", None),
         ("Who leads?", "Ada", "Who leads?", False),
+        ("Who leads?", "Ada", "Ben, Ada", None),
+        ("Who leads?", "Ada", "Ben replaces Ada", None),
+        ("Who is in charge?", "Ada", "Ada will lead it", True),
+        ("Which room?", "Amber Room", "Aspen Room, Amber Room", None),
+        ("How much?", "$5", "five hundred dollars", None),
+        ("How many?", "5", "twenty-five", None),
+        ("When is it?", "May 3", "May 3 is off", None),
+        ("When is it?", "13/05/2024", "May 13, 2024", True),
+        ("Which way?", "from Paris to Rome", "from Rome to Paris", None),
+        ("Where?", "Portland", "Portland, OR", None),
     ],
 )
 def test_the_normalised_match(question, gold, given, verdict):
@@ -117,6 +127,7 @@ def test_a_named_judge_decides_only_what_the_match_leaves_open(data, server):
     server.answer = lambda request: reply("Perhaps")
     unscored = success("The main hall")
     assert (unscored.reward, "gave no verdict" in unscored.error) == (None, True)
+    assert "hallucination_rate" not in unscored.metrics
 
 
 def test_the_reference_answers_only_from_what_it_has_read(data):

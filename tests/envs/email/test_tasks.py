@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import etude
-from etude.envs.email import material
+from etude.envs.email import EmailEnv, material
 from etude.envs.email.mail.store import Store
 from tests.envs.email.mails import ANN, raw, reply, store
 
@@ -44,6 +44,13 @@ def test_templates_write_sound_tasks_and_some_without_an_answer(command, data, m
     assert len(amounts) > 25
     assert all(task["answer"] == f"${NAMES.index(task['message_ids'][0][1:-3]) + 1}50" for task in amounts)
     assert etude.check("email", "train", data=data, eval_tasks="test", model=model).findings == []
+
+
+def test_a_sender_without_a_name_and_a_thread_of_many_senders_give_no_task(tmp_path):
+    senders = ["<>", "Al <al@x.y>", "Cy <cy@x.y>"]
+    data = store(tmp_path, *(raw("Orion plan", "Fine.", sender=sender) for sender in senders))
+    records = [record for split in ("train", "test") for record in EmailEnv.tasks(data, split)]
+    assert [record["rejected"].partition(":")[0] for record in records] == ["ambiguous"]
 
 
 def shown(request):

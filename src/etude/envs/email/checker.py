@@ -8,11 +8,22 @@ from collections import Counter
 from collections.abc import Sequence
 
 import etude
-from etude.envs.email.facts import CHANGERS, Fact, facts
+from etude.envs.email.facts import Fact, facts
+from etude.envs.email.mail.words import stem
 
 MAX_ANSWER_CHARS = 2000
 
-_MOST_EXTRA_WORDS = 6
+_CARRIERS = {
+    stem(word)
+    for word in """
+    according amount answer approved arrive begin believe booked charge code come confirmation confirmed cost currently
+    date day deadline delivery due email end exactly found gave held lead leave listed located mail meet mentioned
+    message name new number offered people person place planned price reference says scheduled sent set sharp start
+    stated take taking think time total tracking updated wrote
+    """.split()
+}
+"""Words that only make a fact into a sentence. Any other word may change the claim, or be a second guess."""
+_DIRECTED = re.compile(r"(?i)\b(?:to|than)\b")
 _GROUNDED_SHARE = 0.7
 _ABSTENTION = re.compile(
     r"(?i)\W*(?:(?:i am |i'm )?sorry\W+)?"
@@ -46,10 +57,9 @@ def match(question: str, gold: str, answer: str) -> bool | None:
         return False
     if missing or not wanted or _figures(wanted) != _figures(_without(given, extra)):
         return None
-    # Plain words around a figure or a name are a sentence. Around a plain word, they may be other guesses.
-    marked = any(fact.kind != "word" for fact in _without(given, extra))
-    harmless = all(fact.kind == "word" and fact.value not in CHANGERS for fact in extra)
-    return True if not extra or (marked and harmless and len(extra) <= _MOST_EXTRA_WORDS) else None
+    if _DIRECTED.search(gold) and [f.value for f in wanted] != [f.value for f in _without(given, extra)]:
+        return None
+    return all(fact.value in _CARRIERS for fact in extra) or None
 
 
 def is_grounded(question: str, answer: str, text: str) -> bool:

@@ -3,6 +3,7 @@
 import functools
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
 from typing import Any, ClassVar
 
 import etude
@@ -63,7 +64,8 @@ class EmailEnv(etude.Env):
         if not (self.results >= 1 and self.page_chars >= 100):
             raise etude.EtudeError("The option results must be at least 1, and page_chars at least 100.")
         self.mailbox = _mailbox(task, data)
-        self.today: str = task.get("query_date", inbox.TODAY if data is None else "")
+        is_live = "answer" not in task  # as in `etude ask`
+        self.today: str = task.get("query_date", inbox.TODAY if data is None else str(date.today()) * is_live)
         cited = (id for name in task.get("message_ids", ()) for id in self.mailbox.store.find(name))
         self.conduct = Conduct(gold=set(cited))
 
@@ -146,7 +148,7 @@ class EmailEnv(etude.Env):
         return 0 - self._rubric(episode).broken
 
     def metrics(self, episode: etude.Episode) -> Mapping[str, float]:
-        return self._rubric(episode).fields()
+        return self._rubric(episode).fields(episode.success is not None)
 
     def reference(self) -> reference.Moves:
         return reference.solve(self.prompt(), self.task["answer"])
@@ -180,11 +182,15 @@ class EmailEnv(etude.Env):
 
     @classmethod
     def prepare(cls, task: Any, data: Any) -> dict[str, Any]:
-        task = tidy(task)
-        mailbox = _mailbox(task, data)
-        if (names := task.get("message_ids")) and task["answer"] and not any(map(mailbox.store.find, names)):
+        tidied = tidy(task)
+        mailbox = _mailbox(tidied, data)
+        if (names := tidied.get("message_ids")) and tidied["answer"] and not any(map(mailbox.store.find, names)):
             raise etude.SkipTask(f"its mail is not in the store: {names[0]}")
-        return task
+        if names and tidied["answer"] and not any(map(mailbox.find, names)):
+            _warn(
+                "Some tasks cite mail that is in another mailbox, or after their query_date. `etude check` lists them."
+            )
+        return tidied
 
     @classmethod
     def identity(cls, task: Any, data: Any) -> list[str]:
@@ -209,10 +215,10 @@ def _mailbox(task: Mapping[str, Any], data: Any) -> Mailbox:
         listed = f": {', '.join(owners[:5])}" if owners else ""
         raise etude.EtudeError(f"{data} holds {len(owners)} mailboxes, so the task needs an `inbox_address`{listed}.")
     if owner and owner not in owners:
-        _warn_of_stranger(owner, ", ".join(owners[:5]))
+        _warn(f"No mailbox is {owner}'s, so its tasks see no mail. The store has: {', '.join(owners[:5])}.")
     return Mailbox(store, owner or owners[0], last_moment(task.get("query_date", "")))
 
 
 @functools.cache
-def _warn_of_stranger(owner: str, owners: str) -> None:
-    log.warning("No mailbox is %s's, so its tasks see no mail. The store has: %s. Import with --owner.", owner, owners)
+def _warn(message: str) -> None:
+    log.warning(message)

@@ -8,12 +8,12 @@ from typing import Literal
 
 from etude.envs.email.mail.words import STOPWORDS, stem
 
-CHANGERS = frozenset(
+_CHANGERS = frozenset(
     "after almost before except least less more most never no nor not or over since under until".split()
 )
 """Words that change what the rest of an answer claims."""
 
-_FILLERS = (STOPWORDS | set("also answer called just mr mrs ms dr named now please s that's it's".split())) - CHANGERS
+_FILLERS = (STOPWORDS | set("also answer called just mr mrs ms dr named now please s that's it's".split())) - _CHANGERS
 _MONTHS = "january february march april may june july august september october november december".split()
 _COUNTS = "zero one two three four five six seven eight nine ten eleven twelve".split()
 _SCALES = {"k": 10**3, "thousand": 10**3, "m": 10**6, "mm": 10**6, "million": 10**6, "bn": 10**9, "billion": 10**9}
@@ -79,6 +79,8 @@ def _fact(token: re.Match[str], fillers: bool) -> Fact | None:
         value = digits if re.match(r"0\d", digits) or len(digits) > 20 else f"{number.normalize():f}"
         return Fact("number", (token["sign"] or "") + value, _UNITS.get(unit, unit))
     month, day, year = (next((token[f"{part}{n}"] for n in "1234" if token[f"{part}{n}"]), "") for part in "mdy")
+    if token["m4"] and int(month) > 12:
+        month, day = day, month
     ordinal = int(month) if month.isdigit() else [name[:3] for name in _MONTHS].index(month[:3].casefold()) + 1
     return Fact("date", f"{ordinal}/{int(day)}", year[-2:])
 
@@ -87,8 +89,10 @@ def _word(word: str, opens_sentence: bool, fillers: bool) -> Fact | None:
     folded = word.casefold()
     if folded == "and":
         return Fact("comma", ",")
-    if folded.endswith("n't") or folded in CHANGERS:
-        return Fact("word", folded if folded in CHANGERS else "not")
+    if word == "OR":  # Oregon
+        return Fact("name", word)
+    if folded.endswith("n't") or folded in _CHANGERS:
+        return Fact("word", folded if folded in _CHANGERS else "not")
     if folded in _COUNTS:
         return Fact("number", str(_COUNTS.index(folded)))
     if any(map(str.isdigit, word)):

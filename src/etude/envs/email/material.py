@@ -5,14 +5,15 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import cached_property
 from typing import Any
 
 from etude.envs.email.mail.message import Mail, addresses
 from etude.envs.email.mail.store import MAILBOX_KEYS, Store
 
 _QUOTED = re.compile(
-    r"(?m)^(?:\s*>|.*-{3,} ?(?:Original Message|Forwarded|Inline attachment)|On .{5,200}wrote:|\s*To:\s|-- ?$"
-    r"|.{0,200}\d\d/\d\d/\d{2,4} \d\d:\d\d(?::\d\d)? [AP]M\s*$)"  # as Lotus Notes opens a quotation
+    r"(?m)^(?:[ \t]*>|.{0,200}--- ?(?:Original Message|Forwarded|Inline attachment)|On .{5,200}wrote:|[ \t]*To:\s|-- ?$"
+    r"|.{0,200}\d\d/\d\d/\d{2,4} \d\d:\d\d(?::\d\d)? [AP]M[ \t]*$)"  # as Lotus Notes opens a quotation
 )
 _BULK = re.compile(r"(?i)unsubscribe|opt[ -]out")
 
@@ -23,7 +24,7 @@ class Source:
     owner: str
     mail: Mail
 
-    @property
+    @cached_property
     def text(self) -> str:
         """What the sender wrote, without quoted mail, on one line."""
         quoted = _QUOTED.search(self.mail.body[:20_000])

@@ -14,7 +14,7 @@ from etude.envs.email.vetting import Draft, Vetting
 
 _MOST_MAILS = {"train": 4000, "test": 800}
 _UNANSWERABLE = 0.1
-_WHO = 0.15
+_WHO, _FEW = 0.2, 20  # the share of threads whose sender is asked for, or this many if that is more
 _MONTH = "(?:Jan|Febr)uary|March|April|May|June|July|August|(?:Septem|Octo|Novem|Decem)ber"
 _FIGURES = {
     "amount": r"[$€£]\d(?:[\d,]*\d)?(?:\.\d+)?(?: ?(?:million|billion|[kK])\b)?",
@@ -37,20 +37,18 @@ def tasks(env: type[etude.Env], data: Any, store: Store, split: str) -> list[dic
     alike: defaultdict[tuple[str, ...], list[tuple[Source, str]]] = defaultdict(list)
     for source in islice(sources(store, split), _MOST_MAILS[split]):
         topic = " ".join(re.findall(r"[\w'&$%.-]+", source.mail.topic)).strip(".- ")
-        if not (1 <= len(topic.split()) <= 8 and source.mail.sender):
+        name = source.mail.sender_name.partition("@")[0].split()
+        if not (1 <= len(topic.split()) <= 8 and name):
             continue
-        sender = "I" if source.is_own else source.mail.sender_name.partition("@")[0].split()[0]
-        stated = {figure: set(re.findall(pattern, source.text)) for figure, pattern in _FIGURES.items()}
-        for figure, values in stated.items():
-            if len(values) == 1:
+        sender = "I" if source.is_own else name[0]
+        for figure, pattern in _FIGURES.items():
+            if len(values := set(re.findall(pattern, source.text))) == 1:
                 alike[source.owner, sender, topic.lower(), figure].append((source, min(values)))
-        is_plain = not any(stated.values())
-        if (
-            not source.is_own
-            and "@" not in source.mail.sender_name
-            and (stream.random() < _WHO or (is_plain and len(alike) < 20))
-        ):
+        if not source.is_own:
             alike[source.owner, "", topic.lower(), ""].append((source, source.mail.sender_name))
+    senders = [key for key in alike if not key[-1]]
+    for key in stream.sample(senders, max(len(senders) - max(round(_WHO * len(senders)), _FEW), 0)):
+        del alike[key]
     drafts: list[Draft] = []
     ambiguous = []
     for (_, sender, _, figure), ((source, value), *others) in alike.items():

@@ -94,5 +94,9 @@ class Rubric:
         finished = self.attempted_answer or self.returned_i_dont_know
         return next((penalty for fault, penalty in faults if fault and not finished), 0.0)
 
-    def fields(self) -> dict[str, float]:
-        return asdict(self) | {"hallucination_rate": self.hallucinated, "give_up_rate": self.returned_i_dont_know}
+    def fields(self, checked: bool) -> dict[str, float]:
+        """An answer that couldn't be `checked` is neither right nor a hallucination."""
+        fields = asdict(self) | {"hallucination_rate": self.hallucinated, "give_up_rate": self.returned_i_dont_know}
+        return {
+            name: v for name, v in fields.items() if checked or name not in ("answer_correct", "hallucination_rate")
+        }

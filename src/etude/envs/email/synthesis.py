@@ -18,7 +18,7 @@ MAX_BATCH = 20
 _CALLS_AT_ONCE = 8
 _SHORTEST_TEXT = 60
 _CHARS_ALONE, _CHARS_IN_BATCH = 500, 3000
-_LIMITS = {"max_turns": 1, "group_size": 1, "temperature": 0.5}
+_LIMITS: dict[str, Any] = {"max_turns": 1, "group_size": 1, "temperature": 0.5}
 
 
 class _Item(BaseModel):

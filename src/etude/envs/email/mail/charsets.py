@@ -9,6 +9,7 @@ from contextlib import suppress
 _WIDER = {"ascii": "utf-8", "iso8859-1": "cp1252", "gb2312": "gb18030", "gbk": "gb18030", "euc_kr": "cp949"}
 _WIDER |= {"shift_jis": "cp932", "big5": "cp950", "iso2022_jp": "iso2022_jp_ext", "iso8859-9": "cp1254"}
 _ALIASES = {"unicode-1-1-utf-7": "utf-7", "windows-874": "cp874", "windows-31j": "cp932", "iso-8859-8-i": "iso8859-8"}
+_SINGLE_BYTE = ("iso8859", "cp125", "koi8", "mac-")
 _NOT_CHARSETS = {"idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined"}
 _WORD = re.compile(r"=\?([^?\s*]+)(?:\*[^?\s]*)?\?([bBqQ])\?([^?]*)\?=")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff\ud800-\udfff]")
@@ -17,8 +18,8 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff\ud800-\udfff]")
 def decode(raw: bytes, label: str | None) -> str:
     """By the label, else as UTF-8, else as Windows-1252."""
     codec = _codec(label)
-    # Text that is sound multi-byte UTF-8 is never meant as Windows-1252.
-    for attempt in ("utf-8",) if codec == "cp1252" else (codec, "utf-8"):
+    # Text that is sound multi-byte UTF-8 is never meant as one byte a character.
+    for attempt in ("utf-8",) if codec.startswith(_SINGLE_BYTE) else (codec, "utf-8"):
         with suppress(UnicodeError, LookupError):
             return raw.decode(attempt)
     with suppress(UnicodeError, LookupError):

@@ -35,6 +35,7 @@ class Imported:
     imported: int = 0
     duplicates: int = 0
     skipped: int = 0
+    undated: int = 0
     faults: list[str] = field(default_factory=list)
     owners: Counter[str] = field(default_factory=Counter)
     """How many of the messages read went to each mailbox."""
@@ -65,6 +66,7 @@ def import_mail(
                 added = store.add(placed)
                 result.imported, result.duplicates = result.imported + added, result.duplicates + len(batch) - added
                 result.owners.update(name for _, name, _ in placed)
+                result.undated += sum(not mail.date for mail, _ in batch)
                 if progress:
                     progress(min((done + read) / max(sum(sizes.values()), 1), 1), result)
             done += sum(sizes[path] for path in group)
@@ -127,9 +129,8 @@ def _require_sound(paths: list[Path], out: Path, owner: str | None) -> None:
 
 def _mailboxes(paths: list[Path]) -> list[list[Path]]:
     """Each source is a mailbox, except that single messages are one together."""
-    single = [path for path in paths if path.suffix.lower() == ".eml" or path.name.strip("._").isdigit()]
-    single = [path for path in single if path.is_file()]
-    return [[path] for path in paths if path not in single] + ([single] if single else [])
+    single = {path: None for path in paths if sources.is_one_message(path)}
+    return [[path] for path in paths if path not in single] + ([list(single)] if single else [])
 
 
 def _messages(group: list[Path], without: set[Path]) -> Iterator[sources.Found]:

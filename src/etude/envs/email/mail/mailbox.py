@@ -51,7 +51,7 @@ class Mailbox:
     def __init__(self, store: Store, owner: str, until: str = "9999") -> None:
         self.store, self.owner, self._until = store, owner, until
         found = store.rows("SELECT id, mails, characters FROM mailboxes WHERE owner = ?", owner)
-        self._number, self._size, characters = found[0] if found else (0, 0, 0)
+        self._number, self._size, characters = map(int, found[0] if found else (0, 0, 0))
         self._first, self._mean_length = self._number * MAILBOX_KEYS, characters / max(self._size, 1) + 1
         self._keys = self._first, self._first + MAILBOX_KEYS - 1
 

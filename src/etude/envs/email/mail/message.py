@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from email.message import Message
 
+import dateutil.parser
+
 from etude.envs.email.mail.charsets import decode, decode_header, printable
 from etude.envs.email.mail.html import html_text
 
@@ -24,7 +26,8 @@ _FIELD = re.compile(rb"([!-9;-~]+)[ \t]*:")
 _IRREGULAR = re.compile(rb"(?m)^(?![!-9;-~]+:|[ \t])")
 _MAIL_FIELD = re.compile(rb"(?im)^(?:from|to|cc|subject|date|message-id|received|content-type)[ \t]*:")
 _REPLY = re.compile(r"(?i)^(?:\s*(?:re|fwd?|aw|wg|sv|tr)\s*(?:\[\d+\])?\s*:)+\s*")
-_OTHER_DATES = ("%B %d, %Y %I:%M %p", "%b %d, %Y %I:%M %p", "%d %b %Y", "%a, %d %b %Y")
+_META_CHARSET = re.compile(rb"(?i)<meta[^>]{0,200}charset=[\"']?([\w-]+)")
+_STANDARD_TIME = re.compile(r"\d:\d\d(?!.* ?[AaPp]\.?[Mm]\b)")
 
 
 class Unreadable(Exception):
@@ -48,7 +51,7 @@ class Mail:
     @property
     def digest(self) -> bytes:
         """Equal for the copies of one mail that different folders and mailboxes hold."""
-        people = (addresses(field) or field for field in (self.sender, self.to))
+        people = (addresses(field) or field for field in (self.sender, self.to, self.bcc))
         return hashlib.sha256(repr((self.date, *people, self.subject, self.body.split())).encode()).digest()[:16]
 
     @property
@@ -81,7 +84,7 @@ class _Raw(email.policy.Compat32):
     """Leaves headers as they were written. It parses several times faster than the default policy."""
 
     def header_fetch_parse(self, name: str, value: str) -> str:
-        return value[:MAX_HEADER_CHARS]
+        return value[:MAX_HEADER_CHARS].strip()
 
 
 _POLICY = _Raw()
@@ -93,7 +96,7 @@ def parse(raw: bytes, envelope: str = "") -> Mail:
     if not _MAIL_FIELD.search(head):
         raise Unreadable("it has no mail headers" if raw.strip() else "it is empty")
     try:
-        message = email.message_from_bytes(_mended(head) + b"\n\n" + body, policy=_POLICY)
+        message = email.message_from_bytes(_mended(head, body), policy=_POLICY)
         return _mail(message, envelope)
     except RecursionError:
         raise Unreadable(f"its parts are nested deeper than {MAX_DEPTH} levels") from None
@@ -108,17 +111,21 @@ def _as_bytes(raw: bytes) -> bytes:
     return (raw if b"\n" in raw else raw.replace(b"\r", b"\n")).removeprefix(b"\xef\xbb\xbf")
 
 
-def _mended(head: bytes) -> bytes:
-    """The standard parser takes one odd line as the end of the headers."""
+def _mended(head: bytes, body: bytes) -> bytes:
+    """The standard parser takes one odd line as the end of the headers. Odd lines after the last one are text."""
     if not _IRREGULAR.search(head):
-        return head
+        return head + b"\n\n" + body
     lines: list[bytes] = []
+    odd: list[bytes] = []
     for line in head.splitlines():
         if field := _FIELD.match(line):
             lines.append(field[1] + b":" + line[field.end() :])
-        elif lines and line.startswith((b" ", b"\t")):
+            odd.clear()
+        elif lines and not odd and line.startswith((b" ", b"\t")):
             lines.append(line)
-    return b"\n".join(lines)
+        elif re.search(rb"[^\W_]", line):
+            odd.append(line)
+    return b"\n".join([*lines, b"", *odd, body])
 
 
 def _mail(message: Message, envelope: str) -> Mail:
@@ -174,7 +181,9 @@ def _texts(part: Message, depth: int) -> Iterator[str]:
         yield f"[attachment: {decode_header(part.get_filename() or kind)}]"
     if kind == "text/plain" or (not attached and kind.startswith(("text/", "multipart/"))):
         raw = part.get_payload(decode=True)
-        text = decode(raw if isinstance(raw, bytes) else b"", part.get_content_charset())
+        assert isinstance(raw, bytes)
+        declared = _META_CHARSET.search(raw[:2000]) if kind == "text/html" else None
+        text = decode(raw, part.get_content_charset() or (declared[1].decode() if declared else None))
         if kind == "text/html" or text[:100].lstrip().lower().startswith(("<html", "<!doctype html")):
             text = html_text(text)
         elif str(part.get_param("delsp")).lower() == "yes":
@@ -192,16 +201,14 @@ def _utc(stamp: str) -> str:
 
 
 def _moment(stamp: str) -> datetime | None:
-    if not stamp:
-        return None
-    if re.match(r"\d{4}-", stamp):
-        return datetime.fromisoformat(stamp)
-    if not re.search(r"\d:\d\d(?::\d\d)? *(?![AaPp][Mm])(?:\D|$)", stamp) or stamp.upper().endswith(("AM", "PM")):
-        for pattern in _OTHER_DATES:
-            with suppress(ValueError):
-                return datetime.strptime(stamp, pattern)
-    stamp = re.sub(r" *: *", ":", re.sub(r"\([^()]*\)", "", stamp))
+    stamp = re.sub(r" *: *", ":", re.sub(r"\([^()]*\)", "", stamp[:100]))
     stamp = re.sub(r"([+-]\d{4}) (\d{4})$", r"\2 \1", stamp)  # Gmail's separator lines end in the year
-    if parts := email.utils.parsedate_tz(stamp):
+    if _STANDARD_TIME.search(stamp) and (parts := email.utils.parsedate_tz(stamp)):
         return datetime(*parts[:5], min(parts[5], 59)) - timedelta(seconds=parts[9] or 0)
-    return None
+    return dateutil.parser.parse(stamp, default=datetime.min, tzinfos=_zone) if stamp else None
+
+
+def _zone(name: str | None, offset: int | None) -> int | None:
+    """The standard parser knows the American zones, and takes any other as UTC."""
+    known = email.utils.parsedate_tz(f"1 Jan 2000 00:00 {name}") if offset is None and name else None
+    return known[9] if known else offset

@@ -10,7 +10,7 @@ from etude.envs.email.mail.sources import Found
 UNKNOWN = "me"
 
 _FIELD = re.compile(rb"(?im)^(from|to|cc|delivered-to|x-original-to|x-gmail-labels|x-folder)[ \t]*:(.*(?:\n[ \t].*)*)")
-_RECEIVED = {b"from": 0.9, b"to": 1.0, b"cc": 1.0, b"delivered-to": 3.0, b"x-original-to": 3.0}
+_RECEIVED = {b"from": 0.5, b"to": 1.0, b"cc": 1.0, b"delivered-to": 3.0, b"x-original-to": 3.0}
 _SENT = {b"from": 1.2}
 _SENT_FOLDER = re.compile(r"(?i)(?<![a-z])sent(?![a-z])")
 _ENOUGH = 20_000
@@ -18,7 +18,7 @@ _MOST_ADDRESSES = 20
 
 
 def guess_owners(found: Iterable[Found], known: Collection[str]) -> dict[str, str]:
-    """The owner of each user's mail. A `known` owner wins if it comes near, so that more mail joins theirs."""
+    """The owner of each user's mail. No two users get the same, and a `known` owner wins a tie."""
     votes: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
     seen = Counter[str]()
     for message in found:
@@ -31,8 +31,12 @@ def guess_owners(found: Iterable[Found], known: Collection[str]) -> dict[str, st
         for name, weight in (_SENT if _SENT_FOLDER.search(folder) else _RECEIVED).items():
             for address in addresses(fields.get(name, ""))[:_MOST_ADDRESSES]:
                 votes[message.user][address] += weight
-    return {user: _best(votes[user], known if not user else ()) or user or UNKNOWN for user in seen}
-
-
-def _best(votes: dict[str, float], known: Collection[str]) -> str | None:
-    return max(votes, key=lambda address: votes[address] * (1.5 if address in known else 1), default=None)
+    owners: dict[str, str] = {}
+    for user in sorted(seen, key=lambda user: -max(votes[user].values(), default=0)):
+        free = {
+            address: (count, address in known)
+            for address, count in votes[user].items()
+            if address not in owners.values()
+        }
+        owners[user] = max(free, key=free.__getitem__, default=user or UNKNOWN)
+    return owners

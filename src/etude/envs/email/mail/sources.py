@@ -14,16 +14,22 @@ from typing import IO
 
 MAX_MESSAGE_MB = 100
 
+_FAULTS = (OSError, EOFError, zlib.error, csv.Error, UnicodeError)
 _MAX_BYTES = MAX_MESSAGE_MB * 2**20
 _TOO_LARGE = f"it is larger than the limit of {MAX_MESSAGE_MB} MB"
-_SEPARATOR = re.compile(rb"From (?:-? *\r?$|.{0,300}\d:\d\d.{0,30}\d{4})")
+_SEPARATOR = re.compile(
+    rb"From (?:-? *\r?$|.{0,300} (?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? [\w ]{6,11} \d\d:\d\d[\w :+-]*\r?$)"
+)
+_LOOSE_SEPARATOR = re.compile(rb"From (?:\S+\s*$|\S*@)")
 _HEADER = re.compile(rb"[A-Za-z][\w-]*:")
 _ESCAPED = re.compile(rb"(?m)^>(>*From )")
 _CSV_HEADER = re.compile(
     r'(?im)^[ "]*(?:\w*"?[,;\t][ "]*)?(?:file[ "]*([,;\t])[ "]*message|message[ "]*([,;\t])[ "]*file)\b'
 )
 _ENRON_USER = re.compile(r"[a-z]+(?:-[a-z]+)?-[a-z]\d?")
-_NOT_MAIL = re.compile(r"(?i)dovecot.*|courier.*|maildirfolder|maildirsize|subscriptions|thumbs\.db|.*\.msf")
+_ENRON_FILE = re.compile(r"\d+[._]?")
+_NOT_MAIL = re.compile(r"(?i)\..*|thumbs\.db|.*\.msf")
+_MAILDIR_INDEX = re.compile(r"(?:dovecot|courier)[\w.-]*|maildirfolder|maildirsize|subscriptions")
 
 
 @dataclass(frozen=True)
@@ -42,10 +48,12 @@ class Found:
     read: int = 0
 
 
-def files(source: Path) -> Iterator[Path]:
+def files(source: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     """In a fixed order. A folder that cannot be listed is given itself, so that its fault is reported."""
     if not source.is_dir():
         yield source
+        return
+    if source.resolve() in above:  # a link back up
         return
     try:
         entries = sorted(os.scandir(source), key=lambda entry: entry.name)
@@ -54,10 +62,12 @@ def files(source: Path) -> Iterator[Path]:
         return
     is_maildir = any(entry.name == "cur" for entry in entries)
     for entry in entries:
-        if entry.is_dir(follow_symlinks=False):
+        if entry.is_dir():
             if not (is_maildir and entry.name == "tmp") and entry.name not in (".git", "__MACOSX"):
-                yield from files(Path(entry.path))
-        elif entry.is_file() and not entry.name.startswith(".") and not _NOT_MAIL.fullmatch(entry.name):
+                yield from files(Path(entry.path), (*above, source.resolve()))
+        elif entry.is_file() and not (
+            _NOT_MAIL.fullmatch(entry.name) or (is_maildir and _MAILDIR_INDEX.fullmatch(entry.name))
+        ):
             yield Path(entry.path)
 
 
@@ -72,12 +82,21 @@ def messages(source: Path, without: set[Path]) -> Iterator[Found]:
             with path.open("rb") as file:
                 for origin, inner, raw, envelope in _in_file(path, file):
                     fault = _TOO_LARGE if len(raw) > _MAX_BYTES else ""
-                    yield Found(origin, inner or user, raw, envelope, fault, before + file.tell())
+                    is_enron = user and (_ENRON_FILE.fullmatch(path.name) or b"\nX-Origin:" in raw[:100_000])
+                    yield Found(origin, inner or (user if is_enron else ""), raw, envelope, fault, before + file.tell())
             before += path.stat().st_size
-        except (OSError, EOFError, zlib.error, csv.Error, UnicodeError) as error:
+        except _FAULTS as error:
             yield Found(
                 str(path), fault=f"it cannot be read on: {getattr(error, 'strerror', None) or error}", read=before
             )
+
+
+def is_one_message(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return next(_in_file(path, file), [""])[0] == str(path) or path.suffix.lower() == ".eml"
+    except _FAULTS:
+        return False
 
 
 def _user(folders: tuple[str, ...]) -> str:
@@ -129,12 +148,12 @@ def _in_mbox(lines: Iterator[bytes], is_single: bool) -> Iterator[tuple[str, byt
             held = b""
         if line.startswith(b"From ") and not is_single:
             after_blank = raw.endswith((b"\n\n", b"\n\r\n")) or not raw.strip()
-            if _SEPARATOR.match(line) or (after_blank and len(line.split()) == 2):
+            if _SEPARATOR.match(line) or (after_blank and _LOOSE_SEPARATOR.match(line)):
                 held = line
                 continue
         if len(raw) <= _MAX_BYTES:
             raw += line
-    yield envelope.decode("latin-1"), _ESCAPED.sub(rb"\1", raw)
+    yield envelope.decode("latin-1"), _ESCAPED.sub(rb"\1", raw + held)
 
 
 def _in_table(path: Path, file: IO[bytes], encoding: str, delimiter: str) -> Iterator[tuple[str, str, bytes, str]]:
