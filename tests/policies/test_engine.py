@@ -145,6 +145,16 @@ def test_samples_do_not_depend_on_the_batch_or_on_eviction(model, speculate):
     assert store.evictions > 5
 
 
+def test_episodes_that_overflow_the_store_are_not_computed_over_and_over(model):
+    tasks, computed = [{"question": f"{n} red"} for n in range(24)], []
+    for capacity in 20_000, 1500:
+        policy = perturb(etude.LocalPolicy(model, speculate=False))
+        policy._sampler.decoder.store = Store(capacity, policy._model.head.weight[0])
+        sample(policy, tasks=tasks, group_size=1, max_turns=4, max_tokens=12)
+        computed.append(policy._sampler.decoder.computed)
+    assert 3 * 1500 < computed[0] < computed[1] < 1.6 * computed[0]
+
+
 def test_a_models_own_generation_defaults_are_ignored(model, tmp_path):
     shutil.copytree(model, tmp_path, dirs_exist_ok=True)
     defaults = {"do_sample": True, "top_k": 1, "repetition_penalty": 5.0, "temperature": 0.1}

@@ -48,11 +48,16 @@ class Decoder(Protocol):
 
 
 class TreeDecoder:
-    """Feeds only nodes that no sequence has fed before."""
+    """Feeds only nodes that no sequence has fed before.
+
+    When the store is full, the last cursors wait, and may lose their nodes. A cursor joins only while a quarter of the
+    store is spare. Otherwise it would be computed, pushed out as the others grow, and computed again.
+    """
 
     def __init__(self, model: Model, cache_mb: int) -> None:
         self.model = model
         self.computed = 0
+        self._running: set[Cursor] = set()
         width = model.head.in_features
         capacity = max(cache_mb * 2**20 // slot_bytes(model.kv_shapes, width, model.dtype), model.context)
         self.store = Store(min(capacity, 2**18), model.head.weight[0])
@@ -61,6 +66,7 @@ class TreeDecoder:
 
     def clear(self) -> None:
         self.store.clear()
+        self._running.clear()
         self.model.forget()
 
     def advance(self, cursors: Sequence[Cursor]) -> tuple[dict[Cursor, list[int]], Tensor]:
@@ -68,7 +74,7 @@ class TreeDecoder:
         store.begin_pass()
         fed: list[tuple[list[int], list[int]]] = []
         ready = []
-        budget = _PASS_TOKENS
+        budget, ran, self._running = _PASS_TOKENS, self._running, set()
         for cursor in cursors:
             if cursor.evictions != store.evictions:
                 cursor.path = []
@@ -76,8 +82,10 @@ class TreeDecoder:
             store.find(cursor.path, tokens)
             new = tokens[len(cursor.path) : len(cursor.path) + budget]
             cursor.evictions = store.evictions
-            if not store.pin(np.array(cursor.path, np.int64), len(new)):
-                break  # the rest wait, and are computed again if their nodes are evicted meanwhile
+            spare = 0 if cursor in ran or cursor is cursors[0] else store.capacity // 4
+            if not store.pin(np.array(cursor.path, np.int64), len(new), spare):
+                break
+            self._running.add(cursor)
             if new:
                 store.grow(cursor.path, new)
                 fed.append((cursor.path, new))

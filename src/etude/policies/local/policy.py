@@ -1,6 +1,7 @@
 """A local model as a policy. Each episode's trace holds exactly the ids that the model saw and wrote."""
 
 import contextlib
+import itertools
 import json
 import os
 import random
@@ -46,6 +47,7 @@ class LocalPolicy(Policy):
         else:
             self._sampler = Sampler(PlainDecoder(self._model))
         self._grammar_texts: dict[str, str] = {}
+        self._chats = itertools.count()
 
     def chat(self, opening: Opening) -> Chat:
         return _LocalChat(self, opening)
@@ -105,7 +107,7 @@ class _LocalChat(Chat):
         self._policy, self._tools = policy, opening.tools
         self._stream = random.Random(opening.seed)
         self._trace = Trace(temperature=opening.temperature, grammar=policy._grammar(opening))
-        self._seen = 0
+        self._seen, self._number = 0, next(policy._chats)
         self.traces = [self._trace]
 
     async def reply(self, messages: list[Message], max_tokens: int) -> Reply:
@@ -122,7 +124,8 @@ class _LocalChat(Chat):
         constraint = policy._grammars.start(trace.grammar) if trace.grammar else None
         limit = min(max_tokens, room)
         cursor = Cursor(prompt[:], trainable=trace.temperature > 0)
-        turn = Turn(cursor, limit, trace.temperature, self._stream, constraint, template.end, template.stops)
+        ends = template.end, template.stops
+        turn = Turn(cursor, limit, trace.temperature, self._stream, constraint, *ends, self._number)
         await policy._sampler.write(turn)
         if constraint:
             constraint.release()

@@ -33,6 +33,8 @@ class Turn:
     constraint: Constraint | None
     end: int
     stops: Collection[int]
+    episode: int
+    """Earlier episodes go first, so that one which has begun keeps its place in memory from turn to turn."""
     logprobs: list[float | None] = field(default_factory=list)
     mask: Mask | None = None
     ended: bool = False
@@ -118,7 +120,7 @@ class Sampler:
             for _ in range(3):  # an episode whose turn just ended runs its tool, and joins the next pass
                 await asyncio.sleep(0)
             self._turns = {turn: future for turn, future in self._turns.items() if not future.done()}
-            turns = list(self._turns)
+            turns = sorted(self._turns, key=lambda turn: turn.episode)
             if not turns:
                 self._arrived.clear()
                 continue

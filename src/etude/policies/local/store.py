@@ -49,10 +49,10 @@ class Store:
                 return
             path.append(child)
 
-    def pin(self, path: Indices, room: int) -> bool:
-        """Keep `path` through this pass and free `room` slots, or return False if both don't fit."""
+    def pin(self, path: Indices, room: int, spare: int = 0) -> bool:
+        """Keep `path` through this pass and free `room` slots, or return False if that leaves less than `spare`."""
         unpinned = int((self._used[path] != self._clock).sum())
-        if self._pinned + unpinned + room > self.capacity:
+        if self._pinned + unpinned + room + spare > self.capacity:
             return False
         self._used[path] = self._clock
         self._pinned += unpinned
