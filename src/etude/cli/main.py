@@ -6,6 +6,7 @@ object and nothing else, whatever an environment prints.
 
 import argparse
 import contextlib
+import io
 import json
 import logging
 import os
@@ -45,6 +46,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a character that a mail or a model has
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _messages(), _terminable(), _stdout_to_stderr():
             outcome = arguments.command(arguments)

@@ -45,6 +45,7 @@ LAYOUTS = {
     ),
     "gzip": lambda root: write(root / "a.mbox.gz", gzip.compress(mbox(*THREE))),
     "utf-16": lambda root: write(root / "a.mbox", mbox(*THREE).decode().encode("utf-16")),
+    "old mac": lambda root: write(root / "a.mbox", mbox(*THREE).replace(b"\n", b"\r")),
     "maildir": lambda root: write(root / "mail/tmp/half", raw("Half")) and folder(root, "cur/{}.host:2,S"),
     "subfolder": lambda root: folder(root, ".Work/new/{}.host"),
     "eml": lambda root: folder(root, "a/b/{}.eml"),

@@ -76,6 +76,7 @@ def bare_id(message_id: str) -> str:
 
 
 def split_head(raw: bytes) -> tuple[bytes, bytes]:
+    raw = _as_bytes(raw).lstrip()
     blank = _BLANK_LINE.search(raw)
     return (raw[: blank.start()], raw[blank.end() :]) if blank else (raw.rstrip(), b"")
 
@@ -92,7 +93,7 @@ _POLICY = _Raw()
 
 def parse(raw: bytes, envelope: str = "") -> Mail:
     """`envelope` is an mbox's separator line, whose date is the last resort."""
-    head, body = split_head(_as_bytes(raw).lstrip())
+    head, body = split_head(raw)
     if not _MAIL_FIELD.search(head):
         raise Unreadable("it has no mail headers" if raw.strip() else "it is empty")
     try:

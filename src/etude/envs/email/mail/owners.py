@@ -25,7 +25,7 @@ def guess_owners(found: Iterable[Found], known: Collection[str]) -> dict[str, st
         seen[message.user] += 1
         if seen[message.user] > _ENOUGH:
             continue
-        head = split_head(message.raw[:20_000].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe"))[0]
+        head = split_head(message.raw[:20_000])[0]
         fields = {name.lower(): value.decode(errors="replace") for name, value in _FIELD.findall(head)}
         folder = fields.get(b"x-gmail-labels") or fields.get(b"x-folder") or "/".join(message.origin.split("/")[-3:])
         for name, weight in (_SENT if _SENT_FOLDER.search(folder) else _RECEIVED).items():

@@ -116,7 +116,7 @@ def _in_file(path: Path, file: IO[bytes]) -> Iterator[tuple[str, str, bytes, str
     text = start.decode(encoding, "ignore").replace("\r", "\n").lstrip()
     if text.startswith("From ") and not re.match(r"From +:", text):
         is_single = path.suffix.lower() == ".eml"
-        for number, (envelope, raw) in enumerate(_in_mbox(_lines(file, encoding), is_single), 1):
+        for number, (envelope, raw) in enumerate(_in_mbox(_lines(file, encoding, b"\n" not in start), is_single), 1):
             yield f"{path}, message {number}", "", raw, envelope
     elif (header := _CSV_HEADER.search(text)) and (".csv" in path.name.lower() or not header.start()):
         yield from _in_table(path, file, encoding, header[1] or header[2])
@@ -124,10 +124,10 @@ def _in_file(path: Path, file: IO[bytes]) -> Iterator[tuple[str, str, bytes, str
         yield str(path), "", file.read(_MAX_BYTES + 1), ""
 
 
-def _lines(file: IO[bytes], encoding: str) -> Iterator[bytes]:
-    if encoding == "utf-16":
-        text = io.TextIOWrapper(file, encoding, "replace")
-        yield from (line.encode() for line in iter(partial(text.readline, 2**20), ""))
+def _lines(file: IO[bytes], encoding: str, old_mac: bool) -> Iterator[bytes]:
+    if encoding == "utf-16" or old_mac:
+        text = io.TextIOWrapper(file, encoding, "replace" if encoding == "utf-16" else "surrogateescape")
+        yield from (line.encode(errors="surrogateescape") for line in iter(partial(text.readline, 2**20), ""))
         text.detach()
     else:
         yield file.readline(2**20).removeprefix(b"\xef\xbb\xbf")
