@@ -17,20 +17,18 @@ import etude
 from benchmarks import workload as work
 from benchmarks.process import Figures, apart
 
-_STEPS = 4
-
 
 def _timing(ends: Iterable[float], sampled: list[int]) -> Figures:
     steps = [after - before for before, after in pairwise(ends)]
     return {"seconds": median(steps), "steps": steps, "sampled_tokens": sampled[1:]}
 
 
-def etude_side(case: str) -> Figures:
+def etude_side(case: str, steps: int) -> Figures:
     """`etude.train` itself, so a step includes writing its episodes, its checkpoint and its adapter."""
-    *tasks, spare = work.tasks(case, _STEPS * work.GROUPS + 1)
+    *tasks, spare = work.tasks(case, steps * work.GROUPS + 1)
     env = work.OneTurnSql if work.CASES[case].turns == 1 else work.ThreeTurnSql
     with tempfile.TemporaryDirectory() as folder:
-        run = etude.train(env, tasks, eval_tasks=[spare], run=folder, steps=_STEPS, **work.SETTINGS)
+        run = etude.train(env, tasks, eval_tasks=[spare], run=folder, steps=steps, **work.SETTINGS)
         rows, order = run.metrics(), [episode.task for episode in run.episodes()][:: work.GROUP_SIZE]
     return _timing([row["seconds"] for row in rows], [row["sampled_tokens"] for row in rows]) | {"tasks": order}
 
@@ -54,7 +52,11 @@ def trl_side(tasks: list[dict[str, Any]], turns: int, micro_batch: int) -> Figur
         sampled.append(sum(map(len, completion_ids)) - given)
         return [work.reward(messages[-1]["content"], gold) for messages, gold in zip(completions, sql, strict=True)]
 
-    settings = {"max_steps": _STEPS, "learning_rate": work.LEARNING_RATE, "max_completion_length": work.NEW_TOKENS}
+    settings = {
+        "max_steps": len(tasks) // work.GROUPS,
+        "learning_rate": work.LEARNING_RATE,
+        "max_completion_length": work.NEW_TOKENS,
+    }
     parts = {}
     if turns > 1:
         settings |= {"max_completion_length": 1024, "generation_kwargs": {"max_new_tokens": work.NEW_TOKENS}}
@@ -73,8 +75,8 @@ def _tokens_around(tokenizer: Any, result: dict[str, Any]) -> int:
     return 1 + len(tokenizer.apply_chat_template([result], add_generation_prompt=True)["input_ids"])
 
 
-def measure(case: str, micro_batch: int | None) -> Figures:
-    ours = apart(etude_side, case)
+def measure(case: str, steps: int, micro_batch: int | None) -> Figures:
+    ours = apart(etude_side, case, 1 + steps)
     theirs = apart(trl_side, ours.pop("tasks"), work.CASES[case].turns, micro_batch or work.CASES[case].micro_batch)
     result = {"ratio": theirs["seconds"] / ours["seconds"], "etude": ours, "trl": theirs}
     print(f"{case}: {json.dumps(result)}", file=sys.stderr)
@@ -87,9 +89,10 @@ def main() -> None:
     parser.add_argument(
         "--micro-batch", type=int, choices=(1, 2, 4, 8, 16, 32), help="TRL's (default: 4 short, else 2)"
     )
+    parser.add_argument("--steps", type=int, choices=range(1, 10), default=3, help="timed steps (default: 3)")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
-    results = {case: measure(case, arguments.micro_batch) for case in arguments.case or work.CASES}
+    results = {case: measure(case, arguments.steps, arguments.micro_batch) for case in arguments.case or work.CASES}
     if arguments.json:
         print(json.dumps(results))
         return
