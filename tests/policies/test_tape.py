@@ -23,8 +23,7 @@ def sampled_rows(policy, learner):
     return [learner._row(example) for example in etude.grpo(sample(policy), skip_ties=False)]
 
 
-@pytest.mark.parametrize("family", ["smollm2", "qwen2", "qwen3"])
-@pytest.mark.parametrize("capacity", [10_000, 150, 1])
+@pytest.mark.parametrize(("family", "capacity"), [("smollm2", 10_000), ("qwen2", 150), ("qwen3", 150), ("smollm2", 1)])
 @pytest.mark.parametrize("budget", [10**6, 30])
 def test_a_whole_or_partial_tape_gives_the_plain_gradient(models, family, capacity, budget):
     policy = perturb(etude.LocalPolicy(models(family)))

@@ -190,7 +190,7 @@ def test_the_makers_own_templates_play_and_train(tmp_path, name, family):
         pytest.skip("these templates ship with TRL, which `make bench` installs")
     template = (Path(trl.origin).parent / "chat_templates" / f"{name}.jinja").read_text()
     policy = etude.LocalPolicy(make_model(tmp_path, family, template=template))
-    [group] = etude.roll_out(Colours, [{"colour": "red"}], policy, seed=0, max_turns=3)
+    [group] = etude.roll_out(Colours, [{"colour": "red"}], policy, seed=0, max_turns=3, temperature=50)
     assert isinstance(policy._template.syntax, Native)
     assert not any(step.error for episode in group for step in episode.steps)
     assert any(episode.turns > 1 for episode in group)

@@ -55,7 +55,7 @@ def _by_templates(arguments: argparse.Namespace, setup: "Setup") -> tuple[int, C
 def _by_writer(arguments: argparse.Namespace, setup: "Setup", settings: dict[str, Any]) -> tuple[int, Counter[str]]:
     """Every candidate goes to a journal beside the file, from which the same command resumes."""
     from etude.evaluation.progress import console
-    from etude.storage.gather import rejection, written_by
+    from etude.storage.gather import written_by
     from etude.storage.journal import journal
 
     if not setup.has("write_tasks"):
@@ -66,7 +66,7 @@ def _by_writer(arguments: argparse.Namespace, setup: "Setup", settings: dict[str
     with journal(Path(f"{arguments.out}.journal"), job) as log:
 
         def kept() -> list[dict[str, Any]]:
-            sound = (record for record in log.records if not rejection(record))
+            sound = (record for record in log.records if "rejected" not in record)
             return [{"id": f"{arguments.split}-written-{n}"} | record for n, record in enumerate(sound)]
 
         _require_replaceable(arguments, kept()[:limit])
@@ -81,7 +81,7 @@ def _by_writer(arguments: argparse.Namespace, setup: "Setup", settings: dict[str
         if not log.records:
             raise etude.EtudeError(f"The data has nothing in the {arguments.split} split to write tasks about.")
         _write(arguments.out, tasks := kept()[:limit])
-        return len(tasks), Counter(filter(None, map(rejection, log.records)))
+        return len(tasks), Counter(str(record["rejected"]) for record in log.records if "rejected" in record)
 
 
 def _write(out: Path, tasks: list[dict[str, Any]]) -> None:

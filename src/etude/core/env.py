@@ -19,10 +19,11 @@ class Env:
     - `metrics(self, episode) -> Mapping[str, float]`: figures to log as the episode's `metrics`. They earn nothing.
     - `guide(self) -> str`: more of the system prompt, for a model that is evaluated without having been trained.
     - `cited_sources(cls, episode, data)`: a class method that lists what an answer cites, as mappings, for `etude ask`.
-    - `tasks(cls, data, split)`: a class method that generates the tasks of the split "train" or "test". In place of
-      a candidate that it drops, it may give `{"rejected": reason}`.
+    - `tasks(cls, data, split)`: a class method that generates the tasks of the split "train" or "test". What it
+      returns may have an attribute `rejected`, which counts by reason the candidates that it dropped.
     - `write_tasks(cls, data, split, writer, earlier)`: a class method in which the policy `writer` writes tasks. It
-      yields lists like those of `tasks`. When it is resumed, `earlier` holds all that it yielded before.
+      yields lists of them, with the reason under "rejected" in each that it drops. When it is resumed, `earlier` holds
+      all that it yielded before.
 
     An annotated class attribute with a number, text or truth value is an option: `--set options.NAME=VALUE`.
     """

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
@@ -74,12 +74,6 @@ def find_task(setup: Setup, files: Sequence[str], id: str) -> Task:
     raise EtudeError(f"No task has the id {id!r}. The first ids are: {', '.join(task.id for task in first.tasks[:3])}.")
 
 
-def rejection(record: Any) -> str | None:
-    """The reason, if a generator gave this in place of a task."""
-    reason = record.get("rejected") if isinstance(record, Mapping) else None
-    return reason if isinstance(reason, str) else None
-
-
 def _read(setup: Setup, source: TaskSource, split: str, rejected: Counter[str]) -> list[Task]:
     if isinstance(source, str | os.PathLike):
         return read_tasks(source)
@@ -97,11 +91,11 @@ def _generate(setup: Setup, split: str, rejected: Counter[str]) -> list[Any]:
     if generate is None:
         raise EtudeError(f"{name} generates no tasks of its own. Give it some with --tasks.")
     with _generating(setup, "tasks"):
-        records = list(islice(generate(setup.data, split), MAX_TASKS + 1))
-    rows = [record for record in records if not rejection(record)]
+        generated = generate(setup.data, split)
+        rows = list(islice(generated, MAX_TASKS + 1))
     if not rows:
         raise EtudeError(f"{name} could write no {split} task from its data. Give it some with --tasks.")
-    rejected.update(filter(None, map(rejection, records)))
+    rejected.update(getattr(generated, "rejected", {}))
     return rows
 
 

@@ -49,8 +49,8 @@ def test_templates_write_sound_tasks_and_some_without_an_answer(command, data, m
 def test_a_sender_without_a_name_and_a_thread_of_many_senders_give_no_task(tmp_path):
     senders = ["<>", "Al <al@x.y>", "Cy <cy@x.y>"]
     data = store(tmp_path, *(raw("Orion plan", "Fine.", sender=sender) for sender in senders))
-    records = [record for split in ("train", "test") for record in EmailEnv.tasks(data, split)]
-    assert [record["rejected"].partition(":")[0] for record in records] == ["ambiguous"]
+    train, test = (EmailEnv.tasks(data, split) for split in ("train", "test"))
+    assert (train + test, [reason[:9] for reason in train.rejected + test.rejected]) == ([], ["ambiguous"])
 
 
 def shown(request):

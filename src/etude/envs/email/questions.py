@@ -11,6 +11,7 @@ import etude
 from etude.envs.email.mail.store import Store
 from etude.envs.email.material import Source, sources
 from etude.envs.email.vetting import Draft, Vetting
+from etude.envs.written import Written
 
 _MOST_MAILS = {"train": 4000, "test": 800}
 _UNANSWERABLE = 0.1
@@ -31,8 +32,7 @@ _WORDINGS = (
 )
 
 
-def tasks(env: type[etude.Env], data: Any, store: Store, split: str) -> list[dict[str, Any]]:
-    """Each is vetted. One that fails has the reason under `rejected`."""
+def tasks(env: type[etude.Env], data: Any, store: Store, split: str) -> Written:
     stream = random.Random(split)
     alike: defaultdict[tuple[str, ...], list[tuple[Source, str]]] = defaultdict(list)
     for source in islice(sources(store, split), _MOST_MAILS[split]):
@@ -62,7 +62,8 @@ def tasks(env: type[etude.Env], data: Any, store: Store, split: str) -> list[dic
         else:
             drafts.append((task, [source]))
     records = Vetting(env, data).vet(drafts) + ambiguous
-    return [{"id": f"{split}-{number}"} | record for number, record in enumerate(records)]
+    kept = ({"id": f"{split}-{n}"} | record for n, record in enumerate(records) if "rejected" not in record)
+    return Written(kept, (record["rejected"] for record in records if "rejected" in record))
 
 
 def _too_early(task: dict[str, Any], source: Source) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from etude.envs.sql import questions, shop
 from etude.envs.sql.database import Database, QueryError, Rows, literal, open_database
 from etude.envs.sql.match import Gold, f1, gold_answer
 from etude.envs.sql.syntax import compared_texts, constants, name, phrases, terms, tidy
+from etude.envs.written import Written
 
 _SUFFIXES = (".sqlite", ".sqlite3", ".db")
 
@@ -131,10 +132,11 @@ class SqlEnv(etude.Env):
             return shop.tasks(split)
         if not Path(data).is_dir():
             return questions.tasks(find_database(data, None), split, cls.timeout)
-        ids, written = database_ids(Path(data)), list[dict[str, Any]]()
+        ids, written = database_ids(Path(data)), Written()
         for db_id in ids:
             part = questions.tasks(find_database(data, db_id), split, cls.timeout, share=1 / len(ids))
-            written += (task | {"id": f"{db_id}-{task.get('id')}", "db_id": db_id} for task in part)
+            written.extend(task | {"id": f"{db_id}-{task['id']}", "db_id": db_id} for task in part)
+            written.rejected += part.rejected
         return written
 
     @classmethod

@@ -13,6 +13,7 @@ from typing import Any
 import etude
 from etude.envs.sql.database import Database, QueryError, literal
 from etude.envs.sql.syntax import name
+from etude.envs.written import Written
 
 _SAMPLED_ROWS = 2000
 _MOST_ANSWER_ROWS = 100
@@ -28,7 +29,7 @@ class Shape:
 Draw = Callable[[random.Random], tuple[Shape, dict[str, Any]]]
 
 
-def write_tasks(database: Database, draw: Draw, split: str, count: int, seconds: float) -> list[dict[str, Any]]:
+def write_tasks(database: Database, draw: Draw, split: str, count: int, seconds: float) -> Written:
     """Up to `count` tasks with distinct questions. A fifth of all possible queries belongs to the split "test"."""
     stream = random.Random(split)
     written: dict[str, dict[str, Any]] = {}
@@ -47,7 +48,7 @@ def write_tasks(database: Database, draw: Draw, split: str, count: int, seconds:
             written[question] = {"id": f"{split}-{len(written)}", "question": question, "sql": sql, "shape": shape.kind}
         if len(written) == count:
             break
-    return [*written.values(), *({"rejected": fault} for fault in faults.values() if fault)]
+    return Written(written.values(), filter(None, faults.values()))
 
 
 def _fault(database: Database, sql: str, seconds: float) -> str | None:
@@ -130,7 +131,7 @@ class _Profile:
     children: list[tuple[str, str]]
 
 
-def tasks(database: Database, split: str, seconds: float, share: float = 1) -> list[dict[str, Any]]:
+def tasks(database: Database, split: str, seconds: float, share: float = 1) -> Written:
     profiles = {table: _profile(database, table, seconds) for table in database.tables}
     filled = [profile for profile in profiles.values() if profile.texts or profile.numbers]
     if not filled and share == 1:
@@ -140,7 +141,7 @@ def tasks(database: Database, split: str, seconds: float, share: float = 1) -> l
         return stream.choice(_SHAPES), _slots(stream, stream.choice(filled), profiles)
 
     count = max(round((150 if split == "test" else 1500) * share), 1)
-    return write_tasks(database, draw, split, count, seconds) if filled else []
+    return write_tasks(database, draw, split, count, seconds) if filled else Written()
 
 
 def _profile(database: Database, table: str, seconds: float) -> _Profile:

@@ -204,5 +204,4 @@ _CHOICES = {
 
 
 def tasks(split: str) -> list[dict[str, Any]]:
-    written = write_tasks(open_database(path()), _draw, split, count=100 if split == "test" else 1500, seconds=5)
-    return [task for task in written if "rejected" not in task]
+    return write_tasks(open_database(path()), _draw, split, count=100 if split == "test" else 1500, seconds=5)
