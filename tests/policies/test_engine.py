@@ -14,7 +14,7 @@ import etude
 from etude.policies.local import likelihood
 from etude.policies.local.distribution import Distribution
 from etude.policies.local.likelihood import Row, log_probs
-from etude.policies.local.product import Product
+from etude.policies.local.product import PackedProduct
 from etude.policies.local.store import Store
 from tests.tiny import FAMILIES, Colours, Library, make_model, perturb
 
@@ -203,9 +203,25 @@ def test_bf16_samples_and_learns_with_a_small_gap(model):
 
 @pytest.mark.parametrize("stored", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("rows", [5, 200])
-def test_packed_weights_give_the_fp32_product(stored, rows):
+@pytest.mark.skipif(not PackedProduct.suits(torch.device("cpu"), torch.float32), reason="packing needs x86")
+def test_packed_weights_give_the_fp32_product_and_their_plain_form(stored, rows):
     weight, bias, x = torch.randn(96, 64).to(stored).float(), torch.randn(96), torch.randn(rows, 64)
-    torch.testing.assert_close(Product(weight, bias, packed=True)(x), x @ weight.T + bias, atol=2e-5, rtol=1e-5)
+    product = PackedProduct(weight, bias)
+    torch.testing.assert_close(product(x), x @ weight.T + bias, atol=2e-5, rtol=1e-5)
+    assert torch.equal(product.weight, weight)
+
+
+def test_a_model_that_reads_a_layers_weight_itself_takes_the_plain_path(model, monkeypatch):
+    def forward(self, x):
+        return self.down_proj(self.gate_proj(x) * (x @ self.up_proj.weight.T))
+
+    monkeypatch.setattr(transformers.models.llama.modeling_llama.LlamaMLP, "forward", forward)
+    policy, tokens = etude.LocalPolicy(model), list(range(20, 50))
+    stock = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
+    expected = stock(torch.tensor([tokens])).logits[0].log_softmax(-1)[range(29), tokens[1:]]
+    assert not policy._model.uses_tree
+    found, _ = log_probs(policy._model, [Row(tokens, range(1, 30), 1.0, [None] * 29)], 512)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("targets", [["q_proj", "v_proj"], ["up_proj"], ["o_proj"]])

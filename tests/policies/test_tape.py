@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import etude
-from etude.policies.local.product import Product
 from etude.policies.local.store import Store
+from etude.policies.local.tape import Tape
 from tests.policies.test_engine import gradients, sample, traces
 from tests.tiny import Library, perturb
 
@@ -13,9 +13,12 @@ from tests.tiny import Library, perturb
 @pytest.fixture
 def multiplied(monkeypatch):
     """The count of rows in each product with a layer's weights."""
-    counts, original = [], Product._multiply
-    spy = lambda self, rows: counts.append(len(rows) * bool(self._tape)) or original(self, rows)  # noqa: E731
-    monkeypatch.setattr(Product, "_multiply", spy)
+    counts, original = [], Tape.multiply
+
+    def spy(self, product, kernel, rows):
+        return original(self, product, lambda given: counts.append(len(given)) or kernel(given), rows)
+
+    monkeypatch.setattr(Tape, "multiply", spy)
     return counts
 
 

@@ -71,6 +71,16 @@ def test_rl_teaches_a_model_that_guesses_to_look_before_it_answers(train):
     assert [step.tool for step in score.played[0].steps] == ["peek", "say"]
 
 
+def test_on_step_gets_each_row_after_its_step_is_saved(train, tmp_path):
+    seen = []
+
+    def watch(row):
+        seen.append((row | {"format": 1}, Checkpoint.load(tmp_path / "run").state.steps))
+
+    run = train(steps=2, warm_start_steps=1, val_limit=0, on_step=watch)
+    assert seen == list(zip(run.metrics(), [0, 1, 2], strict=True))
+
+
 @pytest.mark.parametrize("optimizer", ["muon", "adamw"])
 def test_a_resumed_run_equals_an_unbroken_one(train, optimizer):
     settings = {"optimizer": optimizer, "warm_start_steps": 2, "kl": 0.1, "validate_every": 3, "epochs": 2}

@@ -24,7 +24,7 @@ def test_a_direction_that_every_row_has_is_damped_and_the_energy_is_kept():
 def test_measuring_changes_no_probability(model, trained):
     policy = perturb(etude.LocalPolicy(model)) if trained else etude.LocalPolicy(model)
     before, start = log_probs(policy._model, ROWS, 512)[0], policy._model.adapter.snapshot()
-    Whitening.measure(policy._model, lambda: log_probs(policy._model, ROWS, 512))
+    Whitening.measure(policy._model, ROWS, 512)
     torch.testing.assert_close(log_probs(policy._model, ROWS, 512)[0], before)
     assert all(map(torch.equal, start.values(), policy._model.adapter.snapshot().values())) == trained
 

@@ -1,7 +1,6 @@
 """Write new tasks from your data."""
 
 import argparse
-import json
 import time
 from collections import Counter
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import etude
 from etude.cli import options
 from etude.cli.output import Outcome
+from etude.storage.atomic import json_line, write_json_lines
 
 if TYPE_CHECKING:
     from etude.core.setup import Setup
@@ -48,7 +48,7 @@ def _by_templates(arguments: argparse.Namespace, setup: "Setup") -> tuple[int, C
     gathered = gather(setup, None, arguments.split)
     tasks = [task.stored() for task in sample(gathered.tasks, setup.settings.eval_limit)]
     _require_replaceable(arguments, tasks)
-    _write(arguments.out, tasks)
+    write_json_lines(arguments.out, tasks)
     return len(tasks), gathered.rejected + Counter(str(reason) for _, reason in gathered.skipped)
 
 
@@ -74,26 +74,20 @@ def _by_writer(arguments: argparse.Namespace, setup: "Setup", settings: dict[str
             writer = etude.load_policy(arguments.writer, **settings)
             for records in written_by(writer, setup, arguments.split, list(log.records)):
                 log.add(records)
-                _write(arguments.out, tasks := kept()[:limit])
+                write_json_lines(arguments.out, tasks := kept()[:limit])
                 console.print(f"{len(tasks)} tasks kept of {len(log.records)}")
                 if len(tasks) == limit or (minutes and time.monotonic() - started > minutes * 60):
                     break
         if not log.records:
             raise etude.EtudeError(f"The data has nothing in the {arguments.split} split to write tasks about.")
-        _write(arguments.out, tasks := kept()[:limit])
+        write_json_lines(arguments.out, tasks := kept()[:limit])
         return len(tasks), Counter(str(record["rejected"]) for record in log.records if "rejected" in record)
-
-
-def _write(out: Path, tasks: list[dict[str, Any]]) -> None:
-    from etude.storage.atomic import write_json_lines
-
-    write_json_lines(out, tasks)
 
 
 def _require_replaceable(arguments: argparse.Namespace, tasks: list[dict[str, Any]]) -> None:
     """A file that holds the first of these tasks, and nothing else, loses nothing."""
     out: Path = arguments.out
-    lines = "".join(json.dumps(task, ensure_ascii=False) + "\n" for task in tasks).encode()
+    lines = b"".join(map(json_line, tasks))
     if (
         out.is_file()
         and not arguments.force

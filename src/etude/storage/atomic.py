@@ -51,5 +51,17 @@ def write_json(path: Path, value: Any) -> None:
     write_bytes(path, json.dumps(value, indent=2).encode() + b"\n")
 
 
+def json_line(row: Any) -> bytes:
+    return json.dumps(row, ensure_ascii=False).encode() + b"\n"
+
+
 def write_json_lines(path: Path, rows: Iterable[Any]) -> None:
-    write_chunks(path, (json.dumps(row, ensure_ascii=False).encode() + b"\n" for row in rows))
+    write_chunks(path, map(json_line, rows))
+
+
+def append_json_line(path: Path, row: Any) -> None:
+    """A kill may cut the line short, so a reader must drop a last line that has no end."""
+    with writing(path), path.open("ab") as file:
+        file.write(json_line(row))
+        file.flush()
+        os.fsync(file.fileno())

@@ -1,16 +1,14 @@
 """The record of a long job, as JSON Lines: what the job is, and then a line for each finished batch of results."""
 
 import json
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from etude.core.errors import EtudeError
-from etude.storage.atomic import write_json_lines, writing
+from etude.storage.atomic import append_json_line, write_json_lines
+from etude.storage.lock import alone
 
 JOURNAL_FORMAT = 1
 
@@ -34,22 +32,12 @@ class Journal:
         write_json_lines(path, [head, *batches])
 
     def add(self, records: Sequence[dict[str, Any]]) -> None:
-        with writing(self._path), self._path.open("ab") as file:
-            file.write(json.dumps(records).encode() + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
+        append_json_line(self._path, records)
         self.records += records
 
 
 @contextmanager
 def journal(path: Path, job: Mapping[str, Any]) -> Iterator[Journal]:
     """Open it for this process alone."""
-    lock = filelock.FileLock(path.with_name(f".{path.name}.lock"))
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise EtudeError(f"{path} is in use by another process. Wait for it, or give --out another file.") from None
-    try:
+    with alone(path, path.with_name(f".{path.name}.lock"), "give --out another file"):
         yield Journal(path, job)
-    finally:
-        lock.release()

@@ -7,13 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
 from etude.core.settings import Settings
-from etude.storage.atomic import PARTIAL, write_json, write_json_lines, writing
+from etude.storage.atomic import PARTIAL, append_json_line, write_json, write_json_lines, writing
 from etude.storage.episodes import read_episodes
+from etude.storage.lock import alone
 
 RUN_FORMAT = 1
 
@@ -112,11 +111,7 @@ def call_format(model: str) -> dict[str, Any]:
 
 
 def append_metrics(run: Run, row: Mapping[str, Any]) -> None:
-    path = run.path / "metrics.jsonl"
-    with writing(path), path.open("ab") as file:
-        file.write(json.dumps({"format": RUN_FORMAT, **row}).encode() + b"\n")
-        file.flush()
-        os.fsync(file.fileno())
+    append_json_line(run.path / "metrics.jsonl", {"format": RUN_FORMAT, **row})
 
 
 def keep_metrics(run: Run, count: int) -> None:
@@ -131,19 +126,12 @@ def write_manifest(path: Path, manifest: Mapping[str, Any]) -> Run:
 
 @contextmanager
 def claim(path: Path, manifest: Mapping[str, Any]) -> Iterator[None]:
-    """Hold a folder that is new, or holds the same run. The system frees the lock if the process dies."""
+    """Hold a folder that is new, or holds the same run."""
     with writing(path):
         path.mkdir(parents=True, exist_ok=True)
         if not Run.exists(path) and any(p.name != _LOCK and p.suffix != PARTIAL for p in path.iterdir()):
             raise EtudeError(f"{path} holds other files, and is not a run folder. Give --run a new or empty folder.")
-        lock = filelock.FileLock(path / _LOCK)
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise EtudeError(
-                f"{path} is in use by another process. Wait for it, or give --run another folder."
-            ) from None
-    try:
+    with alone(path, path / _LOCK, "give --run another folder"):
         if Run.exists(path) and (changes := _changes(Run(path), manifest)):
             raise EtudeError(
                 f"{path} was made with other settings: {'; '.join(changes)}. "
@@ -152,8 +140,6 @@ def claim(path: Path, manifest: Mapping[str, Any]) -> Iterator[None]:
         for leftover in path.rglob(f".*{PARTIAL}"):
             leftover.unlink()
         yield
-    finally:
-        lock.release()
 
 
 def _changes(run: Run, manifest: Mapping[str, Any]) -> list[str]:

@@ -45,7 +45,7 @@ class Learner:
         self.settings = Settings.of(policy.settings.model_dump(), settings)
         self._policy, self._model = policy, policy._model
         self._weights = self._model.adapter.weights
-        self._model.keep_for_learning(self.settings.reuse_mb)
+        self._model.prepare_for_learning(self.settings.reuse_mb)
         self._reference = self._model.adapter.snapshot() if self.settings.kl else {}
         self._whitening: Whitening | None = None
         weights, decay = self._weights.values(), self.settings.weight_decay
@@ -59,14 +59,12 @@ class Learner:
         """Learn from `etude.grpo` or `etude.imitation` examples. With none, nothing changes."""
         rows = [self._row(example) for example in examples]
         if not any(row.targets for row in rows):
-            self._model.tape.rewind(None)
+            self._model.tape.rewind(None)  # the adapter stays as it is, so nothing else would make room
             return Update()
         for group in self._optimizer.param_groups:
             group["lr"] = self.settings.learning_rate if learning_rate is None else learning_rate
         if self.settings.whiten and self._whitening is None:
-            self._whitening = Whitening.measure(
-                self._model, lambda: log_probs(self._model, rows, self.settings.tree_tokens)
-            )
+            self._whitening = Whitening.measure(self._model, rows, self.settings.tree_tokens)
         reference = None
         sampled = any(example.sampled for example in examples)
         if self._reference and sampled:

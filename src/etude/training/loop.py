@@ -34,9 +34,17 @@ Groups = list[list[Episode]]
 
 
 class Loop:
-    def __init__(self, setup: Setup, splits: Splits, policy: LocalPolicy, run: Run, started: float) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        splits: Splits,
+        policy: LocalPolicy,
+        run: Run,
+        started: float,
+        on_step: Callable[[metrics.Row], object] | None = None,
+    ) -> None:
         self.setup, self.settings, self.splits, self.policy, self.run = setup, setup.settings, splits, policy, run
-        self.adapter = policy._model.adapter
+        self.adapter, self.on_step = policy._model.adapter, on_step
         self.checkpoint = Checkpoint.load(run.path)
         self.state = self.checkpoint.state
         self.started = started - self.state.seconds
@@ -108,11 +116,14 @@ class Loop:
                         row["validation"] = self._compete()
                     episodes = (episode for group in groups for episode in group)
                     write_episodes(self.run.path / "episodes" / f"{phase}-{step:06d}.jsonl", episodes)
-                    append_metrics(self.run, row | {"seconds": time.monotonic() - self.started})
+                    row["seconds"] = time.monotonic() - self.started
+                    append_metrics(self.run, row)
                     self._save()
                     self._publish()
                     bar.advance(metrics.one_line(row))
                     self._warn(row)
+                if self.on_step:
+                    self.on_step(row)
 
     def _play(self, policy: Policy, tasks: Sequence[Task], size: int, phase: str, step: int) -> Groups:
         settings = self.settings

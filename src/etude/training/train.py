@@ -6,7 +6,7 @@ import json
 import os
 import platform
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -36,12 +36,14 @@ def train(
     data: Any = None,
     val_tasks: TaskSource = None,
     eval_tasks: TaskSource = None,
+    on_step: Callable[[dict[str, Any]], object] | None = None,
     **settings: Any,
 ) -> Run:
     """Train a model on `tasks`, or resume the run in the folder `run`. Keywords are settings.
 
     Tasks are a file, or mappings or dataclasses. Without any, the environment generates its own. If only one of
     `steps` and `minutes` is given, it alone ends the run. The folder defaults to `runs/` and the environment's name.
+    `on_step` gets each step's row of metrics, once that step is saved.
     """
     started = time.monotonic()
     if isinstance(settings.get("model"), os.PathLike):
@@ -65,7 +67,7 @@ def train(
         write_json_lines(
             path / "tasks" / "test.jsonl", (task.stored() | {"id": task.get("id", task.id)} for task in splits.test)
         )
-        loop = Loop(setup, splits, policy, opened, started)
+        loop = Loop(setup, splits, policy, opened, started, on_step)
         tested, kept = loop.train()
         summary = _summary(opened, loop.state, tested, setup.env.rates) | {"kept_step": kept}
         summary["diagnosis"] = diagnose(opened.metrics(), setup.settings)

@@ -6,12 +6,13 @@ the next step undoes it. With those directions damped, a step follows what sets 
 gradient stay as they are.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor
 
+from etude.policies.local.likelihood import Row, log_probs
 from etude.policies.local.model import Model
 from etude.policies.local.projection import Fusion, Projection
 
@@ -34,8 +35,8 @@ class Whitening:
             self._layers += [(lora[0], lora[1], damp) for n in names.split("+") if (lora := model.projections[n].lora)]
 
     @classmethod
-    def measure(cls, model: Model, forward: Callable[[], object]) -> "Whitening":
-        """From the inputs of one pass. Adapters that change nothing yet also start from whitened inputs."""
+    def measure(cls, model: Model, rows: Sequence[Row], budget: int) -> "Whitening":
+        """From the inputs on the first rows. Adapters that change nothing yet also start from whitened inputs."""
         names: dict[Fusion, list[str]] = {}
         for name, layer in model.projections.items():
             if layer.lora:
@@ -49,8 +50,8 @@ class Whitening:
         with ExitStack() as hooks:
             for name, *_ in names.values():
                 hooks.enter_context(model.projections[name].register_forward_pre_hook(keep))
-            forward()
-        found = {"+".join(names[fusion]): _strongest(torch.cat(rows).float()) for fusion, rows in inputs.items()}
+            log_probs(model, _first(rows), budget)
+        found = {"+".join(names[fusion]): _strongest(torch.cat(kept).float()) for fusion, kept in inputs.items()}
         whitening = cls(model, found)
         with torch.no_grad():
             for a, b, damp in whitening._layers:
@@ -69,6 +70,20 @@ class Whitening:
             for (a, _, damp), start in zip(self._layers, starts, strict=True):
                 if a.grad is not None:
                     a.copy_(start + damp(a - start))
+
+
+def _first(rows: Sequence[Row]) -> list[Row]:
+    """Enough rows to have `_MOST_ROWS` distinct nodes, each with its last target alone, since no logits are needed."""
+    first: list[Row] = []
+    nodes: dict[tuple[int, int], int] = {}
+    for row in filter(lambda row: row.targets, rows):
+        first.append(Row(row.tokens, row.targets[-1:], 1.0, [None]))
+        node = -1
+        for token in row.tokens[: row.targets[-1]]:
+            node = nodes.setdefault((node, token), len(nodes))
+        if len(nodes) >= _MOST_ROWS:
+            break
+    return first
 
 
 def _strongest(rows: Tensor) -> Tensor:

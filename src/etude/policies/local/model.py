@@ -19,7 +19,7 @@ from etude.policies.local.allocator import keep_freed_memory, return_freed_memor
 from etude.policies.local.attention import Branch, Memory, Plan, Unsupported, tree_attention
 from etude.policies.local.int8 import Int8Product, require_int8
 from etude.policies.local.norm import replace_norms
-from etude.policies.local.product import Product
+from etude.policies.local.product import PackedProduct
 from etude.policies.local.projection import Fusion, Projection, finding_siblings
 from etude.policies.local.source import Source
 from etude.policies.local.tape import Tape
@@ -36,8 +36,7 @@ class Model:
     def __init__(self, source: Source, settings: Settings) -> None:
         self.device = _device(settings.device)
         self.dtype = _dtype(settings.precision, self.device)
-        self._int8 = settings.precision == "int8"
-        if self._int8:
+        if settings.precision == "int8":
             require_int8(self.device)
         if self.device.type == "cpu":
             keep_freed_memory()
@@ -57,10 +56,17 @@ class Model:
         self.tape = Tape()
         self._plain_attention = self.network.config._attn_implementation
         self.uses_tree = settings.engine != "plain" and self._try_tree(source.base, settings.engine == "tree")
-        if self._int8:
-            for fusion in dict.fromkeys(layer.fusion for layer in (self.head, *self.projections.values())):
+        if settings.precision == "int8":
+            for fusion in self.fusions:
                 fusion.convert(Int8Product)
+        elif self.uses_tree and PackedProduct.suits(self.device, self.dtype):
+            for fusion in self.fusions:  # the head's backward pass comes in many small chunks
+                fusion.convert(partial(PackedProduct, keep_plain=fusion is self.head.fusion))
         return_freed_memory()
+
+    @property
+    def fusions(self) -> list[Fusion]:
+        return list(dict.fromkeys(layer.fusion for layer in (self.head, *self.projections.values())))
 
     def tree_states(self, tokens: Sequence[int], branches: Sequence[Branch], memory: Memory) -> Tensor:
         """The last hidden state (nodes x width) of each new node of `branches`, whose tokens are `tokens`."""
@@ -74,15 +80,17 @@ class Model:
         states: Tensor = output.last_hidden_state[0]
         return states
 
-    def keep_for_learning(self, megabytes: int) -> None:
+    def prepare_for_learning(self, megabytes: int) -> None:
         """From now on, sampled nodes go on the tape."""
         node_bytes = sum(projection.out_features for projection in self.projections.values()) * self.dtype.itemsize
         self.tape.reserve(min(megabytes * 2**20 // node_bytes, 2**18))
+        for fusion in self.fusions:
+            fusion.product.prepare_for_learning()
 
     def forget(self) -> None:
         """Drop what sampling derived from the adapter, which may have changed."""
-        for projection in self.projections.values():
-            projection.fusion.forget()
+        for fusion in self.fusions:
+            fusion.forget()
 
     @contextmanager
     def plain(self) -> Iterator[Any]:
@@ -103,8 +111,8 @@ class Model:
                 raise EtudeError(f"{name} cannot use the token tree: {reason}. Set engine=auto.") from error
             log.warning("%s uses the slower plain path: %s.", name, reason)
             self.network.config._attn_implementation = self._plain_attention
-            for projection in (self.head, *self.projections.values()):
-                Fusion([projection])
+            for fusion in self.fusions:
+                fusion.dissolve()
             return False
         return True
 
@@ -117,9 +125,8 @@ class Model:
         with self.plain() as network, finding_siblings(self.projections.values()) as siblings:
             ids = torch.from_numpy(tokens[np.stack(paths)]).to(self.device)
             expected = network(input_ids=ids, use_cache=False).logits[:, 4:].flatten(0, 1).float()
-        Fusion([self.head], partial(Product, packed=not self._int8))
         for members in siblings:
-            Fusion(members, partial(Product, packed=not self._int8, tape=self.tape))
+            Fusion(members, self.tape).take_weights()
         self.tape.products = len(siblings)
         if self.device.type == "cpu" and self.dtype == torch.float32:
             replace_norms(self.network)

@@ -6,10 +6,8 @@ from contextlib import ExitStack, contextmanager
 import torch
 from torch import Tensor, nn
 
-from etude.policies.local.product import Product
-
-Multiplier = Callable[[Tensor, Tensor | None], Callable[[Tensor], Tensor]]
-"""Takes a frozen weight and its bias, and returns what multiplies rows by them."""
+from etude.policies.local.product import Frozen, Product
+from etude.policies.local.tape import Tape
 
 
 class Projection(nn.Module):
@@ -30,28 +28,36 @@ class Projection(nn.Module):
 class Fusion:
     """The first member to be given an input computes every member's output, and the others collect theirs."""
 
-    def __init__(self, members: Sequence[Projection], multiplier: Multiplier = Product) -> None:
-        self._members = members
+    def __init__(self, members: Sequence[Projection], tape: Tape | None = None) -> None:
+        self._members, self._tape = members, tape
         self._sizes = [member.out_features for member in members]
         weight, bias = members[0].weight, members[0].bias
         if len(members) > 1:
             weight = torch.cat([member.weight for member in members])
             if any(member.bias is not None for member in members):
                 bias = torch.cat([weight.new_zeros(m.out_features) if m.bias is None else m.bias for m in members])
-        for member, rows in zip(members, weight.split(self._sizes), strict=True):
-            member.weight, member.fusion = rows, self
-        self._frozen = weight, bias
-        self._product = multiplier(weight, bias)
+        for member in members:
+            member.fusion = self
+        self.product, self._bias = Product(weight, bias), bias
         self._input: Tensor | None = None
         self._outputs: dict[Projection, Tensor] = {}
         self._sampling_lora: tuple[Tensor, ...] | None = None
 
-    def convert(self, multiplier: Multiplier) -> None:
-        """Hand the weights to a multiplier that keeps its own copy. Members keep only their shapes."""
-        self._product = multiplier(*self._frozen)
-        del self._frozen
+    def take_weights(self) -> None:
+        """Leave the members only their shapes. A model that reads a layer's weight itself then gives NaN."""
         for member in self._members:
-            member.weight = member.weight.new_zeros(()).expand(member.weight.shape)
+            member.weight = member.weight.new_full((), torch.nan).expand(member.weight.shape)
+
+    def dissolve(self) -> None:
+        """Give each member its weight back, to compute alone."""
+        for member, rows in zip(self._members, self.product.weight.split(self._sizes), strict=True):
+            member.weight = rows
+            Fusion([member])
+
+    def convert(self, kind: Callable[[Tensor, Tensor | None], Product]) -> None:
+        """Hold the weights in another form, and in that form alone."""
+        self.product = kind(self.product.weight, self._bias)
+        self.take_weights()
 
     def forget(self) -> None:
         """The adapter may have changed."""
@@ -68,10 +74,13 @@ class Fusion:
 
     def _compute(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, x.shape[-1])
-        y = self._product(rows)
+        y: Tensor = Frozen.apply(rows, self._multiply, self.product) if rows.requires_grad else self._multiply(rows)
         if lora := self._kept_lora(y.dtype) if torch.is_inference_mode_enabled() else self._lora(y.dtype):
             y = y.addmm_(rows @ lora[0], lora[1])
         return y.view(*x.shape[:-1], y.shape[-1])
+
+    def _multiply(self, rows: Tensor) -> Tensor:
+        return self._tape.multiply(self, self.product, rows) if self._tape else self.product(rows)
 
     def _kept_lora(self, dtype: torch.dtype) -> tuple[Tensor, ...]:
         if self._sampling_lora is None:
