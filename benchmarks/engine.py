@@ -16,7 +16,7 @@ import etude
 from benchmarks import workload as work
 from benchmarks.process import Figures, apart, peak_gb
 from etude.core.episode import Trace
-from etude.policies.local.product import Product
+from etude.policies.local.product import PackedProduct, Product
 from etude.training.examples import Example
 
 
@@ -33,7 +33,7 @@ def _examples(policy: etude.LocalPolicy, tasks: list[dict[str, Any]], seed: int)
 def matrix_rate() -> float:
     """GFLOP/s of the best of 20 fp32 products of 1,024 rows by a weight of the model's size, with either kernel."""
     rows, weight = torch.randn(1024, 576), torch.randn(1536, 576)
-    kernels = Product(weight, None), Product(weight, None, packed=True)
+    kernels = Product(weight, None), PackedProduct(weight, None)
     return 2 * 1024 * weight.numel() / min(_timed(kernel, rows)[0] for kernel in kernels * 10) / 1e9
 
 
@@ -103,14 +103,14 @@ def merging() -> Figures:
     Merged weights don't fit fp16, so they take the packed fp32 kernel, and must be made again after each update.
     """
     model = etude.LocalPolicy(device="cpu")._model
-    fusions = list(dict.fromkeys(layer.fusion for layer in model.projections.values()))
+    fusions = [fusion for fusion in model.fusions if fusion is not model.head.fusion]
     adapters = [fusion._lora(torch.float32) for fusion in fusions]
 
     @torch.inference_mode()
     def merge() -> list[Product]:
         """A new adapter is zero, so it is moved as training would move it."""
-        weights = (torch.addmm(f._frozen[0], b.T + 1e-3, a.T) for f, (a, b) in zip(fusions, adapters, strict=True))
-        return [Product(weight, None, packed=True) for weight in weights]
+        weights = (torch.addmm(f.product.weight, b.T + 1e-3, a.T) for f, (a, b) in zip(fusions, adapters, strict=True))
+        return [PackedProduct(weight, None) for weight in weights]
 
     @torch.inference_mode()
     def milliseconds(layers: list[Callable[[Any], Any]], count: int) -> float:

@@ -4,8 +4,10 @@ import multiprocessing
 import os
 import resource
 import sys
+import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from typing import Any
 
 Figures = dict[str, Any]
@@ -23,7 +25,49 @@ def _measured(measure: Callable[..., Figures], *arguments: Any) -> Figures:
     return measure(*arguments) | {"peak_gb": peak_gb()}
 
 
+def _process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
 def apart(measure: Callable[..., Figures], *arguments: Any) -> Figures:
     """What `measure` returns, and the peak memory of its process."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    with _process() as process:
         return process.submit(_measured, measure, *arguments).result()
+
+
+class Turns:
+    """One side's stopwatch. `laps` has the seconds of each of its turns."""
+
+    def __init__(self, mine: Any, theirs: Any) -> None:
+        self._mine, self._theirs = mine, theirs
+        self.laps: list[float] = []
+        self._since = time.perf_counter()
+
+    def wait(self) -> None:
+        self._mine.acquire()
+        self._since = time.perf_counter()
+
+    def hand_over(self, *_: object) -> None:
+        """End this turn, and sleep until the next."""
+        self.laps.append(time.perf_counter() - self._since)
+        self._theirs.release()
+        self.wait()
+
+
+def _in_turn(measure: Callable[..., Figures], turns: Turns) -> Figures:
+    turns.wait()
+    return measure(turns)
+
+
+def alternately(first: Callable[[Turns], Figures], second: Callable[[Turns], Figures]) -> list[Figures]:
+    """Like `apart` for two sides that take turns, so that a machine whose speed drifts treats them alike.
+
+    They must take as many turns. When one side ends or fails, the other goes on.
+    """
+    with multiprocessing.Manager() as manager, ExitStack() as processes:
+        batons, futures = [manager.Semaphore(1), manager.Semaphore(0)], []
+        for measure, mine, theirs in zip((first, second), batons, batons[::-1], strict=True):
+            future = processes.enter_context(_process()).submit(_measured, _in_turn, measure, Turns(mine, theirs))
+            future.add_done_callback(lambda _, theirs=theirs: [theirs.release() for _ in range(100)])
+            futures.append(future)
+        return [future.result() for future in futures]

@@ -1,43 +1,41 @@
 """The time of one GRPO step, in Etude and in TRL: the median of 3 steps after a warm-up.
 
-The sides run in turn, on the same tasks in the same order. Run nothing else meanwhile.
+The sides take their steps in turn, on the same tasks in the same order. Run nothing else meanwhile.
 """
 
 import argparse
 import json
 import sys
 import tempfile
-import time
-from collections.abc import Iterable
-from itertools import pairwise
+from functools import partial
 from statistics import median
 from typing import Any
 
 import etude
 from benchmarks import workload as work
-from benchmarks.process import Figures, apart
+from benchmarks.process import Figures, Turns, alternately
+from etude.core.task import as_task
+from etude.training.picker import Memory, Picker
 
 
-def _timing(ends: Iterable[float], sampled: list[int]) -> Figures:
-    steps = [after - before for before, after in pairwise(ends)]
-    return {"seconds": median(steps), "steps": steps, "sampled_tokens": sampled[1:]}
+def _timing(turns: Turns, sampled: list[int]) -> Figures:
+    return {"seconds": median(turns.laps[1:]), "steps": turns.laps[1:], "sampled_tokens": sampled[1:]}
 
 
-def etude_side(case: str, steps: int) -> Figures:
+def etude_side(case: str, tasks: list[dict[str, Any]], spare: dict[str, Any], turns: Turns) -> Figures:
     """`etude.train` itself, so a step includes writing its episodes, its checkpoint and its adapter."""
-    *tasks, spare = work.tasks(case, steps * work.GROUPS + 1)
     env = work.OneTurnSql if work.CASES[case].turns == 1 else work.ThreeTurnSql
+    settings = work.SETTINGS | {"steps": len(tasks) // work.GROUPS}
     with tempfile.TemporaryDirectory() as folder:
-        run = etude.train(env, tasks, eval_tasks=[spare], run=folder, steps=steps, **work.SETTINGS)
+        run = etude.train(env, tasks, eval_tasks=[spare], run=folder, on_step=turns.hand_over, **settings)
         rows, order = run.metrics(), [episode.task for episode in run.episodes()][:: work.GROUP_SIZE]
-    return _timing([row["seconds"] for row in rows], [row["sampled_tokens"] for row in rows]) | {"tasks": order}
+    return _timing(turns, [row["sampled_tokens"] for row in rows]) | {"tasks": order}
 
 
-def trl_side(tasks: list[dict[str, Any]], turns: int, micro_batch: int) -> Figures:
+def trl_side(tasks: list[dict[str, Any]], replies: int, micro_batch: int, turns: Turns) -> Figures:
     """It writes no checkpoint."""
     from benchmarks import peer
 
-    ends: list[float] = []
     sampled: list[int] = []
 
     def read(ids: list[int]) -> dict[str, Any]:
@@ -58,16 +56,16 @@ def trl_side(tasks: list[dict[str, Any]], turns: int, micro_batch: int) -> Figur
         "max_completion_length": work.NEW_TOKENS,
     }
     parts = {}
-    if turns > 1:
+    if replies > 1:
         settings |= {"max_completion_length": 1024, "generation_kwargs": {"max_new_tokens": work.NEW_TOKENS}}
-        settings |= {"max_tool_calling_iterations": turns - 1}
+        settings |= {"max_tool_calling_iterations": replies - 1}
         parts = {"tools": [work.run_sql], "processing_class": tokenizer}
     # The warm-up isn't timed, and with a long prompt it would take TRL minutes.
     tasks[: work.GROUPS] = [task | {"system": work.CASES["short"].system} for task in tasks[: work.GROUPS]]
     rows = [{"prompt": work.messages(task), "sql": task["sql"]} for task in tasks]
     adapter = {"r": work.LORA_RANK, "lora_alpha": work.LORA_ALPHA, "target_modules": work.LORA_TARGETS}
-    peer.train(rows, overlap, micro_batch, lambda _: ends.append(time.perf_counter()), adapter, settings, **parts)
-    return _timing(ends, sampled) | {"micro_batch": micro_batch}
+    peer.train(rows, overlap, micro_batch, turns.hand_over, adapter, settings, **parts)
+    return _timing(turns, sampled) | {"micro_batch": micro_batch}
 
 
 def _tokens_around(tokenizer: Any, result: dict[str, Any]) -> int:
@@ -76,8 +74,14 @@ def _tokens_around(tokenizer: Any, result: dict[str, Any]) -> int:
 
 
 def measure(case: str, steps: int, micro_batch: int | None) -> Figures:
-    ours = apart(etude_side, case, 1 + steps)
-    theirs = apart(trl_side, ours.pop("tasks"), work.CASES[case].turns, micro_batch or work.CASES[case].micro_batch)
+    *tasks, spare = work.tasks(case, (1 + steps) * work.GROUPS + 1)
+    picker = Picker([as_task(task, number) for number, task in enumerate(tasks)], Memory(), 0)
+    order = [task.stored() for task in picker.pick(len(tasks))]
+    ours, theirs = alternately(
+        partial(etude_side, case, tasks, spare),
+        partial(trl_side, order, work.CASES[case].turns, micro_batch or work.CASES[case].micro_batch),
+    )
+    assert ours.pop("tasks") == order
     result = {"ratio": theirs["seconds"] / ours["seconds"], "etude": ours, "trl": theirs}
     print(f"{case}: {json.dumps(result)}", file=sys.stderr)
     return result
