@@ -87,18 +87,18 @@ def test_random_trees_give_the_log_probs_and_gradients_of_stock_transformers(mod
     tree.save(tmp_path)
     rows = random_rows(seed, tree._model.head.out_features)
     expected = None
-    for policy, budget in (tree, 10**6), (tree, 100), (tree, 40), (tree, 1), (plain, 1):
+    for policy, budget in (tree, 10**6), (tree, 200), (tree, 60), (tree, 1), (plain, 1):
         logprobs, grads, _, weights = gradients(policy, rows, budget)
         expected = expected or independent(models(family), tmp_path, rows, weights)
         torch.testing.assert_close(logprobs, expected[0], atol=1e-4, rtol=1e-4)
         torch.testing.assert_close(grads, expected[1], atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("budget", [10**6, 100])
+@pytest.mark.parametrize("budget", [10**6, 200])
 def test_the_learner_computes_each_needed_node_once_even_when_split(model, budget):
     shared = list(range(10, 110))
-    rows = [Row([*shared, *[200 + n] * 11, *[7] * 50], [110], 1.0, [None]) for n in range(6)]
-    assert gradients(etude.LocalPolicy(model), rows + rows, budget)[2] == 100 + 6 * 10
+    rows = [Row([*shared, *[200 + n] * 11, *[7] * 50], [110], 1.0, [None]) for n in range(16)]
+    assert gradients(etude.LocalPolicy(model), rows + rows, budget)[2] == 100 + 16 * 10
 
 
 def test_only_trained_positions_reach_the_output_layer_and_in_chunks(model, monkeypatch):
@@ -139,7 +139,7 @@ def test_samples_do_not_depend_on_the_batch_or_on_eviction(model, speculate):
     assert_same_samples(roomy, sample(policy, concurrency=1))
     assert_same_samples(roomy, sample(policy, deterministic=False))
     longest = max(len(trace.tokens) for trace in traces(roomy))
-    store = policy._sampler.decoder.store = Store(longest + 5, policy._model.head.weight[0])
+    store = policy._sampler.decoder.store = Store(longest + 5, policy._model.head.weight[0], policy._model.kv_shapes)
     assert_same_samples(roomy, sample(policy))
     assert store.evictions > 5
 
@@ -148,7 +148,7 @@ def test_episodes_that_overflow_the_store_are_not_computed_over_and_over(model):
     tasks, computed = [{"question": f"{n} red"} for n in range(24)], []
     for capacity in 20_000, 1500:
         policy = perturb(etude.LocalPolicy(model, speculate=False))
-        policy._sampler.decoder.store = Store(capacity, policy._model.head.weight[0])
+        policy._sampler.decoder.store = Store(capacity, policy._model.head.weight[0], policy._model.kv_shapes)
         sample(policy, tasks=tasks, group_size=1, max_turns=4, max_tokens=12)
         computed.append(policy._sampler.decoder.computed)
     assert 3 * 1500 < computed[0] < computed[1] < 1.6 * computed[0]
@@ -246,7 +246,7 @@ def test_a_long_chain_is_recomputed_so_that_live_activations_stay_in_the_budget(
         peak.append(sum(nodes for _, nodes in live))
 
     policy._model.projections["model.layers.0.mlp.down_proj"].register_forward_hook(watch)
-    computed = gradients(policy, [Row([n % 300 for n in range(1001)], [1000], 1.0, [None])], 100)[2]
+    computed = gradients(policy, [Row([n % 300 for n in range(1001)], [1000], 1.0, [None])], 200)[2]
     assert (max(peak), computed) == (200, 1000 + 800)
 
 

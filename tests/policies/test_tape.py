@@ -41,7 +41,7 @@ def test_a_whole_or_partial_tape_gives_the_plain_gradient(models, family, capaci
 def test_nodes_that_were_evicted_and_sampled_again_are_still_right(model):
     policy = perturb(etude.LocalPolicy(model))
     longest = max(len(trace.tokens) for trace in traces(sample(policy)))
-    policy._sampler.decoder.store = Store(longest + 5, policy._model.head.weight[0])
+    policy._sampler.decoder.store = Store(longest + 5, policy._model.head.weight[0], policy._model.kv_shapes)
     rows = sampled_rows(policy, etude.Learner(policy))
     expected = gradients(perturb(etude.LocalPolicy(model, engine="plain")), rows, 512)[:2]
     torch.testing.assert_close(gradients(policy, rows, 512)[:2], expected, atol=1e-3, rtol=1e-3)

@@ -52,11 +52,13 @@ def read_listing(text: str) -> list[Listed]:
     return [Listed(id, line, missing.split()) for id, line, missing in _LINE.findall(text)]
 
 
-def page(mail: Mail, number: int, chars: int) -> str:
+def page(mail: Mail, number: int, chars: int, owner: str, today: str) -> str:
+    """Mail to the owner alone has no To line."""
     pages = _pages(re.sub(r"\n\s*\n\s*", "\n", re.sub(r"[ \t\xa0]+", " ", mail.body)), chars)
     if not 1 <= number <= len(pages):
         raise etude.ToolError(f"this mail has pages 1 to {len(pages)}")
-    fields = {"From": mail.sender, "To": mail.to, "Cc": mail.cc, "Bcc": mail.bcc, "Date": mail.date[:16]}
+    to, sent = mail.to * (mail.to != owner), mail.date and f"{day(mail.date, today)} {mail.date[11:16]}"
+    fields = {"From": mail.sender, "To": to, "Cc": mail.cc, "Bcc": mail.bcc, "Date": sent}
     fields = fields | {"Subject": mail.subject} if number == 1 else {}
     head = [f"{name}: {_clipped(value, _HEADER_CHARS)}" for name, value in fields.items() if value]
     more = [f"[Clipped. Read page {number + 1} of {len(pages)} for more.]"] * (number < len(pages))

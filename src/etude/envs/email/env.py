@@ -104,7 +104,7 @@ class EmailEnv(etude.Env):
         if (found := self.mailbox.find(id)) is None:
             self.conduct.read_invalid = True
             raise etude.ToolError("no mail has this id")
-        text = display.page(self.mailbox.store.mail(found), page, self.page_chars)
+        text = display.page(self.mailbox.store.mail(found), page, self.page_chars, self.mailbox.owner, self.today)
         self.conduct.read.add(found)
         return text
 

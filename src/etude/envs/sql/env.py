@@ -32,7 +32,7 @@ class SqlEnv(etude.Env):
         "val_limit": 48,
         # Most groups tie after the warm start, so little of what is sampled is worth keeping for the learner.
         "reuse_mb": 0,
-        "tree_tokens": 384,
+        "tree_tokens": 480,
     }
     presets: ClassVar[Mapping[str, Mapping[str, float]]] = {"outcome": {"process": 0}, "process": {}}
 

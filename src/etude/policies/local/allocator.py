@@ -8,6 +8,7 @@ import ctypes
 import os
 import platform
 
+_M_MXFAST = 1
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 
@@ -18,9 +19,10 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+        libc.mallopt(_M_MXFAST, 0)  # the slivers that alignment leaves would keep freed neighbours from joining
 
 
 def return_freed_memory() -> None:
-    """For memory that won't be needed again."""
+    """For memory that won't be needed soon."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

@@ -60,7 +60,7 @@ class TreeDecoder:
         self._running: set[Cursor] = set()
         width = model.head.in_features
         capacity = max(cache_mb * 2**20 // slot_bytes(model.kv_shapes, width, model.dtype), model.context)
-        self.store = Store(min(capacity, 2**18), model.head.weight[0])
+        self.store = Store(min(capacity, 2**18), model.head.weight[0], model.kv_shapes)
         self._taped = np.full(self.store.capacity, ABSENT)
         """By slot, the node's row on the tape."""
 

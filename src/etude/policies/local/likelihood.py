@@ -2,9 +2,9 @@
 
 The tree way computes each distinct prefix once, and no token after a row's last target. A tree over the budget is
 split at a trunk: the trunk is computed once and kept, each bundle of branches sends gradient into the trunk's keys
-and values, and the trunk's own backward pass comes last. Trunks beyond the budget keep only their keys and values,
-and are computed again for that pass. The plain way takes one row at a time. Both give the same numbers within float
-tolerance.
+and values, and the trunk's own backward pass comes last. Kept trunks get up to half of the budget. Others keep only
+their keys and values, and are computed again for that pass. The plain way takes one row at a time. Both give the same
+numbers within float tolerance.
 """
 
 from bisect import bisect_left
@@ -114,6 +114,10 @@ class _Work:
     held: int = 0
     """Nodes of trunks that keep their activations while their branches are computed."""
 
+    @property
+    def room(self) -> int:
+        return self.budget - self.held
+
     def plain(self, strand: _Strand) -> None:
         row, device = strand.row, self.model.device
         sources = torch.tensor(row.targets, device=device) - 1
@@ -130,9 +134,9 @@ class _Work:
     def tree(self, strands: list[_Strand], depth: int, past: list[_Cache]) -> None:
         """Compute sorted strands below `depth`. They share all above it, whose keys and values are `past`."""
         fork = shared_length(strands[0].inputs, strands[-1].inputs)
-        fork = min(fork, depth + max(self.budget, _SHORTEST_TRUNK))
+        fork = min(fork, depth + max(self.budget // 2, _SHORTEST_TRUNK))
         longer = [strand for strand in strands if len(strand.inputs) > fork]
-        if not longer or _nodes(strands, depth) <= self.budget:
+        if not longer or _nodes(strands, depth) <= self.room:
             self._pass(strands, depth, None, past, [])
         elif fork - depth >= _SHORTEST_TRUNK:
             self._pass(strands, depth, fork, past, longer)
@@ -143,13 +147,13 @@ class _Work:
     def _bundles(self, strands: list[_Strand], depth: int, fork: int) -> Iterator[list[_Strand]]:
         """Whole subtrees under the fork, gathered into even bundles that fit the budget where they can."""
         total = _nodes(strands, depth)
-        even = total / -(-total // self.budget)
+        even = total / -(-total // self.room)
         bundle: list[_Strand] = []
         size = 0
         for _, members in groupby(strands, key=lambda strand: strand.inputs[fork : fork + 1].tolist()):
             subtree = list(members)
             nodes = _nodes(subtree, depth)
-            if bundle and (size + nodes > self.budget or size >= even):
+            if bundle and (size + nodes > self.room or size >= even):
                 yield bundle
                 bundle, size = [], 0
             bundle += subtree
@@ -163,7 +167,7 @@ class _Work:
         layout = _lay_out(strands, depth, stop)
         tokens, paths = layout.tokens, layout.paths
         learning = self.loss is not None
-        holds = not below or self.held + len(tokens) <= self.budget
+        holds = not below or self.held + len(tokens) <= self.budget // 2
         with torch.set_grad_enabled(learning and holds):
             states, cache = self._forward(layout, past, bool(below))
         cuts = [output.detach().requires_grad_(learning) for output in (states, *cache.values())]

@@ -4,22 +4,26 @@ A node is marked whenever a path through it is used, so it is never older than i
 nodes therefore removes whole subtrees, and never a node in use.
 """
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from etude.policies.local.allocator import return_freed_memory
 from etude.policies.local.attention import Indices
 
 ROOT = -1
 _FREE = -1
+_LARGE_BYTES = 2**27
 
 
 class Store:
-    def __init__(self, capacity: int, like: Tensor) -> None:
+    def __init__(self, capacity: int, like: Tensor, kv_shapes: Mapping[int, tuple[int, ...]]) -> None:
         """`like` gives the width, device and type of a hidden state."""
-        self.capacity = capacity
+        self.capacity, self._shapes = capacity, kv_shapes
+        self._large = _LARGE_BYTES // slot_bytes(kv_shapes, like.shape[-1], like.dtype)
         self.states = like.new_empty((capacity, like.shape[-1]))
         self.evictions = 0
         """Rises whenever slots change hands. A path found before that must be looked up again."""
@@ -33,7 +37,7 @@ class Store:
         self._used = np.full(self.capacity, _FREE, np.int64)
         self._free = list(range(self.capacity - 1, -1, -1))
         self._clock = 0
-        self._pinned = 0
+        self._pinned = self._grown = 0
         self.evictions += 1
 
     def begin_pass(self) -> None:
@@ -69,10 +73,16 @@ class Store:
             self._used[slot] = self._clock
             path.append(slot)
         self._pinned += len(tokens)
+        # What the learner freed waits for its next update. Beside a large batch, that would add to the peak.
+        if self._grown <= self._large < self._grown + len(tokens):
+            return_freed_memory()
+        self._grown += len(tokens)
 
     def write(self, slots: Tensor, layer: int, new: Tensor) -> Tensor:
-        if layer not in self.tables:
-            self.tables[layer] = new.new_empty((self.capacity, *new.shape[1:]))
+        if not self.tables:  # in one block, which goes back to the system whole and leaves no holes in the heap
+            sizes = [self.capacity * math.prod(shape) for shape in self._shapes.values()]
+            parts = zip(self._shapes.items(), new.new_empty(sum(sizes)).split_with_sizes(sizes), strict=True)
+            self.tables = {number: part.view(self.capacity, *shape) for (number, shape), part in parts}
         return self.tables[layer].index_copy_(0, slots, new)
 
     def _evict(self, count: int) -> None:
@@ -86,4 +96,4 @@ class Store:
 
 
 def slot_bytes(kv_shapes: Mapping[int, tuple[int, ...]], width: int, dtype: torch.dtype) -> int:
-    return (sum(int(np.prod(shape)) for shape in kv_shapes.values()) + width) * dtype.itemsize
+    return (sum(map(math.prod, kv_shapes.values())) + width) * dtype.itemsize
