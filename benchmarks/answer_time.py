@@ -1,17 +1,18 @@
 """The time of one answer of a trained run, at batch 1, in Etude and with `transformers.generate`.
 
-Each side plays the run's held-out tasks greedily, through the same episode loop, after one more as a warm-up.
+The sides take turns at the run's held-out tasks, greedily, through the same episode loop, after one more as a warm-up.
 """
 
 import argparse
 import json
+from functools import partial
 from statistics import fmean
 from typing import Any
 
 import torch
 
 import etude
-from benchmarks.process import Figures, apart
+from benchmarks.process import Figures, Turns, alternately
 from etude.core.settings import Settings
 from etude.policies.local.template import Template
 
@@ -43,22 +44,25 @@ class _Generating(etude.Chat):
         output = self.network.generate(
             ids,
             attention_mask=torch.ones_like(ids),
-            past_key_values=self.cache,
+            cache=self.cache,
             do_sample=False,
             return_dict_in_generate=True,
             **limits,
         )
-        self.tokens, self.cache, self.seen = output.sequences[0].tolist(), output.past_key_values, len(messages) + 1
+        self.tokens, self.cache, self.seen = output.sequences[0].tolist(), output.cache, len(messages) + 1
         written = self.tokens[len(prompt) :]
         text, calls = template.read([token for token in written if token != template.end], self.tools)
         return etude.Reply(text, calls, "stop", len(prompt), len(written))
 
 
-def _play(run: etude.Run, policy: etude.Policy, count: int) -> Figures:
+def _play(run: etude.Run, policy: etude.Policy, count: int, turns: Turns) -> Figures:
     """Each task in a batch of its own, so that nothing is kept from one answer to the next."""
     tasks = etude.read_tasks(run.path / "tasks" / "test.jsonl")[: count + 1]
-    reports = [etude.evaluate(run.env, [task], policy, data=run.data, latency_tasks=0) for task in tasks]
-    episodes = [report.policies[0].played[0] for report in reports[1:]]
+    played = []
+    for task in tasks:
+        played += etude.evaluate(run.env, [task], policy, data=run.data, latency_tasks=0).policies[0].played
+        turns.hand_over()
+    episodes = played[1:]
     return {
         "seconds": fmean(episode.seconds for episode in episodes),
         "tokens": fmean(episode.completion_tokens for episode in episodes),
@@ -66,7 +70,7 @@ def _play(run: etude.Run, policy: etude.Policy, count: int) -> Figures:
     }
 
 
-def transformers_side(folder: str, count: int) -> Figures:
+def transformers_side(folder: str, count: int, turns: Turns) -> Figures:
     import peft
     import transformers
 
@@ -75,12 +79,12 @@ def transformers_side(folder: str, count: int) -> Figures:
     template = Template(
         transformers.AutoTokenizer.from_pretrained(run.settings.model), Settings.of(run.settings.model_dump())
     )
-    return _play(run, Generate(network, template), count)
+    return _play(run, Generate(network, template), count, turns)
 
 
-def etude_side(folder: str, count: int, settings: dict[str, Any]) -> Figures:
+def etude_side(folder: str, count: int, settings: dict[str, Any], turns: Turns) -> Figures:
     policy = etude.LocalPolicy(folder, device="cpu", **settings)
-    figures, speculator = _play(etude.Run(folder), policy, count), policy._sampler.speculator
+    figures, speculator = _play(etude.Run(folder), policy, count, turns), policy._sampler.speculator
     return figures | ({"accepted": speculator.accepted / max(speculator.drafted, 1)} if speculator else {})
 
 
@@ -90,11 +94,14 @@ def main() -> None:
     parser.add_argument("--tasks", type=int, default=12)
     arguments = parser.parse_args()
     variants = {"etude": {}, "no_speculation": {"speculate": False}, "int8": {"precision": "int8"}}
-    stock = apart(transformers_side, arguments.run, arguments.tasks)
+    variants["no_speculation_or_grammar"] = {"speculate": False, "grammar": False}
+    stock, *others = alternately(
+        partial(transformers_side, arguments.run, arguments.tasks),
+        *(partial(etude_side, arguments.run, arguments.tasks, settings) for settings in variants.values()),
+    )
     expected = stock.pop("answers")
     print(json.dumps({"transformers": stock}), flush=True)
-    for name, settings in variants.items():
-        ours = apart(etude_side, arguments.run, arguments.tasks, settings)
+    for name, ours in zip(variants, others, strict=True):
         same = sum(a == b for a, b in zip(ours.pop("answers"), expected, strict=True))
         print(
             json.dumps({name: ours | {"ratio": stock["seconds"] / ours["seconds"], "same_answers": same}}), flush=True

@@ -6,7 +6,7 @@ import random
 import tempfile
 import time
 from collections.abc import Callable
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 import psutil
@@ -58,24 +58,25 @@ def learner(reuse: bool) -> Figures:
 
 
 def scaling() -> Figures:
-    """One step of 40 groups, against the median of 3 steps of 4 groups, after a warm-up."""
+    """One step of 40 groups, against the mean of 2 steps of 4 groups before it and 2 after it, after a warm-up."""
     policy = etude.LocalPolicy(**work.SETTINGS)
     trainer, tasks = etude.Learner(policy), work.tasks("short", 40)
 
     def step(chosen: list[dict[str, Any]], seed: int) -> float:
         return _timed(lambda: trainer.update(_examples(policy, chosen, seed)))[0]
 
-    small = median([step(tasks[seed::10], seed) for seed in range(4)][1:])
-    small_peak, large = peak_gb(), step(tasks, 4)
-    return {"seconds": [small, large], "ratio": large / small, "small_peak_gb": small_peak}
+    small = [step(tasks[seed::10], seed) for seed in range(3)][1:]
+    small_peak, large = peak_gb(), step(tasks, 9)
+    small += [step(tasks[seed::10], seed) for seed in range(3, 5)]
+    return {"small_s": small, "large_s": large, "ratio": large / fmean(small), "small_peak_gb": small_peak}
 
 
 def long_episodes() -> Figures:
-    """Two groups of two, whose prompts leave 32 tokens of a 4,096-token context. Then an update on a whole context."""
+    """A group of four whose prompt nearly fills a 4,096-token context. Then an update on every token of a context."""
     policy, stream = etude.LocalPolicy(**work.SETTINGS), random.Random(0)
     trainer = etude.Learner(policy)
-    tasks = [task | {"system": "".join(stream.choices("0123456789", k=4020))} for task in work.tasks("short", 2)]
-    groups = etude.roll_out(work.OneTurnSql, tasks, policy, seed=0, **work.SETTINGS | {"group_size": 2})
+    tasks = [task | {"system": "".join(stream.choices("0123456789", k=4020))} for task in work.tasks("short", 1)]
+    groups = etude.roll_out(work.OneTurnSql, tasks, policy, seed=0, **work.SETTINGS | {"group_size": 4})
     trainer.update(etude.grpo(groups, skip_ties=False))
     whole = Trace(tokens=stream.choices(range(1000), k=4096), logprobs=[None] * 4096)
     trainer.update([Example(whole, list(range(1, 4096)), [1.0] * 4095, sampled=False)])
@@ -83,25 +84,21 @@ def long_episodes() -> Figures:
 
 
 def many_steps() -> Figures:
-    """Resident memory through 200 steps of `etude.train` with one group of 4 episodes of 6 tokens."""
+    """Resident and peak memory through 200 steps of `etude.train`, with one group of 4 episodes of 6 tokens."""
     *tasks, spare = work.tasks("short", 41)
-    sizes: list[float] = []
+    sizes: dict[int, tuple[float, float]] = {}
 
-    class Watched(work.OneTurnSql):
-        def close(self) -> None:
-            sizes.append(psutil.Process().memory_info().rss / 1e9)
+    def watch(row: dict[str, Any]) -> None:
+        sizes[row["step"]] = psutil.Process().memory_info().rss / 1e9, peak_gb()
 
     settings = work.SETTINGS | {"steps": 200, "groups": 1, "group_size": 4, "max_tokens": 6}
     with tempfile.TemporaryDirectory() as folder:
-        etude.train(Watched, tasks, eval_tasks=[spare], run=folder, **settings)
-    return {"gb_at_step": {step: sizes[4 * step] for step in (10, 50, 100, 150, 200)}}
+        etude.train(work.OneTurnSql, tasks, eval_tasks=[spare], run=folder, on_step=watch, **settings)
+    return {"gb_at_step": {step: sizes[step] for step in (10, 50, 100, 150, 200)}}
 
 
 def merging() -> Figures:
-    """Milliseconds for a pass's layers with the demo's adapter beside them, and with it merged into their weights.
-
-    Merged weights don't fit fp16, so they take the packed fp32 kernel, and must be made again after each update.
-    """
+    """Milliseconds for a pass's layers with the demo's adapter beside them, and with it merged into their weights."""
     model = etude.LocalPolicy(device="cpu")._model
     fusions = [fusion for fusion in model.fusions if fusion is not model.head.fusion]
     adapters = [fusion._lora(torch.float32) for fusion in fusions]

@@ -59,15 +59,15 @@ def _in_turn(measure: Callable[..., Figures], turns: Turns) -> Figures:
     return measure(turns)
 
 
-def alternately(first: Callable[[Turns], Figures], second: Callable[[Turns], Figures]) -> list[Figures]:
-    """Like `apart` for two sides that take turns, so that a machine whose speed drifts treats them alike.
+def alternately(*sides: Callable[[Turns], Figures]) -> list[Figures]:
+    """Like `apart` for sides that take turns, so that a machine whose speed drifts treats them alike.
 
-    They must take as many turns. When one side ends or fails, the other goes on.
+    They must take as many turns. When one ends or fails, the next goes on.
     """
     with multiprocessing.Manager() as manager, ExitStack() as processes:
-        batons, futures = [manager.Semaphore(1), manager.Semaphore(0)], []
-        for measure, mine, theirs in zip((first, second), batons, batons[::-1], strict=True):
+        batons, futures = [manager.Semaphore(number == 0) for number in range(len(sides))], []
+        for measure, mine, theirs in zip(sides, batons, batons[1:] + batons[:1], strict=True):
             future = processes.enter_context(_process()).submit(_measured, _in_turn, measure, Turns(mine, theirs))
-            future.add_done_callback(lambda _, theirs=theirs: [theirs.release() for _ in range(100)])
+            future.add_done_callback(lambda _, theirs=theirs: [theirs.release() for _ in range(1000)])
             futures.append(future)
         return [future.result() for future in futures]

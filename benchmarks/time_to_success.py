@@ -1,8 +1,9 @@
 """The training time until half of the demo's held-out tasks are solved, by RL alone, in Etude and in TRL.
 
-Both sides get the SQL environment's prompt, tools and reward, and the same adapter and rate. Every few steps Etude's
-engine tests each side's weights as that side samples, with the grammar or without. Tests and loading aren't timed.
-TRL's limit on an episode's tokens also counts tool results, so it gets 256 for Etude's 160.
+Both sides get the SQL environment's prompt, tools and reward, and the same adapter and rate. Each time that a
+side's training time has grown by half, Etude's engine tests its weights as that side samples, with the grammar or
+without. Tests and loading aren't timed. TRL has no limit on the tokens sampled in an episode, so neither has one.
+An episode has up to 2 turns of 64 tokens, which hold any reference solution.
 """
 
 import argparse
@@ -17,12 +18,14 @@ import etude
 from benchmarks import workload as work
 from benchmarks.process import Figures, apart
 from etude.core.setup import Setup
-from etude.core.task import as_task
 from etude.envs.sql import SqlEnv
+from etude.rollout.batch import play_groups
+from etude.storage.gather import usable
 
 _GOAL = 0.5
-_TEST_EVERY = 10
-_SETUP = Setup.of(SqlEnv, None, {"learning_rate": 5e-4})
+_FIRST_TEST_S = 300
+_LIMITS = {"max_turns": 2, "max_tokens": 64, "max_episode_tokens": None}
+_SETUP = Setup.of(SqlEnv, None, {"learning_rate": 1e-3}, _LIMITS)
 _SETTINGS = _SETUP.settings
 
 
@@ -31,6 +34,7 @@ class Race:
 
     def __init__(self, seconds: float) -> None:
         self._limit, self._spent, self._steps = seconds, 0.0, 0
+        self.sampled_tokens = 0
         self._tests: list[tuple[float, float]] = []
         self._since = time.perf_counter()
 
@@ -40,8 +44,9 @@ class Race:
     def over(self, policy: Callable[[], etude.Policy]) -> bool:
         """Call it after each step."""
         self._spent, self._steps = self._spent + time.perf_counter() - self._since, self._steps + 1
-        if self._spent >= self._limit or self._steps % _TEST_EVERY == 0:
-            self._tests.append((self._spent, etude.evaluate(SqlEnv, policy=policy(), latency_tasks=0).success))
+        if self._spent >= min(self._limit, 1.5 * self._tests[-1][0] if self._tests else _FIRST_TEST_S):
+            report = etude.evaluate(SqlEnv, policy=policy(), latency_tasks=0, **_LIMITS)
+            self._tests.append((self._spent, report.success))
             print(f"step {self._steps}: {self._tests[-1]}", file=sys.stderr)
         self.start()
         return bool(self._tests) and (self._tests[-1][1] >= _GOAL or self._spent >= self._limit)
@@ -53,6 +58,7 @@ class Race:
             "seconds": seconds,
             "success": success,
             "steps": self._steps,
+            "sampled_tokens": self.sampled_tokens,
             "tests": self._tests,
         }
 
@@ -62,7 +68,9 @@ def etude_side(grammar: bool, seconds: float) -> Figures:
     learner, race = etude.Learner(policy, learning_rate=_SETTINGS.learning_rate), Race(seconds)
     for step in range(10**6):
         chosen = [tasks[(step * work.GROUPS + number) % len(tasks)] for number in range(work.GROUPS)]
-        learner.update(etude.grpo(etude.roll_out(SqlEnv, chosen, policy, seed=step)))
+        groups = etude.roll_out(SqlEnv, chosen, policy, seed=step, **_LIMITS)
+        race.sampled_tokens += sum(episode.completion_tokens for group in groups for episode in group)
+        learner.update(etude.grpo(groups))
         if race.over(lambda: policy):
             break
     return race.figures()
@@ -73,10 +81,11 @@ def trl_side(seconds: float) -> Figures:
     from benchmarks import peer
     from etude.policies.local.calls import Terse
 
-    tasks, schemas = SqlEnv.tasks(None, "train"), [tool.schema for tool in _SETUP.tools.values()]
-    envs, race = [_SETUP.make(as_task(task, 0)) for task in tasks], Race(seconds)
+    tasks, schemas = usable(_SETUP, None, "train"), [tool.schema for tool in _SETUP.tools.values()]
+    envs, race = [_SETUP.make(task) for task in tasks], Race(seconds)
 
     def read(ids: list[int]) -> dict[str, Any]:
+        race.sampled_tokens += len(ids)
         text = tokenizer.decode(ids, skip_special_tokens=True)
         call = next(iter(Terse().read(text, schemas)[1]), etude.Call("no_call", {}))
         ends = call.name == "submit" and isinstance(call.arguments, dict)
@@ -89,7 +98,7 @@ def trl_side(seconds: float) -> Figures:
             move: The tool and its arguments.
         """
         script = etude.ScriptedPolicy(["" if move[0] == "no_call" else tuple(move)])
-        return etude.roll_out(SqlEnv, tasks[:1], script, group_size=1)[0][0].messages[-1]["content"]
+        return play_groups(_SETUP, tasks[:1], script, 1, 0, 0, scored=False)[0][0].messages[-1]["content"]
 
     def reward(completions: list[Any], number: list[int], **_: Any) -> list[float]:
         """The environment's own, from playing the same calls again."""
@@ -97,7 +106,7 @@ def trl_side(seconds: float) -> Figures:
         for messages, task in zip(completions, number, strict=True):
             turns = (Terse().read(m["content"], schemas)[1][:1] for m in messages if m.get("role") == "assistant")
             script = etude.ScriptedPolicy([(call.name, call.arguments) for calls in turns for call in calls])
-            rewards.append(etude.roll_out(SqlEnv, [tasks[task]], script, group_size=1)[0][0].reward)
+            rewards.append(play_groups(_SETUP, [tasks[task]], script, 1, 0, 0)[0][0].reward)
         return rewards
 
     def tested(model: Any) -> etude.Policy:

@@ -201,11 +201,10 @@ def test_bf16_samples_and_learns_with_a_small_gap(model):
     assert update.grad_norm > 0
 
 
-@pytest.mark.parametrize("stored", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("rows", [5, 200])
 @pytest.mark.skipif(not PackedProduct.suits(torch.device("cpu"), torch.float32), reason="packing needs x86")
-def test_packed_weights_give_the_fp32_product_and_their_plain_form(stored, rows):
-    weight, bias, x = torch.randn(96, 64).to(stored).float(), torch.randn(96), torch.randn(rows, 64)
+def test_packed_weights_give_the_fp32_product_and_their_plain_form(rows):
+    weight, bias, x = torch.randn(96, 64), torch.randn(96), torch.randn(rows, 64)
     product = PackedProduct(weight, bias)
     torch.testing.assert_close(product(x), x @ weight.T + bias, atol=2e-5, rtol=1e-5)
     assert torch.equal(product.weight, weight)
@@ -222,6 +221,8 @@ def test_a_model_that_reads_a_layers_weight_itself_takes_the_plain_path(model, m
     assert not policy._model.uses_tree
     found, _ = log_probs(policy._model, [Row(tokens, range(1, 30), 1.0, [None] * 29)], 512)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+    with pytest.raises(etude.EtudeError, match="int8"):
+        etude.LocalPolicy(model, precision="int8")
 
 
 @pytest.mark.parametrize("targets", [["q_proj", "v_proj"], ["up_proj"], ["o_proj"]])
@@ -257,6 +258,25 @@ def test_draws_follow_the_distribution_and_never_land_on_a_banned_token():
     drawn = [distribution.draw(0, (n + 0.5) / 1000)[0] for n in range(1000)]
     assert torch.bincount(torch.tensor(drawn), minlength=700).tolist() == (probabilities * 1000).round().tolist()
     assert [distribution.draw(0, uniform)[0] for uniform in (0.0, 1 - 2**-53, None)] == [3, 650, 650]
+
+
+@pytest.mark.parametrize("uniform", [None, 0.5])
+def test_logits_that_are_not_finite_give_no_token(uniform):
+    with pytest.raises(FloatingPointError):
+        Distribution(torch.full((1, 9), torch.nan)).draw(0, uniform)
+
+
+def test_a_stored_adapter_samples_merged_and_then_learns_as_it_would_have(model, tmp_path):
+    original = perturb(etude.LocalPolicy(model, lora_targets=["q_proj", "v_proj", "up_proj"]))
+    original.save(tmp_path)
+    loaded = etude.LocalPolicy(tmp_path)
+    assert any(f.merged for f in loaded._model.fusions) == PackedProduct.suits(loaded._model.device, torch.float32)
+    assert_same_samples(sample(loaded), sample(original))
+    etude.Learner(loaded)
+    found, expected = (
+        gradients(policy, random_rows(0, original._model.head.out_features), 512)[:2] for policy in (loaded, original)
+    )
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
 
 
 def test_a_merged_adapter_gives_the_same_log_probs(model, tmp_path):

@@ -46,6 +46,7 @@ def test_a_model_with_an_adapter_keeps_its_log_probs_and_drops_its_fp32_weights(
     expected, found = (log_probs(policy._model, rows, 512)[0] for policy in (exact, small))
     assert 0 < (found - expected).abs().mean() < 0.1
     assert all(layer.weight.untyped_storage().nbytes() == 4 for layer in small._model.projections.values())
+    assert all(isinstance(fusion.product, Int8Product) for fusion in small._model.fusions)
     assert all(episode.turns for group in sample(small) for episode in group)
 
 

@@ -3,7 +3,7 @@ import torch
 
 import etude
 from etude.policies.local.likelihood import Row, log_probs
-from etude.training.whitening import _LEVEL, Whitening, _damper, _strongest
+from etude.training.whitening import _LEVEL, Whitening, _damper, _first, _strongest
 from tests.policies.test_engine import sample
 from tests.tiny import perturb
 
@@ -18,6 +18,12 @@ def test_a_direction_that_every_row_has_is_damped_and_the_energy_is_kept():
     assert (rows @ shared).square().mean() > 0.7
     assert (damped @ shared).square().mean() < 4 * _LEVEL
     assert float(damped.square().sum(1).mean()) == pytest.approx(1, abs=0.02)
+
+
+def test_measuring_stops_at_enough_distinct_nodes():
+    rows = [Row([*range(300), *[n] * 101], [400], 1.0, [None]) for n in range(9)]
+    assert len(_first(rows)) == 5
+    assert [row.targets for row in _first([Row([1] * 3000, [5, 2999], 1.0, [None] * 2), *rows])] == [[768]]
 
 
 @pytest.mark.parametrize("trained", [True, False])

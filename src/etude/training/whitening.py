@@ -73,13 +73,13 @@ class Whitening:
 
 
 def _first(rows: Sequence[Row]) -> list[Row]:
-    """Enough rows to have `_MOST_ROWS` distinct nodes, each with its last target alone, since no logits are needed."""
+    """Enough rows to have `_MOST_ROWS` distinct nodes, each with one target, since no logits are needed."""
     first: list[Row] = []
     nodes: dict[tuple[int, int], int] = {}
     for row in filter(lambda row: row.targets, rows):
-        first.append(Row(row.tokens, row.targets[-1:], 1.0, [None]))
-        node = -1
-        for token in row.tokens[: row.targets[-1]]:
+        node, last = -1, min(row.targets[-1], _MOST_ROWS)
+        first.append(Row(row.tokens, [last], 1.0, [None]))
+        for token in row.tokens[:last]:
             node = nodes.setdefault((node, token), len(nodes))
         if len(nodes) >= _MOST_ROWS:
             break

@@ -87,11 +87,17 @@ def test_only_the_owners_mail_up_to_the_tasks_date_is_seen(tmp_path):
     }
 
 
+def test_the_recipients_are_shown_unless_they_are_the_owner_alone(tmp_path):
+    data = store(tmp_path, raw(body="one"), raw(body="two", to=f"{ANN}, cy@example.com"))
+    assert "To:" not in result(data, "read", id="1")
+    assert f"To: {ANN}, cy@example.com" in result(data, "read", id="2")
+
+
 def test_a_long_mail_is_clipped_visibly_and_its_pages_hold_all_of_it(tmp_path):
     words = [f"w{n}" for n in range(700)]
     data = store(tmp_path, raw(body=" ".join(words), Cc="cy@example.com"))
     pages = [step.result for step in play(data, *(("read", {"id": 1, "page": n}) for n in range(1, 5))).steps]
-    assert f"To: {ANN}\nCc: cy@example.com" in pages[0]
+    assert "\nCc: cy@example.com\n" in pages[0]
     assert pages[0].endswith("[Clipped. Read page 2 of 3 for more.]")
     assert [word for page in pages[:3] for word in page.split() if word in words] == words
     assert pages[3] == "Error: this mail has pages 1 to 3"

@@ -63,6 +63,7 @@ class Distribution:
         probabilities = self._probabilities[row]
         if uniform is None:
             token = int(probabilities.argmax())
+            _require_finite(probabilities[token])
         else:
             # Two levels, since a running sum over the whole vocabulary costs more than the rest of a draw.
             if row not in self._cumulative:
@@ -77,10 +78,14 @@ class Distribution:
 _BUCKET = 256
 
 
+def _require_finite(mass: float) -> None:
+    if not mass > 0:
+        raise FloatingPointError("the model's logits are not finite")
+
+
 def _invert(cumulative: NDArray[np.float64], uniform: float) -> tuple[int, float]:
     """The entry that `uniform` falls in, which never has zero mass, and how far into it."""
-    if not cumulative[-1] > 0:
-        raise FloatingPointError("the model's logits are not finite")
+    _require_finite(cumulative[-1])
     target = min(uniform, 1 - 1e-12) * cumulative[-1]
     index = int(cumulative.searchsorted(target, side="right"))
     below = cumulative[index - 1] if index else 0.0

@@ -31,7 +31,11 @@ transformers.AttentionInterface.register(_TREE, tree_attention)
 
 
 class Model:
-    """Frozen weights, their tokenizer and an adapter."""
+    """Frozen weights, their tokenizer and an adapter.
+
+    Where the weights are packed, a stored adapter is merged into them until a learner comes. Merging it again after
+    each update would cost more than it saves.
+    """
 
     def __init__(self, source: Source, settings: Settings) -> None:
         self.device = _device(settings.device)
@@ -57,11 +61,12 @@ class Model:
         self._plain_attention = self.network.config._attn_implementation
         self.uses_tree = settings.engine != "plain" and self._try_tree(source.base, settings.engine == "tree")
         if settings.precision == "int8":
-            for fusion in self.fusions:
-                fusion.convert(Int8Product)
+            self._quantise(source.base)
         elif self.uses_tree and PackedProduct.suits(self.device, self.dtype):
-            for fusion in self.fusions:  # the head's backward pass comes in many small chunks
-                fusion.convert(partial(PackedProduct, keep_plain=fusion is self.head.fusion))
+            head_fusion, *others = self.fusions
+            head_fusion.convert(partial(PackedProduct, keep_plain=True))  # its backward pass comes in many small chunks
+            for fusion in others:
+                fusion.convert(PackedProduct, merged=source.adapter_folder is not None)
         return_freed_memory()
 
     @property
@@ -81,11 +86,12 @@ class Model:
         return states
 
     def prepare_for_learning(self, megabytes: int) -> None:
-        """From now on, sampled nodes go on the tape."""
+        """From now on the adapter may change, and sampled nodes go on the tape."""
         node_bytes = sum(projection.out_features for projection in self.projections.values()) * self.dtype.itemsize
         self.tape.reserve(min(megabytes * 2**20 // node_bytes, 2**18))
         for fusion in self.fusions:
-            fusion.product.prepare_for_learning()
+            if fusion.merged:
+                fusion.convert(PackedProduct)
 
     def forget(self) -> None:
         """Drop what sampling derived from the adapter, which may have changed."""
@@ -101,6 +107,15 @@ class Model:
             yield self.network
         finally:
             self.network.config._attn_implementation = before
+
+    @torch.no_grad()
+    def _quantise(self, name: str) -> None:
+        for fusion in self.fusions:
+            fusion.convert(Int8Product)
+        if not self.uses_tree:
+            with self.plain() as network:
+                if not network(input_ids=torch.arange(2)[None], use_cache=False).logits.isfinite().all():
+                    raise EtudeError(f"{name} cannot run in int8: it reads its layers' weights itself. Use fp32.")
 
     def _try_tree(self, name: str, required: bool) -> bool:
         try:

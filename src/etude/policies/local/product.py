@@ -1,16 +1,11 @@
 """Multiplies by a frozen weight. Every kernel here gives the fp32 product within float tolerance."""
 
-from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from etude.policies.local.tape import Kernel
-
-# A bf16 checkpoint fits fp16 exactly, except for weights under 2^-17, which move by at most this much.
-_HALF_ROUNDING = 2.0**-25
-_FEW_ROWS = 8
 
 
 class Product:
@@ -25,9 +20,6 @@ class Product:
 
     def __call__(self, rows: Tensor) -> Tensor:
         return nn.functional.linear(rows, self._weight, self._bias)
-
-    def prepare_for_learning(self) -> None:
-        """Give up what costs memory and serves only single answers."""
 
 
 class PackedProduct(Product):
@@ -50,26 +42,8 @@ class PackedProduct(Product):
         return self._weight.to_dense()
 
     def __call__(self, rows: Tensor) -> Tensor:
-        result: Tensor
-        if len(rows) <= _FEW_ROWS and self._halves is not None:
-            result = torch.ops.quantized.linear_dynamic_fp16.default(rows, self._halves)
-        else:
-            result = torch.ops.mkldnn._linear_pointwise.default(rows, self._packed, self._bias, "none", [], "")
+        result: Tensor = torch.ops.mkldnn._linear_pointwise.default(rows, self._packed, self._bias, "none", [], "")
         return result
-
-    def prepare_for_learning(self) -> None:
-        self._halves = None
-
-    @cached_property
-    def _halves(self) -> Any:
-        """Few rows are bound by reading the weight, which fp16 halves. The arithmetic stays fp32."""
-        if "fbgemm" in torch.backends.quantized.supported_engines and _fits_half(weight := self.weight):
-            return torch.ops.quantized.linear_prepack_fp16(weight, self._bias)
-        return None
-
-
-def _fits_half(weight: Tensor) -> bool:
-    return all(bool((rows.half().float() - rows).abs().max() <= _HALF_ROUNDING) for rows in weight.split(1024))
 
 
 class Frozen(torch.autograd.Function):

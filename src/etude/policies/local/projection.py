@@ -39,6 +39,7 @@ class Fusion:
         for member in members:
             member.fusion = self
         self.product, self._bias = Product(weight, bias), bias
+        self.merged = False
         self._input: Tensor | None = None
         self._outputs: dict[Projection, Tensor] = {}
         self._sampling_lora: tuple[Tensor, ...] | None = None
@@ -54,9 +55,13 @@ class Fusion:
             member.weight = rows
             Fusion([member])
 
-    def convert(self, kind: Callable[[Tensor, Tensor | None], Product]) -> None:
-        """Hold the weights in another form, and in that form alone."""
-        self.product = kind(self.product.weight, self._bias)
+    @torch.no_grad()
+    def convert(self, kind: Callable[[Tensor, Tensor | None], Product], *, merged: bool = False) -> None:
+        """Hold the weights in another form alone. While it is `merged`, the adapter must not change."""
+        weight = self.product.weight
+        if merged != self.merged and (lora := self._lora(weight.dtype)):
+            weight = torch.addmm(weight, lora[1].T, lora[0].T, alpha=1 if merged else -1)
+        self.product, self.merged = kind(weight, self._bias), merged
         self.take_weights()
 
     def forget(self) -> None:
@@ -75,7 +80,8 @@ class Fusion:
     def _compute(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, x.shape[-1])
         y: Tensor = Frozen.apply(rows, self._multiply, self.product) if rows.requires_grad else self._multiply(rows)
-        if lora := self._kept_lora(y.dtype) if torch.is_inference_mode_enabled() else self._lora(y.dtype):
+        find_lora = self._kept_lora if torch.is_inference_mode_enabled() else self._lora
+        if not self.merged and (lora := find_lora(y.dtype)):
             y = y.addmm_(rows @ lora[0], lora[1])
         return y.view(*x.shape[:-1], y.shape[-1])
 

@@ -16,14 +16,12 @@ from etude.policies.local.attention import Indices
 
 ROOT = -1
 _FREE = -1
-_LARGE_BYTES = 2**27
 
 
 class Store:
     def __init__(self, capacity: int, like: Tensor, kv_shapes: Mapping[int, tuple[int, ...]]) -> None:
         """`like` gives the width, device and type of a hidden state."""
         self.capacity, self._shapes = capacity, kv_shapes
-        self._large = _LARGE_BYTES // slot_bytes(kv_shapes, like.shape[-1], like.dtype)
         self.states = like.new_empty((capacity, like.shape[-1]))
         self.evictions = 0
         """Rises whenever slots change hands. A path found before that must be looked up again."""
@@ -74,7 +72,7 @@ class Store:
             path.append(slot)
         self._pinned += len(tokens)
         # What the learner freed waits for its next update. Beside a large batch, that would add to the peak.
-        if self._grown <= self._large < self._grown + len(tokens):
+        if self._grown <= self.capacity // 4 < self._grown + len(tokens) and self.states.is_cpu:
             return_freed_memory()
         self._grown += len(tokens)
 
