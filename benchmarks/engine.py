@@ -1,4 +1,4 @@
-"""What needs no peer: the learner's arithmetic rate, scaling with the step's size, and memory."""
+"""What needs no peer: the learner's arithmetic rate, merging, drafting, scaling with the step's size, and memory."""
 
 import argparse
 import json
@@ -16,7 +16,9 @@ import etude
 from benchmarks import workload as work
 from benchmarks.process import Figures, apart, peak_gb
 from etude.core.episode import Trace
+from etude.policies.local.policy import _FREE_ROWS_CPU
 from etude.policies.local.product import PackedProduct, Product
+from etude.policies.local.speculation import Speculator
 from etude.training.examples import Example
 
 
@@ -120,10 +122,25 @@ def merging() -> Figures:
     return {"merge_s": seconds, "beside_and_merged_ms": rows}
 
 
+def drafting() -> Figures:
+    """Seconds for three greedy replies of the 1.7B model at batch 1, in prose that lookups seldom guess."""
+    policy = etude.LocalPolicy("HuggingFaceTB/SmolLM2-1.7B-Instruct", device="cpu", draft_model=work.MODEL)
+    ways = {"none": None, "lookups": Speculator(_FREE_ROWS_CPU, list), "draft_model": policy._sampler.speculator}
+    seconds = dict.fromkeys(ways, 0.0)
+    for question in "Why is the sky blue?", "How do I boil an egg?", "What does a database index do?":
+        for name, speculator in ways.items():
+            policy._sampler.speculator = speculator
+            task = {"system": "Be brief.", "question": question, "sql": "SELECT 1"}
+            [[episode]] = etude.roll_out(work.OneTurnSql, [task], policy, group_size=1, temperature=0, max_tokens=32)
+            seconds[name] += episode.seconds
+    return seconds | {"accepted": ways["draft_model"].accepted, "drafted": ways["draft_model"].drafted}
+
+
 MEASURES = {
     "learner": (learner, False),
     "learner_with_reuse": (learner, True),
     "merging": (merging,),
+    "drafting": (drafting,),
     "scaling": (scaling,),
     "long_episodes": (long_episodes,),
     "many_steps": (many_steps,),
