@@ -74,8 +74,11 @@ def scaling() -> Figures:
 
 
 def long_episodes() -> Figures:
-    """A group of four whose prompt nearly fills a 4,096-token context. Then an update on every token of a context."""
-    policy, stream = etude.LocalPolicy(**work.SETTINGS), random.Random(0)
+    """A group of four whose prompt nearly fills a 4,096-token context. Then an update on every token of a context.
+
+    The adapter and the memory budgets are the default ones.
+    """
+    policy, stream = etude.LocalPolicy(device="cpu"), random.Random(0)
     trainer = etude.Learner(policy)
     tasks = [task | {"system": "".join(stream.choices("0123456789", k=4020))} for task in work.tasks("short", 1)]
     groups = etude.roll_out(work.OneTurnSql, tasks, policy, seed=0, **work.SETTINGS | {"group_size": 4})

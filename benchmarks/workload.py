@@ -91,6 +91,7 @@ SETTINGS: dict[str, Any] = {
     "skip_ties": False,
     "revisit": 0,
     "val_limit": 0,
+    "tree_tokens": 1024,
 }
 """Etude's side."""
 

@@ -138,7 +138,7 @@ class Settings(BaseModel):
     """Memory for the sampler's keys and values. It is raised to hold at least one full context."""
     reuse_mb: int = Field(640, ge=0)
     """Memory for the sampler's layer outputs, which spare the learner most of its forward pass."""
-    tree_tokens: int = Field(1024, ge=1)
+    tree_tokens: int = Field(768, ge=1)
     """Tokens whose activations the learner holds at once. It splits a larger tree, and recomputes if it must."""
     speculate: bool = True
     """In a small batch, compute likely next tokens ahead. It changes the time, and never a sample."""
