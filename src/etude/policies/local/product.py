@@ -1,11 +1,17 @@
 """Multiplies by a frozen weight. Every kernel here gives the fp32 product within float tolerance."""
 
+import os
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from etude.policies.local.tape import Kernel
+
+# oneDNN makes a kernel for each count of rows, in a millisecond, and PyTorch would keep 1,024 of them at 0.7 MB each.
+# Both caches read their size at their first use.
+for _name in "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY":
+    os.environ.setdefault(_name, "64")
 
 
 class Product:
