@@ -1,10 +1,11 @@
-"""What needs no peer: the learner's arithmetic rate, merging, drafting, scaling with the step's size, and memory."""
+"""What needs no peer: the learner's arithmetic rate, merging, drafting, int8, scaling with the step's size, and memory."""
 
 import argparse
 import json
 import random
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from statistics import fmean, median
 from typing import Any
@@ -20,6 +21,9 @@ from etude.policies.local.policy import _FREE_ROWS_CPU
 from etude.policies.local.product import PackedProduct, Product
 from etude.policies.local.speculation import Speculator
 from etude.training.examples import Example
+
+_LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_QUESTIONS = "Why is the sky blue?", "How do I boil an egg?", "What does a database index do?"
 
 
 def _timed(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> tuple[float, Any]:
@@ -125,18 +129,33 @@ def merging() -> Figures:
     return {"merge_s": seconds, "beside_and_merged_ms": rows}
 
 
+def _reply(policy: etude.LocalPolicy, question: str, system: str = "Be brief.", tokens: int = 32) -> etude.Episode:
+    task = {"system": system, "question": question, "sql": "SELECT 1"}
+    return etude.roll_out(work.OneTurnSql, [task], policy, group_size=1, temperature=0, max_tokens=tokens)[0][0]
+
+
 def drafting() -> Figures:
     """Seconds for three greedy replies of the 1.7B model at batch 1, in prose that lookups seldom guess."""
-    policy = etude.LocalPolicy("HuggingFaceTB/SmolLM2-1.7B-Instruct", device="cpu", draft_model=work.MODEL)
+    policy = etude.LocalPolicy(_LARGE, device="cpu", draft_model=work.MODEL)
     ways = {"none": None, "lookups": Speculator(_FREE_ROWS_CPU, list), "draft_model": policy._sampler.speculator}
     seconds = dict.fromkeys(ways, 0.0)
-    for question in "Why is the sky blue?", "How do I boil an egg?", "What does a database index do?":
+    for question in _QUESTIONS:
         for name, speculator in ways.items():
             policy._sampler.speculator = speculator
-            task = {"system": "Be brief.", "question": question, "sql": "SELECT 1"}
-            [[episode]] = etude.roll_out(work.OneTurnSql, [task], policy, group_size=1, temperature=0, max_tokens=32)
-            seconds[name] += episode.seconds
+            seconds[name] += _reply(policy, question).seconds
     return seconds | {"accepted": ways["draft_model"].accepted, "drafted": ways["draft_model"].drafted}
+
+
+def int8() -> Figures:
+    """The 1.7B model's tokens a second at batch 1, reading a prompt of about 100 tokens and writing a short reply."""
+    policies = {p: etude.LocalPolicy(_LARGE, device="cpu", precision=p, speculate=False) for p in ("int8", "fp32")}
+    rates: dict[str, list[float]] = defaultdict(list)
+    for question in _QUESTIONS:
+        for name, policy in policies.items():
+            read, written = _reply(policy, question, "Be brief. " * 28, 1), _reply(policy, question, tokens=24)
+            rates[f"{name}_reading"].append(read.prompt_tokens / read.seconds)
+            rates[f"{name}_writing"].append(written.completion_tokens / written.seconds)
+    return {name: median(values) for name, values in rates.items()}
 
 
 MEASURES = {
@@ -144,6 +163,7 @@ MEASURES = {
     "learner_with_reuse": (learner, True),
     "merging": (merging,),
     "drafting": (drafting,),
+    "int8": (int8,),
     "scaling": (scaling,),
     "long_episodes": (long_episodes,),
     "many_steps": (many_steps,),

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 
 from torch import Tensor
@@ -55,7 +56,7 @@ class Loop:
         keep_metrics(run, self.state.warm_start_steps + self.state.steps)
         self.picker = Picker(splits.train, self.state.picker, self.settings.seed)
         self._took: dict[str, float] = {}
-        """The seconds of the last step, validation and test, which say when a run with a time limit must close."""
+        """The seconds of a recent slow step, the last validation and test, which say when a timed run must close."""
         self.success_steers = bool(setup.weights.get(SUCCESS))
 
     def train(self) -> tuple[dict[str, list[Episode]], int]:
@@ -98,7 +99,7 @@ class Loop:
 
     def _phase(self, phase: str, total: int, play: Callable[[int], tuple[Groups, list[Example], float]]) -> None:
         counter = "steps" if phase == "rl" else "warm_start_steps"
-        done = getattr(self.state, counter)
+        done, recent = getattr(self.state, counter), deque[float](maxlen=4)
         with Bar("RL" if phase == "rl" else "Warm start", total, done, self._seconds_left()) as bar:
             for step in range(done + 1, total + 1):
                 if (left := self._seconds_left(closing=step > done + 1)) is not None and left <= 0:
@@ -108,8 +109,9 @@ class Loop:
                     groups, examples, learning_rate = play(step)
                     update = self.learner.update(examples, learning_rate)
                     row: metrics.Row = {"phase": phase, "step": step, "learning_rate": learning_rate}
-                    self._took["step"] = time.perf_counter() - started
-                    row |= metrics.measure(groups, update, self._took["step"])
+                    recent.append(time.perf_counter() - started)
+                    self._took["step"] = max(recent)
+                    row |= metrics.measure(groups, update, recent[-1])
                     setattr(self.state, counter, step)
                     due = step % self.settings.validate_every == 0 if phase == "rl" else step == total
                     if due and self.splits.validation:
