@@ -1,4 +1,4 @@
-"""What needs no peer: the learner's arithmetic rate, merging, drafting, int8, scaling with the step's size, and memory."""
+"""What needs no peer: the learner's arithmetic rate, what each shortcut gains, scaling, and memory."""
 
 import argparse
 import json

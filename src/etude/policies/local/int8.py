@@ -6,7 +6,7 @@ as it was. Each row has a scale of its own, so no result depends on what shares 
 """
 
 import math
-import platform
+import warnings
 from functools import cache
 
 import torch
@@ -20,9 +20,10 @@ _LEVELS = 63  # activations get 7 bits: without VNNI, x86 adds pairs of products
 
 
 def require_int8(device: torch.device) -> None:
-    x86 = platform.machine().lower() in ("x86_64", "amd64")
-    if device.type != "cpu" or not (x86 and torch.backends.mkldnn.is_available()):
+    if device.type != "cpu" or torch.backends.quantized.engine not in ("x86", "fbgemm"):
         raise EtudeError("Setting precision = 'int8': it runs only on an x86 CPU. Set device=cpu, or use bf16 or fp32.")
+    if not hasattr(torch, "_make_per_channel_quantized_tensor"):
+        raise EtudeError("Setting precision = 'int8': this PyTorch has no quantised tensors. Install torch 2.13.")
 
 
 @cache
@@ -47,15 +48,16 @@ class Int8Product(Product):
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         weight = _turned(weight)
         scales = _scales(weight, 127)
-        self._packed = torch.ops.onednn.qlinear_prepack(weight.div_(scales).round_().to(torch.int8), None)
-        self._scales, self._zeros, self._bias = scales[:, 0], torch.zeros(len(weight), dtype=torch.long), bias
+        integers, zeros = weight.div_(scales).round_().to(torch.int8), torch.zeros(len(weight), dtype=torch.long)
+        # PyTorch has deprecated the only way into FBGEMM. Without VNNI, oneDNN's int8 is slower than its fp32.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "torch.quantize_per_tensor.*deprecated")
+            quantised = torch._make_per_channel_quantized_tensor(integers, scales[:, 0].double(), zeros, 0)
+            self._packed, self._bias = torch.ops.quantized.linear_prepack(quantised, None), bias
 
     def __call__(self, rows: Tensor) -> Tensor:
         rows = _turned(rows)
         scales = _scales(rows, _LEVELS)
-        integers = rows.div_(scales).add_(_LEVELS + 0.5).to(torch.uint8)
-        result: Tensor = torch.ops.onednn.qlinear_pointwise.default(
-            *(integers, 1.0, _LEVELS, self._packed, self._scales, self._zeros),
-            *(None, 1.0, 0, torch.float32, "none", [], ""),  # no bias, no rescaling, and no further operation
-        )
+        multiply = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default
+        result: Tensor = multiply(rows.div_(scales), 1.0, _LEVELS, self._packed)
         return result.mul_(scales) if self._bias is None else torch.addcmul(self._bias, result, scales)
