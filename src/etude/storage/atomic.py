@@ -52,7 +52,8 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def json_line(row: Any) -> bytes:
-    return json.dumps(row, ensure_ascii=False).encode() + b"\n"
+    """Half of a surrogate pair, which UTF-8 cannot hold, becomes its JSON escape."""
+    return json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
 
 
 def write_json_lines(path: Path, rows: Iterable[Any]) -> None:
