@@ -62,7 +62,7 @@ def test_every_layout_gives_the_same_mail_and_owner(layout, tmp_path):
     assert (first.imported, first.skipped, first.owners) == (3, 0, {ANN: 3})
     assert (again.imported, again.duplicates) == (0, 3)
     for data in tmp_path / "s.db", source:
-        assert result(data, "read", id="2").endswith("2024-04-02 09:00\nSubject: Topic 1\nBody 1\nFrom here on, é")
+        assert result(data, "read", id="2").endswith("Apr 2 2024 09:00\nSubject: Topic 1\nBody 1\nFrom here on, é")
 
 
 def test_a_duplicate_is_stored_once_and_its_id_stays(tmp_path):
