@@ -51,8 +51,9 @@ def importing(source: Path, store: Path) -> Figures:
 
 def searching(store: Path, count: int) -> Figures:
     """Through the agent's own tool, with its listing."""
-    stream, env, times = random.Random(0), EmailEnv({"question": "?"}, store), []
+    stream, times = random.Random(0), []
     for _ in range(_QUERIES):
+        env = EmailEnv({"question": "?"}, store)
         mail = env.mailbox.store.mail(stream.randint(1, count))
         query = " ".join(stream.sample(mail.body.split(), stream.randint(1, 5)))
         filters = stream.choice([{}] * 6 + [{"sender": mail.sender}, {"after": mail.date[:10]}, {"before": mail.date}])

@@ -36,6 +36,13 @@ def test_more_and_rarer_words_rank_first_and_a_partial_hit_says_what_it_lacks(tm
     )
 
 
+def test_a_repeated_search_is_not_listed_again(seeded):
+    same, other = ("search", {"query": "see"}), ("search", {"query": "see", "sender": "Bob"})
+    first, second, third = (step.result for step in play(seeded, same, other, same).steps)
+    assert first == second and len(first.splitlines()) == 5
+    assert third == "Same search, same result."
+
+
 def test_a_threads_newest_mail_comes_first(tmp_path):
     data = store(tmp_path, raw("Orion demo", "Orion demo on May 3"), raw("Re: Orion demo", "Now on May 9", day=2))
     assert found(data, "Orion demo") == [2, 1]

@@ -11,6 +11,7 @@ from etude.envs.email.mail.message import Mail
 from etude.envs.email.mail.words import query_terms, stem
 
 NO_HITS = "No mail found."
+REPEATED = "Same search, same result."
 CUT = "..."
 
 _SNIPPET_WORDS = 8

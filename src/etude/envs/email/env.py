@@ -68,6 +68,7 @@ class EmailEnv(etude.Env):
         self.today: str = task.get("query_date", inbox.TODAY if data is None else str(date.today()) * is_live)
         cited = (id for name in task.get("message_ids", ()) for id in self.mailbox.store.find(name))
         self.conduct = Conduct(gold=set(cited))
+        self._searches: set[tuple[str, Filter]] = set()
 
     def system(self) -> str:
         today = f" Today is {display.day(moment(self.today))}." if self.today else ""
@@ -93,9 +94,11 @@ class EmailEnv(etude.Env):
             dates = [moment(text) if text else "" for text in (after, before)]
         except ValueError:
             raise etude.ToolError("bad arguments for search: write a date as YYYY-MM-DD") from None
-        hits = self.mailbox.search(
-            query, self.results, Filter((sender or "").strip(), (recipient or "").strip(), *dates)
-        )
+        only = Filter((sender or "").strip(), (recipient or "").strip(), *dates)
+        if (query, only) in self._searches:
+            return display.REPEATED
+        hits = self.mailbox.search(query, self.results, only)
+        self._searches.add((query, only))
         self.conduct.found.update(hit.id for hit in hits)
         return display.listing(hits, query, self.today)
 
