@@ -11,10 +11,11 @@ from etude.envs.email.mail.message import Mail
 from etude.envs.email.mail.words import query_terms, stem
 
 NO_HITS = "No mail found."
+PARTIAL = "No mail has all the words."
 REPEATED = "Same search, same result."
 CUT = "..."
 
-_SNIPPET_WORDS = 8
+_SNIPPET_WORDS, _WHOLE_WORDS = 8, 16
 _SNIPPET_CHARS = 90
 _SCANNED_CHARS = 20_000
 _HEADER_CHARS = 200
@@ -40,7 +41,8 @@ def day(stamp: str, today: str = "") -> str:
 
 
 def listing(hits: Sequence[Hit], query: str, today: str) -> str:
-    stems, lines = [stem(term) for term in query_terms(query)], []
+    stems = [stem(term) for term in query_terms(query)]
+    lines = [PARTIAL] if hits and all(hit.missing for hit in hits) else []
     for hit in hits:
         mail, lacks = hit.mail, [f"lacks {' '.join(hit.missing)}"] * bool(hit.missing)
         heading = f"{_clipped(mail.sender_name, 40)}, {day(mail.date, today)}: {_clipped(mail.subject, 80)}"
@@ -80,8 +82,10 @@ def _pages(body: str, chars: int) -> list[str]:
 
 
 def _snippet(body: str, stems: list[str]) -> str:
-    """The first run of words with the most of the query's."""
+    """All of a short mail, which then needs no reading. Else the first run of words with the most of the query's."""
     words = body[:_SCANNED_CHARS].split()
+    if len(words) <= _WHOLE_WORDS and len(whole := " ".join(words)) <= _SNIPPET_CHARS:
+        return whole
     places = [(n, s) for n, word in enumerate(map(str.lower, words)) for s in stems if s in word][:200]
     starts = [0, *(max(min(place - 2, len(words) - _SNIPPET_WORDS), 0) for place, _ in places)]
     start = max(starts, key=lambda start: len({s for place, s in places if start <= place < start + _SNIPPET_WORDS}))

@@ -18,7 +18,7 @@ from etude.envs.email.mail.store import Store
 from etude.envs.email.stories import Detail, Story
 
 _OWNERS = {"train": stories.PEOPLE[:8], "test": stories.PEOPLE[8:11]}
-_TASKS = {"train": 1500, "test": 200}
+_TASKS = {"train": 660, "test": 200}
 _THREADS_OF_A_STORY = 10
 _CORRECTED, _CHATTY, _UNANSWERABLE = 0.3, 0.2, 0.1
 _FIRST_DAY, TODAY = datetime(2024, 4, 1, 8), "2024-06-28"
@@ -114,10 +114,16 @@ def store() -> Store:
 
 
 def tasks(split: str) -> list[dict[str, Any]]:
-    """A test task has a thread to itself. A tenth of the tasks have no answer."""
+    """A tenth of the tasks have no answer. A test task has a thread to itself.
+
+    Training asks two questions of a corrected thread, since telling what a correction is about is the hard part.
+    """
     stream, mailboxes, count = random.Random(split), list(map(_mailbox, _OWNERS[split])), _TASKS[split]
     threads = [thread for mailbox in mailboxes for thread in mailbox.threads]
-    answerable = [task for thread in threads for task in (thread if split == "train" else [_either(thread, stream)])]
+    if split == "train":
+        answerable = [task for thread in threads for task in thread[: 1 + (thread[0]["kind"] == "correction")]]
+    else:
+        answerable = [_either(thread, stream) for thread in threads]
     without = round(count * _UNANSWERABLE)
     chosen = stream.sample(answerable, count - without)
     chosen += stream.sample([task for mailbox in mailboxes for task in mailbox.unanswerable], without)

@@ -4,11 +4,13 @@ It never sees a task's `message_ids`. The gold answer only tells it whether a pa
 so it cannot answer from mail that it didn't find.
 """
 
+import re
 from collections.abc import Generator
 from typing import Any
 
 from etude.envs.email import display
 from etude.envs.email.checker import is_grounded
+from etude.envs.email.display import Listed
 from etude.envs.email.mail.words import query_terms
 
 Moves = Generator[tuple[str, dict[str, Any]], str, None]
@@ -26,22 +28,40 @@ def keywords(question: str) -> list[str]:
     return [term for term in terms if term in kept]
 
 
-def solve(question: str, gold: str | None) -> Moves:
+def queries(question: str) -> list[list[str]]:
+    """A question that names one thing, as in "the Zephyr lease", is searched by that name first.
+
+    Its other words say which fact is wanted, and the mail may put that differently.
+    """
     words = keywords(question)
-    hits = display.read_listing((yield "search", {"query": " ".join(words)}))
+    names = [word for word in words if not word.islower()]
+    named = len(names) == 1 and re.search(rf"(?i)\b(?:the|my|our) {re.escape(names[0])} (\w+)", question)
+    return [[names[0], named[1]], words] if named and named[1] in words and len(words) > 2 else [words]
+
+
+def solve(question: str, gold: str | None) -> Moves:
+    read: list[str] = []
+    for words in queries(question)[: None if gold else 1]:
+        hits = display.read_listing((yield "search", {"query": " ".join(words)}))
+        for hit in _worth_reading(hits, words, question, gold):
+            page: int | None = None if hit.id in read else 1
+            while page and len(read) < _MOST_READS:
+                text = yield "read", {"id": hit.id} | ({"page": page} if page > 1 else {})
+                if gold and is_grounded(question, gold, text):
+                    yield "answer", {"text": gold, "sources": [hit.id]}
+                    return
+                read.append(hit.id)
+                page = display.next_page(text) if page < 2 or len(hits) == 1 else None
+        if len(read) >= _MOST_READS - 1:
+            break
+    yield "give_up", {}
+
+
+def _worth_reading(hits: list[Listed], words: list[str], question: str, gold: str | None) -> list[Listed]:
     names = {word for word in words if not word.islower()}
     # Where there is nothing to find, a hit isn't worth reading if it lacks a name, or a word that another hit has.
     telling = names if gold else names | {word for word in words if any(word not in hit.missing for hit in hits)}
     likely = [hit for hit in hits if not telling & set(hit.missing)]
-    reads = 0
-    for hit in likely + [hit for hit in hits if hit not in likely] if gold else likely[:2]:
-        if display.CUT not in hit.text and not (gold and is_grounded(question, gold, hit.text)):
-            continue  # the search has shown all of it
-        page: int | None = 1
-        while page and reads < _MOST_READS:
-            text = yield "read", {"id": hit.id} | ({"page": page} if page > 1 else {})
-            if gold and is_grounded(question, gold, text):
-                yield "answer", {"text": gold, "sources": [hit.id]}
-                return
-            reads, page = reads + 1, display.next_page(text) if page < 2 or len(hits) == 1 else None
-    yield "give_up", {}
+    chosen = likely + [hit for hit in hits if hit not in likely] if gold else likely[:2]
+    # Without a cut, the search has shown all of the mail.
+    return [hit for hit in chosen if display.CUT in hit.text or (gold and is_grounded(question, gold, hit.text))]

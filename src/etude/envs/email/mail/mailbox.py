@@ -68,8 +68,8 @@ class Mailbox:
     def search(self, query: str, limit: int, only: Filter | None = None) -> list[Hit]:
         """The best first, except that a thread's hits stand together, newest first.
 
-        A reply to the best hit may correct it in other words, so it is listed even if it matches less well. With no
-        words, the hits are the newest mail.
+        If the best hit has all the words, so must the others. But a reply to it may correct it in other words, and is
+        listed even if it matches less well. With no words, the hits are the newest mail.
         """
         only, terms = only or Filter(), query_terms(query)
         people = [
@@ -96,6 +96,7 @@ class Mailbox:
         least = _NEAR_BEST * max(coverage.values(), default=0)
         likely = heapq.nlargest(max(_FINALISTS, limit), (key for key in coverage if coverage[key] >= least), promise)
         hits = sorted(map(hit, likely), key=rank, reverse=True)
+        hits = [hit for hit in hits if hits[0].missing or not hit.missing]
         if hits and limit > 1 and (topic := (best := hits[0].mail).topic):
             thread = self._matching(f"{_MATCHES} ORDER BY rowid DESC LIMIT 50", [f"subject: {phrase(topic[:200])}"])
             later = [hit(key) for key in thread if key in candidates and candidates[key][0] > best.date]
