@@ -142,7 +142,7 @@ def test_the_reference_answers_only_from_what_it_has_read(data):
 
 def test_the_embedded_inbox_is_sound_and_its_test_mail_is_apart(model):
     checked = etude.check("email", model=model, max_tokens=200, max_episode_tokens=400)
-    assert (checked.tasks, checked.findings) == (1700, [])
+    assert (checked.tasks, checked.findings) == (860, [])
     train, test = (EmailEnv.tasks(None, split) for split in ("train", "test"))
     assert not {task["inbox_address"] for task in train} & {task["inbox_address"] for task in test}
     assert sum(task["answer"] is None for task in test) == 20

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import etude
 from etude.envs.email.mail import mailbox
 from tests.envs.email.mails import ANN, found, play, raw, result, store
 
@@ -32,8 +33,35 @@ def test_more_and_rarer_words_rank_first_and_a_partial_hit_says_what_it_lacks(tm
     data = store(tmp_path, raw("Orion budget", "It is $5."), long, raw("Orion", "lunch", day=9), *filler)
     assert found(data, "What is the Orion budgets?")[:2] == [1, 2]
     assert result(data, "search", query="Orion lunch picnic").startswith(
-        "3. Bob Ray, Apr 9 2024: Orion | lunch | lacks picnic"
+        "No mail has all the words.\n3. Bob Ray, Apr 9 2024: Orion | lunch | lacks picnic"
     )
+
+
+@pytest.mark.parametrize(
+    ("subject", "body", "listed"), [("Orion plan", "The lunch.", [1]), ("Hi", "Orion plan lunch", [1, 2])]
+)
+def test_partial_hits_are_left_out_only_if_the_best_subject_names_the_query(tmp_path, subject, body, listed):
+    data = store(tmp_path, raw(subject, body), raw("Other", "Orion plan"), raw("Third", "lunch"), raw("More", "lunch"))
+    assert found(data, "Orion plan lunch") == listed
+
+
+@pytest.mark.parametrize(("words", "shown"), [(16, "go " * 15 + "go"), (17, "go " * 7 + "go...")])
+def test_a_short_mail_is_listed_whole(tmp_path, words, shown):
+    assert result(store(tmp_path, raw("Orion", "go " * words)), "search", query="Orion").endswith(f"| {shown}")
+
+
+def test_the_reference_searches_by_name_and_then_with_all_words(tmp_path):
+    others = [raw(f"Zephyr lease {n}", "No news.") for n in range(5)]
+    data = store(tmp_path, raw("Flat", "Our Zephyr lease will expire on May 3, I hear."), *others)
+    task = {"question": "When does the Zephyr lease expire?", "answer": "May 3"}
+    [[episode]] = etude.roll_out("email", [task], "reference", data=data, group_size=1)
+    assert [step.arguments.get("query") for step in episode.steps] == [
+        "Zephyr lease",
+        "Zephyr lease expire",
+        None,
+        None,
+    ]
+    assert episode.success
 
 
 def test_a_repeated_search_is_not_listed_again(seeded):

@@ -68,8 +68,8 @@ class Mailbox:
     def search(self, query: str, limit: int, only: Filter | None = None) -> list[Hit]:
         """The best first, except that a thread's hits stand together, newest first.
 
-        If the best hit has all the words, so must the others. But a reply to it may correct it in other words, and is
-        listed even if it matches less well. With no words, the hits are the newest mail.
+        If the best hit is plainly what the query names, mails that lack a word are left out. But a reply to it may
+        correct it in other words, and is listed even if it matches less well. With no words, the newest mail is listed.
         """
         only, terms = only or Filter(), query_terms(query)
         people = [
@@ -96,7 +96,8 @@ class Mailbox:
         least = _NEAR_BEST * max(coverage.values(), default=0)
         likely = heapq.nlargest(max(_FINALISTS, limit), (key for key in coverage if coverage[key] >= least), promise)
         hits = sorted(map(hit, likely), key=rank, reverse=True)
-        hits = [hit for hit in hits if hits[0].missing or not hit.missing]
+        if hits and _is_named(hits[0], terms):
+            hits = [hit for hit in hits if not hit.missing]
         if hits and limit > 1 and (topic := (best := hits[0].mail).topic):
             thread = self._matching(f"{_MATCHES} ORDER BY rowid DESC LIMIT 50", [f"subject: {phrase(topic[:200])}"])
             later = [hit(key) for key in thread if key in candidates and candidates[key][0] > best.date]
@@ -175,6 +176,11 @@ class Mailbox:
             _SUBJECT_WEIGHT * mail.subject.lower().count(start) + mail.body[:_SCANNED_CHARS].lower().count(start), 1
         )
         return 1 + count * (_K1 + 1) / (count + _K1 * self._bulk(len(mail.body)))
+
+
+def _is_named(hit: Hit, terms: list[str]) -> bool:
+    """It has all the words, and half of them in its subject. A long mail may have them all by chance."""
+    return not hit.missing and 2 * sum(stem(term) in hit.mail.subject.lower() for term in terms) >= len(terms)
 
 
 def _by_thread(hits: list[Hit]) -> list[Hit]:
