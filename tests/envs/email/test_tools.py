@@ -50,6 +50,14 @@ def test_a_short_mail_is_listed_whole(tmp_path, words, shown):
     assert result(store(tmp_path, raw("Orion", "go " * words)), "search", query="Orion").endswith(f"| {shown}")
 
 
+@pytest.mark.parametrize(("gold", "source"), [("May 9", "2"), ("$40", "1")])
+def test_the_reference_reads_a_threads_first_mail_and_cites_a_reply_that_corrects_it(tmp_path, gold, source):
+    data = store(tmp_path, raw("Orion demo", "On May 3, for $40."), raw("Re: Orion demo", "Make it May 9.", day=2))
+    task = {"question": "What about the Orion demo?", "answer": gold}
+    [[episode]] = etude.roll_out("email", [task], "reference", data=data, group_size=1)
+    assert [step.arguments for step in episode.steps[1:]] == [{"id": "1"}, {"text": gold, "sources": [source]}]
+
+
 def test_the_reference_searches_by_name_and_then_with_all_words(tmp_path):
     others = [raw(f"Zephyr lease {n}", "No news.") for n in range(5)]
     data = store(tmp_path, raw("Flat", "Our Zephyr lease will expire on May 3, I hear."), *others)

@@ -31,6 +31,14 @@ class Listed:
     text: str
     missing: list[str]
 
+    @property
+    def subject(self) -> str:
+        return self.text.partition(" | ")[0].partition(": ")[2]
+
+    @property
+    def snippet(self) -> str:
+        return self.text.partition(" | ")[2]
+
 
 def day(stamp: str, today: str = "") -> str:
     """As mail programs write it: without the year if that is today's."""

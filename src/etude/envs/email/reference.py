@@ -44,6 +44,10 @@ def solve(question: str, gold: str | None) -> Moves:
     for words in queries(question)[: None if gold else 1]:
         hits = display.read_listing((yield "search", {"query": " ".join(words)}))
         for hit in _worth_reading(hits, words, question, gold):
+            if gold and (first := _corrected(hit, hits)) and is_grounded(question, gold, hit.snippet):
+                yield "read", {"id": first.id}
+                yield "answer", {"text": gold, "sources": [hit.id]}
+                return
             page: int | None = None if hit.id in read else 1
             while page and len(read) < _MOST_READS:
                 text = yield "read", {"id": hit.id} | ({"page": page} if page > 1 else {})
@@ -55,6 +59,16 @@ def solve(question: str, gold: str | None) -> Moves:
         if len(read) >= _MOST_READS - 1:
             break
     yield "give_up", {}
+
+
+def _corrected(reply: Listed, hits: list[Listed]) -> Listed | None:
+    """The first mail of the thread, if the search has shown all of this reply to it.
+
+    Reading that one makes every demonstration take the same steps, whatever the reply is about. A small model learns
+    to prefer a later value in its answer, where it fails to learn which mail to open.
+    """
+    earlier = (hit for hit in hits if hit.subject and reply.subject.endswith(f": {hit.subject}"))
+    return None if display.CUT in reply.text else next(earlier, None)
 
 
 def _worth_reading(hits: list[Listed], words: list[str], question: str, gold: str | None) -> list[Listed]:
