@@ -70,6 +70,7 @@ def test_each_rejection_has_its_reason(command, data, server):
             {"question": "What does this email say?"},
             {"question": "Which zebra ate lunch?"},
             {"email_ids": "x"},
+            {"question": f"How big is the {mail['subject']}, and who set it?"},
         ]
         return reply(write={"questions": [item(mail), item(mail), *(item(mail, **fault) for fault in faults)]})
 
@@ -77,7 +78,7 @@ def test_each_rejection_has_its_reason(command, data, server):
     status, written, _ = command("tasks", "email", "--data", data, "--out", "t", "--writer", server.policy, "--json")
     calls = len(server.seen)
     assert (status, written["written"], max(len(shown(request)) for request in server.seen)) == (0, calls, 20)
-    assert list(written["reasons"].values()) == [calls] * 8
+    assert list(written["reasons"].values()) == [calls] * 9
     assert {"question", "answer", "message_ids", "inbox_address", "query_date"} <= set(rows("t")[0])
     assert "2024-04-10" <= rows("t")[0]["query_date"] <= "2024-05-09"
 

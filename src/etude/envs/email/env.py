@@ -34,7 +34,7 @@ class EmailEnv(etude.Env):
         "max_turns": 6,
         "max_tokens": 96,
         "max_episode_tokens": 160,
-        "warm_start_steps": 72,
+        "warm_start_steps": 56,
         "steps": 40,
         "minutes": 29.5,
         "groups": 8,

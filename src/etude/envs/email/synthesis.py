@@ -47,7 +47,8 @@ class _FromBatch(etude.Env):
 
 
 class _FromOne(etude.Env):
-    """Write one question about a fact in the mail, and copy its short answer from the mail. Name the person or topic.
+    """Write one short question about one fact in the mail: a date, a time, a place, a name or a number. Name the topic
+    in the question. Copy the answer from the mail, in five words or fewer.
 
     Mail from Ines: Zephyr lease. We signed it today. It runs until June 30, and Karl has the keys.
     write(question="When does the Zephyr lease end?", answer="June 30")

@@ -15,6 +15,7 @@ Draft = tuple[dict[str, Any], Sequence[Source]]
 
 _LEAST_REALISM = 0.6
 _MOST_ANSWER_WORDS = 25
+_SECOND_QUESTION = re.compile(r"(?i)\band (?:what|when|where|which|who|why|how)\b")
 _NEEDS_THE_MAIL = re.compile(
     r"(?i)\b(?:th(?:is|e above)|the) (?:e-?mail|mail|message|text|sender|recipient|author|writer|subject)\b"
     r"(?! (?:about|from|on|of|to)\b)"
@@ -45,7 +46,8 @@ class Vetting:
 
 def _fault(task: Mapping[str, Any], cited: Sequence[Source]) -> str | None:
     question, answer = task["question"], task["answer"]
-    if not 3 <= len(question.split()) <= 40 or not question.endswith(("?", "\uff1f")):
+    is_question = question.endswith(("?", "\uff1f")) and not _SECOND_QUESTION.search(question)
+    if not (is_question and 3 <= len(question.split()) <= 40):
         return "unrealistic: not one short question"
     if _NEEDS_THE_MAIL.search(question) or len(keywords(question)) < 2:
         return "unrealistic: it makes no sense without the mail at hand"
