@@ -72,6 +72,11 @@ def test_the_reference_searches_by_name_and_then_with_all_words(tmp_path):
     assert episode.success
 
 
+def test_an_empty_result_says_if_a_filter_may_be_why(seeded):
+    assert result(seeded, "search", query="zebra", sender="") == "No mail found."
+    assert result(seeded, "search", query="see", after="2030-01-01") == "No mail found. Try the query alone."
+
+
 def test_a_repeated_search_is_not_listed_again(seeded):
     same, other = ("search", {"query": "see"}), ("search", {"query": "see", "sender": "Bob"})
     first, second, third = (step.result for step in play(seeded, same, other, same).steps)

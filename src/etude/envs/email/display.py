@@ -11,6 +11,7 @@ from etude.envs.email.mail.message import Mail
 from etude.envs.email.mail.words import query_terms, stem
 
 NO_HITS = "No mail found."
+FILTERED_OUT = f"{NO_HITS} Try the query alone."
 PARTIAL = "No mail has all the words."
 REPEATED = "Same search, same result."
 CUT = "..."

@@ -17,14 +17,31 @@ from etude.envs.email.task import last_moment, moment, tidy
 log = logging.getLogger("etude")
 
 _GUIDE = """\
-Search with two or three keywords from the question. Each result starts with a mail's id. Read the likeliest mail. \
-A later mail in a thread may correct an earlier one. Answer with only the fact that was asked for, and give the id \
-of the mail that states it as the source. If no mail states it, give up: a wrong answer is worse than none.
+Search for the thing that the question names, with the query alone. Add a sender or a date only if the question gives \
+one. Each result starts with a mail's id. Read the likeliest mail. A later reply may correct it. Answer with only the \
+fact that was asked for, and give the id of the mail that states it. If no mail states it, give up: a wrong answer is \
+worse than none.
 
-For "When does the Zephyr lease end?":
-1. search with the query "Zephyr lease". It lists: 41. Ines, Feb 2: Zephyr lease | We signed it today, and...
-2. read the id "41". It says: We signed it today, and it runs until June 30.
-3. answer with the text "June 30" and the sources ["41"]."""
+Question: When does the Zephyr lease end?
+search(query="Zephyr lease")
+41. Ines, Feb 2: Zephyr lease | We signed it today, and it costs $900...
+read(id="41")
+We signed it today, and it costs $900. It runs until June 30.
+answer(text="June 30", sources=["41"])
+
+Question: Who drives the Quartz van?
+search(query="Quartz van")
+75. Theo, Mar 9: Re: Quartz van | Mona is ill, so Paul drives.
+62. Theo, Mar 4: Quartz van | It leaves at 7 am from the yard...
+read(id="62")
+It leaves at 7 am from the yard. Mona drives.
+answer(text="Paul", sources=["75"])
+
+Question: How much was the Zephyr van?
+search(query="Zephyr van")
+No mail has all the words.
+41. Ines, Feb 2: Zephyr lease | We signed it today, and it costs $900... | lacks van
+give_up()"""
 
 
 class EmailEnv(etude.Env):
@@ -100,7 +117,7 @@ class EmailEnv(etude.Env):
         hits = self.mailbox.search(query, self.results, only)
         self._searches.add((query, only))
         self.conduct.found.update(hit.id for hit in hits)
-        return display.listing(hits, query, self.today)
+        return display.listing(hits, query, self.today) if hits or only == Filter() else display.FILTERED_OUT
 
     @etude.tool
     def read(self, id: str, page: int = 1) -> str:
