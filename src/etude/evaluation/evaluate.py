@@ -20,6 +20,7 @@ from etude.core.setup import Setup
 from etude.core.task import Task
 from etude.evaluation.progress import Bar
 from etude.evaluation.report import Report, Score
+from etude.evaluation.shots import read_shots
 from etude.evaluation.splits import sample
 from etude.policies.load import PolicyLike, load_policy, require_loadable
 from etude.rollout.batch import play_groups, require_some_scored
@@ -68,6 +69,7 @@ def evaluate(
     for item in policies[1:]:
         require_loadable(item, setup.settings)
     chosen = sample(usable(setup, tasks, "test"), setup.settings.eval_limit)
+    shots = read_shots(setup.settings.shots, chosen) if setup.settings.shots else ()
     scores: list[Score] = []
     for number, item in enumerate(policies):
         file = (
@@ -78,7 +80,7 @@ def evaluate(
         loaded = load_policy(item, **{**setup.env.defaults, **inherited, **settings})
         remote = loaded.name.startswith("openai:")
         own = Setup.of(env, data, inherited, _ENDPOINT_LIMITS, settings) if remote else setup
-        own = replace(own, guided=setup.settings.guide and _is_prompted(item))
+        own = replace(own, guided=setup.settings.guide, shots=shots) if _is_prompted(item) else own
         scores.append(_score(own, chosen, loaded, scores[0].played if scores else (), file))
         del loaded  # so that two models are never in memory at once
     report = Report(scores)

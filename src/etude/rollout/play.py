@@ -61,12 +61,14 @@ class _Play:
         parts = [await self.caller.call(getattr(self.env, hook), settings.tool_timeout) for hook in hooks]
         if system := "\n\n".join(as_text(part) for part in parts if part):
             self._say("system", system)
+        start = len(episode.messages)
         self._say("user", await self.caller.call(self.env.prompt, settings.tool_timeout))
         for turn in range(settings.max_turns):
             left = (settings.max_episode_tokens or math.inf) - episode.completion_tokens
             if left <= 0:
                 return "max_tokens"
-            reply = await self.chat.reply(episode.messages, int(min(settings.max_tokens, left)))
+            shown = [*episode.messages[:start], *self.setup.shots, *episode.messages[start:]]
+            reply = await self.chat.reply(shown, int(min(settings.max_tokens, left)))
             if reply.finish == "context_full" or reply.finish == "stopped":
                 return reply.finish
             episode.prompt_tokens += reply.prompt_tokens

@@ -22,7 +22,7 @@ _LOCK = ".lock"
 _MAY_CHANGE = {
     *("steps", "minutes", "device", "engine", "concurrency", "cache_mb", "reuse_mb", "tree_tokens"),
     *("requests", "retries", "request_timeout", "api_key_env", "prices", "price_per_hour", "latency_tasks"),
-    *("speculate", "draft_model", "guide"),
+    *("speculate", "draft_model", "guide", "shots"),
 }
 """Settings that a resumed run may change, since they don't alter what a step means."""
 

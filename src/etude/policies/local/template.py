@@ -55,7 +55,9 @@ class Template:
         self.syntax: Syntax = (self._native_syntax() if settings.tool_format == "auto" else None) or Terse()
 
     def opening(self, messages: Sequence[Message], tools: Sequence[Schema]) -> list[int]:
-        """The ids of the first messages, up to where the assistant writes."""
+        """The ids of the first messages, up to where the assistant writes. Turns among them are transcribed."""
+        if last := max((n for n, message in enumerate(messages) if message["role"] == "assistant"), default=0):
+            return self.transcribe(messages[: last + 1], tools).tokens + self.following(messages[last + 1 :], tools)
         shown = self._shown(messages)
         if tools and isinstance(self.syntax, Terse):
             # The tools come first, so that tasks with different system prompts still share them.
@@ -107,7 +109,7 @@ class Template:
         shown: list[Message] = []
         for message in messages:
             message = {**message, "content": self._as_text(message["content"])}
-            if message["role"] == "tool" and isinstance(self.syntax, Terse):
+            if message["role"] in ("tool", "user") and isinstance(self.syntax, Terse):
                 earlier = shown.pop()["content"] + "\n" if shown and shown[-1]["role"] == "user" else ""
                 message = {"role": "user", "content": earlier + message["content"]}
             shown.append(message)
