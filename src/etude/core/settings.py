@@ -123,7 +123,7 @@ class Settings(BaseModel):
     guide: bool = True
     """In `evaluate`, give the environment's guide to each model that is named and isn't a run or an adapter."""
     shots: str | None = None
-    """A file of episodes, which the same models see as earlier turns of each chat."""
+    """In `evaluate`, a file of episodes that those models see as earlier turns of each chat."""
     latency_tasks: int = Field(5, ge=0)
     """Tasks that `evaluate` plays again one at a time, to time a local model without batching."""
     prices: dict[str, tuple[NonNegativeFloat, NonNegativeFloat]] = {}

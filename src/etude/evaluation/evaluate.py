@@ -69,7 +69,11 @@ def evaluate(
     for item in policies[1:]:
         require_loadable(item, setup.settings)
     chosen = sample(usable(setup, tasks, "test"), setup.settings.eval_limit)
-    shots = read_shots(setup.settings.shots, chosen) if setup.settings.shots else ()
+    shots = read_shots(setup.settings.shots, setup, chosen) if setup.settings.shots else ()
+    if shots and not any(map(_is_prompted, policies)):
+        raise EtudeError(
+            "No policy would see the shots. They are for a model that is given by name, and is not trained."
+        )
     scores: list[Score] = []
     for number, item in enumerate(policies):
         file = (
@@ -119,7 +123,9 @@ def _score(setup: Setup, tasks: list[Task], policy: Policy, baseline: Sequence[E
     seconds = time.perf_counter() - started
     if file:
         write_episodes(file, episodes)
-    for limit in ("max_tokens", "max_turns"):
+    if setup.shots and all(episode.end == "context_full" for episode in episodes):
+        raise EtudeError(f"The shots leave no room in the context of {policy.name}. Give fewer, or raise max_context.")
+    for limit in ("max_tokens", "max_turns", "context_full"):
         if (cut := sum(episode.end == limit for episode in episodes)) > len(episodes) / 5:
             log.warning("%s reached %s in %d of %d episodes.", policy.name, limit, cut, len(episodes))
     if policy.batched:  # in a batch, an episode's time says more about the batch than about the model

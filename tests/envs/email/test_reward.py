@@ -130,7 +130,7 @@ def test_a_named_judge_decides_only_what_the_match_leaves_open(data, server):
     assert "hallucination_rate" not in unscored.metrics
 
 
-def test_the_reference_answers_only_from_what_it_has_read(data):
+def test_the_reference_answers_only_from_what_it_was_shown(data):
     def solved(**changes):
         return etude.roll_out("email", [TASK | changes], "reference", data=data, group_size=1)[0][0]
 

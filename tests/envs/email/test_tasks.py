@@ -6,6 +6,7 @@ import pytest
 import etude
 from etude.envs.email import EmailEnv, material
 from etude.envs.email.mail.store import Store
+from etude.envs.email.vetting import Vetting
 from tests.envs.email.mails import ANN, raw, reply, store
 
 NAMES = [a + b for a in "Ka Lo Mi Nu Pe Ro Su Ta".split() for b in "bex dor fin gul hap jom".split()]
@@ -51,6 +52,15 @@ def test_a_sender_without_a_name_and_a_thread_of_many_senders_give_no_task(tmp_p
     data = store(tmp_path, *(raw("Orion plan", "Fine.", sender=sender) for sender in senders))
     train, test = (EmailEnv.tasks(data, split) for split in ("train", "test"))
     assert (train + test, [reason[:9] for reason in train.rejected + test.rejected]) == ([], ["ambiguous"])
+
+
+def test_a_question_is_not_kept_as_unanswerable_if_a_short_mail_answers_it(tmp_path):
+    data = store(tmp_path, raw("Plan", "The Orion budget is $5,000."))
+    drafts = [
+        ({"question": f"What is the {name} budget?", "answer": None, "inbox_address": ANN}, [])
+        for name in ("Orion", "Vega")
+    ]
+    assert ["rejected" in record for record in Vetting(EmailEnv, data).vet(drafts)] == [True, False]
 
 
 def shown(request):

@@ -59,22 +59,29 @@ def test_the_reference_reads_a_threads_first_mail_and_cites_a_reply_that_correct
 
 
 def test_the_reference_searches_by_name_and_then_with_all_words(tmp_path):
-    others = [raw(f"Zephyr lease {n}", "No news.") for n in range(5)]
+    others = [raw(f"Zephyr lease {n}", "No news. " * 9) for n in range(5)]
     data = store(tmp_path, raw("Flat", "Our Zephyr lease will expire on May 3, I hear."), *others)
     task = {"question": "When does the Zephyr lease expire?", "answer": "May 3"}
     [[episode]] = etude.roll_out("email", [task], "reference", data=data, group_size=1)
-    assert [step.arguments.get("query") for step in episode.steps] == [
-        "Zephyr lease",
-        "Zephyr lease expire",
-        None,
-        None,
-    ]
+    asked = [step.arguments.get("query") for step in episode.steps]
+    assert asked == ["Zephyr lease", None, None, "Zephyr lease expire", None, None]
     assert episode.success
 
 
 def test_an_empty_result_says_if_a_filter_may_be_why(seeded):
     assert result(seeded, "search", query="zebra", sender="") == "No mail found."
     assert result(seeded, "search", query="see", after="2030-01-01") == "No mail found. Try the query alone."
+
+
+def test_a_mail_with_all_the_words_is_listed_however_long_it_is(tmp_path):
+    others = [raw(f"Zephyr lease {n}", "Zephyr lease") for n in range(5)] + [raw(f"n{n}", "deposit") for n in range(40)]
+    data = store(tmp_path, raw("Notes", "Zephyr lease deposit " + "and so on " * 900), *others)
+    assert found(data, "Zephyr lease deposit")[4:] == [1]
+
+
+def test_a_word_inside_another_does_not_make_a_subject_name_the_query(tmp_path):
+    others = [raw("Other", "AI, AI"), *(raw(f"n{n}", "budget") for n in range(5))]
+    assert found(store(tmp_path, raw("Daily", "AI budget"), *others), "AI budget") == [1, 2]
 
 
 def test_a_repeated_search_is_not_listed_again(seeded):

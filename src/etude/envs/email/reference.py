@@ -1,7 +1,7 @@
 """The scripted solver. It searches with the question's words, and reads what the search lists, in that order.
 
-It never sees a task's `message_ids`. The gold answer only tells it whether a page that it has read holds the answer,
-so it cannot answer from mail that it didn't find.
+It never sees a task's `message_ids`. The gold answer only tells it whether a page or a snippet that it was shown holds
+the answer, so it cannot answer from mail that it didn't find.
 """
 
 import re
@@ -11,11 +11,12 @@ from typing import Any
 from etude.envs.email import display
 from etude.envs.email.checker import is_grounded
 from etude.envs.email.display import Listed
+from etude.envs.email.mail.message import Mail
 from etude.envs.email.mail.words import query_terms
 
 Moves = Generator[tuple[str, dict[str, Any]], str, None]
 
-_MOST_READS = 4
+_MOST_MOVES, _MOVES_BY_NAME = 5, 3  # before the final call; and before a second search
 _MOST_WORDS = 6
 _ABOUT_MAIL = set("date day email give given know mail mention mentioned message need remind send sent time".split())
 
@@ -40,25 +41,41 @@ def queries(question: str) -> list[list[str]]:
 
 
 def solve(question: str, gold: str | None) -> Moves:
-    read: list[str] = []
-    for words in queries(question)[: None if gold else 1]:
+    searches, moves, read = queries(question)[: None if gold else 1], 0, set[str]()
+    for words in searches:
         hits = display.read_listing((yield "search", {"query": " ".join(words)}))
+        moves, most = moves + 1, _MOST_MOVES if words is searches[-1] else _MOVES_BY_NAME
         for hit in _worth_reading(hits, words, question, gold):
-            if gold and (first := _corrected(hit, hits)) and is_grounded(question, gold, hit.snippet):
-                yield "read", {"id": first.id}
+            if gold and is_grounded(question, gold, hit.snippet) and (first := _corrected(hit, hits)):
+                if moves < most:
+                    yield "read", {"id": first.id}
                 yield "answer", {"text": gold, "sources": [hit.id]}
                 return
             page: int | None = None if hit.id in read else 1
-            while page and len(read) < _MOST_READS:
+            while page and moves < most:
                 text = yield "read", {"id": hit.id} | ({"page": page} if page > 1 else {})
                 if gold and is_grounded(question, gold, text):
                     yield "answer", {"text": gold, "sources": [hit.id]}
                     return
-                read.append(hit.id)
-                page = display.next_page(text) if page < 2 or len(hits) == 1 else None
-        if len(read) >= _MOST_READS - 1:
-            break
+                read.add(hit.id)
+                moves, page = moves + 1, display.next_page(text) if page < 2 or len(hits) == 1 else None
     yield "give_up", {}
+
+
+def suspects(hits: list[Listed], words: list[str]) -> list[Listed]:
+    """The hits that might answer a question which should have no answer.
+
+    Each has the query's names, and every word that another hit has.
+    """
+    telling = {word for word in words if not word.islower() or any(word not in hit.missing for hit in hits)}
+    return [hit for hit in hits if not telling & set(hit.missing)]
+
+
+def _worth_reading(hits: list[Listed], words: list[str], question: str, gold: str | None) -> list[Listed]:
+    by_names = sorted(hits, key=lambda hit: not all(word.islower() for word in hit.missing))
+    chosen = by_names if gold else suspects(hits, words)[:2]
+    # Without a cut, the search has shown all of the mail.
+    return [hit for hit in chosen if display.CUT in hit.text or (gold and is_grounded(question, gold, hit.text))]
 
 
 def _corrected(reply: Listed, hits: list[Listed]) -> Listed | None:
@@ -67,15 +84,6 @@ def _corrected(reply: Listed, hits: list[Listed]) -> Listed | None:
     Reading that one makes every demonstration take the same steps, whatever the reply is about. A small model learns
     to prefer a later value in its answer, where it fails to learn which mail to open.
     """
-    earlier = (hit for hit in hits if hit.subject and reply.subject.endswith(f": {hit.subject}"))
+    topic = Mail("", "", "", reply.subject, "").topic
+    earlier = (hit for hit in reversed(hits) if hit.subject == topic != reply.subject)
     return None if display.CUT in reply.text else next(earlier, None)
-
-
-def _worth_reading(hits: list[Listed], words: list[str], question: str, gold: str | None) -> list[Listed]:
-    names = {word for word in words if not word.islower()}
-    # Where there is nothing to find, a hit isn't worth reading if it lacks a name, or a word that another hit has.
-    telling = names if gold else names | {word for word in words if any(word not in hit.missing for hit in hits)}
-    likely = [hit for hit in hits if not telling & set(hit.missing)]
-    chosen = likely + [hit for hit in hits if hit not in likely] if gold else likely[:2]
-    # Without a cut, the search has shown all of the mail.
-    return [hit for hit in chosen if display.CUT in hit.text or (gold and is_grounded(question, gold, hit.text))]

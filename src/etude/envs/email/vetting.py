@@ -6,9 +6,10 @@ from typing import Any
 
 import etude
 from etude.envs.email.checker import abstains, is_grounded, repeats_question
+from etude.envs.email.display import read_listing
 from etude.envs.email.facts import facts
 from etude.envs.email.material import Source
-from etude.envs.email.reference import keywords
+from etude.envs.email.reference import keywords, queries, suspects
 
 Draft = tuple[dict[str, Any], Sequence[Source]]
 """A task, and the mails that it cites."""
@@ -65,7 +66,8 @@ def _fault(task: Mapping[str, Any], cited: Sequence[Source]) -> str | None:
 
 def _unsolved(task: Mapping[str, Any], episode: etude.Episode) -> str | None:
     if task["answer"] is None:
-        return "it may have an answer: search finds a likely mail" if episode.metrics.get("ever_read_email") else None
+        likely = suspects(read_listing(episode.steps[0].result), queries(task["question"])[0])
+        return "it may have an answer: search finds a likely mail" if likely else None
     found = episode.success and episode.metrics.get("ever_found_right_email")
     return None if found else "not findable: a search with its words doesn't lead to the cited mail"
 

@@ -69,7 +69,8 @@ class Mailbox:
         """The best first, except that a thread's hits stand together, newest first.
 
         If the best hit is plainly what the query names, mails that lack a word are left out. But a reply to it may
-        correct it in other words, and is listed even if it matches less well. With no words, the newest mail is listed.
+        correct it in other words, and is listed even if it matches less well. So is one mail with all the words, if
+        there is any. With no words, the newest mail is listed.
         """
         only, terms = only or Filter(), query_terms(query)
         people = [
@@ -103,7 +104,10 @@ class Mailbox:
             later = [hit(key) for key in thread if key in candidates and candidates[key][0] > best.date]
             replies = [reply for reply in later if reply.mail.topic == topic and reply.mail.subject != topic]
             hits[1:1] = sorted(replies, key=rank, reverse=True)[: limit // 2]
-        return _by_thread(list({hit.id: hit for hit in hits}.values())[:limit])
+        hits = list({hit.id: hit for hit in hits}.values())[:limit]
+        if all(hit.missing for hit in hits) and (whole := [key for key in held if len(held[key]) == len(terms)]):
+            hits[limit - 1 :] = [hit(max(whole, key=promise))]
+        return _by_thread(hits)
 
     def _candidates(
         self, terms: list[str], people: list[str], only: Filter
@@ -180,7 +184,8 @@ class Mailbox:
 
 def _is_named(hit: Hit, terms: list[str]) -> bool:
     """It has all the words, and half of them in its subject. A long mail may have them all by chance."""
-    return not hit.missing and 2 * sum(stem(term) in hit.mail.subject.lower() for term in terms) >= len(terms)
+    named = [term for term in terms if re.search(rf"\b{re.escape(stem(term))}", hit.mail.subject.lower())]
+    return not hit.missing and 2 * len(named) >= len(terms)
 
 
 def _by_thread(hits: list[Hit]) -> list[Hit]:
