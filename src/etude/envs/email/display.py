@@ -11,7 +11,6 @@ from etude.envs.email.mail.message import Mail
 from etude.envs.email.mail.words import query_terms, stem
 
 NO_HITS = "No mail found."
-FILTERED_OUT = f"{NO_HITS} Try the query alone."
 PARTIAL = "No mail has all the words."
 REPEATED = "Same search, same result."
 CUT = "..."
@@ -49,15 +48,17 @@ def day(stamp: str, today: str = "") -> str:
     return f"{when:%b} {when.day}" + ("" if stamp[:4] == today[:4] else f" {when.year}")
 
 
-def listing(hits: Sequence[Hit], query: str, today: str) -> str:
+def listing(hits: Sequence[Hit], query: str, today: str, filtered: bool) -> str:
+    if not hits:
+        return NO_HITS + " Try the query alone." * filtered
     stems = [stem(term) for term in query_terms(query)]
-    lines = [PARTIAL] if hits and all(hit.missing for hit in hits) else []
+    lines = [PARTIAL] if all(hit.missing for hit in hits) else []
     for hit in hits:
         mail, lacks = hit.mail, [f"lacks {' '.join(hit.missing)}"] * bool(hit.missing)
         heading = f"{_clipped(mail.sender_name, 40)}, {day(mail.date, today)}: {_clipped(mail.subject, 80)}"
         cells = (cell.replace("|", "/") for cell in (heading, _snippet(mail.body, stems), *lacks))
         lines.append(f"{hit.id}. {' | '.join(cells)}")
-    return "\n".join(lines) or NO_HITS
+    return "\n".join(lines)
 
 
 def read_listing(text: str) -> list[Listed]:

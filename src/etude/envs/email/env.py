@@ -117,7 +117,7 @@ class EmailEnv(etude.Env):
         hits = self.mailbox.search(query, self.results, only)
         self._searches.add((query, only))
         self.conduct.found.update(hit.id for hit in hits)
-        return display.listing(hits, query, self.today) if hits or only == Filter() else display.FILTERED_OUT
+        return display.listing(hits, query, self.today, filtered=only != Filter())
 
     @etude.tool
     def read(self, id: str, page: int = 1) -> str:

@@ -8,7 +8,7 @@ from datetime import date, timedelta
 from functools import cached_property
 from typing import Any
 
-from etude.envs.email.mail.message import Mail, addresses
+from etude.envs.email.mail.message import Mail, addresses, topic
 from etude.envs.email.mail.store import MAILBOX_KEYS, Store
 
 _QUOTED = re.compile(
@@ -71,7 +71,7 @@ def _test_mails(store: Store) -> set[int]:
     rows = store.rows("SELECT id, digest, subject, parent FROM mails ORDER BY id")
     links = store.rows("SELECT mail, '<' || message_id FROM aliases")
     links += [(id, f"<{parent}") for id, _, _, parent in rows if parent]
-    links += [(id, f":{topic}") for id, _, subject, _ in rows if (topic := Mail("", "", "", subject, "").topic.lower())]
+    links += [(id, f":{name}") for id, _, subject, _ in rows if (name := topic(subject).lower())]
     for id, link in links:
         first, second = sorted((root(id), root(first_with.setdefault(link, id))))
         parents[second] = first

@@ -11,7 +11,7 @@ from typing import Any
 from etude.envs.email import display
 from etude.envs.email.checker import is_grounded
 from etude.envs.email.display import Listed
-from etude.envs.email.mail.message import Mail
+from etude.envs.email.mail.message import topic
 from etude.envs.email.mail.words import query_terms
 
 Moves = Generator[tuple[str, dict[str, Any]], str, None]
@@ -84,6 +84,5 @@ def _corrected(reply: Listed, hits: list[Listed]) -> Listed | None:
     Reading that one makes every demonstration take the same steps, whatever the reply is about. A small model learns
     to prefer a later value in its answer, where it fails to learn which mail to open.
     """
-    topic = Mail("", "", "", reply.subject, "").topic
-    earlier = (hit for hit in reversed(hits) if hit.subject == topic != reply.subject)
+    earlier = (hit for hit in reversed(hits) if hit.subject == topic(reply.subject) != reply.subject)
     return None if display.CUT in reply.text else next(earlier, None)

@@ -56,13 +56,17 @@ class Mail:
 
     @property
     def topic(self) -> str:
-        """The subject without its `Re:` and `Fwd:`."""
-        return _REPLY.sub("", self.subject)
+        return topic(self.subject)
 
     @property
     def sender_name(self) -> str:
         name = re.sub(r"<.*", "", ADDRESS.sub("", self.sender)).strip("\"'() ")
         return " ".join(reversed(name.split(", ", 1))) or self.sender.strip("<>")
+
+
+def topic(subject: str) -> str:
+    """The subject without its `Re:` and `Fwd:`."""
+    return _REPLY.sub("", subject)
 
 
 def addresses(field: str) -> list[str]:
