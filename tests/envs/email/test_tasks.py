@@ -63,6 +63,25 @@ def test_a_question_is_not_kept_as_unanswerable_if_a_short_mail_answers_it(tmp_p
     assert ["rejected" in record for record in Vetting(EmailEnv, data).vet(drafts)] == [True, False]
 
 
+@pytest.mark.parametrize(
+    ("question", "answer", "fits"),
+    [
+        ("When is the Orion review?", "June 3", True),
+        ("When is the Orion review?", "Friday", True),
+        ("When is the Orion review?", "Linden Hotel", False),
+        ("How many come to the Orion review?", "twelve", True),
+        ("How many come to the Orion review?", "June 3", False),
+        ("Where is the Orion review?", "Linden Hotel", True),
+        ("Who leads the Orion review?", "June 3", False),
+    ],
+)
+def test_an_answer_must_be_the_kind_of_fact_that_is_asked_for(tmp_path, question, answer, fits):
+    data = store(tmp_path, raw("Orion review", "Twelve come to the Linden Hotel on Friday, June 3."))
+    [source] = (source for split in ("train", "test") for source in material.sources(Store(data), split))
+    [record] = Vetting(EmailEnv, data).vet([(source.task(question, answer), [source])])
+    assert ("kind of fact" not in record.get("rejected", "")) == fits
+
+
 def shown(request):
     return json.loads(request["messages"][-1]["content"])["mails"]
 

@@ -21,6 +21,14 @@ _NEEDS_THE_MAIL = re.compile(
     r"(?i)\b(?:th(?:is|e above)|the) (?:e-?mail|mail|message|text|sender|recipient|author|writer|subject)\b"
     r"(?! (?:about|from|on|of|to)\b)"
 )
+_ASKS_WHEN = re.compile(r"(?i)(?:\w+ )?(?:when|(?:what|which) (?:is the |was the )?(?:date|day|time|deadline))\b")
+_ASKS_AMOUNT = re.compile(r"(?i)how (?:many|much)\b|what(?:'s| is| was) .*\b(?:phone|fax) number\b")
+_ASKS_NAME = re.compile(r"(?i)(?:\w+ )?(?:whom?|where)\b(?! to)")
+_TIME_WORD = re.compile(
+    r"(?i)day\b|\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun|tomorrow|tonight|"
+    r"morning|afternoon|evening|week|year|quarter|spring|summer|fall|autumn|winter|after|before|until|during|when|once)"
+)
+_AMOUNT_WORD = re.compile(r"(?i)(?:teen|ty)\b|\b(?:none?|free|half|dozen|hundred|thousand|million)")
 
 
 class Vetting:
@@ -60,8 +68,20 @@ def _fault(task: Mapping[str, Any], cited: Sequence[Source]) -> str | None:
         return "unrealistic: the answer is not a short fact"
     if repeats_question(question, answer):
         return "unrealistic: the question gives its answer away"
+    if _misfits(question, answer):
+        return "unrealistic: the answer is not the kind of fact that is asked for"
     text = "\n".join(f"{source.mail.sender}\n{source.mail.subject}\n{source.mail.body[:20_000]}" for source in cited)
     return None if is_grounded(question, answer, text) else "not grounded: the answer is not in the cited mail"
+
+
+def _misfits(question: str, answer: str) -> bool:
+    """A small writer often copies a phrase of the mail that doesn't answer its question."""
+    stated = [fact for fact in facts(answer) if fact.kind != "comma"]
+    if _ASKS_WHEN.match(question):
+        return not (any(fact.is_figure for fact in stated) or _TIME_WORD.search(answer))
+    if _ASKS_AMOUNT.match(question):
+        return not (any(fact.kind in ("number", "code") for fact in stated) or _AMOUNT_WORD.search(answer))
+    return bool(stated and _ASKS_NAME.match(question)) and all(fact.kind in ("date", "time") for fact in stated)
 
 
 def _unsolved(task: Mapping[str, Any], episode: etude.Episode) -> str | None:
