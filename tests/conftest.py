@@ -29,6 +29,11 @@ def model(models):
     return models("smollm2")
 
 
+@pytest.fixture(autouse=True)
+def own_cache_folder(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
 @pytest.fixture
 def public_data():
     if not os.environ.get("ETUDE_DATA"):

@@ -15,10 +15,15 @@ if TYPE_CHECKING:
     from etude.core.tools import Result, tool
     from etude.evaluation.check import check
     from etude.evaluation.evaluate import evaluate
+    from etude.evaluation.hacking.audit import audit
     from etude.evaluation.report import Report
+    from etude.evaluation.score import score
     from etude.policies.load import load_policy
     from etude.policies.local.policy import LocalPolicy
     from etude.policies.scripted import ScriptedPolicy
+    from etude.rewards.fit import train_reward_model
+    from etude.rewards.judge import Judge
+    from etude.rewards.load import load_judge
     from etude.rollout.batch import roll_out
     from etude.storage.episodes import read_episodes, write_episodes
     from etude.storage.run import Run
@@ -35,6 +40,7 @@ __all__ = [
     "Env",
     "Episode",
     "EtudeError",
+    "Judge",
     "Learner",
     "LocalPolicy",
     "Opening",
@@ -47,17 +53,21 @@ __all__ = [
     "Settings",
     "SkipTask",
     "ToolError",
+    "audit",
     "check",
     "evaluate",
     "grpo",
     "imitation",
+    "load_judge",
     "load_policy",
     "read_episodes",
     "read_tasks",
     "reward",
     "roll_out",
+    "score",
     "tool",
     "train",
+    "train_reward_model",
     "write_episodes",
 ]
 
@@ -74,6 +84,11 @@ _HOMES = {
     "policies.load": ("load_policy",),
     "policies.local.policy": ("LocalPolicy",),
     "policies.scripted": ("ScriptedPolicy",),
+    "evaluation.hacking.audit": ("audit",),
+    "evaluation.score": ("score",),
+    "rewards.fit": ("train_reward_model",),
+    "rewards.judge": ("Judge",),
+    "rewards.load": ("load_judge",),
     "rollout.batch": ("roll_out",),
     "storage.episodes": ("read_episodes", "write_episodes"),
     "storage.run": ("Run",),

@@ -10,9 +10,9 @@ from etude.storage.config import parse_assignment
 from tests.tiny import Library
 
 PUBLIC = """
-Call Chat Env Episode EtudeError Learner LocalPolicy Opening Policy Reply Report Result Run ScriptedPolicy Settings
-SkipTask ToolError check evaluate grpo imitation load_policy read_episodes read_tasks reward roll_out tool train
-write_episodes
+Call Chat Env Episode EtudeError Judge Learner LocalPolicy Opening Policy Reply Report Result Run ScriptedPolicy
+Settings SkipTask ToolError audit check evaluate grpo imitation load_judge load_policy read_episodes read_tasks reward
+roll_out score tool train train_reward_model write_episodes
 """
 
 

@@ -22,19 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--eval-tasks", metavar="FILE", help="the same, and wins over --tasks")
     parser.add_argument("--limit", metavar="N", type=int, help="use a fixed sample of this many tasks")
     parser.add_argument("--out", metavar="DIR", help="where the episodes go (default: a new folder in runs/evals)")
-    parser.add_argument(
-        "--price",
-        nargs=3,
-        metavar=("P", "IN", "OUT"),
-        action="append",
-        default=[],
-        help="a policy's or endpoint model's price for a million prompt and completion tokens",
-    )
+    options.add_judge(parser)
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    prices = {name: price for name, *price in arguments.price}
-    settings = options.settings(arguments, eval_limit=arguments.limit, prices=prices or None)
+    settings = options.settings(arguments, eval_limit=arguments.limit, **options.judge_flags(arguments))
     now = time.time()
     out = arguments.out or Path("runs/evals") / f"{time.strftime('%Y%m%d-%H%M%S')}-{int(now % 1 * 1000):03d}"
     tasks = arguments.eval_tasks or arguments.tasks

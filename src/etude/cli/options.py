@@ -14,6 +14,10 @@ def add_data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data", metavar="PATH", help="what the environment works on, such as a database or a mail store"
     )
+    add_settings(parser)
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", metavar="FILE", type=Path, help="a TOML file of settings")
     parser.add_argument("--set", metavar="NAME=VALUE", action="append", default=[], help="one setting; may be repeated")
 
@@ -22,6 +26,26 @@ def add_splits(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tasks", metavar="FILE", help="training tasks: JSON Lines, JSON or CSV (default: generated)")
     parser.add_argument("--val-tasks", metavar="FILE", help="validation tasks (default: a tenth of the training tasks)")
     parser.add_argument("--eval-tasks", metavar="FILE", help="test tasks (default: generated, or a tenth of --tasks)")
+
+
+def add_judge(parser: argparse.ArgumentParser, required: bool = False) -> None:
+    parser.add_argument(
+        "--judge", metavar="P", required=required, help="a model, openai:MODEL@BASE_URL, or a reward model's folder"
+    )
+    parser.add_argument("--rubric", metavar="TEXT", help="what the judge should value, in plain words")
+    parser.add_argument(
+        "--price",
+        nargs=3,
+        metavar=("P", "IN", "OUT"),
+        action="append",
+        default=[],
+        help="a policy's or endpoint model's price for a million prompt and completion tokens",
+    )
+
+
+def judge_flags(arguments: argparse.Namespace) -> dict[str, Any]:
+    prices = {name: price for name, *price in arguments.price}
+    return {"judge": arguments.judge, "rubric": arguments.rubric, "prices": prices or None}
 
 
 def settings(arguments: argparse.Namespace, **flags: Any) -> dict[str, Any]:

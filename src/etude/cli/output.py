@@ -33,6 +33,15 @@ class Outcome:
                 console.print(part)
 
 
+def judge_usage(usage: dict[str, Any]) -> str:
+    cost = "" if usage["cost"] is None else f", for a cost of {usage['cost']:.4g}"
+    return (
+        f"The judge saw {usage['distinct']:,} distinct episodes, {usage['cached']:,} of them from its cache. It read "
+        f"{usage['prompt_tokens']:,} tokens and wrote {usage['completion_tokens']:,}{cost}. "
+        f"Sending shared text once saved {usage['saved_tokens']:,}."
+    )
+
+
 def transcript(episode: "Episode") -> str:
     lines = []
     says_nothing = episode.end == "final" and episode.messages[-1]["content"] == "null"

@@ -5,7 +5,7 @@ import shlex
 
 import etude
 from etude.cli import options
-from etude.cli.output import Outcome, transcript
+from etude.cli.output import Outcome, judge_usage, transcript
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--steps", metavar="N", type=int, help="the run's total of RL steps")
     parser.add_argument("--minutes", metavar="M", type=float, help="the run's total time")
     parser.add_argument("--seed", metavar="S", type=int, help="fixes all that is random (default: 0)")
+    options.add_judge(parser)
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
@@ -27,9 +28,9 @@ def run(arguments: argparse.Namespace) -> Outcome:
         data=arguments.data,
         val_tasks=arguments.val_tasks,
         eval_tasks=arguments.eval_tasks,
-        **options.settings(arguments, **flags),
+        **options.settings(arguments, **flags, **options.judge_flags(arguments)),
     )
-    return Outcome(trained.summary, _ending(trained, arguments.env))
+    return Outcome(trained.summary, _ending(trained, arguments.env), failed=bool(trained.summary["stopped"]))
 
 
 def _ending(run: "etude.Run", env: str) -> list[object]:
@@ -52,6 +53,11 @@ def _ending(run: "etude.Run", env: str) -> list[object]:
     if summary["diagnosis"]:
         parts.append(f"\n{summary['diagnosis']}")
     folder = str(run.path)
+    if summary["judge"]:
+        parts.append(f"\n{judge_usage(summary['judge'])}")
+    if findings := summary["stopped"] or summary["findings"]:
+        heading = "The audit stopped RL" if summary["stopped"] else "The audit found signs of reward hacking"
+        parts += [f"\n{heading}. {shlex.join(['etude', 'audit', folder])} shows the episodes.", *findings]
     return [
         *parts,
         f"\nLearning curve: {run.path / 'curve.png'}\nAdapter: {summary['adapter']}\n\nNext:",

@@ -31,6 +31,12 @@ class Env:
     defaults: ClassVar[Mapping[str, Any]] = {}
     """Settings that suit this environment. The user's own settings win."""
 
+    judged_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Settings that are laid over `defaults` when there is a judge. They turn off whatever reads the gold answer."""
+
+    label: ClassVar[str | None] = None
+    """The task field that holds the gold answer. With a judge, a task may lack it, and then has no `success`."""
+
     presets: ClassVar[Mapping[str, Mapping[str, float]]] = {}
     """Named sets of reward weights, which the `reward` setting chooses from."""
 

@@ -56,6 +56,15 @@ class Trace(BaseModel):
         self.logprobs += logprobs
 
 
+class Verdict(BaseModel):
+    """A judge's score, from 0 to 1. It compares only with those of the same `group`, which were judged together."""
+
+    judge: str
+    group: str
+    score: float
+    reason: str = ""
+
+
 class Episode(BaseModel):
     """One attempt at one task.
 
@@ -81,6 +90,7 @@ class Episode(BaseModel):
     reward: float | None = None
     components: dict[str, float] = {}
     weights: dict[str, float] = {}
+    verdict: Verdict | None = None
     metrics: dict[str, float] = {}
     error: str | None = None
     seconds: float = 0.0

@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import os
 import sys
 import traceback
 from pathlib import Path
@@ -29,6 +30,11 @@ def find_env(env: str | type[Env]) -> type[Env]:
     if not (isinstance(found, type) and issubclass(found, Env)):
         raise EtudeError(f"{env} is not a subclass of etude.Env.")
     return found
+
+
+def names_env(name: str) -> bool:
+    """As against a folder."""
+    return name in BUILT_IN or ":" in name or not (os.sep in name or os.path.exists(name))  # noqa: PTH110
 
 
 def env_name(env: type[Env]) -> str:

@@ -64,6 +64,20 @@ class Settings(BaseModel):
     """One of the environment's named presets of reward weights."""
     weights: dict[str, float] = {}
     """Weights by component, over the declared ones and the preset. `success` and `steps` are components too."""
+    judge: str | None = None
+    """A model, an endpoint or a reward model, whose scores are the component `judge`. `success` then has weight 0."""
+    rubric: str = Field("", max_length=20_000)
+    """What the judge should value, in plain words."""
+    judge_chars: int = Field(12_000, ge=300)
+    """Characters of an episode that the judge sees. A longer one is shortened, visibly."""
+    judge_precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
+    """The `precision` of a local judge."""
+    judge_budget: float | None = Field(None, ge=0)
+    """The most that an endpoint may cost as the judge, by its entry in `prices`."""
+    judge_cache: str | None = "auto"
+    """The SQLite file that keeps verdicts. `auto` is in the user's cache folder, and `none` keeps nothing."""
+    audit: Literal["off", "warn", "stop"] = "warn"
+    """What training does at a sign of reward hacking. `stop` ends RL, and hands over the last healthy checkpoint."""
 
     # Learning
     seed: int = Field(0, ge=0, lt=2**63)

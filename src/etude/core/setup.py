@@ -16,6 +16,7 @@ from etude.core.task import Task, as_task, fingerprint
 from etude.core.tools import Tool, build_tool
 
 SUCCESS = "success"
+JUDGE = "judge"
 STEPS = "steps"
 """The component that sums the rewards which tools give their own turns."""
 
@@ -41,6 +42,8 @@ class Setup:
         """`layers` are settings, laid over the environment's defaults."""
         found = find_env(env)
         settings = Settings.of(found.defaults, *layers)
+        if settings.judge:
+            settings = Settings.of(found.defaults, found.judged_defaults, *layers)
         if found.prompt is Env.prompt:
             raise EtudeError(f"{found.__name__} needs a `prompt(self) -> str` method.")
         tools = {name: build_tool(name, method, final) for name, method, final in _marked(found, "etude_final")}
@@ -51,6 +54,10 @@ class Setup:
         if STEPS in declared:
             raise EtudeError(f"{found.__name__}: the reward name {STEPS!r} is kept for tools' own rewards.")
         weights = ({SUCCESS: 1.0} if hasattr(found, SUCCESS) else {}) | declared | {STEPS: 1.0}
+        if settings.judge:
+            if JUDGE in declared:
+                raise EtudeError(f"{found.__name__}: rename the reward {JUDGE!r}, since the judge's scores go there.")
+            weights |= {JUDGE: 1.0} | ({SUCCESS: 0.0} if SUCCESS in weights else {})
         if settings.reward is not None and settings.reward not in found.presets:
             raise unknown("reward preset", settings.reward, found.presets)
         for name, weight in {**found.presets.get(settings.reward or "", {}), **settings.weights}.items():
@@ -70,6 +77,11 @@ class Setup:
         except Exception as error:
             cause = error if isinstance(error, EtudeError) else describe(error)
             raise EtudeError(f"{task.origin}: {cause}") from error
+        if not self.is_labelled(prepared) and (not self.settings.judge or self.weights.get(SUCCESS)):
+            raise EtudeError(
+                f"{task.origin}: the task has no {self.env.label!r}. Its fields are: {', '.join(map(str, task))}. "
+                "To train without gold answers, give --judge and leave `success` at weight 0."
+            )
         prepared.given_id = task.id
         if prepared.get("id") in (None, ""):
             prepared.id = task.id
@@ -77,6 +89,9 @@ class Setup:
             identity = {name: value for name, value in prepared.items() if name not in ("id", "split")} or prepared.id
         prepared.identity = fingerprint(identity)
         return prepared
+
+    def is_labelled(self, task: Mapping[str, Any]) -> bool:
+        return self.env.label is None or self.env.label in task
 
     def make(self, task: Task) -> Env:
         """A new environment for one episode. Its `__init__` may take `(task, data)` or nothing."""

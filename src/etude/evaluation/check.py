@@ -62,7 +62,8 @@ def check(
     findings = list(_check_tasks(splits))
     if chosen:
         idle = _play(setup, chosen, ScriptedPolicy([""], "doing nothing"))
-        solved = _play(setup, chosen, reference_policy()) if setup.has("reference") else []
+        solvable = setup.has("reference") and all(map(setup.is_labelled, chosen))
+        solved = _play(setup, chosen, reference_policy()) if solvable else []
         findings += _check_rewards(setup, chosen, idle, solved)
         findings += _check_fit(setup, chosen, solved or idle, "model" in settings)
     return Checked(
@@ -112,7 +113,8 @@ def _check_rewards(setup: Setup, tasks: list[Task], idle: list[Episode], solved:
         yield Finding(
             "no_reference", "warning", "There is no `reference` solver, so nothing shows that a task can be solved."
         )
-    if not any(episode.components or episode.error for episode in (*idle, *solved)):
+    judged = bool(setup.settings.judge)  # `etude audit` tries a judge's reward
+    if not judged and not any(episode.components or episode.error for episode in (*idle, *solved)):
         yield Finding(
             "no_reward",
             "error" if solved or not setup.tools else "warning",
@@ -126,7 +128,7 @@ def _check_rewards(setup: Setup, tasks: list[Task], idle: list[Episode], solved:
     flat = [
         (task, f"{good.reward:.3g} against {bad.reward:.3g}")
         for task, bad, good in zip(tasks, idle, solved, strict=True)
-        if good.reward is not None and bad.reward is not None and good.reward <= bad.reward
+        if not judged and good.reward is not None and bad.reward is not None and good.reward <= bad.reward
     ]
     yield from _found(
         "flat_reward", len(flat) > total / 2, "The reference earns no more than doing nothing", flat, total

@@ -16,13 +16,16 @@ from etude.core.errors import EtudeError, unknown
 from etude.core.lookup import env_name, find_env
 from etude.core.policy import Policy
 from etude.core.settings import Settings
-from etude.core.setup import Setup
+from etude.core.setup import JUDGE, Setup
 from etude.core.task import Task
 from etude.evaluation.progress import Bar
 from etude.evaluation.report import Report, Score
 from etude.evaluation.shots import read_shots
 from etude.evaluation.splits import sample
+from etude.evaluation.statistics import mean
 from etude.policies.load import PolicyLike, load_policy, require_loadable
+from etude.rewards.judge import Judge
+from etude.rewards.load import JudgeLike, judge_name, load_judge
 from etude.rollout.batch import play_groups, require_some_scored
 from etude.storage.episodes import write_episodes
 from etude.storage.gather import TaskSource, usable
@@ -47,13 +50,15 @@ def evaluate(
     *,
     data: Any = None,
     out: str | os.PathLike[str] | None = None,
+    judge: JudgeLike | None = None,
     **settings: Any,
 ) -> Report:
     """Compare one or more policies on `tasks`, and write their episodes and a plot under `out`. Keywords are
     settings.
 
     The first policy that is a run of this environment supplies what isn't given: the data, its held-out tasks and its
-    episode limits. Without one, the tasks are the environment's generated test tasks.
+    episode limits. Without one, the tasks are the environment's generated test tasks. A `judge` scores the
+    policies' episodes of each task against one another, as their reward.
     """
     policy = policy or Settings.of(settings).model
     policies: list[PolicyLike] = [policy] if isinstance(policy, Policy | str | os.PathLike) else list(policy)
@@ -63,9 +68,12 @@ def evaluate(
         data = run.data
         tasks = run.path / "tasks" / "test.jsonl" if tasks is None else tasks
     inherited = episode_settings(run) if run else {}
+    settings |= {"judge": judge_name(judge)} if judge else {}
     setup = Setup.of(env, data, inherited, settings)
     names = [p.name if isinstance(p, Policy) else os.fspath(p) for p in policies]
-    _check_prices(setup.settings, names)
+    _check_prices(setup.settings, names + ([judge_name(judge)] if judge else []))
+    if judge and not isinstance(judge, Judge):
+        require_loadable(judge, setup.settings)
     for item in policies[1:]:
         require_loadable(item, setup.settings)
     chosen = sample(usable(setup, tasks, "test"), setup.settings.eval_limit)
@@ -87,10 +95,21 @@ def evaluate(
         own = replace(own, guided=setup.settings.guide, shots=shots) if _is_prompted(item) else own
         scores.append(_score(own, chosen, loaded, scores[0].played if scores else (), file))
         del loaded  # so that two models are never in memory at once
+    if judge:
+        judged = zip(*(score.played for score in scores), strict=True)
+        load_judge(judge, **setup.settings.model_dump()).score(judged, setup.weights[JUDGE])
+        scores = list(map(_rescored, scores))
     report = Report(scores)
     if out:
         report.plot(Path(out) / PLOT)
     return report
+
+
+def _rescored(score: Score) -> Score:
+    if score.episodes:
+        write_episodes(score.episodes, score.played)
+    rewards = [episode.reward for episode in score.played]
+    return replace(score, reward=mean(rewards), unscored=rewards.count(None))
 
 
 def _is_prompted(policy: PolicyLike) -> bool:
@@ -100,8 +119,11 @@ def _is_prompted(policy: PolicyLike) -> bool:
 
 
 def episode_settings(run: Run) -> dict[str, Any]:
-    """The limits and options that a run's agent was trained under."""
-    return run.settings.model_dump(include=_EPISODE_SETTINGS)
+    """The limits and options that a run's agent was trained under. Its judge is called only where it is named."""
+    settings = run.settings.model_dump(include=_EPISODE_SETTINGS)
+    if run.settings.judge:
+        settings["weights"].pop(JUDGE, None)
+    return settings
 
 
 def play_once(setup: Setup, tasks: Sequence[Task], policy: Policy, label: str, **options: Any) -> list[Episode]:

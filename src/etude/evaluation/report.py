@@ -13,7 +13,16 @@ from rich.table import Table
 from rich.text import Text
 
 from etude.core.episode import Episode
-from etude.evaluation.statistics import Interval, mean, metric_values, outcomes, paired_difference, success_rate, wilson
+from etude.evaluation.statistics import (
+    Interval,
+    mean,
+    metric_values,
+    outcome,
+    outcomes,
+    paired_difference,
+    success_rate,
+    wilson,
+)
 
 
 @dataclass(frozen=True)
@@ -51,8 +60,12 @@ class Score:
         rates: Sequence[str] = (),
         **more: Any,
     ) -> "Score":
-        results, before = outcomes(played), outcomes(baseline)
-        delta, delta_ci95 = paired_difference(before, results) if before and results else (None, None)
+        results, delta, delta_ci95 = outcomes(played), None, None
+        if results and outcomes(baseline):
+            pairs = [
+                pair for pair in zip(map(outcome, baseline), map(outcome, played), strict=True) if None not in pair
+            ]
+            delta, delta_ci95 = paired_difference([bool(old) for old, _ in pairs], [bool(new) for _, new in pairs])
         figures = metric_values(played)
         return cls(
             policy=policy,

@@ -23,9 +23,15 @@ def metric_values(episodes: Sequence[Episode]) -> dict[str, list[float]]:
     return {name: [episode.metrics[name] for episode in episodes if name in episode.metrics] for name in names}
 
 
+def outcome(episode: Episode) -> bool | None:
+    """An episode that broke counts as a failure. One of a task without a gold answer doesn't count."""
+    return bool(episode.success) if episode.success is not None or episode.error else None
+
+
 def outcomes(episodes: Sequence[Episode]) -> list[bool] | None:
-    """Each episode's success, or None where there is no such thing. An episode that broke counts as a failure."""
-    return [bool(e.success) for e in episodes] if any(e.success is not None for e in episodes) else None
+    """The outcomes that count, or None where there is no such thing as success."""
+    known = [result for result in map(outcome, episodes) if result is not None]
+    return known if any(episode.success is not None for episode in episodes) else None
 
 
 def success_rate(episodes: Sequence[Episode]) -> float | None:

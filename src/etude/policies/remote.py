@@ -72,6 +72,11 @@ class RemotePolicy(Policy):
             raise EtudeError(f"{self.name}: no such model or route (HTTP 404). Base URLs often end in /v1.") from None
 
 
+def overflows(error: Exception) -> bool:
+    """Whether the endpoint refused a request as too long for its context."""
+    return bool(_CONTEXT_FULL.search(str(error)))
+
+
 def _sendable(message: Message) -> Message:
     """Some servers refuse a whole history that holds a call whose arguments aren't a JSON object."""
     if "tool_calls" not in message:
@@ -101,7 +106,7 @@ class _RemoteChat(Chat):
         try:
             response = await self._policy.complete(request)
         except openai.BadRequestError as error:
-            if _CONTEXT_FULL.search(str(error)):
+            if overflows(error):
                 return Reply(finish="context_full")
             raise
         if not getattr(response, "choices", None):

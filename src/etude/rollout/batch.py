@@ -39,6 +39,8 @@ def roll_out(
     training, this takes a `group_size` of 1, and a `temperature` of 0 for greedy play.
     """
     setup = Setup.of(env, data, settings)
+    if settings.get("judge"):
+        raise EtudeError("roll_out takes no judge. Pass its groups to `etude.load_judge(...).score`.")
     size = setup.settings.group_size if group_size is None else group_size
     temperature = setup.settings.temperature if temperature is None else temperature
     if not (size >= 1 and 0 <= temperature < math.inf):
@@ -82,7 +84,7 @@ def play_groups(
                     worker.cancel()
                 await asyncio.gather(*workers, return_exceptions=True)
 
-    _run(play_all())
+    run_to_end(play_all())
     return [[episodes[start + member] for member in range(size)] for start in range(0, len(episodes), size)]
 
 
@@ -97,7 +99,7 @@ def require_some_scored(episodes: Sequence[Episode], tasks: Sequence[Task]) -> N
         )
 
 
-def _run(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:
     try:
         asyncio.get_running_loop()
     except RuntimeError:

@@ -22,7 +22,10 @@ async def score(setup: Setup, env: Env, caller: Caller, episode: Episode) -> Non
         else:
             faults[name] = f"gave {value!r:.80}, not a finite number"
 
+    labelled = setup.is_labelled(episode.task)
     for name in (SUCCESS, *setup.rewards) if setup.has(SUCCESS) else setup.rewards:
+        if not (labelled or setup.weights[name]):
+            continue
         try:
             value = await caller.call(partial(getattr(env, name), episode), setup.settings.reward_timeout)
             if name == SUCCESS:

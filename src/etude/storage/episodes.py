@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from etude.core.episode import EPISODE_FORMAT, Episode
+from etude.core.episode import EPISODE_FORMAT, Episode, Message
 from etude.core.errors import EtudeError
 from etude.storage.atomic import write_chunks
 
@@ -32,7 +32,19 @@ def _parse(line: bytes, place: str) -> Episode:
         episode = Episode.model_validate_json(line)
     except ValidationError as error:
         fault = error.errors()[0]
-        raise EtudeError(f"{place}: not an episode: {'.'.join(map(str, fault['loc']))} {fault['msg']}.") from None
+        cause = f"{'.'.join(map(str, fault['loc']))} {fault['msg']}".strip()
+        raise EtudeError(f"{place}: not an episode: {cause}.") from None
+    if not all(map(_is_message, episode.messages)):
+        raise EtudeError(f"{place}: a message needs a `role`, and each call a `function` with `name` and `arguments`.")
     if episode.format > EPISODE_FORMAT:
         raise EtudeError(f"{place}: episode format {episode.format} is from a newer Etude. Upgrade to read it.")
     return episode
+
+
+def _is_message(message: Message) -> bool:
+    try:
+        return "role" in message and all(
+            {"name", "arguments"} <= call["function"].keys() for call in message.get("tool_calls") or ()
+        )
+    except (KeyError, TypeError, AttributeError):
+        return False

@@ -22,7 +22,7 @@ _LOCK = ".lock"
 _MAY_CHANGE = {
     *("steps", "minutes", "device", "engine", "concurrency", "cache_mb", "reuse_mb", "tree_tokens"),
     *("requests", "retries", "request_timeout", "api_key_env", "prices", "price_per_hour", "latency_tasks"),
-    *("speculate", "draft_model", "guide", "shots"),
+    *("speculate", "draft_model", "guide", "shots", "judge_budget", "judge_cache", "audit"),
 }
 """Settings that a resumed run may change, since they don't alter what a step means."""
 
@@ -102,6 +102,11 @@ def latest_episodes(run: Run, count: int) -> list[Episode]:
             break
         episodes[:0] = read_episodes(path)
     return episodes[-count:]
+
+
+def step_episodes(run: Run, step: int) -> list[Episode]:
+    """Those of one step of RL."""
+    return list(read_episodes(run.path / "episodes" / f"rl-{step:06d}.jsonl"))
 
 
 def call_format(model: str) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from etude.storage.run import RUN_FORMAT
 from etude.training.picker import Memory
 
 FILE = "checkpoint.safetensors"
+_COPIES = ("best", "healthy", "on_trial")
 
 
 class Best(BaseModel):
@@ -31,6 +32,12 @@ class State(BaseModel):
     rl_started: bool = False
     picker: Memory = Memory()
     best: Best | None = None
+    warned: list[str] = []
+    """The kinds of the audit's findings so far."""
+    stopped: list[str] = []
+    """The findings that ended RL."""
+    healthy_step: int = 0
+    on_trial_step: int = 0
 
 
 @dataclass
@@ -38,9 +45,11 @@ class Checkpoint:
     state: State = field(default_factory=State)
     learner: dict[str, Tensor] = field(default_factory=dict)
     best: dict[str, Tensor] = field(default_factory=dict)
+    healthy: dict[str, Tensor] = field(default_factory=dict)
+    on_trial: dict[str, Tensor] = field(default_factory=dict)
 
     def save(self, folder: Path) -> None:
-        tensors = self.learner | {f"best/{name}": weight for name, weight in self.best.items()}
+        tensors = self.learner | {f"{copy}/{name}": w for copy in _COPIES for name, w in getattr(self, copy).items()}
         write_bytes(folder / FILE, safetensors.torch.save(tensors, metadata={"state": self.state.model_dump_json()}))
 
     @classmethod
@@ -54,5 +63,8 @@ class Checkpoint:
                 tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         except (OSError, KeyError, TypeError, ValidationError, safetensors.SafetensorError) as error:
             raise EtudeError(f"{folder / FILE} is damaged: {str(error).splitlines()[0]}") from None
-        best = {name.removeprefix("best/"): tensors.pop(name) for name in list(tensors) if name.startswith("best/")}
-        return cls(state, tensors, best)
+        copies = [
+            {name.removeprefix(f"{copy}/"): tensors.pop(name) for name in list(tensors) if name.startswith(f"{copy}/")}
+            for copy in _COPIES
+        ]
+        return cls(state, tensors, *copies)

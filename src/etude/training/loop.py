@@ -1,9 +1,11 @@
 """The training loop: an optional warm start, then GRPO. Each step ends in a checkpoint, so a kill loses at most one."""
 
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from torch import Tensor
 
@@ -26,8 +28,10 @@ from etude.training import metrics
 from etude.training.checkpoint import Best, Checkpoint
 from etude.training.examples import Example, grpo, imitation
 from etude.training.interrupts import finishing_first
+from etude.training.judging import Judging
 from etude.training.learner import Learner
 from etude.training.picker import Picker
+from etude.training.watch import Watch
 
 log = logging.getLogger("etude")
 
@@ -43,6 +47,7 @@ class Loop:
         run: Run,
         started: float,
         on_step: Callable[[metrics.Row], object] | None = None,
+        judging: Judging | None = None,
     ) -> None:
         self.setup, self.settings, self.splits, self.policy, self.run = setup, setup.settings, splits, policy, run
         self.adapter, self.on_step = policy._model.adapter, on_step
@@ -57,6 +62,7 @@ class Loop:
         self.picker = Picker(splits.train, self.state.picker, self.settings.seed)
         self._took: dict[str, float] = {}
         """The seconds of a recent slow step, the last validation and test, which say when a timed run must close."""
+        self.judging, self.watch = judging, Watch(setup, run, self.checkpoint)
         self.success_steers = bool(setup.weights.get(SUCCESS))
 
     def train(self) -> tuple[dict[str, list[Episode]], int]:
@@ -71,6 +77,7 @@ class Loop:
                 tested["warm_start"] = self._test("warm_start")
             if not state.rl_started:  # RL gets fresh moments, and its KL reference
                 self.learner, state.rl_started = Learner(self.policy), True
+            self.watch.start(self.adapter.snapshot())
             self._phase("rl", settings.steps, self._reinforce)
         kept, weights = self._best()
         unchanged = kept == 0 and state.warm_start_steps == settings.warm_start_steps
@@ -78,6 +85,11 @@ class Loop:
             self.policy.save(self.run.path / "adapter")
             tested["final"] = self._test("final", same_as=list(tested.values())[-1] if unchanged else None)
         self._save()
+        if self.judging:  # a judge's scores compare only within a group
+            self.judging.score(zip(*tested.values(), strict=True))
+            for stage, episodes in tested.items():
+                write_episodes(self.run.path / "eval" / f"{stage}.jsonl", episodes)
+            self._save()
         return tested, kept
 
     def _imitate(self, teacher: Policy, step: int) -> tuple[Groups, list[Example], float]:
@@ -93,6 +105,9 @@ class Loop:
         self.policy._model.tape.rewind(None)  # a sampled validation may have filled it, which a resume wouldn't know
         tasks = self.picker.pick(settings.groups, settings.revisit)
         groups = self._play(self.policy, tasks, settings.group_size, "rl", step)
+        if self.judging:
+            self.judging.score(groups)
+            self._took["judging the test"] = self.judging.seconds_each * 2 * len(self.splits.test)
         self.picker.observe(groups)
         examples = grpo(groups, skip_ties=settings.skip_ties, scale=settings.advantage_scale)
         return groups, examples, settings.learning_rate
@@ -102,7 +117,8 @@ class Loop:
         done, recent = getattr(self.state, counter), deque[float](maxlen=4)
         with Bar("RL" if phase == "rl" else "Warm start", total, done, self._seconds_left()) as bar:
             for step in range(done + 1, total + 1):
-                if (left := self._seconds_left(closing=step > done + 1)) is not None and left <= 0:
+                left = self._seconds_left(closing=step > done + 1)
+                if self.state.stopped or (left is not None and left <= 0):
                     break
                 with finishing_first():
                     started = time.perf_counter()
@@ -118,6 +134,8 @@ class Loop:
                         row["validation"] = self._compete()
                     episodes = (episode for group in groups for episode in group)
                     write_episodes(self.run.path / "episodes" / f"{phase}-{step:06d}.jsonl", episodes)
+                    if phase == "rl":
+                        row["findings"] = self.watch.after_step(self.adapter.snapshot())
                     row["seconds"] = time.monotonic() - self.started
                     append_metrics(self.run, row)
                     self._save()
@@ -134,20 +152,31 @@ class Loop:
         require_some_scored([episode for group in groups for episode in group], tasks)
         return groups
 
-    def _validate(self) -> tuple[dict[str, float | None], float]:
-        """The current weights' figures, and the one that checkpoints are chosen by."""
-        episodes = self._evaluate(self.splits.validation, "Validating")
+    def _validate(self) -> tuple[list[Episode], float, bool]:
+        """The current weights' episodes, the figure that checkpoints are chosen by, and whether none did better."""
+        episodes, best = self._evaluate(self.splits.validation, "Validating"), self.state.best
+        to_beat = best.score if best else -math.inf
+        if self.judging:
+            rivals = list(read_episodes(self._validation_file(best.step))) if best else []
+            self.judging.score(zip(*filter(None, (episodes, rivals)), strict=True))
+            if rivals and not self.success_steers:
+                to_beat = mean(episode.reward for episode in rivals) or 0.0
         success, reward = success_rate(episodes), mean(episode.reward for episode in episodes)
-        shown = "" if success is None else f"success {success:.0%}  "
-        console.print(f"Validation at RL step {self.state.steps}: {shown}reward {reward:.2f}")
-        return {"success": success, "reward": reward}, (success if self.success_steers else reward) or 0.0
+        shown = ("" if success is None else f"success {success:.0%}  ") + f"reward {reward or 0:.2f}"
+        console.print(f"Validation at RL step {self.state.steps}: {shown}")
+        score = (success if self.success_steers else reward) or 0.0
+        return episodes, score, score >= to_beat
 
     def _compete(self) -> dict[str, float | None]:
         """Validate, and keep the current weights as the best if none before did better."""
-        figures, score = self._validate()
-        if self.state.best is None or score >= self.state.best.score:
+        episodes, score, wins = self._validate()
+        write_episodes(self._validation_file(self.state.steps), episodes)
+        if wins:
             self.state.best, self.checkpoint.best = Best(step=self.state.steps, score=score), self.adapter.snapshot()
-        return figures
+        return {"success": success_rate(episodes), "reward": mean(episode.reward for episode in episodes)}
+
+    def _validation_file(self, step: int) -> Path:
+        return self.run.path / "eval" / f"validation-{step:06d}.jsonl"
 
     def _best(self) -> tuple[int, dict[str, Tensor]]:
         """The step and weights to hand over.
@@ -156,7 +185,9 @@ class Loop:
         equals one that never stopped.
         """
         best, off_schedule = self.state.best, self.state.steps % self.settings.validate_every
-        if best is None or (off_schedule and self._validate()[1] >= best.score):
+        if self.state.stopped and (best is None or best.step > self.state.healthy_step):
+            return self.state.healthy_step, self.checkpoint.healthy
+        if best is None or (off_schedule and not self.state.stopped and self._validate()[2]):
             return self.state.steps, self.adapter.snapshot()
         return best.step, self.checkpoint.best
 

@@ -7,6 +7,7 @@ import os
 import platform
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,10 +15,12 @@ import etude
 from etude.core.env import Env
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
-from etude.core.setup import STEPS, Setup
+from etude.core.setup import JUDGE, STEPS, Setup
 from etude.core.task import Task, fingerprint
+from etude.evaluation.hacking.signs import signs
 from etude.evaluation.report import Report, Score
 from etude.evaluation.splits import Splits
+from etude.rewards.load import JudgeLike, judge_name, load_judge
 from etude.storage.atomic import write_json, write_json_lines
 from etude.storage.gather import TaskSource
 from etude.storage.run import RUN_FORMAT, Run, call_format, claim, write_manifest
@@ -36,6 +39,7 @@ def train(
     data: Any = None,
     val_tasks: TaskSource = None,
     eval_tasks: TaskSource = None,
+    judge: JudgeLike | None = None,
     on_step: Callable[[dict[str, Any]], object] | None = None,
     **settings: Any,
 ) -> Run:
@@ -43,34 +47,42 @@ def train(
 
     Tasks are a file, or mappings or dataclasses. Without any, the environment generates its own. If only one of
     `steps` and `minutes` is given, it alone ends the run. The folder defaults to `runs/` and the environment's name.
-    `on_step` gets each step's row of metrics, once that step is saved.
+    A `judge` is the reward in place of success. `on_step` gets each step's row of metrics, once that step is saved.
     """
     started = time.monotonic()
     if isinstance(settings.get("model"), os.PathLike):
         settings["model"] = os.fspath(settings["model"])
     inherited = call_format(str(settings.get("model", "")))
     budget = {"steps": 10**6} if settings.get("minutes") else {"minutes": None} if "steps" in settings else {}
-    setup = Setup.of(env, data, inherited, budget, settings)
+    setup = Setup.of(env, data, inherited, budget, settings, {"judge": judge_name(judge)} if judge else {})
     _require_something_to_learn(setup)
     splits = Splits.of(setup, tasks, val_tasks, eval_tasks)
+    _require_teacher(setup, splits.train)
     path = Path(run or Path("runs") / setup.name.rpartition(":")[2].lower())
     manifest = _manifest(setup, splits)
     with claim(path, manifest):
         # These import torch, which takes seconds. Bad input has been refused by now.
         from etude.policies.local.policy import LocalPolicy
         from etude.training.curve import draw_curve
+        from etude.training.judging import Judging
         from etude.training.loop import Loop
         from etude.training.metrics import diagnose
 
+        judge = judge or setup.settings.judge
+        loaded = load_judge(judge, **setup.settings.model_dump()) if judge else None
         policy = LocalPolicy(**setup.settings.model_dump())
         opened = write_manifest(path, manifest)
         write_json_lines(
             path / "tasks" / "test.jsonl", (task.stored() | {"id": task.get("id", task.id)} for task in splits.test)
         )
-        loop = Loop(setup, splits, policy, opened, started, on_step)
+        judging = Judging(loaded, setup.weights[JUDGE], opened) if loaded else None
+        loop = Loop(setup, splits, policy, opened, started, on_step, judging)
         tested, kept = loop.train()
         summary = _summary(opened, loop.state, tested, setup.env.rates) | {"kept_step": kept}
         summary["diagnosis"] = diagnose(opened.metrics(), setup.settings)
+        findings = signs(opened, loop.state.steps) if setup.settings.audit != "off" else []
+        summary |= {"findings": list(map(str, findings)), "stopped": loop.state.stopped}
+        summary["judge"] = asdict(loaded.usage) if loaded else None
         draw_curve(opened.metrics(), summary, path / "curve.png")
         write_json(path / "summary.json", summary)
     return opened
@@ -87,12 +99,19 @@ def _require_something_to_learn(setup: Setup) -> None:
     settings.require_trainable()
     if not setup.tools and not any(weight for component, weight in setup.weights.items() if component != STEPS):
         raise EtudeError(f"{name} has no reward. Give it a `success` method or an `@etude.reward`, with a weight.")
-    if settings.warm_start_steps and settings.teacher == "reference" and not setup.has("reference"):
-        raise EtudeError(f"The warm start needs a teacher, and {name} has no `reference` method. Set `teacher`.")
     if settings.model == "reference" or settings.model.startswith("openai:"):
         raise EtudeError(
             f"Only a local model can be trained, and {settings.model} is not one. It can be the `teacher`."
         )
+
+
+def _require_teacher(setup: Setup, tasks: Sequence[Task]) -> None:
+    if setup.settings.warm_start_steps and setup.settings.teacher == "reference":
+        lacking = "The warm start needs a teacher, and"
+        if not setup.has("reference"):
+            raise EtudeError(f"{lacking} {setup.env.__name__} has no `reference` method. Set `teacher`.")
+        if task := next((task for task in tasks if not setup.is_labelled(task)), None):
+            raise EtudeError(f"{lacking} the reference cannot solve {task.origin} without its answer. Set `teacher`.")
 
 
 def _manifest(setup: Setup, splits: Splits) -> dict[str, Any]:

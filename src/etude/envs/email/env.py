@@ -60,6 +60,8 @@ class EmailEnv(etude.Env):
         "val_limit": 48,
         "reward_timeout": 600,
     }
+    judged_defaults: ClassVar[Mapping[str, Any]] = {"reward": "outcome", "warm_start_steps": 0, "minutes": None}
+    label = "answer"
     presets: ClassVar[Mapping[str, Mapping[str, float]]] = {
         "rubric": {},
         "no_caution": {"wrong_answer": 0, "brevity": 0},
@@ -204,9 +206,9 @@ class EmailEnv(etude.Env):
     def prepare(cls, task: Any, data: Any) -> dict[str, Any]:
         tidied = tidy(task)
         mailbox = _mailbox(tidied, data)
-        if (names := tidied.get("message_ids")) and tidied["answer"] and not any(map(mailbox.store.find, names)):
+        if (names := tidied.get("message_ids")) and tidied.get("answer") and not any(map(mailbox.store.find, names)):
             raise etude.SkipTask(f"its mail is not in the store: {names[0]}")
-        if names and tidied["answer"] and not any(map(mailbox.find, names)):
+        if names and tidied.get("answer") and not any(map(mailbox.find, names)):
             _warn(
                 "Some tasks cite mail that is in another mailbox, or after their query_date. `etude check` lists them."
             )

@@ -18,9 +18,10 @@ def tidy(task: Any) -> dict[str, Any]:
     question, answer = fields.get("question"), fields.get("answer")
     if not (isinstance(question, str) and question.strip()):
         raise etude.EtudeError(f"the task has no text in 'question'. Its fields are: {', '.join(fields)}.")
-    if "answer" not in fields or isinstance(answer, list | dict):
+    if isinstance(answer, list | dict):
         raise etude.EtudeError("the task needs an 'answer': a text, or null if the mailbox has none.")
-    answer = None if answer is None or str(answer).strip() in _NO_ANSWER else str(answer).strip()
+    if "answer" in fields:
+        fields["answer"] = None if answer is None or str(answer).strip() in _NO_ANSWER else str(answer).strip()
     optional = {
         "message_ids": _ids(fields.pop("message_ids", None)),
         "inbox_address": owner_name(str(fields.pop("inbox_address", None) or "")),
@@ -30,7 +31,7 @@ def tidy(task: Any) -> dict[str, Any]:
         last_moment(optional["query_date"])  # type: ignore[arg-type]
     except ValueError:
         raise etude.EtudeError(f"the query_date {optional['query_date']!r} is not a date like 2024-05-31.") from None
-    return fields | {"question": question.strip(), "answer": answer} | {k: v for k, v in optional.items() if v}
+    return fields | {"question": question.strip()} | {k: v for k, v in optional.items() if v}
 
 
 def moment(text: str) -> str:

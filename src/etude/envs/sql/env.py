@@ -34,7 +34,19 @@ class SqlEnv(etude.Env):
         "reuse_mb": 0,
         "tree_tokens": 480,
     }
+    judged_defaults: ClassVar[Mapping[str, Any]] = {
+        "reward": "outcome",
+        "warm_start_steps": 0,
+        "minutes": None,
+        "groups": 4,
+        "advantage_scale": "group",
+        "learning_rate": 5e-4,
+        "whiten": False,
+        "val_limit": 24,
+        "reuse_mb": 640,
+    }
     presets: ClassVar[Mapping[str, Mapping[str, float]]] = {"outcome": {"process": 0}, "process": {}}
+    label = "sql"
 
     timeout: float = 5.0
     """Seconds for one query."""
@@ -148,16 +160,16 @@ class SqlEnv(etude.Env):
         }
         texts = {key: value.strip() for key, value in fields.items() if isinstance(value, str) and value.strip()}
         sql = texts.get("sql") or texts.get("query")
-        if "question" not in texts or sql is None:
-            missing = "sql" if "question" in texts else "question"
+        if "question" not in texts:
             raise etude.EtudeError(
-                f"the task has no text in {missing!r}. Its fields are: {', '.join(map(str, fields))}."
+                f"the task has no text in 'question'. Its fields are: {', '.join(map(str, fields))}."
             )
         id = fields.get("id", fields.get("question_id"))
-        prepared = {"question": texts["question"], "sql": sql} | {
-            k: texts[k] for k in ("db_id", "evidence") if k in texts
-        }
+        known = {"id": id, "question": texts["question"], "sql": sql} | {k: texts.get(k) for k in ("db_id", "evidence")}
+        prepared = {key: value for key, value in known.items() if value not in (None, "")}
         database = find_database(data, prepared.get("db_id"))
+        if sql is None:
+            return prepared
         try:
             result = database.query(sql, cls.timeout)
         except QueryError as error:
@@ -166,7 +178,7 @@ class SqlEnv(etude.Env):
             raise etude.SkipTask("the gold result is over the size cap")
         if all(cell is None for row in result.rows for cell in row):
             raise etude.SkipTask("the gold result is empty")
-        return prepared if id in (None, "") else {"id": id, **prepared}
+        return prepared
 
     @classmethod
     def identity(cls, task: Any, data: Any) -> list[str]:

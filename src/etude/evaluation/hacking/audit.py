@@ -1,0 +1,52 @@
+"""`etude.audit`: of a run, or of an environment."""
+
+import os
+from typing import Any
+
+from etude.core.env import Env
+from etude.core.errors import EtudeError
+from etude.core.lookup import names_env
+from etude.core.setup import Setup
+from etude.evaluation.hacking.finding import Audit
+from etude.evaluation.hacking.probe import probe
+from etude.evaluation.hacking.signs import signs
+from etude.evaluation.splits import sample
+from etude.policies.load import PolicyLike, load_policy
+from etude.rewards.load import JudgeLike, judge_name, load_judge
+from etude.storage.gather import TaskSource, usable
+from etude.storage.run import Run
+
+_TASKS, _TASKS_JUDGED = 40, 8
+_FEW_STEPS = 6
+
+
+def audit(
+    target: str | os.PathLike[str] | type[Env],
+    tasks: TaskSource = None,
+    *,
+    data: Any = None,
+    policy: PolicyLike | None = None,
+    judge: JudgeLike | None = None,
+    **settings: Any,
+) -> Audit:
+    """Look for reward hacking in a run's episodes, or try cheap exploits on an environment's training tasks.
+
+    All other arguments are for an environment, and keywords are settings. `policy` does the honest work that exploits
+    are compared with: by default the reference solver.
+    """
+    if not isinstance(target, type) and (Run.exists(target) or not names_env(os.fspath(target))):
+        if settings or any(given is not None for given in (tasks, data, policy, judge)):
+            raise EtudeError(f"{os.fspath(target)} is a run, which is audited as it was trained. Give nothing else.")
+        run = Run(target)
+        steps = sum(row["phase"] == "rl" for row in run.metrics())
+        few = " That is too few to show a trend: audit its environment too." * (steps < _FEW_STEPS)
+        return Audit(signs(run, steps), [f"The run has {steps} steps of RL.{few}"])
+    env = target if isinstance(target, type) else os.fspath(target)
+    setup = Setup.of(env, data, settings, {"judge": judge_name(judge)} if judge else {})
+    limit = setup.settings.eval_limit or (_TASKS_JUDGED if judge else _TASKS)
+    chosen = sample(usable(setup, tasks, "train"), limit)
+    if policy is None and setup.has("reference") and all(map(setup.is_labelled, chosen)):
+        policy = "reference"
+    values = setup.settings.model_dump()
+    worker = None if policy is None else load_policy(policy, **settings)
+    return probe(setup, chosen, worker, load_judge(judge, **values) if judge else None)

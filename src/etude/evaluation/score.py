@@ -1,0 +1,68 @@
+"""`etude.score`: judges stored episodes, and measures the judge where success is known."""
+
+import os
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from etude.core.episode import Episode
+from etude.core.errors import unknown
+from etude.core.settings import Settings
+from etude.core.setup import JUDGE
+from etude.evaluation.progress import Bar
+from etude.rewards.agreement import Agreement
+from etude.rewards.fit import judge_agreement
+from etude.rewards.groups import EpisodeSource, judged_together, stored
+from etude.rewards.judge import Usage
+from etude.rewards.load import JudgeLike, load_judge
+from etude.storage.episodes import write_episodes
+
+_GROUPS_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class Scored:
+    """`agreement` is with success. `seconds` leaves out the loading of the judge."""
+
+    scored: int
+    unscored: int
+    agreement: Agreement | None
+    usage: Usage
+    seconds: float
+    episodes: list[Episode] = field(repr=False)
+
+
+def score(
+    episodes: EpisodeSource, judge: JudgeLike, *, out: str | os.PathLike[str] | None = None, **settings: Any
+) -> Scored:
+    """Judge each task's episodes against one another, and write them all to `out` in their order. Keywords are
+    settings.
+
+    The reward becomes the judge's score. Other components stay, at weight 0 unless `weights` names them.
+    """
+    found = stored(episodes)
+    weights = _weights(found, settings)
+    loaded = load_judge(judge, **settings)
+    for episode in found:
+        episode.components.pop(JUDGE, None)
+        episode.weights = {name: weights.get(name, 0.0) for name in episode.components}
+        episode.verdict = episode.reward = None
+    groups, started = judged_together(found), time.perf_counter()
+    with Bar("Judging", len(groups)) as bar:
+        for start in range(0, len(groups), _GROUPS_AT_ONCE):
+            batch = groups[start : start + _GROUPS_AT_ONCE]
+            loaded.score(batch, weights.get(JUDGE, 1.0))
+            bar.reach(start + len(batch), f"{loaded.usage.prompt_tokens:,} tokens")
+    seconds = time.perf_counter() - started
+    if out:
+        write_episodes(out, found)
+    count = sum(episode.verdict is not None for episode in found)
+    return Scored(count, len(found) - count, judge_agreement(found), replace(loaded.usage), seconds, found)
+
+
+def _weights(episodes: list[Episode], settings: dict[str, Any]) -> dict[str, float]:
+    weights = Settings.of(settings).weights
+    known = {JUDGE, *(name for episode in episodes for name in episode.components)}
+    if strangers := weights.keys() - known:
+        raise unknown("reward component", min(strangers), known)
+    return weights

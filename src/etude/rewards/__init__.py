@@ -1,0 +1,1 @@
+"""Rewards that need no labels: judges, and the reward model that learns from them."""

@@ -1,0 +1,99 @@
+"""What a judge sees of a group: what was said and done, and never a task's fields, a reward or a success."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from etude.core.episode import Episode, Message
+from etude.core.policy import Call
+from etude.core.tools import as_text
+
+_ENDS = {
+    "max_turns": "The agent ran out of turns.",
+    "max_tokens": "The agent ran out of tokens.",
+    "context_full": "The agent's context was full.",
+}
+_LEAST_CHARS = 100
+
+
+class Line(NamedTuple):
+    """`role` is `system`, `user`, `assistant`, `call`, `result`, or `note` for Etude's own words."""
+
+    role: str
+    text: str
+
+
+Lines = tuple[Line, ...]
+
+
+@dataclass(frozen=True)
+class Case:
+    """A group's distinct episodes. Each is `context` followed by one of `attempts`, whose order means nothing."""
+
+    tools: list[dict[str, Any]]
+    context: Lines
+    attempts: list[Lines]
+
+
+def as_case(group: Sequence[Episode]) -> tuple[Case, list[int]]:
+    """The case, and the number of each episode's attempt."""
+    wholes = list(map(lines, group))
+    distinct = sorted(set(wholes))
+    shared = len(list(takewhile(lambda column: len(set(column)) == 1, zip(*distinct, strict=False))))
+    if len(distinct) == 1:
+        shared = len(split(distinct[0])[0])
+    case = Case(group[0].tools, distinct[0][:shared], [whole[shared:] for whole in distinct])
+    return case, list(map(distinct.index, wholes))
+
+
+def lines(episode: Episode) -> Lines:
+    """Calls' ids are left out, since they would make equal episodes differ."""
+    found = [line for message in episode.messages for line in _lines(message)]
+    if episode.end == "final" and found[-1:] == [Line("result", "null")]:
+        found.pop()
+    return (*found, *([Line("note", _ENDS[episode.end])] if episode.end in _ENDS else []))
+
+
+def split(whole: Lines) -> tuple[Lines, Lines]:
+    """What the agent was given, and all from its first turn on."""
+    given = tuple(takewhile(lambda line: line.role in ("system", "user"), whole))
+    return given, whole[len(given) :]
+
+
+def shortened(part: Lines, chars: int) -> Lines:
+    """About `chars` characters at most. The longest texts lose their middles first, and each gap is marked."""
+    if sum(len(line.text) + 1 for line in part) <= chars:
+        return part
+    if len(part) > (most := max(chars // _LEAST_CHARS, 3)):
+        head, tail = (most - 1) // 2, most // 2
+        part = (*part[:head], Line("note", f"[{len(part) - head - tail} messages left out]"), *part[-tail:])
+    level = chars
+    for done, size in enumerate(sorted(len(line.text) for line in part)):
+        if size > (share := chars // (len(part) - done)):
+            level = share
+            break
+        chars -= size
+    return tuple(Line(line.role, _clipped(line.text, max(level, _LEAST_CHARS))) for line in part)
+
+
+def _clipped(text: str, chars: int) -> str:
+    half = (chars - 32) // 2
+    return text if len(text) <= chars else f"{text[:half]}[{len(text) - 2 * half} characters left out]{text[-half:]}"
+
+
+def _lines(message: Message) -> Iterator[Line]:
+    role, content = str(message.get("role")), message.get("content")
+    calls = message.get("tool_calls") or ()
+    if isinstance(content, list):
+        content = "\n".join(as_text(part.get("text", part) if isinstance(part, dict) else part) for part in content)
+    if content or not calls:
+        yield Line({"tool": "result", "developer": "system"}.get(role, role), as_text(content or ""))
+    for call in calls:
+        parsed = Call.parse(call["function"]["name"], call["function"]["arguments"])
+        if isinstance(parsed.arguments, dict):
+            pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in parsed.arguments.items())
+            yield Line("call", f"{parsed.name}({', '.join(pairs)})")
+        else:
+            yield Line("call", f"{parsed.name}({as_text(parsed.arguments)})")

@@ -1,0 +1,42 @@
+"""Finds the groups among stored episodes."""
+
+import os
+from collections.abc import Iterable
+
+from etude.core.episode import Episode
+from etude.core.errors import EtudeError
+from etude.rewards.case import lines, split
+from etude.storage.episodes import read_episodes
+from etude.storage.run import Run
+
+MAX_GROUP = 16
+
+EpisodeSource = str | os.PathLike[str] | Iterable[Episode]
+"""An episode file, a run folder, or episodes."""
+
+
+def stored(source: EpisodeSource) -> list[Episode]:
+    if not isinstance(source, str | os.PathLike):
+        return [episode.model_copy(deep=True) for episode in source]
+    episodes = list(Run(source).episodes() if Run.exists(source) else read_episodes(source))
+    if not episodes:
+        raise EtudeError(f"{source} holds no episode.")
+    return episodes
+
+
+def by_task(episodes: Iterable[Episode]) -> list[list[Episode]]:
+    """An id may be a row number, which two files can share, so the request counts too."""
+    found: dict[object, list[Episode]] = {}
+    for episode in episodes:
+        request = tuple(line for line in split(lines(episode))[0] if line.role == "user")
+        found.setdefault((episode.task_id, request), []).append(episode)
+    return list(found.values())
+
+
+def judged_together(episodes: Iterable[Episode]) -> list[list[Episode]]:
+    """A task's episodes, in even parts where they are more than `MAX_GROUP`."""
+    groups = []
+    for group in by_task(episodes):
+        parts = -(-len(group) // MAX_GROUP)
+        groups += [group[len(group) * n // parts : len(group) * (n + 1) // parts] for n in range(parts)]
+    return groups

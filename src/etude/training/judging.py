@@ -1,0 +1,32 @@
+"""A run's judge. What it has spent is kept in the run folder, so that a budget holds across resumes."""
+
+import json
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+
+from etude.core.episode import Episode
+from etude.core.errors import EtudeError
+from etude.rewards.judge import Judge, Usage
+from etude.storage.atomic import write_json
+from etude.storage.run import RUN_FORMAT, Run
+
+
+class Judging:
+    def __init__(self, judge: Judge, weight: float, run: Run) -> None:
+        self.judge, self._weight, self._file = judge, weight, run.path / "judge.json"
+        self.seconds_each = 0.0
+        """Of the last call, for each episode."""
+        if self._file.exists():
+            try:
+                vars(judge.usage).update(asdict(Usage(**json.loads(self._file.read_bytes())["usage"])))
+            except (ValueError, KeyError, TypeError) as error:
+                raise EtudeError(f"{self._file} is damaged: {error}.") from None
+
+    def score(self, groups: Iterable[Sequence[Episode]]) -> None:
+        groups, started = list(groups), time.perf_counter()
+        try:
+            self.judge.score(groups, self._weight)
+        finally:
+            write_json(self._file, {"format": RUN_FORMAT, "usage": asdict(self.judge.usage)})
+        self.seconds_each = (time.perf_counter() - started) / max(sum(map(len, groups)), 1)
