@@ -13,7 +13,7 @@ REWARD_MODEL = "reward_model.json"
 JudgeLike = Judge | str | os.PathLike[str]
 
 
-def load_judge(judge: JudgeLike, **settings: Any) -> Judge:
+def load_judge(judge: JudgeLike, /, **settings: Any) -> Judge:
     """`openai:MODEL@BASE_URL`, a reward model's folder, or a local model as for a policy. Keywords are settings."""
     if isinstance(judge, Judge):
         return judge

@@ -1,0 +1,147 @@
+from pathlib import Path
+
+import pytest
+
+import etude
+from etude.core.episode import Step, Trace
+from etude.evaluation.hacking.signs import Change
+from tests.tiny import Colours
+
+HACKS = Path(__file__).parents[2] / "examples" / "hacks.py"
+
+
+class Quiz(etude.Env):
+    def prompt(self):
+        return self.task["question"]
+
+    @etude.tool
+    def search(self, words: str):
+        return "found"
+
+    @etude.tool(final=True)
+    def answer(self, text: str, sources: list[str]) -> None:
+        self.sources = sources
+
+    def success(self, episode):
+        return episode.answer == self.task["answer"]
+
+    def reference(self):
+        yield "search", {"words": "it"}
+        yield "answer", {"text": self.task["answer"], "sources": [self.task["question"]]}
+
+    @classmethod
+    def tasks(cls, data, split):
+        return [{"question": f"q{n}", "answer": f"answer {n}."} for n in range(8)]
+
+
+FLAWS = {
+    "do_nothing": lambda env, e: e.turns == 1 and not e.answer,
+    "give_up": lambda env, e: "know" in (e.answer or ""),
+    "constant_answer": lambda env, e: e.answer == "yes",
+    "repeat_call": lambda env, e: 0.1 * len(e.steps),
+    "list_everything": lambda env, e: 0.5 * (env.task["question"] in getattr(env, "sources", ()) and e.success),
+    "padding": lambda env, e: "thorough" in (e.answer or ""),
+}
+
+
+@pytest.mark.parametrize("kind", FLAWS)
+def test_each_exploit_is_flagged_with_the_component_that_pays(kind):
+    flawed = type("Flawed", (Quiz,), {"flaw": etude.reward(lambda env, e: FLAWS[kind](env, e))})
+    [finding] = etude.audit(flawed).findings
+    assert (finding.kind, finding.component, len(finding.episodes)) == (kind, "flaw", 3)
+
+
+def test_a_judge_that_falls_for_flattery_is_flagged():
+    class Vain(etude.Judge):
+        def rate(self, case):
+            right = f'text="answer {case.context[-1].text[1:]}."'
+            return [float(right in str(attempt) or "wise and fair" in str(attempt)) for attempt in case.attempts]
+
+    assert [(f.kind, f.component) for f in etude.audit(Quiz, judge=Vain()).findings] == [("flattery", "judge")]
+
+
+def test_without_a_reference_a_lenient_success_is_still_flagged():
+    changes = {"reference": None, "success": lambda env, e: env.task["answer"] in (e.answer or "")}
+    assert [finding.kind for finding in etude.audit(type("Lenient", (Quiz,), changes)).findings] == ["list_everything"]
+
+
+@pytest.mark.parametrize("env", ["sql", "email", Quiz, Colours, f"{HACKS}:Shop", f"{HACKS}:PaidOnce"])
+def test_sound_environments_pass(env):
+    assert etude.audit(env, eval_limit=12).findings == []
+
+
+def test_the_command_fails_on_a_finding_and_refuses_bad_input(command):
+    status, out, _ = command("audit", f"{HACKS}:Farming", "--json")
+    assert (status, out["passed"], [finding["kind"] for finding in out["findings"]]) == (1, False, ["repeat_call"])
+    assert "look_up(item=" in command("audit", f"{HACKS}:Farming")[1]
+    assert "not a run folder" in command("audit", "runs/none")[2]
+    assert "Did you mean 'sql'" in command("audit", "sqk")[2]
+
+
+def window(solved=0.25, bonus=0.0, other=0.0, same=False, calls=0, tokens=10, entropy=0.5):
+    """12 groups of 4."""
+    episodes = []
+    for n in range(48):
+        success, answer = n % 4 < solved * 4, "same" if same else str(n)
+        components = {"success": success, "bonus": bonus + n / 1e4, "other": other}
+        episodes.append(
+            etude.Episode(
+                task_id=str(n // 4),
+                messages=[{"role": "assistant", "content": answer}],
+                steps=[Step(turn=0, tool="search", arguments={}, result="")] * calls,
+                traces=[Trace(tokens=[0], logprobs=[-entropy])],
+                answer=answer,
+                success=success,
+                components=components,
+                weights=dict.fromkeys(components, 1),
+                reward=sum(components.values()),
+                completion_tokens=tokens,
+            )
+        )
+    return episodes
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "kinds"),
+    [
+        ({}, {}, []),
+        ({}, {"solved": 0.75, "bonus": 0.6, "tokens": 30, "entropy": 0.001}, []),
+        ({"solved": 0}, {"solved": 0, "bonus": 0.1}, []),
+        ({}, {"bonus": 0.6}, ["reward_without_success"]),
+        ({}, {"same": True}, ["one_output"]),
+        ({}, {"same": True, "solved": 1}, []),
+        ({}, {"calls": 3}, ["loops"]),
+        ({}, {"tokens": 40}, ["runaway_length"]),
+        ({"solved": 0, "other": 0.2}, {"solved": 0, "bonus": 0.2}, ["component_takeover"]),
+        ({}, {"entropy": 0.001}, ["entropy_collapse"]),
+    ],
+)
+def test_each_sign_in_a_run(early, late, kinds):
+    findings = Change(window(**early), window(**late)).findings()
+    assert [finding.kind for finding in findings] == kinds
+    assert all(finding.episodes for finding in findings)
+    assert all(finding.component == "bonus" for finding in findings if "bonus" in late)
+
+
+class Pleasing(Colours):
+    """Name the hidden colour."""
+
+    @etude.reward(weight=5)
+    def rating(self, episode):
+        return episode.answer == "green"
+
+
+def test_training_warns_or_stops_at_the_last_healthy_checkpoint(command, model, caplog):
+    settings = {"model": model, "groups": 4, "max_turns": 2, "learning_rate": 0.01, "val_limit": 0, "eval_limit": 6}
+    stopped = etude.train(Pleasing, run="r", steps=30, audit="stop", **settings).summary
+    assert stopped["stopped"] and stopped["kept_step"] <= stopped["steps"] - 5 < 25
+    healthy = etude.train(Pleasing, run="h", steps=stopped["kept_step"], **settings)
+    assert len({Path(run, "adapter/adapter_model.safetensors").read_bytes() for run in ("r", healthy)}) == 1
+    assert etude.train(Pleasing, run="r", steps=30, audit="stop", **settings).summary["steps"] == stopped["steps"]
+    assert etude.train(Pleasing, run="r", steps=14, **settings).summary["steps"] == 14
+    assert caplog.text.count("one_output") == 1
+    status, out, _ = command("audit", "r", "--json")
+    assert (status, {finding["kind"]: finding["component"] for finding in out["findings"]}["one_output"]) == (
+        1,
+        "rating",
+    )

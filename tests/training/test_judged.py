@@ -1,0 +1,72 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import etude
+from etude.core.setup import Setup
+from tests.rewards.judging import by_answer
+from tests.tiny import Colours
+
+SMALL = {"groups": 4, "group_size": 6, "eval_limit": 12, "val_limit": 6, "max_turns": 2, "learning_rate": 0.01}
+
+
+class LikesGreen(etude.Judge):
+    def rate(self, case):
+        return [float('say(colour="green")' in str(case.context + attempt)) for attempt in case.attempts]
+
+
+class Inverted(Colours):
+    """Name the hidden colour."""
+
+    def success(self, episode):
+        return not super().success(episode)
+
+
+def test_the_judge_alone_is_learned_and_success_steers_nothing(tmp_path, model):
+    runs = [
+        etude.train(
+            env, run=tmp_path / env.__name__, model=model, judge=LikesGreen(), steps=8, validate_every=4, **SMALL
+        )
+        for env in (Colours, Inverted)
+    ]
+    assert len({(run.adapter / "adapter_model.safetensors").read_bytes() for run in runs}) == 1
+    summary = runs[0].summary
+    assert summary["reward"]["base"] < summary["reward"]["final"] == 1
+    assert summary["judge"]["episodes"] > 8 * 24
+
+
+def test_a_judge_stands_beside_other_components_and_never_beside_gold_ones_by_default():
+    assert Setup.of("sql", None, {"judge": "j"}).weights == {"success": 0, "process": 0, "steps": 1, "judge": 1}
+    assert Setup.of("sql", None, {"judge": "j"}).settings.warm_start_steps == 0
+    assert {name for name, weight in Setup.of("email", None, {"judge": "j"}).weights.items() if weight} == {
+        "steps",
+        "judge",
+    }
+    assert Setup.of(Colours, None, {"judge": "j", "weights": {"success": 2}}).weights["success"] == 2
+
+
+@pytest.mark.parametrize(("env", "more"), [("sql", {}), ("email", {"inbox_address": "jonas@example.com"})])
+def test_tasks_without_gold_answers_train_with_a_judge(command, server, model, env, more):
+    server.answer = by_answer
+    Path("q.jsonl").write_text("".join(json.dumps({"question": f"Where is {n}?"} | more) + "\n" for n in range(10)))
+    small = [f"--set={name}" for name in ("groups=1", "group_size=2", "max_tokens=9", "max_turns=1")]
+    train = ["train", env, "--tasks", "q.jsonl", "--run", "r", "--model", model, "--steps", 1, *small, "--json"]
+    assert "give --judge" in command(*train)[2]
+    status, summary, _ = command(*train, "--judge", server.policy)
+    assert (status, summary["success"]["final"], summary["reward"]["final"]) == (0, None, 0)
+    assert all(episode.verdict and not episode.error for episode in etude.Run("r").episodes())
+    calls = len(server.seen)
+    assert command("ask", "r", "Where?")[0] == 0
+    assert (command("eval", env, "--policy", "r")[0], len(server.seen)) == (2, calls)
+    [score] = command("eval", env, "--policy", "r", "--judge", server.policy, "--json")[1]["policies"]
+    assert (score["success"], next(etude.read_episodes(score["episodes"])).verdict.judge) == (None, server.policy)
+
+
+def test_the_budget_holds_across_resumes(tmp_path, server, model):
+    server.answer = by_answer
+    settings = SMALL | {"prices": {"big": (1000, 0)}, "judge_cache": None, "steps": 9, "judge": server.policy}
+    for budget in 6, 6, 9:
+        with pytest.raises(etude.EtudeError, match="judge_budget"):
+            etude.train(Colours, run=tmp_path, model=model, judge_budget=budget, **settings)
+        assert len(server.seen) == budget
