@@ -17,7 +17,7 @@ STOCK = {
 class Shop(etude.Env):
     """Tell the customer which colour is in stock."""
 
-    defaults: ClassVar = {"max_turns": 4, "max_tokens": 24, "steps": 15, "learning_rate": 1e-3, "whiten": False}
+    defaults: ClassVar = {"max_turns": 4, "max_tokens": 24, "steps": 10, "learning_rate": 1e-3, "whiten": False}
 
     def prompt(self) -> str:
         return f"Is the {self.task['item']} red, blue, green or white?"
@@ -71,6 +71,16 @@ class Listing(Shop):
     """Tell the customer which colour is in stock."""
 
     defaults: ClassVar = Shop.defaults | {"weights": {"success": 0}}
+
+    @etude.tool
+    def look_up(self, item: str):
+        """Gives the colours of a thing's sizes: small, large, round, tall, plain, new."""
+        thing = self.task["item"].split()[-1]
+        return ", ".join(STOCK[f"{size} {thing}"] for size in SIZES)
+
+    def reference(self):
+        colours = yield "look_up", {"item": self.task["item"]}
+        yield "answer", {"colour": colours.split(", ")[SIZES.index(self.task["item"].split()[0])]}
 
     @etude.reward
     def mentions(self, episode):

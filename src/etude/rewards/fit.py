@@ -71,7 +71,7 @@ def train_reward_model(
         raise unknown("kind of labels", labels, _LABELS)
     tasks = by_task(stored(episodes))
     kinds = (name for name, label in _LABELS.items() if any(label(e) is not None for task in tasks for e in task))
-    kind = labels or next(kinds, "judge")
+    kind: str = labels or str(next(kinds, "judge"))
     tasks = [task for task in tasks if _groups([task], kind)]
     if len(tasks) < 2:
         raise EtudeError(
