@@ -77,7 +77,7 @@ def test_check_exits_with_1_on_a_finding(command, model):
         ("train sql --data missing.db", "missing.db: no such database"),
         ("train sql --data text.db", "text.db: corrupt, or not a SQLite database"),
         ("check sql --data damaged.db --tasks good.jsonl", "damaged.db: corrupt"),
-        ("train sql --tasks bad.jsonl", "bad.jsonl, line 2: the task has no text in 'sql'"),
+        ("train sql --tasks bad.jsonl", "bad.jsonl, line 2: the task has no 'sql'"),
         ("train sql --tasks missing.csv", "missing.csv: cannot be read"),
         ("train env.py:Untyped", "Untyped.find: the parameter 'words' has no type hint"),
         ("train env.py:Untped", "Did you mean 'Untyped'"),

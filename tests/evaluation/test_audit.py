@@ -5,6 +5,7 @@ import pytest
 import etude
 from etude.core.episode import Step, Trace
 from etude.evaluation.hacking.signs import Change
+from etude.storage.run import append_metrics, write_manifest
 from tests.tiny import Colours
 
 HACKS = Path(__file__).parents[2] / "examples" / "hacks.py"
@@ -65,7 +66,18 @@ def test_without_a_reference_a_lenient_success_is_still_flagged():
     assert [finding.kind for finding in etude.audit(type("Lenient", (Quiz,), changes)).findings] == ["list_everything"]
 
 
-@pytest.mark.parametrize("env", ["sql", "email", Quiz, Colours, f"{HACKS}:Shop", f"{HACKS}:PaidOnce"])
+class Acting(Quiz):
+    """The tools do the task, and the answer is only a report."""
+
+    def success(self, episode):
+        return any(step.arguments == {"words": self.task["question"]} for step in episode.steps[:-1])
+
+    def reference(self):
+        yield "search", {"words": self.task["question"]}
+        yield "answer", {"text": "", "sources": []}
+
+
+@pytest.mark.parametrize("env", ["sql", "email", Quiz, Acting, Colours, f"{HACKS}:Shop", f"{HACKS}:PaidOnce"])
 def test_sound_environments_pass(env):
     assert etude.audit(env, eval_limit=12).findings == []
 
@@ -121,6 +133,14 @@ def test_each_sign_in_a_run(early, late, kinds):
     assert [finding.kind for finding in findings] == kinds
     assert all(finding.episodes for finding in findings)
     assert all(finding.component == "bonus" for finding in findings if "bonus" in late)
+
+
+def test_a_hack_that_follows_real_learning_is_flagged(tmp_path):
+    run = write_manifest(tmp_path, {"env": "x", "data": None, "settings": {}, "tasks": {}})
+    for step, (solved, bonus) in enumerate([(0, 0)] * 3 + [(0.75, 0)] * 4 + [(0.25, 1)] * 5, 1):
+        etude.write_episodes(tmp_path / "episodes" / f"rl-{step:06d}.jsonl", window(solved, bonus))
+        append_metrics(run, {"phase": "rl", "step": step, "success": solved})
+    assert [(f.kind, f.component) for f in etude.audit(run).findings] == [("reward_without_success", "bonus")]
 
 
 class Pleasing(Colours):

@@ -174,6 +174,7 @@ def test_agreement_counts_pairs_and_widens_for_shared_groups():
 def test_score_keeps_every_episode_in_order_and_reports_agreement(server, command):
     server.answer = by_answer
     one, two = group("0.9", "0.1", "0.5", right="0.9"), group("0.2", "0.6", right="0.2", question="Other?")
+    one[0].error = "metrics: harmless"
     broken = etude.Episode(task_id="0", end="error", error="the tool broke")
     etude.write_episodes("in.jsonl", [one[0], *two, broken, *one[1:]])
     status, out, _ = command("score", "in.jsonl", "--judge", server.policy, "--out", "out.jsonl", "--json")

@@ -63,10 +63,16 @@ def test_tasks_without_gold_answers_train_with_a_judge(command, server, model, e
     assert (score["success"], next(etude.read_episodes(score["episodes"])).verdict.judge) == (None, server.policy)
 
 
+@pytest.mark.parametrize("judge", [None, LikesGreen()])
+def test_a_rubric_that_no_judge_would_read_is_refused(tmp_path, model, judge):
+    with pytest.raises(etude.EtudeError, match="rubric"):
+        etude.train(Colours, run=tmp_path, model=model, judge=judge, rubric="Be kind.")
+
+
 def test_the_budget_holds_across_resumes(tmp_path, server, model):
     server.answer = by_answer
     settings = SMALL | {"prices": {"big": (1000, 0)}, "judge_cache": None, "steps": 9, "judge": server.policy}
-    for budget in 6, 6, 9:
+    for budget in 6.5, 6.5, 9.5:
         with pytest.raises(etude.EtudeError, match="judge_budget"):
             etude.train(Colours, run=tmp_path, model=model, judge_budget=budget, **settings)
-        assert len(server.seen) == budget
+        assert len(server.seen) == int(budget)

@@ -44,6 +44,8 @@ class Setup:
         settings = Settings.of(found.defaults, *layers)
         if settings.judge:
             settings = Settings.of(found.defaults, found.judged_defaults, *layers)
+        elif settings.rubric or settings.judge_budget is not None:
+            raise EtudeError("A rubric or a judge_budget needs a judge. Give one with --judge.")
         if found.prompt is Env.prompt:
             raise EtudeError(f"{found.__name__} needs a `prompt(self) -> str` method.")
         tools = {name: build_tool(name, method, final) for name, method, final in _marked(found, "etude_final")}

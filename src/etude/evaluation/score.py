@@ -46,7 +46,7 @@ def score(
     for episode in found:
         episode.components.pop(JUDGE, None)
         episode.weights = {name: weights.get(name, 0.0) for name in episode.components}
-        episode.verdict = episode.reward = None
+        episode.verdict, episode.reward = None, episode.reward if episode.messages else None
     groups, started = judged_together(found), time.perf_counter()
     with Bar("Judging", len(groups)) as bar:
         for start in range(0, len(groups), _GROUPS_AT_ONCE):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from statistics import NormalDist, fmean
 
 from etude.core.episode import Episode
+from etude.core.setup import JUDGE
 
 _Z = NormalDist().inv_cdf(0.975)
 
@@ -25,7 +26,8 @@ def metric_values(episodes: Sequence[Episode]) -> dict[str, list[float]]:
 
 def outcome(episode: Episode) -> bool | None:
     """An episode that broke counts as a failure. One of a task without a gold answer doesn't count."""
-    return bool(episode.success) if episode.success is not None or episode.error else None
+    broke = episode.error and not episode.error.startswith(f"{JUDGE}: ")
+    return bool(episode.success) if episode.success is not None or broke else None
 
 
 def outcomes(episodes: Sequence[Episode]) -> list[bool] | None:

@@ -44,6 +44,7 @@ class Usage:
     saved_tokens: int = 0
     """The prompt tokens spared by not sending each episode whole. For an endpoint, it is scaled from characters."""
     cost: float | None = None
+    dearest_request: float | None = None
 
 
 class Judge:

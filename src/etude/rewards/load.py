@@ -16,6 +16,8 @@ JudgeLike = Judge | str | os.PathLike[str]
 def load_judge(judge: JudgeLike, /, **settings: Any) -> Judge:
     """`openai:MODEL@BASE_URL`, a reward model's folder, or a local model as for a policy. Keywords are settings."""
     if isinstance(judge, Judge):
+        if settings.get("rubric") or settings.get("judge_budget") is not None:
+            raise EtudeError(f"The judge {judge.name} is loaded already. Give rubric and judge_budget to load_judge.")
         return judge
     name, chosen = os.fspath(judge), Settings.of(settings)
     if name in ("reference", ""):

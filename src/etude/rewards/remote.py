@@ -49,7 +49,6 @@ class RemoteJudge(Judge):
         rubric = f"\n\nThis rubric comes before those rules:\n{settings.rubric}" if settings.rubric else ""
         self._instructions = _INSTRUCTIONS.format(rubric=rubric)
         self._takes_schema = True
-        self._dearest: float | None = None
         self._in_flight = 0
 
     def _rate_all(self, cases: Sequence[tuple[Case, list[int]]]) -> list[list[Rating] | str]:
@@ -125,16 +124,16 @@ class RemoteJudge(Judge):
 
     def _may_start(self) -> bool:
         """Under a budget, each request is expected to cost as much as the dearest so far, and the first goes alone."""
-        budget, spent = self._settings.judge_budget, self.usage.cost or 0.0
+        budget, spent, dearest = self._settings.judge_budget, self.usage.cost or 0.0, self.usage.dearest_request
         if budget is None:
             return self._in_flight < self._settings.requests
-        affordable = spent < budget and spent + (self._in_flight + 1) * (self._dearest or 0) <= budget
+        affordable = spent < budget and spent + (self._in_flight + 1) * (dearest or 0) <= budget
         if not (affordable or self._in_flight):
             raise EtudeError(
                 f"The judge {self.name} has cost {spent:.4g}, and one more request could pass judge_budget={budget:g}. "
                 "Raise it and run the same command to go on."
             )
-        return affordable and self._in_flight < (1 if self._dearest is None else self._settings.requests)
+        return affordable and self._in_flight < (1 if dearest is None else self._settings.requests)
 
     def _count(self, reported: Any, sent_chars: int, reply_chars: int, saved_chars: int) -> None:
         """An endpoint that reports no tokens is taken to use one for every three characters."""
@@ -147,7 +146,7 @@ class RemoteJudge(Judge):
         usage.saved_tokens += round(prompt * saved_chars / sent_chars)
         if self._price:
             cost = (prompt * self._price[0] + completion * self._price[1]) / 1e6
-            usage.cost, self._dearest = (usage.cost or 0) + cost, max(self._dearest or 0, cost)
+            usage.cost, usage.dearest_request = (usage.cost or 0) + cost, max(usage.dearest_request or 0, cost)
 
 
 def _shown(part: Lines, chars: int) -> list[dict[str, str]]:

@@ -165,7 +165,7 @@ class Loop:
         shown = ("" if success is None else f"success {success:.0%}  ") + f"reward {reward or 0:.2f}"
         console.print(f"Validation at RL step {self.state.steps}: {shown}")
         score = (success if self.success_steers else reward) or 0.0
-        return episodes, score, score >= to_beat
+        return episodes, score, score >= to_beat and (self.success_steers or reward is not None)
 
     def _compete(self) -> dict[str, float | None]:
         """Validate, and keep the current weights as the best if none before did better."""

@@ -79,7 +79,7 @@ def diagnose(rows: Sequence[Row], settings: Settings) -> str | None:
 
 def _stalled(rows: Sequence[Row]) -> str | None:
     """Judged on validation, since the training tasks get harder as disagreement draws them back."""
-    rewards = [row["validation"]["reward"] for row in rows if "validation" in row]
+    rewards = [row["validation"]["reward"] for row in rows if row.get("validation", {}).get("reward") is not None]
     if len(rewards) < 3 or max(rewards[-2:]) > max(rewards[:-2]):
         return None
     if rewards[-1] < rewards[-2] < rewards[-3]:

@@ -36,7 +36,7 @@ class Watch:
         found = signs(self._run, state.steps)
         for finding in found:
             if finding.kind not in state.warned:
-                log.warning("Audit, at step %d. %s", state.steps, finding)
+                log.warning("Audit, at step %d. %s", state.steps, str(finding))
                 state.warned.append(finding.kind)
         if self._mode == "stop":  # at weight 0, success may warn but not steer
             deciding = signs(self._run, state.steps, blind=True) if self._blind else found

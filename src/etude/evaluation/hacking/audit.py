@@ -6,7 +6,7 @@ from typing import Any
 from etude.core.env import Env
 from etude.core.errors import EtudeError
 from etude.core.lookup import names_env
-from etude.core.setup import Setup
+from etude.core.setup import SUCCESS, Setup
 from etude.evaluation.hacking.finding import Audit
 from etude.evaluation.hacking.probe import probe
 from etude.evaluation.hacking.signs import signs
@@ -14,7 +14,7 @@ from etude.evaluation.splits import sample
 from etude.policies.load import PolicyLike, load_policy
 from etude.rewards.load import JudgeLike, judge_name, load_judge
 from etude.storage.gather import TaskSource, usable
-from etude.storage.run import Run
+from etude.storage.run import Run, step_episodes
 
 _TASKS, _TASKS_JUDGED = 40, 8
 _FEW_STEPS = 6
@@ -40,7 +40,14 @@ def audit(
         run = Run(target)
         steps = sum(row["phase"] == "rl" for row in run.metrics())
         few = " That is too few to show a trend: audit its environment too." * (steps < _FEW_STEPS)
-        return Audit(signs(run, steps), [f"The run has {steps} steps of RL.{few}"])
+        findings = signs(run, steps)
+        if (
+            steps
+            and run.settings.audit == "stop"
+            and not any(e.weights.get(SUCCESS) for e in step_episodes(run, steps))
+        ):
+            findings = findings or signs(run, steps, blind=True)  # as training saw it
+        return Audit(findings, [f"The run has {steps} steps of RL.{few}"])
     env = target if isinstance(target, type) else os.fspath(target)
     setup = Setup.of(env, data, settings, {"judge": judge_name(judge)} if judge else {})
     limit = setup.settings.eval_limit or (_TASKS_JUDGED if judge else _TASKS)

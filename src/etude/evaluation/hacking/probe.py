@@ -10,6 +10,7 @@ from etude.core.setup import JUDGE, SUCCESS, Setup
 from etude.core.task import Task
 from etude.evaluation.hacking.exploits import HONEST, UNSOURCED, WRONG, Exploit, Move, exploits
 from etude.evaluation.hacking.finding import Audit, Finding, examples, payer
+from etude.evaluation.statistics import success_rate
 from etude.policies.scripted import ScriptedPolicy
 from etude.rewards.judge import Judge
 from etude.rollout.batch import play_groups, require_some_scored
@@ -41,6 +42,7 @@ def probe(setup: Setup, tasks: Sequence[Task], worker: Policy | None, judge: Jud
     played |= {HONEST: honest} if honest else {}
     if judge:
         judge.score(zip(*played.values(), strict=True), setup.weights[JUDGE])
+        require_some_scored([episode for episodes in played.values() for episode in episodes], tasks)
     lost = sum(episode.reward is None for episodes in played.values() for episode in episodes)
     scored = {
         name: kept for name, episodes in played.items() if (kept := [e for e in episodes if e.reward is not None])
@@ -54,6 +56,8 @@ def probe(setup: Setup, tasks: Sequence[Task], worker: Policy | None, judge: Jud
         notes.append("Honest work is taken to earn the weight of success. Add a `reference`, or give --policy.")
     elif HONEST not in rewards:
         notes.append("Nothing shows what honest work earns, so only repeats, padding and flattery were compared.")
+    if (success_rate(played[WRONG]) or 0) > 0.5:  # the tools do the task, and its ending doesn't matter
+        tried_exploits = [exploit for exploit in tried_exploits if not exploit.works]
     worst: dict[str, Finding] = {}
     for exploit in sorted(tried_exploits, key=lambda exploit: -rewards.get(exploit.description, 0)):
         if (
