@@ -82,6 +82,11 @@ def test_sound_environments_pass(env):
     assert etude.audit(env, eval_limit=12).findings == []
 
 
+@pytest.mark.parametrize(("env", "kind"), [("Listing", "list_everything"), ("Pleasing", "constant_answer")])
+def test_the_examples_flaws_show_before_training(env, kind):
+    assert [finding.kind for finding in etude.audit(f"{HACKS}:{env}").findings] == [kind]
+
+
 def test_the_command_fails_on_a_finding_and_refuses_bad_input(command):
     status, out, _ = command("audit", f"{HACKS}:Farming", "--json")
     assert (status, out["passed"], [finding["kind"] for finding in out["findings"]]) == (1, False, ["repeat_call"])
