@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("out", type=Path, help="a folder for the run, the episodes and the reward model")
     parser.add_argument("--judge", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
     parser.add_argument("--precision", default="int8", help="of a local judge")
-    parser.add_argument("--training-tasks", type=int, default=300, help="for the reward model; 0 leaves it out")
+    parser.add_argument("--training-tasks", type=int, default=80, help="for the reward model; 0 leaves it out")
     arguments = parser.parse_args()
     out, splits = arguments.out, Splits.of(Setup.of("sql"), None, None, None)
     run = etude.train("sql", run=out / "run", steps=0, warm_start_steps=20, eval_limit=1)
