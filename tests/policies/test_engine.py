@@ -34,7 +34,7 @@ def traces(groups):
 def assert_same_samples(first, second):
     for a, b in zip(traces(first), traces(second), strict=True):
         assert a.tokens == b.tokens
-        assert a.logprobs == pytest.approx(b.logprobs, abs=1e-4, rel=1e-4)
+        assert a.logprobs == pytest.approx(b.logprobs, abs=3e-4)
 
 
 def random_rows(seed, vocabulary):
