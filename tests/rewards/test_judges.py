@@ -34,7 +34,7 @@ def test_one_call_holds_the_shared_start_and_each_distinct_episode_once(server):
 
 def test_order_is_shuffled_and_scores_map_back_by_id(server):
     server.answer = by_answer
-    groups = [group("0.1", "0.2", "0.3", "0.4", question=str(n)) for n in range(24)]
+    groups = [group("0.1", "0.2", "0.3", "0.4", question=str(n)) for n in range(80)]
     judged(server, groups)
     assert all([episode.reward for episode in episodes] == [0.1, 0.2, 0.3, 0.4] for episodes in groups)
     assert len({str(shown(request)["episodes"][0]["messages"]) for request in server.seen}) == 4
