@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from statistics import NormalDist, fmean
+from statistics import fmean
 
 from etude.core.episode import Episode
+from etude.core.intervals import Z, wilson_interval
 from etude.core.setup import JUDGE
-
-_Z = NormalDist().inv_cdf(0.975)
 
 Interval = tuple[float, float]
 
@@ -41,11 +40,7 @@ def success_rate(episodes: Sequence[Episode]) -> float | None:
 
 
 def wilson(results: Sequence[bool]) -> Interval:
-    """Wilson's score interval, which holds near 0 and 1 and for few tasks."""
-    n, rate = len(results), fmean(results)
-    centre = (rate + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
-    half = _Z * math.sqrt(rate * (1 - rate) / n + _Z**2 / (4 * n**2)) / (1 + _Z**2 / n)
-    return (centre - half if rate > 0 else 0.0), (centre + half if rate < 1 else 1.0)
+    return wilson_interval(fmean(results), len(results))
 
 
 def paired_difference(before: Sequence[bool], after: Sequence[bool]) -> tuple[float, Interval]:
@@ -54,5 +49,5 @@ def paired_difference(before: Sequence[bool], after: Sequence[bool]) -> tuple[fl
     lost = sum(old and not new for old, new in zip(before, after, strict=True))
     n = len(before) + 2
     centre = (gained - lost) / n
-    half = _Z * math.sqrt(gained + lost + 1 - (gained - lost) ** 2 / n) / n
+    half = Z * math.sqrt(gained + lost + 1 - (gained - lost) ** 2 / n) / n
     return (gained - lost) / len(before), (max(centre - half, -1.0), min(centre + half, 1.0))

@@ -1,11 +1,9 @@
 """How often scores order two episodes of one group as their labels do."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 
-_Z = NormalDist().inv_cdf(0.975)
+from etude.core.intervals import wilson_interval
 
 
 @dataclass(frozen=True)
@@ -36,6 +34,4 @@ def agreement(groups: Iterable[Sequence[tuple[float, float]]]) -> Agreement | No
     rate = sum(map(sum, results)) / pairs
     variance = sum((sum(group) - rate * len(group)) ** 2 for group in results) / pairs**2 * count / max(count - 1, 1)
     n = min(rate * (1 - rate) / variance, pairs) if variance > 1e-12 else count
-    centre = (rate + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
-    half = _Z * math.sqrt(rate * (1 - rate) / n + _Z**2 / (4 * n**2)) / (1 + _Z**2 / n)
-    return Agreement(rate, (max(centre - half, 0.0), min(centre + half, 1.0)), pairs, count)
+    return Agreement(rate, wilson_interval(rate, n), pairs, count)

@@ -68,7 +68,6 @@ def train(
         from etude.training.loop import Loop
         from etude.training.metrics import diagnose
 
-        judge = judge or setup.settings.judge
         loaded = load_judge(judge, **setup.settings.model_dump()) if judge else None
         policy = LocalPolicy(**setup.settings.model_dump())
         opened = write_manifest(path, manifest)

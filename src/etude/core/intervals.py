@@ -1,0 +1,13 @@
+"""The 95% interval of a rate, which reports and judges' agreement share."""
+
+import math
+from statistics import NormalDist
+
+Z = NormalDist().inv_cdf(0.975)
+
+
+def wilson_interval(rate: float, n: float) -> tuple[float, float]:
+    """Wilson's score interval, which holds near 0 and 1 and for few trials."""
+    centre = (rate + Z**2 / (2 * n)) / (1 + Z**2 / n)
+    half = Z * math.sqrt(rate * (1 - rate) / n + Z**2 / (4 * n**2)) / (1 + Z**2 / n)
+    return (centre - half if rate > 0 else 0.0), (centre + half if rate < 1 else 1.0)
