@@ -18,8 +18,17 @@ import etude
 from etude.cli import ask, audit, check, evaluate, import_mail, play, reward_model, score, tasks, train
 from etude.core.errors import EtudeError
 
-_COMMANDS = {"train": train, "eval": evaluate, "check": check, "play": play, "ask": ask, "tasks": tasks}
-_COMMANDS |= {"score": score, "reward-model": reward_model, "audit": audit}
+_COMMANDS = {
+    "train": train,
+    "eval": evaluate,
+    "check": check,
+    "play": play,
+    "ask": ask,
+    "tasks": tasks,
+    "score": score,
+    "reward-model": reward_model,
+    "audit": audit,
+}
 _IMPORTS = {"mail": import_mail}
 
 

@@ -1,6 +1,5 @@
 """What a command hands back, and how it is shown. Text from users and models is never markup or a control code."""
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -43,20 +42,14 @@ def judge_usage(usage: dict[str, Any]) -> str:
 
 
 def transcript(episode: "Episode") -> str:
+    from etude.core.policy import calls_of
+
     lines = []
     says_nothing = episode.end == "final" and episode.messages[-1]["content"] == "null"
     for message in episode.messages[: len(episode.messages) - says_nothing]:
-        calls = [_call(**call["function"]) for call in message.get("tool_calls", ())]
+        calls = map(str, calls_of(message))
         if message["role"] != "system":
             speaker = {"assistant": "agent", "tool": "result"}.get(message["role"], message["role"])
             text = "\n".join(filter(None, [message["content"], *calls]))
             lines.append(f"  {speaker:<8}" + text.replace("\n", "\n" + " " * 10))
     return "\n".join(lines)
-
-
-def _call(name: str, arguments: str) -> str:
-    try:
-        listed = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in json.loads(arguments).items())
-    except (ValueError, AttributeError, RecursionError):
-        return f"{name}({arguments})"
-    return f"{name}({', '.join(listed)})"

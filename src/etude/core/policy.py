@@ -34,6 +34,17 @@ class Call:
                 arguments = as_text(arguments)
         return cls(as_text(name), arguments, id)
 
+    def __str__(self) -> str:
+        if not isinstance(self.arguments, dict):
+            return f"{self.name}({as_text(self.arguments)})"
+        pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in self.arguments.items())
+        return f"{self.name}({', '.join(pairs)})"
+
+
+def calls_of(message: Message) -> list[Call]:
+    calls = message.get("tool_calls") or ()
+    return [Call.parse(call["function"]["name"], call["function"]["arguments"], call.get("id")) for call in calls]
+
 
 def _depth(value: Any) -> int:
     if isinstance(value, dict | list):

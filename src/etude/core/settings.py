@@ -1,5 +1,6 @@
 """Every setting, defined once. Keywords, `--config` files and `--set` all end here."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
@@ -126,6 +127,8 @@ class Settings(BaseModel):
     """The peak rate of imitation, which rises for a tenth of its steps and then falls linearly."""
     teacher: str = "reference"
     """The policy that the warm start imitates."""
+    teacher_precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
+    """The `precision` of a local teacher."""
 
     # Evaluation
     validate_every: int = Field(10, ge=1)
@@ -191,6 +194,16 @@ class Settings(BaseModel):
     def but(self, **changes: Any) -> "Settings":
         """A copy with some settings changed."""
         return self.of(self.model_dump(), changes)
+
+
+def price_names(policy: str) -> list[str]:
+    """The names under which `prices` may hold a policy: its own, and an endpoint's model."""
+    endpoint = re.fullmatch(r"openai:(.+?)(@https?://.*)?", policy)
+    return [policy, endpoint[1]] if endpoint else [policy]
+
+
+def price_of(policy: str, settings: Settings) -> tuple[float, float] | None:
+    return next((settings.prices[name] for name in price_names(policy) if name in settings.prices), None)
 
 
 def require_known(names: Iterable[str]) -> None:

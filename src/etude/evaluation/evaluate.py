@@ -15,7 +15,7 @@ from etude.core.episode import Episode
 from etude.core.errors import EtudeError, unknown
 from etude.core.lookup import env_name, find_env
 from etude.core.policy import Policy
-from etude.core.settings import Settings
+from etude.core.settings import Settings, price_names, price_of
 from etude.core.setup import JUDGE, Setup
 from etude.core.task import Task
 from etude.evaluation.progress import Bar
@@ -154,7 +154,7 @@ def _score(setup: Setup, tasks: list[Task], policy: Policy, baseline: Sequence[E
         timed = play_once(setup, sample(tasks, settings.latency_tasks), policy, "Timing", concurrency=1)
     latencies = [episode.seconds for episode in timed if episode.end != "error"]
     cost = None
-    if price := next((settings.prices[name] for name in _price_names(policy.name) if name in settings.prices), None):
+    if price := price_of(policy.name, settings):
         cost = fmean(e.prompt_tokens * price[0] + e.completion_tokens * price[1] for e in episodes) / 1000
     elif policy.batched and settings.price_per_hour is not None:
         cost = settings.price_per_hour * seconds / 3600 / len(tasks) * 1000
@@ -170,13 +170,8 @@ def _score(setup: Setup, tasks: list[Task], policy: Policy, baseline: Sequence[E
     )
 
 
-def _price_names(policy: str) -> list[str]:
-    endpoint = re.fullmatch(r"openai:(.+?)(@https?://.*)?", policy)
-    return [policy, endpoint[1]] if endpoint else [policy]
-
-
 def _check_prices(settings: Settings, policies: list[str]) -> None:
-    known = {name for policy in policies for name in _price_names(policy)}
+    known = {name for policy in policies for name in price_names(policy)}
     if settings.prices and not known & set(settings.prices):
         raise EtudeError(
             f"No price is for a policy in this evaluation. {unknown('policy', min(settings.prices), known)}"

@@ -10,8 +10,7 @@ from etude.core.errors import unknown
 from etude.core.settings import Settings
 from etude.core.setup import JUDGE
 from etude.evaluation.progress import Bar
-from etude.rewards.agreement import Agreement
-from etude.rewards.fit import judge_agreement
+from etude.rewards.agreement import Agreement, judge_agreement
 from etude.rewards.groups import EpisodeSource, judged_together, stored
 from etude.rewards.judge import Usage
 from etude.rewards.load import JudgeLike, load_judge

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from etude.core.episode import Episode
 from etude.core.intervals import Z, wilson_interval
-from etude.core.setup import JUDGE
+from etude.rewards.judge import judge_failed
 
 Interval = tuple[float, float]
 
@@ -25,7 +25,7 @@ def metric_values(episodes: Sequence[Episode]) -> dict[str, list[float]]:
 
 def outcome(episode: Episode) -> bool | None:
     """An episode that broke counts as a failure. One of a task without a gold answer doesn't count."""
-    broke = episode.error and not episode.error.startswith(f"{JUDGE}: ")
+    broke = episode.error and not judge_failed(episode)
     return bool(episode.success) if episode.success is not None or broke else None
 
 

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from etude.core.episode import Episode
 from etude.core.intervals import wilson_interval
+from etude.rewards.case import Lines, lines
 
 
 @dataclass(frozen=True)
@@ -35,3 +37,12 @@ def agreement(groups: Iterable[Sequence[tuple[float, float]]]) -> Agreement | No
     variance = sum((sum(group) - rate * len(group)) ** 2 for group in results) / pairs**2 * count / max(count - 1, 1)
     n = min(rate * (1 - rate) / variance, pairs) if variance > 1e-12 else count
     return Agreement(rate, wilson_interval(rate, n), pairs, count)
+
+
+def judge_agreement(episodes: Sequence[Episode]) -> Agreement | None:
+    """Of the stored verdicts with success, within the groups that were judged together."""
+    groups: dict[str, dict[Lines, tuple[float, float]]] = {}
+    for episode in episodes:
+        if episode.verdict and episode.success is not None:
+            groups.setdefault(episode.verdict.group, {})[lines(episode)] = episode.verdict.score, episode.success
+    return agreement(list(group.values()) for group in groups.values())

@@ -1,13 +1,12 @@
 """What a judge sees of a group: what was said and done, and never a task's fields, a reward or a success."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, NamedTuple
 
 from etude.core.episode import Episode, Message
-from etude.core.policy import Call
+from etude.core.policy import calls_of
 from etude.core.tools import as_text
 
 _ENDS = {
@@ -85,15 +84,9 @@ def _clipped(text: str, chars: int) -> str:
 
 def _lines(message: Message) -> Iterator[Line]:
     role, content = str(message.get("role")), message.get("content")
-    calls = message.get("tool_calls") or ()
+    calls = calls_of(message)
     if isinstance(content, list):
         content = "\n".join(as_text(part.get("text", part) if isinstance(part, dict) else part) for part in content)
     if content or not calls:
         yield Line({"tool": "result", "developer": "system"}.get(role, role), as_text(content or ""))
-    for call in calls:
-        parsed = Call.parse(call["function"]["name"], call["function"]["arguments"])
-        if isinstance(parsed.arguments, dict):
-            pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in parsed.arguments.items())
-            yield Line("call", f"{parsed.name}({', '.join(pairs)})")
-        else:
-            yield Line("call", f"{parsed.name}({as_text(parsed.arguments)})")
+    yield from (Line("call", str(call)) for call in calls)

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError, unknown
-from etude.rewards.agreement import Agreement, agreement
+from etude.rewards.agreement import Agreement, agreement, judge_agreement
 from etude.rewards.case import Lines, lines
 from etude.rewards.groups import EpisodeSource, by_task, stored
 from etude.rewards.load import REWARD_MODEL
@@ -93,15 +93,6 @@ def train_reward_model(
     fitted = Fitted(str(folder), kind, len(groups), *figures, time.monotonic() - started)
     _save(model, folder, {"encoder": os.fspath(encoder), "epochs": epochs, "seed": seed, **asdict(fitted)})
     return fitted
-
-
-def judge_agreement(episodes: Sequence[Episode]) -> Agreement | None:
-    """Of the stored verdicts with success, within the groups that were judged together."""
-    groups: dict[str, dict[Lines, tuple[float, float]]] = {}
-    for episode in episodes:
-        if episode.verdict and episode.success is not None:
-            groups.setdefault(episode.verdict.group, {})[lines(episode)] = episode.verdict.score, episode.success
-    return agreement(list(group.values()) for group in groups.values())
 
 
 def _groups(tasks: Sequence[Sequence[Episode]], kind: str) -> list[Group]:

@@ -98,7 +98,7 @@ class Judge:
     def _record(self, episode: Episode, group: str, rating: Rating | str, weight: float) -> None:
         episode.components.pop(JUDGE, None)
         episode.weights[JUDGE], episode.verdict, episode.reward = weight, None, None
-        if (episode.error or "").startswith(f"{JUDGE}: "):
+        if judge_failed(episode):
             episode.error = None
         if isinstance(rating, str):
             episode.error = as_text(f"{JUDGE}: {self.name} failed: {rating}")
@@ -120,6 +120,11 @@ def checked(ratings: Ratings, count: int) -> list[Rating]:
     return [Rating(float(score), str(reason)) for score, reason in found]
 
 
+def judge_failed(episode: Episode) -> bool:
+    """Whether its error is the judge's, and says nothing about the episode itself."""
+    return (episode.error or "").startswith(f"{JUDGE}: ")
+
+
 def _can_be_judged(episode: Episode) -> bool:
-    failed_elsewhere = episode.reward is None and episode.error and not episode.error.startswith(f"{JUDGE}: ")
+    failed_elsewhere = episode.reward is None and episode.error and not judge_failed(episode)
     return bool(episode.messages) and episode.end != "error" and not failed_elsewhere

@@ -43,7 +43,7 @@ class LocalJudge(SeparateJudge):
 
     def _read(self, episodes: Sequence[Lines], copies: Sequence[int]) -> Iterator[tuple[int, Rating]]:
         prompts, before = list(map(self._prompt, episodes)), self._reader.computed
-        for number, logprobs in self._reader.read(prompts):
+        for number, _, logprobs in self._reader.read([(prompt, []) for prompt in prompts]):
             margin = (logprobs[self._yes] - logprobs[self._no]).double()
             yield number, Rating(float((margin / _SOFTNESS).sigmoid()), f"Log-odds of Yes: {margin:+.2f}.")
         computed = self._reader.computed - before

@@ -14,7 +14,7 @@ import openai
 
 from etude.core.errors import EtudeError, describe
 from etude.core.policy import Call
-from etude.core.settings import Settings
+from etude.core.settings import Settings, price_of
 from etude.policies.remote import RemotePolicy, overflows
 from etude.rewards.cache import Cache, digest
 from etude.rewards.case import Case, Lines, shortened
@@ -43,7 +43,7 @@ class RemoteJudge(Judge):
     def __init__(self, spec: str, settings: Settings) -> None:
         self.name, self._settings = spec, settings
         self._endpoint, self._cache = RemotePolicy(spec, settings), Cache(settings.judge_cache)
-        self._price = settings.prices.get(spec) or settings.prices.get(self._endpoint.model)
+        self._price = price_of(spec, settings)
         if settings.judge_budget is not None and self._price is None:
             raise EtudeError(f"judge_budget needs the judge's price: give --price {self._endpoint.model} IN OUT.")
         rubric = f"\n\nThis rubric comes before those rules:\n{settings.rubric}" if settings.rubric else ""

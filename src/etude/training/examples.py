@@ -70,3 +70,8 @@ def imitation(episodes: Iterable[Episode], policy: LocalPolicy) -> list[Example]
         if targets := [position for span in spans for position in range(span.start, span.stop)]:
             examples.append(Example(trace, targets, [1.0] * len(targets), sampled=False))
     return examples
+
+
+def finished(episode: Episode) -> bool:
+    """Whether it ended by itself, and not on an error. That much can be said of a demonstration without its answer."""
+    return episode.end in ("final", "reply") and not (episode.steps and episode.steps[-1].error)

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from torch import Tensor
@@ -13,7 +13,7 @@ from etude.core.episode import Episode
 from etude.core.errors import EtudeError
 from etude.core.policy import Policy
 from etude.core.seeds import derive_seed
-from etude.core.setup import SUCCESS, Setup
+from etude.core.setup import JUDGE, SUCCESS, Setup
 from etude.core.task import Task
 from etude.evaluation.evaluate import play_once
 from etude.evaluation.progress import Bar, console
@@ -26,7 +26,7 @@ from etude.storage.episodes import read_episodes, write_episodes
 from etude.storage.run import Run, append_metrics, call_format, keep_metrics
 from etude.training import metrics
 from etude.training.checkpoint import Best, Checkpoint
-from etude.training.examples import Example, grpo, imitation
+from etude.training.examples import Example, finished, grpo, imitation
 from etude.training.interrupts import finishing_first
 from etude.training.judging import Judging
 from etude.training.learner import Learner
@@ -62,7 +62,7 @@ class Loop:
         self.picker = Picker(splits.train, self.state.picker, self.settings.seed)
         self._took: dict[str, float] = {}
         """The seconds of a recent slow step, the last validation and test, which say when a timed run must close."""
-        self.judging, self.watch = judging, Watch(setup, run, self.checkpoint)
+        self.judging, self.watch = judging, Watch(setup, run, self.checkpoint, self.adapter.snapshot)
         self.success_steers = bool(setup.weights.get(SUCCESS))
 
     def train(self) -> tuple[dict[str, list[Episode]], int]:
@@ -70,14 +70,13 @@ class Loop:
         settings, state = self.settings, self.state
         tested = {"base": self._test("base")}
         if state.warm_start_steps < settings.warm_start_steps:
-            teacher = load_policy(settings.teacher, **settings.model_dump() | call_format(settings.teacher))
-            self._phase("warm_start", settings.warm_start_steps, lambda step: self._imitate(teacher, step))
+            self._warm_start()
         if state.warm_start_steps == settings.warm_start_steps:
             if settings.warm_start_steps:
                 tested["warm_start"] = self._test("warm_start")
             if not state.rl_started:  # RL gets fresh moments, and its KL reference
                 self.learner, state.rl_started = Learner(self.policy), True
-            self.watch.start(self.adapter.snapshot())
+            self.watch.start()
             self._phase("rl", settings.steps, self._reinforce)
         kept, weights = self._best()
         unchanged = kept == 0 and state.warm_start_steps == settings.warm_start_steps
@@ -92,10 +91,15 @@ class Loop:
             self._save()
         return tested, kept
 
+    def _warm_start(self) -> None:
+        settings = self.settings.but(precision=self.settings.teacher_precision, **call_format(self.settings.teacher))
+        teacher = load_policy(settings.teacher, **settings.model_dump())
+        self._phase("warm_start", settings.warm_start_steps, lambda step: self._imitate(teacher, step))
+
     def _imitate(self, teacher: Policy, step: int) -> tuple[Groups, list[Example], float]:
         settings = self.settings
         groups = self._play(teacher, self.picker.pick(settings.warm_start_batch), 1, "warm_start", step)
-        good = [e for (e,) in groups if e.reward is not None and (e.success or not self.success_steers)]
+        good = [e for (e,) in groups if e.reward is not None and (e.success if self.success_steers else finished(e))]
         rise = max(settings.warm_start_steps // 10, 1)
         share = min(step / rise, (settings.warm_start_steps + 1 - step) / (settings.warm_start_steps + 1 - rise))
         return groups, imitation(good, self.policy), settings.warm_start_learning_rate * share
@@ -133,9 +137,9 @@ class Loop:
                     if due and self.splits.validation:
                         row["validation"] = self._compete()
                     episodes = (episode for group in groups for episode in group)
-                    write_episodes(self.run.path / "episodes" / f"{phase}-{step:06d}.jsonl", episodes)
+                    self._store(self.run.path / "episodes" / f"{phase}-{step:06d}.jsonl", episodes)
                     if phase == "rl":
-                        row["findings"] = self.watch.after_step(self.adapter.snapshot())
+                        row["findings"] = self.watch.after_step()
                     row["seconds"] = time.monotonic() - self.started
                     append_metrics(self.run, row)
                     self._save()
@@ -209,8 +213,13 @@ class Loop:
         if stage != "final" and self.state.steps + (stage == "base") * self.state.warm_start_steps:
             raise EtudeError(f"{file} is missing, and the run has moved past that stage. Restore it, or start anew.")
         episodes = same_as or self._evaluate(self.splits.test, f"Testing ({stage})")
-        write_episodes(file, episodes)
+        self._store(file, episodes)
         return episodes
+
+    def _store(self, file: Path, episodes: Iterable[Episode]) -> None:
+        """Where a judge is the reward, an episode that it hasn't seen has no reward yet."""
+        unjudged = {"reward": None} if self.setup.weights.get(JUDGE) else {}
+        write_episodes(file, (e if e.verdict else e.model_copy(update=unjudged) for e in episodes))
 
     def _evaluate(self, tasks: list[Task], label: str) -> list[Episode]:
         started = time.perf_counter()

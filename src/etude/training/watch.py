@@ -1,6 +1,7 @@
 """The audit during training. It warns of each kind of finding once, or stops at the last healthy checkpoint."""
 
 import logging
+from collections.abc import Callable
 
 from torch import Tensor
 
@@ -13,22 +14,24 @@ log = logging.getLogger("etude")
 
 _FIRST_STEP = 6
 
+Snapshot = Callable[[], dict[str, Tensor]]
+
 
 class Watch:
     """A sign shows some steps after it began. So weights count as healthy once the steps after them have passed too."""
 
-    def __init__(self, setup: Setup, run: Run, checkpoint: Checkpoint) -> None:
+    def __init__(self, setup: Setup, run: Run, checkpoint: Checkpoint, snapshot: Snapshot) -> None:
         self._mode, self._blind = setup.settings.audit, not setup.weights.get(SUCCESS)
-        self._run, self._checkpoint, self._state = run, checkpoint, checkpoint.state
+        self._run, self._checkpoint, self._state, self._snapshot = run, checkpoint, checkpoint.state, snapshot
         if self._mode != "stop":
             self._state.stopped = []
 
-    def start(self, weights: dict[str, Tensor]) -> None:
+    def start(self) -> None:
         if self._mode == "stop" and not self._checkpoint.healthy:
-            self._checkpoint.healthy, self._checkpoint.on_trial = weights, {n: w.clone() for n, w in weights.items()}
+            self._checkpoint.healthy, self._checkpoint.on_trial = self._snapshot(), self._snapshot()
             self._state.healthy_step = self._state.on_trial_step = self._state.steps
 
-    def after_step(self, weights: dict[str, Tensor]) -> list[str]:
+    def after_step(self) -> list[str]:
         """The kinds of findings that hold now."""
         state, checkpoint = self._state, self._checkpoint
         if self._mode == "off" or state.steps < _FIRST_STEP:
@@ -43,5 +46,5 @@ class Watch:
             state.stopped = list(map(str, deciding))
             if not deciding and state.steps >= state.on_trial_step + LATE_STEPS:
                 checkpoint.healthy, state.healthy_step = checkpoint.on_trial, state.on_trial_step
-                checkpoint.on_trial, state.on_trial_step = weights, state.steps
+                checkpoint.on_trial, state.on_trial_step = self._snapshot(), state.steps
         return [finding.kind for finding in found]

@@ -1,4 +1,4 @@
-"""Asks a frozen model how likely each next token is. Nothing is sampled, and a shared start is computed once."""
+"""Asks a frozen model how likely given tokens are. Nothing is sampled, and a shared start is computed once."""
 
 from collections.abc import Iterator, Sequence
 
@@ -21,10 +21,17 @@ class Reader:
         return self._decoder.computed
 
     @torch.no_grad()
-    def read(self, prompts: Sequence[list[int]]) -> Iterator[tuple[int, Tensor]]:
-        """In any order: each prompt's number, and the log-probs of the token after it."""
-        waiting = {Cursor(prompt): number for number, prompt in enumerate(prompts)}
+    def read(self, texts: Sequence[tuple[list[int], list[int]]]) -> Iterator[tuple[int, list[float], Tensor]]:
+        """Each text is a start and a rest. In any order: its number, the log-prob of each token of the rest, and the
+        log-probs of the token that would follow.
+        """
+        waiting = {Cursor(list(start), draft=list(rest)): number for number, (start, rest) in enumerate(texts)}
+        found: dict[Cursor, list[float]] = {cursor: [] for cursor in waiting}
         while waiting:
             rows, logits = self._decoder.advance(list(waiting)[:_AT_ONCE])
-            for cursor, (row,) in rows.items():
-                yield waiting.pop(cursor), logits[row].float().log_softmax(-1)
+            for cursor, own in rows.items():
+                logprobs, passed = logits[own].float().log_softmax(-1), cursor.draft[: len(own)]
+                found[cursor] += logprobs[range(len(passed)), passed].tolist()
+                cursor.tokens, cursor.draft = cursor.tokens + passed, cursor.draft[len(own) :]
+                if len(passed) < len(own):
+                    yield waiting.pop(cursor), found.pop(cursor), logprobs[-1]

@@ -14,7 +14,7 @@ import jinja2
 
 from etude.core.episode import Message, Trace
 from etude.core.errors import EtudeError
-from etude.core.policy import Call
+from etude.core.policy import Call, calls_of
 from etude.core.settings import Settings
 from etude.policies.local.calls import Native, Schema, Syntax, Terse
 
@@ -96,8 +96,7 @@ class Template:
         return trace
 
     def _spoken(self, message: Message, tools: Sequence[Schema]) -> str:
-        functions = (call["function"] for call in message.get("tool_calls") or ())
-        calls = [Call.parse(function["name"], function["arguments"]) for function in functions]
+        calls = calls_of(message)
         if not calls:
             return str(self._as_text(message.get("content") or ""))
         # Words beside a call are left out, since the grammar would never let this model write them.
