@@ -76,3 +76,14 @@ def test_the_budget_holds_across_resumes(tmp_path, server, model):
         with pytest.raises(etude.EtudeError, match="judge_budget"):
             etude.train(Colours, run=tmp_path, model=model, judge_budget=budget, **settings)
         assert len(server.seen) == int(budget)
+
+
+@pytest.mark.parametrize(("call", "imitated"), [(("say", {"colour": "red"}), True), (("peek", {}), False)])
+def test_without_success_a_demonstration_must_finish_and_has_no_reward_until_judged(tmp_path, model, call, imitated):
+    class Shown(Colours):
+        def reference(self):
+            yield from [call] * 2
+
+    run = etude.train(Shown, run=tmp_path, model=model, judge=LikesGreen(), steps=0, warm_start_steps=1, **SMALL)
+    assert bool(run.metrics()[0]["trained_tokens"]) == imitated
+    assert {episode.reward for episode in run.episodes()} == {None}

@@ -39,10 +39,7 @@ class SqlEnv(etude.Env):
         "warm_start_steps": 0,
         "minutes": None,
         "groups": 4,
-        "advantage_scale": "group",
-        "learning_rate": 5e-4,
-        "whiten": False,
-        "val_limit": 24,
+        "learning_rate": 1e-4,
         "reuse_mb": 640,
     }
     presets: ClassVar[Mapping[str, Mapping[str, float]]] = {"outcome": {"process": 0}, "process": {}}

@@ -10,6 +10,9 @@ from etude.policies.local.model import Model
 
 _AT_ONCE = 32
 
+Text = tuple[tuple[int, ...], tuple[int, ...]]
+"""A start and a rest."""
+
 
 class Reader:
     def __init__(self, model: Model, cache_mb: int) -> None:
@@ -21,10 +24,8 @@ class Reader:
         return self._decoder.computed
 
     @torch.no_grad()
-    def read(self, texts: Sequence[tuple[list[int], list[int]]]) -> Iterator[tuple[int, list[float], Tensor]]:
-        """Each text is a start and a rest. In any order: its number, the log-prob of each token of the rest, and the
-        log-probs of the token that would follow.
-        """
+    def read(self, texts: Sequence[Text]) -> Iterator[tuple[int, list[float], Tensor]]:
+        """In any order: each text's number, the log-prob of each token of its rest, and those of the next token."""
         waiting = {Cursor(list(start), draft=list(rest)): number for number, (start, rest) in enumerate(texts)}
         found: dict[Cursor, list[float]] = {cursor: [] for cursor in waiting}
         while waiting:
