@@ -1,7 +1,7 @@
 """How well a judge, and a reward model trained on its verdicts, rank real SQL rollouts.
 
-`python -m benchmarks.judge_agreement OUT`. The policy has a short warm start, so that many groups hold both successes
-and failures. The reward model learns from training tasks, and both are measured on the test tasks.
+`python -m benchmarks.judge_agreement RUN OUT`, where RUN was trained with the judge. The reward model learns from the
+verdicts of that run. Both are measured on test tasks, played by the model that the run started from.
 """
 
 import argparse
@@ -10,35 +10,28 @@ from dataclasses import asdict
 from pathlib import Path
 
 import etude
-from etude.core.setup import Setup
-from etude.evaluation.splits import Splits, sample
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path, help="a folder for the run, the episodes and the reward model")
-    parser.add_argument("--judge", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
-    parser.add_argument("--precision", default="int8", help="of a local judge")
-    parser.add_argument("--training-tasks", type=int, default=80, help="for the reward model; 0 leaves it out")
+    parser.add_argument("run", type=etude.Run, help="a run of `sql` with a judge")
+    parser.add_argument("out", type=Path, help="a folder for the judged episodes and the reward model")
+    parser.add_argument("--rollouts", type=int, default=12, help="of each test task")
     arguments = parser.parse_args()
-    out, splits = arguments.out, Splits.of(Setup.of("sql"), None, None, None)
-    run = etude.train("sql", run=out / "run", steps=0, warm_start_steps=20, eval_limit=1)
+    run, out = arguments.run, arguments.out
+    tasks = run.path / "tasks" / "test.jsonl"
+    groups = etude.roll_out("sql", tasks, run.settings.model, data=run.data, seed=0, group_size=arguments.rollouts)
+    # A group that is all right or all wrong has no pair to rank.
+    mixed = [episode for group in groups if len({e.success for e in group}) > 1 for episode in group]
 
-    def rollouts(tasks: list) -> list[etude.Episode]:
-        return [episode for group in etude.roll_out("sql", tasks, run, seed=0) for episode in group]
-
-    def measure(judge: etude.Judge) -> None:
-        scored = etude.score(test, judge)
+    def measure(judge: etude.Judge, file: str) -> None:
+        scored = etude.score(mixed, judge, out=out / file)
         figures = {"agreement": str(scored.agreement), "seconds": scored.seconds, **asdict(scored.usage)}
         print(json.dumps({"judge": judge.name} | figures), flush=True)
 
-    test = rollouts(splits.test)
-    judge = etude.load_judge(arguments.judge, judge_precision=arguments.precision, judge_cache=None, cache_mb=1600)
-    measure(judge)
-    if arguments.training_tasks:
-        judged = etude.score(rollouts(sample(splits.train, arguments.training_tasks)), judge, out=out / "judged.jsonl")
-        fitted = etude.train_reward_model(judged.episodes, out / "reward")
-        measure(etude.load_judge(fitted.path, judge_cache=None))
+    measure(etude.load_judge(run.settings.judge, **run.settings.but(judge_cache=None).model_dump()), "judge.jsonl")
+    fitted = etude.train_reward_model(run, out / "reward")
+    measure(etude.load_judge(fitted.path, judge_cache=None), "reward.jsonl")
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ class _ScriptedChat(Chat):
 
     async def reply(self, messages: list[Message], max_tokens: int) -> Reply:
         try:
-            if self._started and isinstance(self._moves, Generator):
+            if self._started and isinstance(self._moves, Generator) and _listens(self._moves):
                 move = self._moves.send(messages[-1]["content"])
             else:
                 move = next(self._moves)
@@ -53,3 +53,9 @@ class _ScriptedChat(Chat):
         if isinstance(move, str):
             return Reply(move)
         return Reply(calls=[Call.parse(*call) for call in (move if isinstance(move, list) else [move])])
+
+
+def _listens(moves: object) -> bool:
+    """A generator that is inside `yield from` a list cannot be sent anything."""
+    inner = getattr(moves, "gi_yieldfrom", None)
+    return hasattr(moves, "send") and (inner is None or _listens(inner))
