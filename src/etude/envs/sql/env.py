@@ -38,8 +38,10 @@ class SqlEnv(etude.Env):
         "reward": "outcome",
         "warm_start_steps": 0,
         "minutes": None,
-        "groups": 4,
+        "groups": 10,
+        "group_size": 4,
         "learning_rate": 1e-4,
+        "revisit": 0,
         "reuse_mb": 640,
     }
     presets: ClassVar[Mapping[str, Mapping[str, float]]] = {"outcome": {"process": 0}, "process": {}}
