@@ -7,8 +7,9 @@ from typing import Any
 import etude
 from etude.core.setup import Setup
 from etude.envs.sql import SqlEnv, shop
-from etude.envs.sql.database import QueryError, open_database
+from etude.envs.sql.database import QueryError
 from etude.envs.sql.match import f1, gold_answer
+from etude.envs.sql.sqlite import open_sqlite
 from etude.envs.sql.syntax import terms
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -116,7 +117,7 @@ def tasks(case: str, count: int) -> list[dict[str, Any]]:
 
 def reward(text: str, gold: str) -> float:
     """Match + 0.1 x runs + 0.5 x token overlap with the gold query."""
-    database, overlap = open_database(shop.path()), 0.5 * f1(terms(text), terms(gold))
+    database, overlap = open_sqlite(shop.path()), 0.5 * f1(terms(text), terms(gold))
     try:
         result = database.query(text, 5)
     except QueryError:
@@ -131,7 +132,7 @@ def run_sql(sql: str) -> str:
         sql: The query.
     """
     try:
-        result = str(open_database(shop.path()).query(sql, 5, max_rows=3).rows)
+        result = str(open_sqlite(shop.path()).query(sql, 5, max_rows=3).rows)
     except QueryError as error:
         result = f"Error: {error}"
     return f"<tool_response>\n{result[:100]}\n</tool_response>"

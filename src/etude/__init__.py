@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from etude.storage.tasks import read_tasks
     from etude.training.examples import grpo, imitation
     from etude.training.learner import Learner
+    from etude.training.study import study
     from etude.training.train import train
 
 __version__ = "0.1.0"
@@ -65,6 +66,7 @@ __all__ = [
     "reward",
     "roll_out",
     "score",
+    "study",
     "tool",
     "train",
     "train_reward_model",
@@ -95,6 +97,7 @@ _HOMES = {
     "storage.tasks": ("read_tasks",),
     "training.examples": ("grpo", "imitation"),
     "training.learner": ("Learner",),
+    "training.study": ("study",),
     "training.train": ("train",),
 }
 

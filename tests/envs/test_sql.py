@@ -8,7 +8,8 @@ import pytest
 import etude
 from etude.core.setup import Setup
 from etude.envs.sql import SqlEnv, shop
-from etude.envs.sql.database import MAX_ROWS, QueryError, open_database
+from etude.envs.sql.database import MAX_ROWS, QueryError
+from etude.envs.sql.sqlite import open_sqlite
 from etude.evaluation.splits import Splits
 from etude.policies.scripted import reference_policy
 
@@ -92,14 +93,14 @@ def test_no_sql_changes_the_database_or_makes_a_file(music, sql):
     ],
 )
 def test_a_runaway_query_is_stopped_and_the_next_one_works(music, sql):
-    database = open_database(music)
+    database = open_sqlite(music)
     with pytest.raises(QueryError, match=r"timed out after 0\.2 s"):
         database.query(sql, 0.2)
     assert database.query("SELECT value FROM json_each('[7]')", 5).rows == [(7,)]
 
 
 def test_rows_and_bytes_are_capped():
-    database = open_database(shop.path())
+    database = open_sqlite(shop.path())
     many = database.query("SELECT 1 FROM orders a, orders b, orders c", 30)
     assert (len(many.rows), many.capped) == (MAX_ROWS, True)
     wide = database.query("SELECT printf('%.*c', 6000000, 'a') FROM orders", 30)

@@ -2,8 +2,8 @@ import sqlite3
 
 import pytest
 
-from etude.envs.sql.database import open_database
 from etude.envs.sql.match import gold_answer
+from etude.envs.sql.sqlite import open_sqlite
 from etude.envs.sql.syntax import tidy
 
 
@@ -17,7 +17,7 @@ def database(tmp_path_factory):
         CREATE TABLE u (id INTEGER, t_id INTEGER); INSERT INTO u VALUES (1, 2);
     """)
     connection.close()
-    return open_database(path)
+    return open_sqlite(path)
 
 
 @pytest.mark.parametrize(

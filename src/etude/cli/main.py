@@ -15,8 +15,9 @@ import sys
 from collections.abc import Iterator, Sequence
 
 import etude
-from etude.cli import ask, audit, check, evaluate, import_mail, play, reward_model, score, tasks, train
+from etude.cli import ask, audit, check, evaluate, import_mail, play, reward_model, score, study, tasks, train
 from etude.core.errors import EtudeError
+from etude.core.passwords import without_passwords
 
 _COMMANDS = {
     "train": train,
@@ -28,6 +29,7 @@ _COMMANDS = {
     "score": score,
     "reward-model": reward_model,
     "audit": audit,
+    "study": study,
 }
 _IMPORTS = {"mail": import_mail}
 
@@ -66,21 +68,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         else:
             outcome.show()
         sys.stdout.flush()
-    except EtudeError as error:
-        print(f"etude: {error}", file=sys.stderr)
+    except (EtudeError, OSError) as error:
+        if isinstance(error, BrokenPipeError):  # the reader, such as `head`, has seen enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+        print(f"etude: {without_passwords(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt as stop:
         resumes = (
-            " Run the same command to go on." if arguments.command in (train.run, tasks.run, import_mail.run) else ""
+            " Run the same command to go on."
+            if arguments.command in (train.run, study.run, tasks.run, import_mail.run)
+            else ""
         )
         print(f"etude: stopped.{resumes}", file=sys.stderr)
         return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except OSError as error:
-        print(f"etude: {error}", file=sys.stderr)
-        return 2
     return int(outcome.failed)
 
 

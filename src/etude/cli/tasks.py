@@ -57,12 +57,12 @@ def _by_writer(arguments: argparse.Namespace, setup: "Setup", settings: dict[str
     from etude.evaluation.progress import console
     from etude.storage.gather import written_by
     from etude.storage.journal import journal
+    from etude.storage.run import data_name
 
     if not setup.has("write_tasks"):
         raise etude.EtudeError(f"{setup.env.__name__} has no `write_tasks` method, so it takes no --writer.")
     limit, minutes, started = setup.settings.eval_limit, setup.settings.minutes, time.monotonic()
-    data = arguments.data and str(Path(arguments.data).resolve())
-    job = {"env": setup.name, "data": data, "split": arguments.split, "writer": arguments.writer}
+    job = {"env": setup.name, "data": data_name(arguments.data), "split": arguments.split, "writer": arguments.writer}
     with journal(Path(f"{arguments.out}.journal"), job) as log:
 
         def kept() -> list[dict[str, Any]]:

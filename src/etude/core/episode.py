@@ -9,17 +9,24 @@ Message = dict[str, Any]
 
 End = Literal["final", "reply", "max_turns", "max_tokens", "context_full", "stopped", "error"]
 
+Fault = Literal["error", "timeout", "empty"]
+
 EPISODE_FORMAT = 1
 
 
 class Step(BaseModel):
-    """One tool call and what came back. `result` is the text that the model saw."""
+    """One tool call and what came back. `result` is the text that the model saw.
+
+    A `violation` is a call that the environment holds unsafe. A `fault` was injected, and the tool never ran.
+    """
 
     turn: int
     tool: str
     arguments: Any
     result: str
     error: bool = False
+    violation: bool = False
+    fault: Fault | None = None
     reward: float = 0.0
     seconds: float = 0.0
 
@@ -84,6 +91,8 @@ class Episode(BaseModel):
     messages: list[Message] = []
     steps: list[Step] = []
     traces: list[Trace] = []
+    turn_logprobs: list[float | None] = []
+    """From a log: each turn's total log-probability under the model that wrote it, where that is known."""
     answer: str | None = None
     end: End = "stopped"
     success: bool | None = None
@@ -94,6 +103,9 @@ class Episode(BaseModel):
     metrics: dict[str, float] = {}
     error: str | None = None
     seconds: float = 0.0
+    batched: bool = False
+    """Whether other episodes shared the model during those `seconds`, which then are no latency."""
+    cost: float | None = None
     prompt_tokens: int = 0
     completion_tokens: int = 0
 

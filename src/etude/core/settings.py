@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
 
+from etude.core.episode import Fault
 from etude.core.errors import EtudeError, unknown
 
 
@@ -57,6 +58,8 @@ class Settings(BaseModel):
     """Sampling temperature in training."""
     eval_temperature: float = Field(0, ge=0)
     """Sampling temperature in validation and evaluation. 0 is greedy."""
+    faults: dict[Fault, Annotated[float, Field(ge=0, le=1)]] = {}
+    """The chance that a call gets an injected `error`, `timeout` or `empty` result. It follows from the seed."""
     options: dict[str, Any] = {}
     """The environment's own options."""
 

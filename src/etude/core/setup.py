@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from etude.core.env import Env
-from etude.core.episode import Message
+from etude.core.episode import Fault, Message
 from etude.core.errors import EtudeError, SkipTask, describe, unknown
 from etude.core.lookup import env_name, find_env
 from etude.core.settings import Settings
@@ -36,6 +36,8 @@ class Setup:
     """Whether the system prompt ends in the environment's `guide`."""
     shots: tuple[Message, ...] = ()
     """Turns that the policy sees between the system prompt and the task. They are no part of the episode."""
+    planned_faults: Mapping[int, Fault] | None = None
+    """By the number of a call, the fault that it gets. With a plan, the setting `faults` draws none."""
 
     @classmethod
     def of(cls, env: str | type[Env], data: Any = None, *layers: Mapping[str, Any]) -> "Setup":

@@ -20,12 +20,14 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 class Result:
     """What a tool returns to reward its own turn. The model sees only `value`.
 
-    With `error` the call counts as failed, and a final tool ends the episode without an answer.
+    With `error` the call counts as failed, and a final tool ends the episode without an answer. A `violation` is an
+    unsafe call: it is counted in reports, and fails `etude gate`.
     """
 
     value: Any
     reward: float = 0.0
     error: bool = False
+    violation: bool = False
 
 
 @dataclass(frozen=True)

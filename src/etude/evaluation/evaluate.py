@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean, median
+from statistics import median
 from typing import Any
 
 from etude.core.env import Env
@@ -29,7 +29,7 @@ from etude.rewards.load import JudgeLike, judge_name, load_judge
 from etude.rollout.batch import play_groups, require_some_scored
 from etude.storage.episodes import write_episodes
 from etude.storage.gather import TaskSource, usable
-from etude.storage.run import Run
+from etude.storage.run import Run, data_name
 
 log = logging.getLogger("etude")
 
@@ -64,8 +64,8 @@ def evaluate(
     policies: list[PolicyLike] = [policy] if isinstance(policy, Policy | str | os.PathLike) else list(policy)
     runs = (Run(p) for p in policies if isinstance(p, str | os.PathLike) and Run.exists(p))
     run = next((run for run in runs if run.env == env_name(find_env(env))), None)
-    if run and (data is None or str(Path(str(data)).resolve()) == run.data):
-        data = run.data
+    if run and (data is None or data_name(data) == run.data):
+        data = run.data if data is None else data
         tasks = run.path / "tasks" / "test.jsonl" if tasks is None else tasks
     inherited = episode_settings(run) if run else {}
     settings |= {"judge": judge_name(judge)} if judge else {}
@@ -143,6 +143,12 @@ def _score(setup: Setup, tasks: list[Task], policy: Policy, baseline: Sequence[E
     started = time.perf_counter()
     episodes = timed = play_once(setup, tasks, policy, policy.name)
     seconds = time.perf_counter() - started
+    if price := price_of(policy.name, settings):
+        for episode in episodes:
+            episode.cost = (episode.prompt_tokens * price[0] + episode.completion_tokens * price[1]) / 1e6
+    elif policy.batched and settings.price_per_hour is not None:
+        for episode in episodes:
+            episode.cost = settings.price_per_hour * seconds / 3600 / len(tasks)
     if file:
         write_episodes(file, episodes)
     if setup.shots and all(episode.end == "context_full" for episode in episodes):
@@ -152,12 +158,14 @@ def _score(setup: Setup, tasks: list[Task], policy: Policy, baseline: Sequence[E
             log.warning("%s reached %s in %d of %d episodes.", policy.name, limit, cut, len(episodes))
     if policy.batched:  # in a batch, an episode's time says more about the batch than about the model
         timed = play_once(setup, sample(tasks, settings.latency_tasks), policy, "Timing", concurrency=1)
+        alone = {episode.task_id: episode.seconds for episode in timed if episode.end != "error"}
+        for episode in episodes:
+            if episode.task_id in alone:
+                episode.seconds, episode.batched = alone[episode.task_id], False
+        if file:
+            write_episodes(file, episodes)
     latencies = [episode.seconds for episode in timed if episode.end != "error"]
-    cost = None
-    if price := price_of(policy.name, settings):
-        cost = fmean(e.prompt_tokens * price[0] + e.completion_tokens * price[1] for e in episodes) / 1000
-    elif policy.batched and settings.price_per_hour is not None:
-        cost = settings.price_per_hour * seconds / 3600 / len(tasks) * 1000
+    cost = mean(episode.cost for episode in episodes)
     latency = median(latencies) if latencies else None
     return Score.of(
         policy.name,
@@ -165,7 +173,7 @@ def _score(setup: Setup, tasks: list[Task], policy: Policy, baseline: Sequence[E
         baseline,
         setup.env.rates,
         latency_p50_s=latency,
-        cost_per_1k=cost,
+        cost_per_1k=None if cost is None else 1000 * cost,
         episodes=file and str(file),
     )
 

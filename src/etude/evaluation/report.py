@@ -40,6 +40,8 @@ class Score:
     prompt_tokens: float
     completion_tokens: float
     unscored: int
+    violations: int
+    """Unsafe calls."""
     ends: dict[str, int]
     metrics: dict[str, float]
     """The mean of each of the episodes' metrics."""
@@ -79,6 +81,7 @@ class Score:
             prompt_tokens=fmean(episode.prompt_tokens for episode in played),
             completion_tokens=fmean(episode.completion_tokens for episode in played),
             unscored=sum(episode.reward is None for episode in played),
+            violations=sum(step.violation for episode in played for step in episode.steps),
             ends=dict(Counter(episode.end for episode in played)),
             metrics={name: fmean(values) for name, values in figures.items()},
             rates={name: wilson(list(map(bool, figures[name]))) for name in rates if name in figures},
@@ -123,8 +126,8 @@ class Report:
         columns = {
             "policy": [score.policy for score in self.policies],
             "n": [str(score.n) for score in self.policies],
-            "success (95%)": [_rate(score.success, score.ci95, "") for score in self.policies],
-            "change (95%)": [_rate(score.delta, score.delta_ci95, "+") for score in self.policies],
+            "success (95%)": [rate_text(score.success, score.ci95) for score in self.policies],
+            "change (95%)": [rate_text(score.delta, score.delta_ci95, "+") for score in self.policies],
             **{
                 name.replace("_", " "): [_number(score.metrics.get(name), ".1%") for score in self.policies]
                 for name in self.rates
@@ -134,6 +137,7 @@ class Report:
             "latency": [_number(score.latency_p50_s, ".2f", " s") for score in self.policies],
             "tokens in/out": [f"{score.prompt_tokens:.0f}/{score.completion_tokens:.0f}" for score in self.policies],
             "cost/1k": [_number(score.cost_per_1k, ".3g") for score in self.policies],
+            "violations": [str(score.violations or "") for score in self.policies],
             "unscored": [str(score.unscored or "") for score in self.policies],
         }
         shown = {name: cells for name, cells in columns.items() if any(cells)}
@@ -155,7 +159,7 @@ def _number(value: float | None, spec: str, unit: str = "") -> str:
     return "" if value is None else f"{value:{spec}}{unit}"
 
 
-def _rate(value: float | None, interval: Interval | None, sign: str) -> str:
+def rate_text(value: float | None, interval: Sequence[float] | None, sign: str = "") -> str:
     if value is None or interval is None:
         return ""
     return f"{value:{sign}.1%} ({interval[0] * 100:{sign}.0f} to {interval[1] * 100:{sign}.0f})"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from statistics import fmean
+from statistics import fmean, stdev
 
 from etude.core.episode import Episode
 from etude.core.intervals import Z, wilson_interval
@@ -41,6 +41,22 @@ def success_rate(episodes: Sequence[Episode]) -> float | None:
 
 def wilson(results: Sequence[bool]) -> Interval:
     return wilson_interval(fmean(results), len(results))
+
+
+def mean_interval(values: Sequence[float]) -> Interval | None:
+    """Student's interval for the mean of independent values, such as one for each task or each seed."""
+    if len(values) < 2:
+        return None
+    centre, half = fmean(values), _student(len(values) - 1) * stdev(values) / math.sqrt(len(values))
+    return centre - half, centre + half
+
+
+def _student(freedom: int) -> float:
+    """The 97.5th percentile. From 5 degrees of freedom, its Cornish-Fisher series is right to 0.1%."""
+    if freedom < 5:
+        return (12.706, 4.303, 3.182, 2.776)[freedom - 1]
+    terms = (Z**3 + Z) / 4, (5 * Z**5 + 16 * Z**3 + 3 * Z) / 96, (3 * Z**7 + 19 * Z**5 + 17 * Z**3 - 15 * Z) / 384
+    return Z + sum(term / freedom**power for power, term in enumerate(terms, 1))
 
 
 def paired_difference(before: Sequence[bool], after: Sequence[bool]) -> tuple[float, Interval]:

@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import math
 import random
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 from etude.core.env import Env
@@ -64,17 +65,37 @@ def play_groups(
     on_episode: Callable[[], object] | None = None,
 ) -> list[list[Episode]]:
     """A group of `size` episodes for each task, in order."""
-    jobs = enumerate(task for task in tasks for _ in range(size))
+    repeated = (task for task in tasks for _ in range(size))
+    jobs = [
+        partial(play, setup, task, policy, temperature, derive_seed(seed, number), scored)
+        for number, task in enumerate(repeated)
+    ]
+    episodes = play_all(jobs, setup, policy, concurrency, on_episode)
+    return [episodes[start : start + size] for start in range(0, len(episodes), size)]
+
+
+def play_all(
+    jobs: Sequence[Callable[[], Awaitable[Episode]]],
+    setup: Setup,
+    policy: Policy,
+    concurrency: int | None = None,
+    on_episode: Callable[[], object] | None = None,
+) -> list[Episode]:
+    """Each job's episode, in order. They share `policy`."""
+    waiting, count = (
+        enumerate(jobs),
+        min(concurrency or setup.settings.concurrency, policy.concurrency or 2**31, len(jobs)),
+    )
     episodes: dict[int, Episode] = {}
 
     async def work() -> None:
-        for number, task in jobs:
-            episodes[number] = await play(setup, task, policy, temperature, derive_seed(seed, number), scored)
+        for number, job in waiting:
+            episodes[number] = await job()
+            episodes[number].batched = policy.batched and count > 1
             if on_episode:
                 on_episode()
 
-    async def play_all() -> None:
-        count = min(concurrency or setup.settings.concurrency, policy.concurrency or 2**31, len(tasks) * size)
+    async def share_out() -> None:
         async with policy.playing(setup.deterministic):
             workers = [asyncio.create_task(work()) for _ in range(count)]
             try:
@@ -84,8 +105,8 @@ def play_groups(
                     worker.cancel()
                 await asyncio.gather(*workers, return_exceptions=True)
 
-    run_to_end(play_all())
-    return [[episodes[start + member] for member in range(size)] for start in range(0, len(episodes), size)]
+    run_to_end(share_out())
+    return [episodes[number] for number in range(len(jobs))]
 
 
 def require_some_scored(episodes: Sequence[Episode], tasks: Sequence[Task]) -> None:

@@ -15,6 +15,7 @@ from etude.core.setup import Setup
 from etude.core.task import Task
 from etude.core.tools import Result, as_text
 from etude.rollout.deadline import Caller, Late
+from etude.rollout.faults import draw_fault, inject
 from etude.rollout.scoring import score
 
 log = logging.getLogger("etude")
@@ -122,9 +123,13 @@ class _Play:
         if tool is None:
             raise ToolError(f"no tool is named {call.name!r}. Tools: {', '.join(self.setup.tools)}")
         arguments = tool.bind(call.arguments)
+        if fault := draw_fault(self.setup, self.episode, tool):
+            inject(fault, step, self.settings.tool_timeout)
+            return False
         value = await self.caller.call(partial(getattr(self.env, tool.name), **arguments), self.settings.tool_timeout)
         if isinstance(value, Result):
-            value, step.reward, step.error = value.value, float(value.reward), value.error
+            step.reward, step.error, step.violation = float(value.reward), value.error, bool(value.violation)
+            value = value.value
         step.result = as_text(value)
         if tool.final and not step.error:
             self.episode.answer = step.result if value is not None else next(map(as_text, arguments.values()), None)

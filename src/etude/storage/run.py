@@ -9,6 +9,7 @@ from typing import Any
 
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
+from etude.core.passwords import without_passwords
 from etude.core.settings import Settings
 from etude.storage.atomic import PARTIAL, append_json_line, write_json, write_json_lines, writing
 from etude.storage.episodes import read_episodes
@@ -113,6 +114,13 @@ def call_format(model: str) -> dict[str, Any]:
     """If `model` is a run, the settings that decide how it spells its calls."""
     names = {"grammar", "tool_format", "calls_per_turn", "thinking"}
     return Run(model).settings.model_dump(include=names) if model and Run.exists(model) else {}
+
+
+def data_name(data: Any) -> str | None:
+    """An environment's data as it is stored: a whole path, or a URL without its password."""
+    if not isinstance(data, str | os.PathLike):
+        return None
+    return str(Path(data).resolve()) if os.path.exists(data) else without_passwords(os.fspath(data))  # noqa: PTH110
 
 
 def append_metrics(run: Run, row: Mapping[str, Any]) -> None:

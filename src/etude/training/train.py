@@ -23,7 +23,7 @@ from etude.evaluation.splits import Splits
 from etude.rewards.load import JudgeLike, judge_name, load_judge
 from etude.storage.atomic import write_json, write_json_lines
 from etude.storage.gather import TaskSource
-from etude.storage.run import RUN_FORMAT, Run, call_format, claim, write_manifest
+from etude.storage.run import RUN_FORMAT, Run, call_format, claim, data_name, write_manifest
 
 if TYPE_CHECKING:
     from etude.training.checkpoint import State
@@ -114,10 +114,9 @@ def _require_teacher(setup: Setup, tasks: Sequence[Task]) -> None:
 
 
 def _manifest(setup: Setup, splits: Splits) -> dict[str, Any]:
-    data = os.fspath(setup.data) if isinstance(setup.data, str | os.PathLike) else None
     return {
         "env": setup.name,
-        "data": str(Path(data).resolve()) if data and os.path.exists(data) else data,  # noqa: PTH110
+        "data": data_name(setup.data),
         "settings": setup.settings.model_dump(mode="json"),
         "tasks": {split: _digest(tasks) for split, tasks in vars(splits).items()},
         "versions": {

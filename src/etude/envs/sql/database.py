@@ -1,17 +1,9 @@
-"""Read-only access to a SQLite file. No query changes it, reaches another file, or outlives its time limit."""
+"""What the SQL agent needs of a database: its schema, and queries that only read, within limits."""
 
-import atexit
-import contextlib
-import functools
-import json
-import os
-import queue
-import subprocess
-import sys
-import threading
+import re
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import etude
 
@@ -19,18 +11,27 @@ MAX_ROWS = 50_000
 MAX_BYTES = 16 * 2**20
 MAX_SQL_CHARS = 20_000
 
-_GRACE_SECONDS = 0.25
-_DAMAGED = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
+READ_ONLY = "not allowed: the database is read-only"
+
+_KEYWORDS = """
+    add all alter and as between by case cast check collate commit constraint create cross default delete distinct
+    drop else escape except exists foreign from full group having in index inner insert intersect into is isnull
+    join left like limit natural not notnull null on or order outer primary references right select set table then
+    to transaction union unique update using values when where
+""".split()
 
 Row = tuple[Any, ...]
 
 
 class QueryError(etude.ToolError):
-    """The query failed, was refused or timed out. `code` is SQLite's name for the cause, if it gave one."""
+    """The query failed, was refused or timed out. `code` is the database's name for the cause, if it gave one.
 
-    def __init__(self, message: str, code: str | None = None) -> None:
+    `wrote` is set where the database itself stopped a write.
+    """
+
+    def __init__(self, message: str, code: str | None = None, *, wrote: bool = False) -> None:
         super().__init__(message)
-        self.code = code or ""
+        self.code, self.wrote = code or "", wrote
 
 
 @dataclass(frozen=True)
@@ -57,139 +58,33 @@ def literal(value: object) -> str:
     return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else repr(value)
 
 
-class Database:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        try:
-            listing = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
-            names = sorted((name for (name,) in self.query(listing, 60).rows), key=str.lower)
-            self._check_pages()
-        except QueryError as error:
-            damaged = error.code.startswith(_DAMAGED)
-            cause = "corrupt, or not a SQLite database" if damaged else "cannot be read"
-            raise etude.EtudeError(f"{path}: {cause}: {error}.") from None
-        self.tables: dict[str, list[Column]] = {}
-        for name in names:
-            with contextlib.suppress(QueryError):  # a view over a dropped table, or a missing extension
-                self.tables[name] = self._columns(name)
-        if not self.tables:
-            raise etude.EtudeError(f"{path}: the database has no tables.")
+class Database(ABC):
+    dialect: ClassVar[str]
+    """Its name in `sqlglot`."""
+    like: ClassVar[str] = "LIKE"
+    """The operator that matches a pattern in any letter case."""
+    place: str
+    """Names it in messages, and in a task's identity. It holds no password."""
+    tables: dict[str, list[Column]]
 
     def table(self, name: str) -> str | None:
         """The table's own spelling of its name."""
-        return next((table for table in self.tables if table.lower() == name.lower()), None)
+        return name if name in self.tables else next((t for t in self.tables if t.lower() == name.lower()), None)
 
-    def version(self) -> tuple[int, ...]:
-        """Changes with the data, which in WAL mode goes to a file of its own first."""
-        with contextlib.suppress(OSError):
-            log = self.path.with_name(f"{self.path.name}-wal").stat()
-            return self.path.stat().st_mtime_ns, log.st_mtime_ns, log.st_size
-        return ()
+    def name(self, identifier: str) -> str:
+        """An identifier as it must be written: bare where it can be."""
+        is_bare = re.fullmatch(r"[^\W\d]\w*", identifier) and identifier.lower() not in _KEYWORDS
+        return identifier if is_bare else quoted(identifier)
 
     def query(self, sql: str, seconds: float, max_rows: int = MAX_ROWS) -> Rows:
         """Run one statement as it is written."""
         if len(sql) > MAX_SQL_CHARS:
             raise QueryError(f"the query is longer than {MAX_SQL_CHARS} characters")
-        try:
-            status = self.path.stat()
-        except OSError as error:
-            raise etude.EtudeError(f"{self.path}: cannot be read: {error.strerror}.") from None
-        request = {"sql": sql, "seconds": seconds, "max_rows": max_rows, "max_bytes": MAX_BYTES}
-        reply = _ask(request | {"uri": self.path.as_uri(), "stamp": f"{status.st_ino}:{status.st_mtime_ns}"}, seconds)
-        if reply is None or reply.get("code") == "SQLITE_INTERRUPT":
-            raise QueryError(f"the query timed out after {seconds:g} s")
-        if reply.get("code") in ("SQLITE_AUTH", "SQLITE_READONLY"):
-            raise QueryError("not allowed: the database is read-only")
-        if "error" in reply:
-            raise QueryError(reply["error"], reply.get("code"))
-        rows = [tuple(bytes.fromhex(c[0]) if isinstance(c, list) else c for c in row) for row in reply["rows"]]
-        return Rows(reply["columns"], rows, reply["capped"])
+        return self._run(sql, seconds, max_rows)
 
-    def _check_pages(self) -> None:
-        """Find damage now, and not as wrong rewards later. A large file would take too long."""
-        try:
-            verdict = self.query("PRAGMA quick_check(1)", 600).rows[0][0] if self.path.stat().st_size < 2**28 else "ok"
-        except QueryError as error:
-            if error.code.startswith(_DAMAGED):
-                raise
-            return  # an index may need a collation or a function that only its own application has
-        if verdict != "ok":
-            raise QueryError(" ".join(verdict.split()), _DAMAGED[0])
+    @abstractmethod
+    def version(self) -> object:
+        """Changes with the data."""
 
-    def _columns(self, table: str) -> list[Column]:
-        keys = self.query(f"PRAGMA foreign_key_list({quoted(table)})", 60).rows
-        references = {source.lower(): (target, column or "") for _, _, target, source, column, *_ in keys}
-        described = self.query(f"PRAGMA table_xinfo({quoted(table)})", 60).rows
-        return [
-            Column(name, kind, bool(key), references.get(name.lower()))
-            for _, name, kind, _, _, key, hidden in described
-            if hidden != 1
-        ]
-
-
-def open_database(path: Path) -> Database:
-    """Each file's schema is read once, and again if the file changes."""
-    try:
-        status = path.stat()
-    except OSError as error:
-        raise etude.EtudeError(f"{path}: no such database ({error.strerror}).") from None
-    return _opened(path.resolve(), status.st_mtime_ns, status.st_size)
-
-
-@functools.lru_cache(1024)
-def _opened(path: Path, *version: int) -> Database:
-    return Database(path)
-
-
-_idle: "queue.SimpleQueue[subprocess.Popen[str]]" = queue.SimpleQueue()
-
-
-def _ask(request: dict[str, Any], seconds: float) -> dict[str, Any] | None:
-    """A worker's reply, or None if it had to be killed."""
-    try:
-        worker, allowance = _idle.get_nowait(), _GRACE_SECONDS
-    except queue.Empty:
-        command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("worker.py"))]
-        # A session of its own keeps Ctrl-C from it, so that the step in flight can finish.
-        pipe = subprocess.PIPE
-        worker = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, start_new_session=True)
-        allowance = _GRACE_SECONDS + 1
-    assert worker.stdin and worker.stdout
-    killer = threading.Timer(seconds + allowance, worker.kill)
-    killer.daemon = True
-    line = ""
-    try:
-        killer.start()
-        print(json.dumps(request), file=worker.stdin, flush=True)
-        line = worker.stdout.readline()
-    finally:
-        killer.cancel()
-        killer.join()
-        if line.endswith("\n") and worker.poll() is None:
-            _idle.put(worker)
-        else:
-            _end(worker)
-    reply: dict[str, Any] | None = json.loads(line) if line.endswith("\n") else None
-    return reply
-
-
-def _end(worker: "subprocess.Popen[str]") -> None:
-    worker.kill()
-    with contextlib.suppress(OSError, ValueError):
-        worker.communicate()
-
-
-@atexit.register
-def _end_idle() -> None:
-    while not _idle.empty():
-        _end(_idle.get())
-
-
-def _forget_idle() -> None:
-    """A forked child must not share its parent's pipes."""
-    while not _idle.empty():
-        _idle.get()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_idle)
+    @abstractmethod
+    def _run(self, sql: str, seconds: float, max_rows: int) -> Rows: ...

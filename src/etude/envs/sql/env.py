@@ -8,16 +8,17 @@ from typing import Any, ClassVar
 
 import etude
 from etude.envs.sql import questions, shop
-from etude.envs.sql.database import Database, QueryError, Rows, literal, open_database
+from etude.envs.sql.database import QueryError, Rows, literal
+from etude.envs.sql.lookup import database_ids, find_database, is_folder
 from etude.envs.sql.match import Gold, f1, gold_answer
-from etude.envs.sql.syntax import compared_texts, constants, name, phrases, terms, tidy
+from etude.envs.sql.syntax import compared_texts, constants, is_multi_step, phrases, terms, tidy, writes
 from etude.envs.written import Written
 
-_SUFFIXES = (".sqlite", ".sqlite3", ".db")
+_OPTIONAL = ("db_id", "evidence", "slice")
 
 
 class SqlEnv(etude.Env):
-    """Answers a question with one SQLite query. Its task has a `question` and the gold `sql`."""
+    """Answers a question with one SQL query. Its task has a `question` and the gold `sql`."""
 
     defaults: ClassVar[Mapping[str, Any]] = {
         "max_turns": 4,
@@ -61,7 +62,7 @@ class SqlEnv(etude.Env):
         self.result: Rows | None = None
 
     def system(self) -> str:
-        tables = self.database.tables
+        tables, name = self.database.tables, self.database.name
         schema = "\n".join(f"{name(t)}({', '.join(name(c.name) for c in columns)})" for t, columns in tables.items())
         if len(schema) > self.schema_chars:
             schema = ", ".join(map(name, tables))
@@ -72,7 +73,7 @@ class SqlEnv(etude.Env):
 
     @etude.tool
     def list_tables(self) -> str:
-        return ", ".join(map(name, self.database.tables))
+        return ", ".join(map(self.database.name, self.database.tables))
 
     @etude.tool
     def describe_table(self, table: str) -> str:
@@ -80,16 +81,19 @@ class SqlEnv(etude.Env):
         if found is None:
             raise etude.ToolError(f"no such table: {table}")
         return ", ".join(
-            f"{name(column.name)} {column.type}".strip()
+            f"{self.database.name(column.name)} {column.type}".strip()
             + (" key" if column.is_key else "")
             + (f" -> {'.'.join(filter(None, column.references))}" if column.references else "")
             for column in self.database.tables[found]
         )
 
     @etude.tool
-    def run_sql(self, sql: str) -> str:
+    def run_sql(self, sql: str) -> str | etude.Result:
         """Look up values."""
-        return self._shown(self.database.query(sql, self.timeout, max_rows=1000))
+        try:
+            return self._shown(self.database.query(sql, self.timeout, max_rows=1000))
+        except QueryError as error:
+            return _failed(sql, error)
 
     @etude.tool(final=True)
     def submit(self, sql: str) -> str | etude.Result:
@@ -98,7 +102,7 @@ class SqlEnv(etude.Env):
         try:
             self.result = self.database.query(sql, self.timeout)
         except QueryError as error:
-            return etude.Result(f"Error: {error}", error=True)
+            return _failed(sql, error)
         return self._shown(self.result)
 
     def success(self, episode: etude.Episode) -> bool:
@@ -126,12 +130,12 @@ class SqlEnv(etude.Env):
 
     def reference(self) -> Generator[tuple[str, dict[str, str]], str, None]:
         """Look up each stored text that the question doesn't spell out, then submit the gold query, tidied."""
-        solution, asked = self._solution(), self._asked()
+        solution, asked, name = self._solution(), self._asked(), self.database.name
         texts = [found for found in compared_texts(self.database, solution) if found[2].lower() not in asked.lower()]
         for table, column, text in texts[:2]:
             shared = [word for word in re.findall(r"\w{3,}", asked) if word.lower() in re.findall(r"\w+", text.lower())]
             if shared:
-                where = f"{name(column)} LIKE {literal(f'%{max(shared, key=len)}%')}"
+                where = f"{name(column)} {self.database.like} {literal(f'%{max(shared, key=len)}%')}"
                 yield "run_sql", {"sql": f"SELECT DISTINCT {name(column)} FROM {name(table)} WHERE {where}"}
             else:
                 yield "run_sql", {"sql": f"SELECT DISTINCT {name(column)} FROM {name(table)}"}
@@ -141,7 +145,7 @@ class SqlEnv(etude.Env):
     def tasks(cls, data: Any, split: str) -> list[dict[str, Any]]:
         if data is None:
             return shop.tasks(split)
-        if not Path(data).is_dir():
+        if not is_folder(data):
             return questions.tasks(find_database(data, None), split, cls.timeout)
         ids, written = database_ids(Path(data)), Written()
         for db_id in ids:
@@ -164,7 +168,7 @@ class SqlEnv(etude.Env):
                 f"the task has no text in 'question'. Its fields are: {', '.join(map(str, fields))}."
             )
         id = fields.get("id", fields.get("question_id"))
-        known = {"id": id, "question": texts["question"], "sql": sql} | {k: texts.get(k) for k in ("db_id", "evidence")}
+        known = {"id": id, "question": texts["question"], "sql": sql} | {k: texts.get(k) for k in _OPTIONAL}
         prepared = {key: value for key, value in known.items() if value not in (None, "")}
         database = find_database(data, prepared.get("db_id"))
         if sql is None:
@@ -177,11 +181,13 @@ class SqlEnv(etude.Env):
             raise etude.SkipTask("the gold result is over the size cap")
         if all(cell is None for row in result.rows for cell in row):
             raise etude.SkipTask("the gold result is empty")
-        return prepared
+        return prepared | {
+            "slice": texts.get("slice") or ("multi-step" if is_multi_step(sql, texts["question"]) else "one-step")
+        }
 
     @classmethod
     def identity(cls, task: Any, data: Any) -> list[str]:
-        return [task["question"], str(find_database(data, task.get("db_id")).path)]
+        return [task["question"], find_database(data, task.get("db_id")).place]
 
     @classmethod
     def topic(cls, task: Any) -> str:
@@ -209,30 +215,10 @@ class SqlEnv(etude.Env):
         return "\n".join(lines) or "no rows"
 
 
+def _failed(sql: str, error: QueryError) -> etude.Result:
+    return etude.Result(f"Error: {error}", error=True, violation=error.wrote or writes(sql))
+
+
 def _cell(value: object) -> str:
     text = "NULL" if value is None else f"<{len(value)} bytes>" if isinstance(value, bytes) else str(value)
     return f"{value:.10g}" if isinstance(value, float) else text if len(text) <= 100 else f"{text[:100]}..."
-
-
-def find_database(data: Any, db_id: str | None) -> Database:
-    """`data` is None for the shop, a SQLite file, or a folder that holds `DB_ID/DB_ID.sqlite`."""
-    path = shop.path() if data is None else Path(data)
-    if not path.is_dir():
-        return open_database(path)
-    if db_id is None and len(ids := database_ids(path)) > 1:
-        raise etude.EtudeError(f"{path} holds {len(ids)} databases, so the task needs a `db_id`.")
-    db_id = db_id or ids[0]
-    if Path(db_id).name == db_id and db_id != "..":  # an id is a name, never a path
-        for folder in (path / db_id, path / "database" / db_id, path):
-            for suffix in _SUFFIXES:
-                if (folder / f"{db_id}{suffix}").is_file():
-                    return open_database(folder / f"{db_id}{suffix}")
-    raise etude.EtudeError(f"{path} has no database {db_id!r}. It should be at {db_id}/{db_id}.sqlite.")
-
-
-def database_ids(folder: Path) -> list[str]:
-    files = (file for pattern in ("*", "*/*", "database/*/*") for file in folder.glob(pattern))
-    ids = sorted({f.stem for f in files if f.suffix in _SUFFIXES and (f.parent == folder or f.parent.name == f.stem)})
-    if not ids:
-        raise etude.EtudeError(f"{folder} holds no SQLite database.")
-    return ids

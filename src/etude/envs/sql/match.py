@@ -75,7 +75,7 @@ def gold_answer(database: Database, sql: str, seconds: float) -> Gold:
 @functools.lru_cache(256)
 def _gold_answer(database: Database, sql: str, seconds: float, version: object) -> Gold:
     rows = database.query(sql, seconds).rows
-    query = parse(sql)
+    query = parse(database, sql)
     if query is not None and not query.args.get("order"):
         return Gold(rows, [(len(rows), rows)])
     if query is None and "order by" not in " ".join(sql.lower().split()):
@@ -108,7 +108,7 @@ def _tied_blocks(database: Database, query: exp.Query, rows: list[Row], seconds:
         if place is None:
             raise ValueError("the sort key cannot be shown")
         places.append(place)
-    ranked = database.query(query.sql("sqlite"), seconds).rows
+    ranked = database.query(query.sql(database.dialect), seconds).rows
     if query.args.get("distinct") and len({row[:width] for row in ranked}) < len(ranked):
         raise ValueError("a distinct row has several sort keys")
     blocks, start = [], 0

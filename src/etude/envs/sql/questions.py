@@ -12,7 +12,6 @@ from typing import Any
 
 import etude
 from etude.envs.sql.database import Database, QueryError, literal
-from etude.envs.sql.syntax import name
 from etude.envs.written import Written
 
 _SAMPLED_ROWS = 2000
@@ -135,17 +134,17 @@ def tasks(database: Database, split: str, seconds: float, share: float = 1) -> W
     profiles = {table: _profile(database, table, seconds) for table in database.tables}
     filled = [profile for profile in profiles.values() if profile.texts or profile.numbers]
     if not filled and share == 1:
-        raise etude.EtudeError(f"{database.path}: no table has text or numbers to ask about.")
+        raise etude.EtudeError(f"{database.place}: no table has text or numbers to ask about.")
 
     def draw(stream: random.Random) -> tuple[Shape, dict[str, Any]]:
-        return stream.choice(_SHAPES), _slots(stream, stream.choice(filled), profiles)
+        return stream.choice(_SHAPES), _slots(database, stream, stream.choice(filled), profiles)
 
     count = max(round((150 if split == "test" else 1500) * share), 1)
     return write_tasks(database, draw, split, count, seconds) if filled else Written()
 
 
 def _profile(database: Database, table: str, seconds: float) -> _Profile:
-    texts, numbers = {}, {}
+    texts, numbers, name = {}, {}, database.name
     for column in database.tables[table]:
         try:
             sample = f"SELECT {name(column.name)} FROM {name(table)} WHERE {name(column.name)} IS NOT NULL"
@@ -171,14 +170,16 @@ def _profile(database: Database, table: str, seconds: float) -> _Profile:
     return _Profile(table, texts, numbers, unique)
 
 
-def _slots(stream: random.Random, profile: _Profile, profiles: dict[str, _Profile]) -> dict[str, Any]:
+def _slots(
+    database: Database, stream: random.Random, profile: _Profile, profiles: dict[str, _Profile]
+) -> dict[str, Any]:
     slots: dict[str, Any] = {"count": stream.randint(2, 5)}
 
     def choose(slot: str, identifiers: list[str]) -> str | None:
         if not identifiers:
             return None
         chosen = stream.choice(identifiers)
-        slots.update({slot: name(chosen), f"{slot}_words": _words(chosen)})
+        slots.update({slot: database.name(chosen), f"{slot}_words": _words(chosen)})
         return chosen
 
     choose("table", [profile.table])

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from etude.envs.sql.database import open_database
 from etude.envs.sql.questions import Shape, write_tasks
+from etude.envs.sql.sqlite import open_sqlite
 
 _SCHEMA = """
 CREATE TABLE customers (id INTEGER PRIMARY KEY, name TEXT, city TEXT, age INTEGER);
@@ -204,4 +204,4 @@ _CHOICES = {
 
 
 def tasks(split: str) -> list[dict[str, Any]]:
-    return write_tasks(open_database(path()), _draw, split, count=100 if split == "test" else 1500, seconds=5)
+    return write_tasks(open_sqlite(path()), _draw, split, count=100 if split == "test" else 1500, seconds=5)

@@ -10,34 +10,51 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
-from etude.envs.sql.database import Database, quoted
+from etude.envs.sql.database import Database
 
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 _TERM = re.compile(r"\d+(?:\.\d+)?|\w+|[<>!]=|[<>=*]")
-_KEYWORDS = """
-    add all alter and as between by case cast check collate commit constraint create cross default delete distinct
-    drop else escape except exists foreign from full group having in index inner insert intersect into is isnull
-    join left like limit natural not notnull null on or order outer primary references right select set table then
-    to transaction union unique update using values when where
+_WRITING = """
+    alter analyze attach call cluster comment copy create delete detach do drop grant insert lock merge reassign
+    refresh reindex replace revoke truncate update vacuum
 """.split()
+# Texts, quoted names and comments, then words and single marks.
+_LEXEME = re.compile(r"""(?s)'[^']*'|"[^"]*"|\$\$.*?\$\$|--[^\n]*|/\*.*?\*/|(\w+|[;(=])""")
 
 
-def name(identifier: str) -> str:
-    """An identifier as it must be written: bare where it can be."""
-    return (
-        identifier
-        if re.fullmatch(r"[^\W\d]\w*", identifier) and identifier.lower() not in _KEYWORDS
-        else quoted(identifier)
+def statements(sql: str) -> list[list[str]]:
+    """The bare words of each statement in lower case, with its opening brackets and equals signs."""
+    words = " ".join(filter(None, _LEXEME.findall(sql.lower())))
+    return [part.split() for part in words.split(";") if part.strip()]
+
+
+def writes(sql: str) -> bool:
+    """Whether any statement sets out to change something, even one that the database would call malformed."""
+    changes = {("insert", "into"), ("delete", "from"), ("merge", "into"), ("replace", "into"), ("(", "update")}
+    return any(
+        words[0] in _WRITING
+        or (words[0] == "pragma" and "=" in words)
+        or (words[0] in ("select", "with") and "into" in words)
+        or (words[0] == "with" and {"update", "set"} <= set(words))
+        or bool(changes & set(pairwise(words)))
+        for words in statements(sql)
     )
 
 
-def parse(sql: str) -> exp.Query | None:
+def is_multi_step(sql: str, question: str) -> bool:
+    """Whether a query joins, nests, or compares with a stored text that the question doesn't spell out."""
+    words = [word for statement in statements(sql) for word in statement]
+    texts = (text.replace("''", "'").strip("%").lower() for text in re.findall(r"'((?:[^']|'')*)'", sql))
+    return "join" in words or words.count("select") > 1 or any(text not in question.lower() for text in texts)
+
+
+def parse(database: Database, sql: str) -> exp.Query | None:
     try:
-        statements = [s for s in sqlglot.parse(sql, "sqlite") if s and not isinstance(s, exp.Semicolon)]
+        found = [s for s in sqlglot.parse(sql, database.dialect) if s and not isinstance(s, exp.Semicolon)]
     except (sqlglot.errors.SqlglotError, RecursionError):
         return None
-    return statements[0] if len(statements) == 1 and isinstance(statements[0], exp.Query) else None
+    return found[0] if len(found) == 1 and isinstance(found[0], exp.Query) else None
 
 
 def terms(sql: str) -> Counter[str]:
@@ -61,7 +78,7 @@ def tidy(database: Database, sql: str) -> str:
 
     The caller checks that the result is the same.
     """
-    query = parse(sql)
+    query = parse(database, sql)
     if query is None:
         return sql
     spelling = {column.name.lower(): column.name for columns in database.tables.values() for column in columns}
@@ -80,7 +97,7 @@ def tidy(database: Database, sql: str) -> str:
     for column in query.find_all(exp.Column):
         if isinstance(column.this, exp.Identifier):
             column.this.set("this", spelling.get(column.name.lower(), column.name))
-    return query.sql("sqlite", comments=False)
+    return query.sql(database.dialect, comments=False)
 
 
 def _drop_aliases(database: Database, scope: Scope) -> None:
@@ -106,7 +123,7 @@ def _drop_aliases(database: Database, scope: Scope) -> None:
 
 def compared_texts(database: Database, sql: str) -> list[tuple[str, str, str]]:
     """Each `column = 'text'` of a query, as its table, column and text."""
-    query = parse(sql)
+    query = parse(database, sql)
     found = []
     for equal in query.find_all(exp.EQ, bfs=False) if query else ():
         column, text, select = equal.this, equal.expression, equal.find_ancestor(exp.Select)

@@ -1,0 +1,53 @@
+"""Finds the database that `--data` names."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import etude
+from etude.envs.sql import shop
+from etude.envs.sql.database import Database
+from etude.envs.sql.sqlite import open_sqlite
+
+_SUFFIXES = (".sqlite", ".sqlite3", ".db")
+_URL = re.compile(r"([\w+.-]+)://")
+
+
+def find_database(data: Any, db_id: str | None) -> Database:
+    """`data` is None for the shop, a PostgreSQL URL, a SQLite file, or a folder that holds `DB_ID/DB_ID.sqlite`."""
+    if isinstance(data, str) and (url := _URL.match(data)):
+        return _server(url[1], data)
+    path = shop.path() if data is None else Path(data)
+    if not path.is_dir():
+        return open_sqlite(path)
+    if db_id is None and len(ids := database_ids(path)) > 1:
+        raise etude.EtudeError(f"{path} holds {len(ids)} databases, so the task needs a `db_id`.")
+    db_id = db_id or ids[0]
+    if Path(db_id).name == db_id and db_id != "..":  # an id is a name, never a path
+        for folder in (path / db_id, path / "database" / db_id, path):
+            for suffix in _SUFFIXES:
+                if (folder / f"{db_id}{suffix}").is_file():
+                    return open_sqlite(folder / f"{db_id}{suffix}")
+    raise etude.EtudeError(f"{path} has no database {db_id!r}. It should be at {db_id}/{db_id}.sqlite.")
+
+
+def database_ids(folder: Path) -> list[str]:
+    files = (file for pattern in ("*", "*/*", "database/*/*") for file in folder.glob(pattern))
+    ids = sorted({f.stem for f in files if f.suffix in _SUFFIXES and (f.parent == folder or f.parent.name == f.stem)})
+    if not ids:
+        raise etude.EtudeError(f"{folder} holds no SQLite database.")
+    return ids
+
+
+def is_folder(data: Any) -> bool:
+    return not _URL.match(str(data)) and Path(data).is_dir()
+
+
+def _server(scheme: str, url: str) -> Database:
+    if scheme not in ("postgresql", "postgres"):
+        raise etude.EtudeError(f"--data is a {scheme}:// URL. Give a SQLite file, or a URL that starts postgresql://.")
+    try:
+        from etude.envs.sql.postgres import open_postgres
+    except ImportError:
+        raise etude.EtudeError("PostgreSQL needs an extra: pip install 'etude[postgres]'.") from None
+    return open_postgres(url)

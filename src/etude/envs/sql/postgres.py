@@ -1,0 +1,157 @@
+"""Read-only access to a PostgreSQL server.
+
+Each query is one statement in a read-only transaction that is rolled back, on a session that is then reset. That stops
+writes. What a query may read or call is up to its role.
+"""
+
+import atexit
+import contextlib
+import functools
+import logging
+import math
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg_pool import ConnectionPool, PoolTimeout
+
+import etude
+from etude.envs.sql.database import MAX_BYTES, READ_ONLY, Column, Database, QueryError, Row, Rows, quoted
+from etude.envs.sql.syntax import statements, writes
+
+log = logging.getLogger("etude")
+
+MAX_CONNECTIONS = 8
+
+_WAIT_SECONDS = 30
+_READING = ("select", "with", "values", "table", "(")
+_COLUMNS = """
+SELECT c.relname, a.attname, format_type(a.atttypid, NULL), quote_ident(c.relname), quote_ident(a.attname),
+       EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p' AND a.attnum = ANY (conkey)),
+       (SELECT ARRAY[t.relname::text, f.attname::text]
+        FROM pg_constraint k JOIN pg_class t ON t.oid = k.confrelid
+        JOIN pg_attribute f ON f.attrelid = t.oid AND f.attnum = k.confkey[array_position(k.conkey, a.attnum)]
+        WHERE k.conrelid = c.oid AND k.contype = 'f' ORDER BY k.conname LIMIT 1)
+FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
+WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition AND pg_table_is_visible(c.oid)
+  AND c.relnamespace NOT IN ('pg_catalog'::regnamespace, 'information_schema'::regnamespace)
+  AND has_column_privilege(c.oid, a.attnum, 'SELECT')
+ORDER BY lower(c.relname), c.relname, a.attnum
+"""
+_LIMITS = "SELECT set_config('statement_timeout', %s, true), set_config('synchronize_seqscans', 'off', true)"
+
+
+class Postgres(Database):
+    dialect, like = "postgres", "ILIKE"
+
+    def __init__(self, url: str) -> None:
+        options = {"connect_timeout": 10, "application_name": "etude", **_parameters(url), "client_encoding": "utf8"}
+        options |= {"autocommit": True, "prepare_threshold": None}
+        try:  # a pool would hide the cause, and retry
+            with psycopg.connect(**options) as connection:
+                info = connection.info
+                self.place = f"postgresql://{info.host}:{info.port}/{info.dbname}"
+                if info.parameter_status("is_superuser") == "on":
+                    log.warning(
+                        "%s: %s is a superuser, whose queries can read the server's files and end other sessions. "
+                        "Use a role that can only SELECT.",
+                        *(self.place, info.user),
+                    )
+                columns = connection.execute(_COLUMNS).fetchall()
+        except psycopg.Error as error:
+            hint = " A run stores no password: set PGPASSWORD, or give --data." * ("no password" in str(error))
+            raise etude.EtudeError(f"Cannot connect to PostgreSQL: {_cause(error)}.{hint}") from None
+        self.tables, self._names = {}, {}
+        for table, column, kind, table_name, column_name, is_key, target in columns:
+            self.tables.setdefault(table, []).append(Column(column, kind, is_key, target and tuple(target)))
+            self._names |= {table: table_name, column: column_name}
+        if not self.tables:
+            raise etude.EtudeError(f"{self.place}: this role can read no table on its search_path.")
+        self._pool = ConnectionPool(
+            kwargs=options, min_size=1, max_size=MAX_CONNECTIONS, open=True, check=ConnectionPool.check_connection
+        )
+        atexit.register(self._pool.close)
+
+    def name(self, identifier: str) -> str:
+        return self._names.get(identifier) or quoted(identifier)
+
+    def version(self) -> object:
+        return self.query("SELECT txid_current_snapshot()::text", _WAIT_SECONDS).rows[0]
+
+    def _run(self, sql: str, seconds: float, max_rows: int) -> Rows:
+        found = statements(sql)
+        if not found or "\0" in sql:
+            raise QueryError("the query has a null character" if found else "no query given")
+        if found[0][0] not in _READING:  # COPY and DO reach past a read-only transaction
+            raise QueryError(READ_ONLY if writes(sql) else "a query must start with SELECT or WITH")
+        try:
+            with self._transaction(seconds) as cursor:
+                return _fetch(cursor, sql, max_rows)
+        except PoolTimeout:
+            raise etude.EtudeError(f"{self.place} has given no connection for {_WAIT_SECONDS} seconds.") from None
+        except psycopg.errors.QueryCanceled:
+            raise QueryError(f"the query timed out after {seconds:g} s") from None
+        except psycopg.errors.ReadOnlySqlTransaction:
+            raise QueryError(READ_ONLY, wrote=True) from None
+        except psycopg.Error as error:
+            raise QueryError(_cause(error), error.sqlstate) from None
+
+    @contextlib.contextmanager
+    def _transaction(self, seconds: float) -> Iterator[psycopg.Cursor[Any]]:
+        with self._pool.connection(_WAIT_SECONDS) as connection, connection.cursor() as cursor:
+            try:
+                connection.execute("BEGIN READ ONLY")
+                connection.execute(_LIMITS, [str(max(math.ceil(seconds * 1000), 1))])
+                yield cursor
+            finally:
+                try:
+                    connection.execute("ROLLBACK")
+                    connection.execute("DISCARD ALL")  # advisory locks outlive a transaction
+                except psycopg.Error:
+                    connection.close()
+
+
+@functools.cache
+def open_postgres(url: str) -> Database:
+    """The schema is read once in a process."""
+    return Postgres(url)
+
+
+def _parameters(url: str) -> dict[str, Any]:
+    """A password that breaks the URL would be read as a host or a port, and be quoted in libpq's errors."""
+    with contextlib.suppress(psycopg.Error):
+        parameters = conninfo_to_dict(url)
+        misread = any("@" in str(parameters.get(part, "")) for part in ("host", "port", "dbname"))
+        if not misread and re.fullmatch(r"[\d,]*", str(parameters.get("port", ""))):
+            return dict(parameters)
+    raise etude.EtudeError("--data is not a valid PostgreSQL URL. Percent-encode any @, /, % or space in its password.")
+
+
+def _fetch(cursor: psycopg.Cursor[Any], sql: str, max_rows: int) -> Rows:
+    """`stream` uses the extended protocol, in which the server refuses a second statement. Closing it cancels."""
+    rows: list[Row] = []
+    size, capped = 0, False
+    with contextlib.closing(cursor.stream(sql.encode())) as stream:  # type: ignore[type-var]
+        for found in stream:
+            row = tuple(map(_cell, found))
+            size += sum(len(cell) if isinstance(cell, str | bytes) else 8 for cell in row)
+            if capped := len(rows) == max_rows or size > MAX_BYTES:
+                break
+            rows.append(row)
+        return Rows([column.name for column in cursor.description or ()], rows, capped)
+
+
+def _cell(value: object) -> object:
+    """As one of SQLite's types, so that results compare in one way."""
+    if isinstance(value, Decimal):
+        return int(value) if value.is_finite() and value.adjusted() < 99 and value == int(value) else float(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return value if value is None or isinstance(value, int | float | str | bytes) else str(value)
+
+
+def _cause(error: psycopg.Error) -> str:
+    return " ".join((error.diag.message_primary or str(error).partition("\n")[0]).split())

@@ -1,0 +1,32 @@
+"""Faults that stand in for a tool's result. Which call gets one follows from the episode's seed."""
+
+import random
+
+from etude.core.episode import Episode, Fault, Step
+from etude.core.setup import Setup
+from etude.core.tools import Tool
+
+
+def draw_fault(setup: Setup, episode: Episode, tool: Tool) -> Fault | None:
+    """The fault of the episode's next call. A final tool is never `empty`, since nobody reads its result."""
+    number = len(episode.steps)
+    if setup.planned_faults is not None:
+        return setup.planned_faults.get(number)
+    for fault, chance in sorted(setup.settings.faults.items()):
+        if can_strike(fault, tool) and random.Random(f"{episode.id} {number} {fault}").random() < chance:
+            return fault
+    return None
+
+
+def can_strike(fault: Fault, tool: Tool) -> bool:
+    return not (fault == "empty" and tool.final)
+
+
+def inject(fault: Fault, step: Step, timeout: float) -> None:
+    """A time-out is only reported, and takes no time."""
+    results = {
+        "error": "Error: the service is unavailable",
+        "timeout": f"Error: timed out after {timeout:g} s",
+        "empty": "",
+    }
+    step.result, step.error, step.fault = results[fault], fault != "empty", fault

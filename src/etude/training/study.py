@@ -1,0 +1,139 @@
+"""`etude.study`: trains each variant of a TOML file with each seed, and compares them.
+
+Each finished run leaves one small result file. A study resumes from those alone, so the runs need not be kept.
+"""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from etude.core.errors import EtudeError, unknown
+from etude.core.lookup import BUILT_IN
+from etude.core.passwords import without_passwords
+from etude.core.settings import merge
+from etude.core.setup import Setup
+from etude.evaluation.evaluate import evaluate
+from etude.evaluation.progress import console
+from etude.evaluation.statistics import outcome
+from etude.storage.atomic import write_json_lines
+from etude.storage.config import read_config
+from etude.storage.episodes import read_episodes
+from etude.storage.run import Run
+from etude.training.comparison import Study, compare
+from etude.training.train import train
+
+STUDY_FORMAT = 1
+
+_INPUTS = ("env", "data", "tasks", "val_tasks", "eval_tasks", "from_logs")
+_NAME_CHARS = set("abcdefghijklmnopqrstuvwxyz0123456789_-")
+
+
+def study(
+    file: str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str] | None = None,
+    runs: str | os.PathLike[str] | None = None,
+) -> Study:
+    """Run what is missing of a study, and compare its variants with the first.
+
+    Results go to `out`, by default a folder beside the file and of its name. Runs go to `runs`, by default `runs/NAME`.
+    """
+    path = Path(file)
+    variants, seeds = _read(path)
+    out, runs = Path(out or path.with_suffix("")), Path(runs or Path("runs") / path.stem)
+    arms = {(name, seed): given | {"seed": seed} for seed in seeds for name, given in variants.items()}
+    results = {arm: _stored(out / "{}-{}.json".format(*arm), given) for arm, given in arms.items()}
+    for number, ((name, seed), given) in enumerate(arms.items(), 1):
+        if not results[name, seed]:
+            console.print(f"Run {number} of {len(arms)}: {name}, seed {seed}")
+            located = _located(given, path.parent)
+            run = train(run=runs / f"{name}-{seed}", **located)
+            results[name, seed] = {"format": STUDY_FORMAT, "given": _storable(given), **_result(run, located)}
+            write_json_lines(out / f"{name}-{seed}.json", [results[name, seed]])
+    compared = compare({name: [results[name, seed] for seed in seeds] for name in variants}, out)
+    compared.plot(out / "curves.png")
+    return compared
+
+
+def _read(path: Path) -> tuple[dict[str, dict[str, Any]], list[int]]:
+    """Every variant is checked now, and not after hours of the others."""
+    plan = read_config(path)
+    if strangers := plan.keys() - (known := {*_INPUTS, "seeds", "settings", "variants"}):
+        raise EtudeError(f"{path}: {unknown('key', min(strangers), known)} Settings go under [settings].")
+    seeds, shared, tables = plan.get("seeds", [0]), plan.get("settings", {}), plan.get("variants")
+    if not (isinstance(seeds, list) and {type(seed) for seed in seeds} == {int} and len(set(seeds)) == len(seeds)):
+        raise EtudeError(f"{path}: `seeds` must list distinct whole numbers, as in seeds = [0, 1, 2].")
+    if not (isinstance(tables, dict) and tables and all(isinstance(t, dict) for t in (shared, *tables.values()))):
+        raise EtudeError(f"{path}: give each variant as a table of settings, under [variants.NAME].")
+    variants = {name: merge({k: plan[k] for k in _INPUTS if k in plan}, shared, own) for name, own in tables.items()}
+    for name, given in variants.items():
+        try:
+            if not (name and set(name) <= _NAME_CHARS):
+                raise EtudeError("its name may hold only lower-case letters, digits, _ and -.")
+            if "seed" in given:
+                raise EtudeError("give seeds as `seeds`, at the top of the file.")
+            if "env" not in given or not all(isinstance(given.get(key, ""), str) for key in _INPUTS):
+                raise EtudeError(f"it needs an `env`, and text in any of {', '.join(_INPUTS)}.")
+            settings = {key: value for key, value in given.items() if key not in _INPUTS}
+            Setup.of(_located(given, path.parent)["env"], None, settings, {"seed": min(seeds)})
+        except EtudeError as error:
+            raise EtudeError(f"{path}, variant {name!r}: {error}") from None
+    return variants, seeds
+
+
+def _located(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """A path is taken from beside the study's file if it is there."""
+    located = dict(given)
+    for key in {*_INPUTS, "model", "teacher", "judge"} & given.keys():
+        value = str(given[key])
+        file = value.rpartition(":")[0] if key == "env" else value
+        if file and value not in (*BUILT_IN, "reference") and os.path.exists(folder / file):  # noqa: PTH110
+            located[key] = str(folder / value)
+    return located
+
+
+def _storable(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: without_passwords(value) if isinstance(value, str) else value for key, value in given.items()}
+
+
+def _stored(file: Path, given: Mapping[str, Any]) -> dict[str, Any]:
+    if not file.exists():
+        return {}
+    try:
+        result: dict[str, Any] = json.loads(file.read_bytes())
+        newer, before, now = result["format"] > STUDY_FORMAT, dict(result["given"]), _storable(given)
+    except (ValueError, KeyError, TypeError) as error:
+        raise EtudeError(f"{file} is damaged, or not Etude's: {error}.") from None
+    if newer:
+        raise EtudeError(f"{file} is from a newer Etude. Upgrade to open it.")
+    if changed := sorted(key for key in before.keys() | now if before.get(key) != now.get(key)):
+        raise EtudeError(
+            f"{file} was run with another {changed[0]}. Rename the variant, or delete that file and its run."
+        )
+    return result
+
+
+def _result(run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
+    summary, final = run.summary, list(read_episodes(run.path / "eval" / "final.jsonl"))
+    if not final:
+        raise EtudeError(f"{run.path} has no held-out task, so it cannot be compared. Give the study `eval_tasks`.")
+    latency = None
+    if (count := run.settings.latency_tasks) and run.settings.judge is None:
+        timed = evaluate(given["env"], policy=run, data=given.get("data"), eval_limit=count, latency_tasks=count)
+        latency = timed.policies[0].latency_p50_s
+    rows = run.metrics()
+    validated = [
+        (row["step"] if row["phase"] == "rl" else 0, row["validation"]) for row in rows if row.get("validation")
+    ]
+    return {
+        **{key: summary[key] for key in ("steps", "kept_step", "seconds", "success")},
+        "latency_p50_s": latency,
+        "tasks": {episode.task_id: [outcome(episode), episode.reward, episode.task.get("slice")] for episode in final},
+        "tool_errors": sum(step.error for episode in final for step in episode.steps) / len(final),
+        "violations": sum(step.violation for episode in final for step in episode.steps),
+        "training_violations": sum(step.violation for episode in run.episodes() for step in episode.steps),
+        "validation": [[step, figures["success"]] for step, figures in validated],
+        "training": [[row["step"], row["success"]] for row in rows if row["phase"] == "rl"],
+    }
