@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from etude.evaluation.hacking.audit import audit
     from etude.evaluation.report import Report
     from etude.evaluation.score import score
+    from etude.logs.importer import import_logs
+    from etude.logs.recorder import Recorder
     from etude.policies.load import load_policy
     from etude.policies.local.policy import LocalPolicy
     from etude.policies.scripted import ScriptedPolicy
@@ -46,6 +48,7 @@ __all__ = [
     "LocalPolicy",
     "Opening",
     "Policy",
+    "Recorder",
     "Reply",
     "Report",
     "Result",
@@ -59,6 +62,7 @@ __all__ = [
     "evaluate",
     "grpo",
     "imitation",
+    "import_logs",
     "load_judge",
     "load_policy",
     "read_episodes",
@@ -83,6 +87,8 @@ _HOMES = {
     "evaluation.check": ("check",),
     "evaluation.evaluate": ("evaluate",),
     "evaluation.report": ("Report",),
+    "logs.importer": ("import_logs",),
+    "logs.recorder": ("Recorder",),
     "policies.load": ("load_policy",),
     "policies.local.policy": ("LocalPolicy",),
     "policies.scripted": ("ScriptedPolicy",),

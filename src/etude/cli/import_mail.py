@@ -3,9 +3,7 @@
 import argparse
 from pathlib import Path
 
-from etude.cli.output import Outcome
-
-_MOST_SHOWN = 20
+from etude.cli.output import Outcome, skipped
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,8 +31,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
         )
     guessed = "" if arguments.owner else " (guessed; --owner sets it)"
     lines = [
-        *(f"Skipped {fault}." for fault in result.faults[:_MOST_SHOWN]),
-        *["--json names more of those skipped."] * (result.skipped > _MOST_SHOWN),
+        *skipped(result.faults),
         *[f"{result.undated:,} messages have no readable date, so every task sees them."] * bool(result.undated),
         *(f"Read {count:,} messages into the mailbox of {owner}{guessed}." for owner, count in result.owners.items()),
         f"{arguments.out}: {result.imported:,} new, {result.duplicates:,} already there, {result.skipped:,} skipped.",

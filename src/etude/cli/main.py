@@ -15,7 +15,20 @@ import sys
 from collections.abc import Iterator, Sequence
 
 import etude
-from etude.cli import ask, audit, check, evaluate, import_mail, play, reward_model, score, study, tasks, train
+from etude.cli import (
+    ask,
+    audit,
+    check,
+    evaluate,
+    import_logs,
+    import_mail,
+    play,
+    reward_model,
+    score,
+    study,
+    tasks,
+    train,
+)
 from etude.core.errors import EtudeError
 from etude.core.passwords import without_passwords
 
@@ -31,7 +44,7 @@ _COMMANDS = {
     "audit": audit,
     "study": study,
 }
-_IMPORTS = {"mail": import_mail}
+_IMPORTS = {"mail": import_mail, "logs": import_logs}
 
 
 class _Terminated(KeyboardInterrupt):
@@ -46,7 +59,9 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"etude {etude.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    importing = commands.add_parser("import", help="Bring in mail.").add_subparsers(metavar="KIND", required=True)
+    importing = commands.add_parser("import", help="Bring in mail or logs.").add_subparsers(
+        metavar="KIND", required=True
+    )
     for group, modules in (commands, _COMMANDS), (importing, _IMPORTS):
         for name, module in modules.items():
             command = group.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)

@@ -1,18 +1,23 @@
 """The arguments that several commands share."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from etude.core.errors import EtudeError
 
-def add_env(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("env", metavar="ENV", help="sql, email, or your own as FILE.py:Class")
+
+def add_env(parser: argparse.ArgumentParser, optional: bool = False) -> None:
+    parser.add_argument(
+        "env", metavar="ENV", nargs="?" if optional else None, help="sql, email, or your own as FILE.py:Class"
+    )
     add_data(parser)
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--data", metavar="PATH", help="what the environment works on, such as a database or a mail store"
+        "--data", metavar="PATH", help="what the environment works on, such as a database file or URL, or a mail store"
     )
     add_settings(parser)
 
@@ -46,6 +51,15 @@ def add_judge(parser: argparse.ArgumentParser, required: bool = False) -> None:
 def judge_flags(arguments: argparse.Namespace) -> dict[str, Any]:
     prices = {name: price for name, *price in arguments.price}
     return {"judge": arguments.judge, "rubric": arguments.rubric, "prices": prices or None}
+
+
+def require_apart(outputs: Sequence[Path | None], inputs: Sequence[str | None]) -> None:
+    """No output may replace an input, or another output."""
+    taken = {Path(file).resolve() for file in inputs if file}
+    for file in filter(None, outputs):
+        if file.resolve() in taken:
+            raise EtudeError(f"{file} is named twice, and would be overwritten. Give each output a file of its own.")
+        taken.add(file.resolve())
 
 
 def settings(arguments: argparse.Namespace, **flags: Any) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from etude.core.episode import Episode
 
+_MOST_FAULTS = 20
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -30,6 +31,11 @@ class Outcome:
                 console.print(_CONTROL.sub(lambda found: repr(found[0])[1:-1], part), soft_wrap=True)
             else:
                 console.print(part)
+
+
+def skipped(faults: Sequence[str]) -> list[str]:
+    more = ["--json names more of those skipped."] * (len(faults) > _MOST_FAULTS)
+    return [*(f"Skipped {fault}." for fault in faults[:_MOST_FAULTS]), *more]
 
 
 def judge_usage(usage: dict[str, Any]) -> str:

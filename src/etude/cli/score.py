@@ -17,14 +17,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
+    from etude.storage.episodes import require_episode_file
+
     out: Path = arguments.out
-    if out.is_dir():
-        raise etude.EtudeError(f"{out} is a folder. Give --out a file.")
-    if out.is_file():
-        try:
-            next(etude.read_episodes(out), None)
-        except etude.EtudeError:
-            raise etude.EtudeError(f"{out} exists, and holds no episodes. Give --out another file.") from None
+    require_episode_file(out)
     settings = options.settings(arguments, **options.judge_flags(arguments))
     scored = etude.score(arguments.episodes, settings.pop("judge"), out=out, **settings)
     usage = asdict(scored.usage)

@@ -1,4 +1,4 @@
-"""Train a model in an environment, or resume a run."""
+"""Train a model in an environment or from logs, or resume a run."""
 
 import argparse
 import shlex
@@ -9,8 +9,9 @@ from etude.cli.output import Outcome, judge_usage, transcript
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_env(parser)
+    options.add_env(parser, optional=True)
     options.add_splits(parser)
+    parser.add_argument("--from-logs", metavar="FILE", action="append", help="learn from logs or episodes alone")
     parser.add_argument("--run", metavar="DIR", help="the run folder (default: runs/ENV)")
     parser.add_argument("--model", metavar="M", help="a hub name, a model folder, or a run to start from")
     parser.add_argument("--steps", metavar="N", type=int, help="the run's total of RL steps")
@@ -26,6 +27,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
         arguments.tasks,
         run=arguments.run,
         data=arguments.data,
+        from_logs=arguments.from_logs,
         val_tasks=arguments.val_tasks,
         eval_tasks=arguments.eval_tasks,
         **options.settings(arguments, **flags, **options.judge_flags(arguments)),
@@ -33,7 +35,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
     return Outcome(trained.summary, _ending(trained, arguments.env), failed=bool(trained.summary["stopped"]))
 
 
-def _ending(run: "etude.Run", env: str) -> list[object]:
+def _ending(run: "etude.Run", env: str | None) -> list[object]:
     from etude.training.train import STAGES, compare_stages
 
     summary = run.summary
@@ -48,7 +50,7 @@ def _ending(run: "etude.Run", env: str) -> list[object]:
         verdict = {True: "solved", False: "not solved", None: "played"}[sample.success]
         parts += ["\nOn the held-out tasks:", compare_stages(tested, list(summary["rates"]["final"]))]
         parts += [f"\nThe first held-out task, {verdict} by the trained model:", transcript(sample)]
-    else:
+    elif env:
         parts.append("There were too few tasks to hold any out. Give --eval-tasks to measure the result.")
     if summary["diagnosis"]:
         parts.append(f"\n{summary['diagnosis']}")
@@ -61,6 +63,6 @@ def _ending(run: "etude.Run", env: str) -> list[object]:
     return [
         *parts,
         f"\nLearning curve: {run.path / 'curve.png'}\nAdapter: {summary['adapter']}\n\nNext:",
-        "  " + shlex.join(["etude", "ask", folder, "your question"]),
-        "  " + shlex.join(["etude", "eval", env, "--policy", run.settings.model, "--policy", folder]),
+        "  " + shlex.join(["etude", "ask", folder, "your question", *["--env", "ENV"] * (not env)]),
+        "  " + shlex.join(["etude", "eval", env or "ENV", "--policy", run.settings.model, "--policy", folder]),
     ]

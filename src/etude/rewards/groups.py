@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
+from etude.core.task import fingerprint
 from etude.rewards.case import lines, split
 from etude.storage.episodes import read_episodes
 from etude.storage.run import Run
@@ -24,12 +25,16 @@ def stored(source: EpisodeSource) -> list[Episode]:
     return episodes
 
 
+def request(episode: Episode) -> list[str]:
+    """What the user said before the first turn."""
+    return [line.text for line in split(lines(episode))[0] if line.role == "user"]
+
+
 def by_task(episodes: Iterable[Episode]) -> list[list[Episode]]:
-    """An id may be a row number, which two files can share, so the request counts too."""
+    """An id may be a row number, which two files can share. So the task's fields count too, or else its request."""
     found: dict[object, list[Episode]] = {}
     for episode in episodes:
-        request = tuple(line for line in split(lines(episode))[0] if line.role == "user")
-        found.setdefault((episode.task_id, request), []).append(episode)
+        found.setdefault((episode.task_id, fingerprint(episode.task or request(episode))), []).append(episode)
     return list(found.values())
 
 

@@ -17,6 +17,7 @@ from etude.core.seeds import derive_seed
 from etude.core.setup import Setup
 from etude.core.task import Task
 from etude.policies.load import PolicyLike, load_policy
+from etude.policies.scripted import ScriptedPolicy
 from etude.rollout.play import play
 from etude.storage.gather import TaskSource, usable
 
@@ -107,6 +108,11 @@ def play_all(
 
     run_to_end(share_out())
     return [episodes[number] for number in range(len(jobs))]
+
+
+def openings(setup: Setup, tasks: Sequence[Task]) -> list[Episode]:
+    """Each task's episode as it stands before the first turn."""
+    return [episode for (episode,) in play_groups(setup, tasks, ScriptedPolicy([]), 1, 0, 0, scored=False)]
 
 
 def require_some_scored(episodes: Sequence[Episode], tasks: Sequence[Task]) -> None:

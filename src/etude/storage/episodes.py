@@ -22,12 +22,29 @@ def read_episodes(file: str | os.PathLike[str]) -> Iterator[Episode]:
         with Path(file).open("rb") as lines:
             for number, line in enumerate(lines, 1):
                 if line := line.removeprefix(b"\xef\xbb\xbf").strip():
-                    yield _parse(line, f"{file}, line {number}")
+                    yield parse_episode(line, f"{file}, line {number}")
     except OSError as error:
         raise EtudeError(f"{file}: cannot be read: {error.strerror}.") from None
 
 
-def _parse(line: bytes, place: str) -> Episode:
+def require_episode_file(out: Path) -> None:
+    """Refuse to replace anything but episodes with episodes."""
+    if out.is_dir():
+        raise EtudeError(f"{out} is a folder. Give --out a file.")
+    try:
+        first = next(read_episodes(out), None) if out.is_file() else None
+        if first and "format" not in first.model_fields_set:  # a log's line may have the fields of an episode
+            raise EtudeError
+    except EtudeError:
+        raise EtudeError(f"{out} exists, and holds no episodes. Give --out another file.") from None
+
+
+def is_episode(record: object) -> bool:
+    """As against a record of another program."""
+    return isinstance(record, dict) and {"format", "task_id", "steps", "end"} <= record.keys()
+
+
+def parse_episode(line: bytes, place: str) -> Episode:
     try:
         episode = Episode.model_validate_json(line)
     except ValidationError as error:

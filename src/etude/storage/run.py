@@ -88,17 +88,18 @@ class Run(os.PathLike[str]):
 
     def episodes(self) -> Iterator[Episode]:
         """Every training episode, in order."""
-        for path in self._episode_files():
+        for path in episode_files(self):
             yield from read_episodes(path)
 
-    def _episode_files(self) -> list[Path]:
-        return [path for phase in ("warm_start", "rl") for path in sorted(self.path.glob(f"episodes/{phase}-*.jsonl"))]
+
+def episode_files(run: Run) -> list[Path]:
+    return [path for phase in ("warm_start", "rl") for path in sorted(run.path.glob(f"episodes/{phase}-*.jsonl"))]
 
 
 def latest_episodes(run: Run, count: int) -> list[Episode]:
     """The last training episodes, in order."""
     episodes: list[Episode] = []
-    for path in reversed(run._episode_files()):
+    for path in reversed(episode_files(run)):
         if len(episodes) >= count:
             break
         episodes[:0] = read_episodes(path)
@@ -159,7 +160,8 @@ def _changes(run: Run, manifest: Mapping[str, Any]) -> list[str]:
     before = {"environment": run.env.rpartition(":")[2], "data": run.data, **run.settings.model_dump(mode="json")}
     now = {"environment": manifest["env"].rpartition(":")[2], "data": manifest["data"], **manifest["settings"]}
     changed = [name for name in now if name not in _MAY_CHANGE and before[name] != now[name]]
-    tasks = [split for split, digest in manifest["tasks"].items() if run._manifest["tasks"][split] != digest]
+    stored, given = run._manifest["tasks"], manifest["tasks"]
+    tasks = [split for split in {**stored, **given} if stored.get(split) != given.get(split)]
     return [f"{name} was {before[name]!r} and is now {now[name]!r}" for name in changed] or [
         f"its {split} tasks were different" for split in tasks
     ]

@@ -16,6 +16,7 @@ class Example:
 
     `sampled` tokens are scored as they were sampled, and against their stored log-probs. Others are plainly imitated.
     `share` scales the loss. It is the part of the step's sampled tokens that wasn't skipped.
+    An example from a log has `logged`: for each turn, its total log-prob under the logging policy, if that is known.
     """
 
     trace: Trace
@@ -23,6 +24,7 @@ class Example:
     weights: list[float]
     sampled: bool
     share: float = 1.0
+    logged: Sequence[float | None] | None = None
 
 
 def grpo(
@@ -65,11 +67,41 @@ def imitation(episodes: Iterable[Episode], policy: LocalPolicy) -> list[Example]
     """
     examples = []
     for episode in episodes:
-        trace = policy._template.transcribe(episode.messages, episode.tools)
-        spans = (span for span in trace.spans if span.stop <= policy._model.context)
-        if targets := [position for span in spans for position in range(span.start, span.stop)]:
+        trace = _transcribed(episode, policy)
+        if targets := [position for span in trace.spans for position in range(span.start, span.stop)]:
             examples.append(Example(trace, targets, [1.0] * len(targets), sampled=False))
     return examples
+
+
+def advantage_weighted(
+    groups: Sequence[Sequence[Episode]], policy: LocalPolicy, scale: Literal["group", "step"]
+) -> list[Example]:
+    """Logged episodes, with each turn's advantage. Stored ids are used if they are in this policy's own tokens."""
+    examples, spread = [], pooled_spread(groups) if scale == "step" else None
+    for group in groups:
+        for episode, by_turn in zip(group, advantages(group, spread).tolist(), strict=True):
+            trace = _transcribed(episode, policy)
+            if not (any(by_turn) and trace.spans):
+                continue
+            stored, start = episode.traces[0] if len(episode.traces) == 1 else Trace(), trace.spans[0].start
+            fits = stored.temperature > 0 and start < len(stored.tokens) <= policy._model.context
+            if is_own := fits and stored.tokens[:start] == trace.tokens[:start]:
+                trace = stored
+            weights = {
+                position: by_turn[span.turn]
+                for span in trace.spans
+                for position in range(span.start, span.stop)
+                if by_turn[span.turn] and (trace.logprobs[position] is not None or not is_own)
+            }
+            examples.append(Example(trace, list(weights), list(weights.values()), is_own, logged=episode.turn_logprobs))
+    return examples
+
+
+def _transcribed(episode: Episode, policy: LocalPolicy) -> Trace:
+    """With only the turns that fit the context."""
+    trace = policy._template.transcribe(episode.messages, episode.tools)
+    trace.spans = [span for span in trace.spans if span.stop <= policy._model.context]
+    return trace
 
 
 def finished(episode: Episode) -> bool:

@@ -7,8 +7,10 @@ from dataclasses import asdict
 
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
+from etude.evaluation.score import score
 from etude.rewards.judge import Judge, Usage
 from etude.storage.atomic import write_json
+from etude.storage.episodes import read_episodes
 from etude.storage.run import RUN_FORMAT, Run
 
 
@@ -28,5 +30,16 @@ class Judging:
         try:
             self.judge.score(groups, self._weight)
         finally:
-            write_json(self._file, {"format": RUN_FORMAT, "usage": asdict(self.judge.usage)})
+            self._save()
         self.seconds_each = (time.perf_counter() - started) / max(sum(map(len, groups)), 1)
+
+    def score_logs(self, episodes: Sequence[Episode]) -> list[Episode]:
+        """They are judged once, and kept in the run."""
+        file = self._file.with_name("judged-logs.jsonl")
+        try:
+            return list(read_episodes(file)) if file.exists() else score(episodes, self.judge, out=file).episodes
+        finally:
+            self._save()
+
+    def _save(self) -> None:
+        write_json(self._file, {"format": RUN_FORMAT, "usage": asdict(self.judge.usage)})

@@ -1,5 +1,6 @@
 """The one learner. It sees only weighted tokens, and normalises the loss over all of them at once."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -66,7 +67,7 @@ class Learner:
         if self.settings.whiten and self._whitening is None:
             self._whitening = Whitening.measure(self._model, rows, self.settings.tree_tokens)
         reference = None
-        sampled = any(example.sampled for example in examples)
+        sampled = any(example.sampled or example.logged is not None for example in examples)
         if self._reference and sampled:
             with self._model.adapter.swapped(self._reference):
                 reference, _ = log_probs(self._model, rows, self.settings.tree_tokens)
@@ -77,16 +78,21 @@ class Learner:
         settings, device = self.settings, self._model.device
         weights_N = torch.tensor([weight for example in examples for weight in example.weights], device=device)
         sampled_N = torch.tensor([example.sampled for example in examples for _ in example.targets], device=device)
-        old_N = torch.tensor([e.trace.logprobs[t] or 0.0 for e in examples for t in e.targets], device=device)
+        logged_N = torch.tensor([e.logged is not None for e in examples for _ in e.targets], device=device)
+        old_N = _behaviour(examples, reference).to(device)
         shares_N = torch.tensor([e.share for e in examples for _ in e.targets], device=device)
+        reinforced_N, fresh_N = sampled_N | logged_N, sampled_N & ~logged_N
         clipped = losses.ppo if settings.loss == "ppo" else losses.cispo
 
         def loss(numbers: Tensor, logprobs: Tensor) -> Tensor:
             weights = weights_N[numbers]
-            on_policy = clipped(logprobs, old_N[numbers], weights, settings.clip_low, settings.clip_high)
+            terms = logprobs, old_N[numbers], weights, settings.clip_low, settings.clip_high
+            on_policy = (losses.truncated if logged_N.any() else clipped)(*terms)
             if reference is not None:
                 on_policy = on_policy + settings.kl * losses.kl(logprobs, reference[numbers])
-            return torch.where(sampled_N[numbers], on_policy, -weights * logprobs) @ shares_N[numbers] / len(weights_N)
+            return (
+                torch.where(reinforced_N[numbers], on_policy, -weights * logprobs) @ shares_N[numbers] / len(weights_N)
+            )
 
         self._optimizer.zero_grad()
         logprobs_N, computed = log_probs(self._model, rows, settings.tree_tokens, loss)
@@ -102,8 +108,8 @@ class Learner:
             computed_tokens=computed,
             loss=float(loss(torch.arange(len(weights_N), device=device), logprobs_N)),
             grad_norm=float(norm),
-            ratio_gap=float((logprobs_N - old_N)[sampled_N].expm1().abs().max()) if sampled_N.any() else None,
-            kl=None if reference is None else float(losses.kl(logprobs_N, reference)[sampled_N].mean()),
+            ratio_gap=float((logprobs_N - old_N)[fresh_N].expm1().abs().max()) if fresh_N.any() else None,
+            kl=None if reference is None else float(losses.kl(logprobs_N, reference)[reinforced_N].mean()),
         )
 
     def _row(self, example: Example) -> Row:
@@ -140,3 +146,23 @@ class Learner:
             if any(name in values for values in parts.values())
         }
         self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": moments})
+
+
+def _behaviour(examples: Sequence[Example], reference: Tensor | None) -> Tensor:
+    """Each target's log-prob under the policy that wrote it.
+
+    Where a log lacks that, the reference stands in, shifted evenly to any total that the log has for the turn.
+    """
+    old_N = torch.tensor([e.trace.logprobs[target] or 0.0 for e in examples for target in e.targets])
+    first = 0
+    for example in examples:
+        if example.logged is not None and not example.sampled:
+            assert reference is not None
+            totals = dict(enumerate(example.logged))
+            for span in example.trace.spans:
+                turn = slice(*(first + bisect_left(example.targets, edge) for edge in (span.start, span.stop)))
+                old_N[turn] = reference[turn]
+                if (total := totals.get(span.turn)) is not None and turn.stop > turn.start:
+                    old_N[turn] += (total - old_N[turn].sum()) / (turn.stop - turn.start)
+        first += len(example.targets)
+    return old_N

@@ -100,9 +100,12 @@ class Loop:
         settings = self.settings
         groups = self._play(teacher, self.picker.pick(settings.warm_start_batch), 1, "warm_start", step)
         good = [e for (e,) in groups if e.reward is not None and (e.success if self.success_steers else finished(e))]
-        rise = max(settings.warm_start_steps // 10, 1)
-        share = min(step / rise, (settings.warm_start_steps + 1 - step) / (settings.warm_start_steps + 1 - rise))
-        return groups, imitation(good, self.policy), settings.warm_start_learning_rate * share
+        return groups, imitation(good, self.policy), self._imitation_rate(step)
+
+    def _imitation_rate(self, step: int) -> float:
+        steps = self.settings.warm_start_steps
+        rise = max(steps // 10, 1)
+        return self.settings.warm_start_learning_rate * min(step / rise, (steps + 1 - step) / (steps + 1 - rise))
 
     def _reinforce(self, step: int) -> tuple[Groups, list[Example], float]:
         settings = self.settings

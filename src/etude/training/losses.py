@@ -15,6 +15,15 @@ def cispo(logprobs: Tensor, old: Tensor, advantages: Tensor, low: float, high: f
     return -(logprobs - old).detach().exp().clamp(1 - low, 1 + high) * advantages * logprobs
 
 
+def truncated(logprobs: Tensor, old: Tensor, advantages: Tensor, low: float, high: float) -> Tensor:
+    """For another policy's tokens: the importance weight is capped, and has a floor only where the advantage is positive.
+
+    So a good token is learned however unlikely it is, and a bad one is pushed down less as it fades.
+    """
+    ratio = (logprobs - old).detach().exp().clamp(max=1 + high)
+    return -torch.where(advantages > 0, ratio.clamp(min=1 - low), ratio) * advantages * logprobs
+
+
 def kl(logprobs: Tensor, reference: Tensor) -> Tensor:
     """An unbiased estimate of KL(policy, reference) from the policy's own samples. It is never negative."""
     difference = (reference - logprobs).clamp(max=20)

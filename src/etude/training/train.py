@@ -15,15 +15,18 @@ import etude
 from etude.core.env import Env
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
+from etude.core.settings import Settings
 from etude.core.setup import JUDGE, STEPS, Setup
 from etude.core.task import Task, fingerprint
 from etude.evaluation.hacking.signs import signs
 from etude.evaluation.report import Report, Score
 from etude.evaluation.splits import Splits
+from etude.logs.importer import LogSource
 from etude.rewards.load import JudgeLike, judge_name, load_judge
 from etude.storage.atomic import write_json, write_json_lines
 from etude.storage.gather import TaskSource
 from etude.storage.run import RUN_FORMAT, Run, call_format, claim, data_name, write_manifest
+from etude.training.logged import offline_inputs
 
 if TYPE_CHECKING:
     from etude.training.checkpoint import State
@@ -32,13 +35,14 @@ STAGES = ("base", "warm_start", "final")
 
 
 def train(
-    env: str | type[Env],
+    env: str | type[Env] | None = None,
     tasks: TaskSource = None,
     *,
     run: str | os.PathLike[str] | None = None,
     data: Any = None,
     val_tasks: TaskSource = None,
     eval_tasks: TaskSource = None,
+    from_logs: LogSource | None = None,
     judge: JudgeLike | None = None,
     on_step: Callable[[dict[str, Any]], object] | None = None,
     **settings: Any,
@@ -48,18 +52,27 @@ def train(
     Tasks are a file, or mappings or dataclasses. Without any, the environment generates its own. If only one of
     `steps` and `minutes` is given, it alone ends the run. The folder defaults to `runs/` and the environment's name.
     A `judge` is the reward in place of success. `on_step` gets each step's row of metrics, once that step is saved.
+
+    With `from_logs`, it learns from logged episodes alone. An `env` then only validates and tests, and may be left out.
     """
     started = time.monotonic()
     if isinstance(settings.get("model"), os.PathLike):
         settings["model"] = os.fspath(settings["model"])
     inherited = call_format(str(settings.get("model", "")))
     budget = {"steps": 10**6} if settings.get("minutes") else {"minutes": None} if "steps" in settings else {}
-    setup = Setup.of(env, data, inherited, budget, settings, {"judge": judge_name(judge)} if judge else {})
-    _require_something_to_learn(setup)
-    splits = Splits.of(setup, tasks, val_tasks, eval_tasks)
-    _require_teacher(setup, splits.train)
+    layers = inherited, budget, settings, {"judge": judge_name(judge)} if judge else {}
+    if from_logs is not None:
+        setup, splits, logs = offline_inputs(from_logs, env, data, (tasks, val_tasks, eval_tasks), layers)
+    elif env is None:
+        raise EtudeError("Name an environment to train in, or give --from-logs.")
+    else:
+        setup, logs = Setup.of(env, data, *layers), []
+        _require_something_to_learn(setup)
+        splits = Splits.of(setup, tasks, val_tasks, eval_tasks)
+        _require_teacher(setup, splits.train)
+    _require_local_model(setup.settings)
     path = Path(run or Path("runs") / setup.name.rpartition(":")[2].lower())
-    manifest = _manifest(setup, splits)
+    manifest = _manifest(setup, splits, logs)
     with claim(path, manifest):
         # These import torch, which takes seconds. Bad input has been refused by now.
         from etude.policies.local.policy import LocalPolicy
@@ -67,6 +80,7 @@ def train(
         from etude.training.judging import Judging
         from etude.training.loop import Loop
         from etude.training.metrics import diagnose
+        from etude.training.offline import OfflineLoop
 
         loaded = load_judge(judge, **setup.settings.model_dump()) if judge else None
         policy = LocalPolicy(**setup.settings.model_dump())
@@ -75,7 +89,8 @@ def train(
             path / "tasks" / "test.jsonl", (task.stored() | {"id": task.get("id", task.id)} for task in splits.test)
         )
         judging = Judging(loaded, setup.weights[JUDGE], opened) if loaded else None
-        loop = Loop(setup, splits, policy, opened, started, on_step, judging)
+        parts = setup, splits, policy, opened, started, on_step, judging
+        loop = OfflineLoop(judging.score_logs(logs) if judging else logs, *parts) if logs else Loop(*parts)
         tested, kept = loop.train()
         summary = _summary(opened, loop.state, tested, setup.env.rates) | {"kept_step": kept}
         summary["diagnosis"] = diagnose(opened.metrics(), setup.settings)
@@ -94,10 +109,13 @@ def compare_stages(tested: Mapping[str, Sequence[Episode]], rates: Sequence[str]
 
 
 def _require_something_to_learn(setup: Setup) -> None:
-    settings, name = setup.settings, setup.env.__name__
-    settings.require_trainable()
+    name = setup.env.__name__
     if not setup.tools and not any(weight for component, weight in setup.weights.items() if component != STEPS):
         raise EtudeError(f"{name} has no reward. Give it a `success` method or an `@etude.reward`, with a weight.")
+
+
+def _require_local_model(settings: Settings) -> None:
+    settings.require_trainable()
     if settings.model == "reference" or settings.model.startswith("openai:"):
         raise EtudeError(
             f"Only a local model can be trained, and {settings.model} is not one. It can be the `teacher`."
@@ -113,12 +131,16 @@ def _require_teacher(setup: Setup, tasks: Sequence[Task]) -> None:
             raise EtudeError(f"{lacking} the reference cannot solve {task.origin} without its answer. Set `teacher`.")
 
 
-def _manifest(setup: Setup, splits: Splits) -> dict[str, Any]:
+def _manifest(setup: Setup, splits: Splits, logs: Sequence[Episode]) -> dict[str, Any]:
+    logged = hashlib.sha256()
+    for episode in logs:
+        logged.update(json.dumps([episode.task_id, episode.reward, episode.messages]).encode())
+    digests = {"logged": {"count": len(logs), "sha256": logged.hexdigest()}} if logs else {}
     return {
         "env": setup.name,
         "data": data_name(setup.data),
         "settings": setup.settings.model_dump(mode="json"),
-        "tasks": {split: _digest(tasks) for split, tasks in vars(splits).items()},
+        "tasks": {split: _digest(tasks) for split, tasks in vars(splits).items()} | digests,
         "versions": {
             "etude": etude.__version__,
             "python": platform.python_version(),

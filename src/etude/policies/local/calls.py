@@ -125,17 +125,19 @@ class Terse(Syntax):
 
 
 def _parameter(name: str, parameters: Schema) -> str:
-    schema = parameters["properties"][name]
+    schema = found if isinstance(found := parameters["properties"][name], dict) else {}
     note = f" ({schema['description']})" if "description" in schema else ""
     kind = _kind(schema, parameters.get("$defs", {}), 0)
     return f"{name}{'' if name in parameters.get('required', []) else '?'}{'' if kind == 'str' else ': ' + kind}{note}"
 
 
-def _kind(schema: Schema, definitions: Schema, depth: int) -> str:
+def _kind(schema: Any, definitions: Schema, depth: int) -> str:
     if depth > 6:  # a type may contain itself
         return "..."
+    if not isinstance(schema, dict):  # a log's schema may be `true`
+        return "any"
     if "$ref" in schema:
-        return _kind(definitions[schema["$ref"].rpartition("/")[2]], definitions, depth + 1)
+        return _kind(definitions.get(schema["$ref"].rpartition("/")[2], {}), definitions, depth + 1)
     if "enum" in schema or "const" in schema:
         return "|".join(map(_dumps, schema.get("enum") or [schema["const"]]))
     if "anyOf" in schema:

@@ -89,6 +89,8 @@ class Template:
             if message["role"] != "assistant":
                 waiting.append(message)
                 continue
+            if not trace.tokens and all(earlier["role"] != "user" for earlier in waiting):  # a logged greeting
+                waiting.append({"role": "user", "content": ""})
             trace.add_context((self.following if trace.tokens else self.opening)(waiting, tools))
             tokens = [*self._encode(self._spoken(message, tools)), self.end]
             trace.add_turn(tokens, [None] * len(tokens))
@@ -107,7 +109,7 @@ class Template:
         """Messages as the template gets them. Without a tool role, results become the user's words."""
         shown: list[Message] = []
         for message in messages:
-            message = {**message, "content": self._as_text(message["content"])}
+            message = {**message, "content": self._as_text(message.get("content") or "")}
             if message["role"] in ("tool", "user") and isinstance(self.syntax, Terse):
                 earlier = shown.pop()["content"] + "\n" if shown and shown[-1]["role"] == "user" else ""
                 message = {"role": "user", "content": earlier + message["content"]}

@@ -1,0 +1,162 @@
+"""`etude.gate`: decides whether a candidate may replace a baseline. What cannot be shown to be good enough fails."""
+
+import math
+from collections.abc import Iterator, Sequence
+from statistics import fmean, median
+from typing import Any, Literal
+
+from etude.core.errors import EtudeError, unknown
+from etude.core.task import fingerprint
+from etude.core.tools import as_text
+from etude.evaluation.gating.decision import Change, Check, Decision
+from etude.evaluation.gating.results import Evaluation, Row, read_rows
+from etude.evaluation.statistics import mean_interval
+from etude.rewards.load import JudgeLike, load_judge
+
+FEWEST_TASKS = 30
+MOST_SLICES = 50
+
+Metric = Literal["success", "reward"]
+Tasks = dict[str, list[Row]]
+
+
+def gate(
+    baseline: Evaluation,
+    candidate: Evaluation,
+    *,
+    margin: float = 0.05,
+    metric: Metric | None = None,
+    max_latency: float | None = None,
+    max_cost: float | None = None,
+    slices: Sequence[str] = (),
+    judge: JudgeLike | None = None,
+    **settings: Any,
+) -> Decision:
+    """Pair two evaluations by task. The candidate passes if the 95% interval of its change lies above `-margin`.
+
+    `metric` is success where both sides have it, and else reward. With a `judge`, it is that judge's score. The budgets
+    are for the median seconds of an episode and the cost of 1,000. `slices` are task fields to report by, beside
+    `slice`. Keywords are the judge's settings.
+    """
+    for name, value in {"margin": margin, "max_latency": max_latency, "max_cost": max_cost}.items():
+        if value is not None and not 0 <= value < math.inf:
+            raise EtudeError(f"{name} must be a number of 0 or more, not {value}.")
+    if (settings and not judge) or (metric and judge):
+        raise EtudeError("A judge's score is the metric, and settings are for a judge. Give --judge or --metric.")
+    if metric not in (None, "success", "reward"):
+        raise unknown("metric", str(metric), ("success", "reward"))
+    old, new = _by_task(read_rows(baseline)), _by_task(read_rows(candidate))
+    if not (shared := [id for id in old if id in new and _same_task(old[id][0], new[id][0])]):
+        raise EtudeError("The two evaluations have no task in common. Evaluate both policies on the same tasks.")
+    if judge:
+        _judge(old, new, shared, judge, settings)
+    chosen = "reward" if judge else metric or _metric(old, new)
+    if chosen == "success" and margin >= 1:
+        raise EtudeError(f"A margin of {margin:g} would pass anything. It is a share: 0.05 is 5 points.")
+    if chosen == "reward" and not judge and any(r.episode and r.episode.verdict for r in _all(old)):
+        _require_judged_together(old, new, shared)
+    before, after = _scores(old, chosen), _scores(new, chosen)
+    if not (pairs := {id: (before[id], after[id]) for id in shared if id in before and id in after}):
+        raise EtudeError(f"No task has a {chosen} in both evaluations.")
+    change, lacking = _change(list(pairs.values())), [id for id in (old if judge else before) if id not in pairs]
+    rows = _all(new)
+    checks = [*_evidence(change, margin, "score" if judge else chosen, lacking), *_budgets(rows, max_latency, max_cost)]
+    return Decision("judge" if judge else chosen, margin, change, checks, _slices(old, new, pairs, slices))
+
+
+def _by_task(rows: Sequence[Row]) -> Tasks:
+    tasks: Tasks = {}
+    for row in rows:
+        tasks.setdefault(row.task_id, []).append(row)
+    return tasks
+
+
+def _all(tasks: Tasks) -> list[Row]:
+    return [row for rows in tasks.values() for row in rows]
+
+
+def _same_task(old: Row, new: Row) -> bool:
+    """An id may be a row number, so two episodes must also agree on the task fields that both have."""
+    names = old.fields.keys() & new.fields.keys() if old.episode and new.episode else ()
+    return all(fingerprint(old.fields[name]) == fingerprint(new.fields[name]) for name in names)
+
+
+def _metric(*sides: Tasks) -> Metric:
+    def has_success(row: Row) -> bool:
+        return (row.episode or row).success is not None
+
+    return "success" if all(any(map(has_success, _all(side))) for side in sides) else "reward"
+
+
+def _judge(old: Tasks, new: Tasks, shared: list[str], judge: JudgeLike, settings: dict[str, Any]) -> None:
+    groups = [[row.episode for row in old[id] + new[id] if row.episode] for id in shared]
+    if not all(row.episode and row.episode.messages for id in shared for row in old[id] + new[id]):
+        raise EtudeError("A judge needs whole episodes on both sides, such as `etude eval` writes.")
+    for episode in (episode for group in groups for episode in group):
+        episode.weights = dict.fromkeys(episode.weights, 0.0)
+        episode.reward = episode.reward if episode.end != "error" else 0.0  # it broke, so it did nothing of worth
+    load_judge(judge, **settings).score(groups)
+    for side in old, new:
+        side |= {id: [Row.of(row.episode) for row in side[id] if row.episode] for id in shared}
+
+
+def _require_judged_together(old: Tasks, new: Tasks, shared: list[str]) -> None:
+    for id in shared:
+        if len({row.episode.verdict.group for row in old[id] + new[id] if row.episode and row.episode.verdict}) > 1:
+            raise EtudeError("These rewards are a judge's, from different groups, and don't compare. Give --judge.")
+
+
+def _scores(tasks: Tasks, metric: Metric) -> dict[str, float]:
+    """A task counts once, however often it was tried. It has no score if one of its tries has none."""
+    values = {id: [getattr(row, metric) for row in rows] for id, rows in tasks.items()}
+    return {id: fmean(own) for id, own in values.items() if None not in own}
+
+
+def _change(pairs: Sequence[tuple[float, float]]) -> Change:
+    before, after = map(fmean, zip(*pairs, strict=True))
+    changes = [new - old for old, new in pairs]
+    return Change(len(pairs), before, after, fmean(changes), mean_interval(changes))
+
+
+def _evidence(change: Change, margin: float, metric: str, lacking: list[str]) -> Iterator[Check]:
+    holds = change.ci95 is not None and change.ci95[0] > -margin
+    yield Check("change", holds, f"The change in {metric} is {change}. Its interval must lie above {-margin:g}.")
+    yield Check(
+        "tasks", change.tasks >= FEWEST_TASKS, f"{change.tasks} tasks are paired, and {FEWEST_TASKS} are needed."
+    )
+    first = f" The first: {', '.join(lacking[:5])}." * bool(lacking)
+    yield Check(
+        "coverage", not lacking, f"The candidate lacks a result for {len(lacking)} of the baseline's tasks.{first}"
+    )
+
+
+def _budgets(rows: Sequence[Row], max_latency: float | None, max_cost: float | None) -> Iterator[Check]:
+    unsafe = list(dict.fromkeys(row.task_id for row in rows if row.violations))
+    first = f" The first tasks: {', '.join(unsafe[:5])}." * bool(unsafe)
+    yield Check(
+        "safety", not unsafe, f"The candidate has {sum(row.violations for row in rows)} safety violations.{first}"
+    )
+    if max_latency is not None:
+        latency = median(times) if (times := [row.latency for row in rows if row.latency is not None]) else None
+        said = "unknown, since no episode was timed alone" if latency is None else f"{latency:.3g} s"
+        holds = latency is not None and latency <= max_latency
+        yield Check("latency", holds, f"The median latency is {said}. The budget is {max_latency:g} s.")
+    if max_cost is not None:
+        cost = 1000 * fmean(row.cost or 0 for row in rows) if all(row.cost is not None for row in rows) else None
+        said = "unknown, since some have no cost: evaluate with a price" if cost is None else f"{cost:.3g}"
+        holds = cost is not None and cost <= max_cost
+        yield Check("cost", holds, f"The cost of 1,000 episodes is {said}. The budget is {max_cost:g}.")
+
+
+def _slices(old: Tasks, new: Tasks, pairs: dict[str, tuple[float, float]], names: Sequence[str]) -> dict[str, Change]:
+    fields, found = {id: {**old[id][0].fields, **new[id][0].fields} for id in pairs}, dict[str, Change]()
+    for name in dict.fromkeys(["slice", *([names] if isinstance(names, str) else names)]):
+        parts: dict[str, list[tuple[float, float]]] = {}
+        for id, pair in pairs.items():
+            if (value := fields[id].get(name)) is not None:
+                parts.setdefault(f"{name}: " * (name != "slice") + as_text(value), []).append(pair)
+        if not parts and name != "slice":
+            raise unknown("task field", name, {key for own in fields.values() for key in own})
+        largest = sorted(parts, key=lambda part: -len(parts[part]))[:MOST_SLICES]
+        found |= {part: _change(parts[part]) for part in sorted(largest)}
+    return found

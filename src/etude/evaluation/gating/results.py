@@ -1,0 +1,97 @@
+"""Reads one side of a gate. Nothing is skipped, since a row that was left out could be the one that fails."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from etude.core.episode import Episode
+from etude.core.errors import EtudeError
+from etude.core.tools import as_text
+from etude.evaluation.statistics import outcome
+from etude.logs.chat import truth
+from etude.logs.messages import mapping, number
+from etude.storage.atomic import json_line
+from etude.storage.episodes import is_episode, parse_episode
+from etude.storage.run import Run
+from etude.storage.stream import read_values
+
+Evaluation = str | os.PathLike[str] | Iterable[Episode]
+"""An episode file, JSON Lines with `task_id` and `success` or `reward`, a run folder, or episodes."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """One try at one task. `fields` are those that it may be sliced by."""
+
+    task_id: str
+    success: bool | None
+    reward: float | None
+    violations: int
+    latency: float | None
+    cost: float | None
+    fields: Mapping[str, Any]
+    episode: Episode | None = None
+
+    @classmethod
+    def of(cls, episode: Episode) -> "Row":
+        violations = sum(step.violation for step in episode.steps)
+        latency = None if episode.batched else episode.seconds or None
+        return cls(
+            episode.task_id, outcome(episode), episode.reward, violations, latency, episode.cost, episode.task, episode
+        )
+
+
+def read_rows(source: Evaluation) -> list[Row]:
+    if not isinstance(source, str | os.PathLike):
+        return [Row.of(episode.model_copy(deep=True)) for episode in source]
+    rows = []
+    for place, value, fault in read_values(_file(Path(source))):
+        if fault:
+            raise EtudeError(f"{place}: {fault}.")
+        rows += [_row(record, place) for record in (value if isinstance(value, list) else [value])]
+    if not rows:
+        raise EtudeError(f"{source} holds no result.")
+    return rows
+
+
+def _file(path: Path) -> Path:
+    if Run.exists(path):
+        return path / "eval" / "final.jsonl"
+    if path.is_dir() and len(files := list(path.glob("*.jsonl"))) != 1:
+        raise EtudeError(f"{path} holds {len(files)} episode files. Name one of them.")
+    return files[0] if path.is_dir() else path
+
+
+def _row(record: Any, place: str) -> Row:
+    if is_episode(record):
+        return Row.of(parse_episode(json_line(record), place))
+    if mapping(record).get("task_id") in (None, "") or {"success", "reward"}.isdisjoint(record):
+        raise EtudeError(f"{place}: a result needs a `task_id`, and a `success` or a `reward`.")
+
+    def read(name: str) -> Any:
+        given = record.get(name)
+        value = (
+            truth(given)
+            if name == "success"
+            else len(given)
+            if name == "violations" and isinstance(given, list)
+            else number(given)
+        )
+        if value is None and given not in (None, ""):
+            raise EtudeError(
+                f"{place}: {name} is {given!r:.40}, and must be {'true or false' if name == 'success' else 'a finite number'}."
+            )
+        return value
+
+    violations, fields = int(read("violations") or 0), {**record, **mapping(record.get("task"))}
+    return Row(
+        as_text(record["task_id"]).strip(),
+        read("success"),
+        read("reward"),
+        violations,
+        read("seconds"),
+        read("cost"),
+        fields,
+    )

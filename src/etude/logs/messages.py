@@ -1,0 +1,111 @@
+"""Brings logged messages and tools into one form: OpenAI's, with text for content and JSON text for arguments."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from etude.core.episode import Message
+from etude.core.policy import Call
+from etude.core.tools import as_text
+
+_ROLES = {"developer": "system", "human": "user", "ai": "assistant", "model": "assistant", "function": "tool"}
+_TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+
+
+class Unreadable(ValueError):
+    """A record that is no log. Its text completes "Skipped PLACE: ..."."""
+
+
+def number(value: Any) -> float | None:
+    """A finite number, which may be spelt as text. Anything else is None."""
+    try:
+        return float(value) if math.isfinite(float(value)) else None
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def mapping(value: Any) -> Mapping[str, Any]:
+    return value if isinstance(value, Mapping) else {}
+
+
+def tidy_messages(logged: Any, faults: list[str]) -> list[Message]:
+    """Each result names the call that it answers. What must be left out is added to `faults`."""
+    if not isinstance(logged, list) or not all(isinstance(message, dict) and message.get("role") for message in logged):
+        raise Unreadable("its messages are not a list of objects with a `role`")
+    messages: list[Message] = []
+    waiting: list[dict[str, Any]] = []
+    for place, given in enumerate(logged, 1):
+        for message in _split(given):
+            if message["role"] == "tool":
+                id, name = message.pop("tool_call_id"), message.pop("name", None)
+                fits = (c for c in waiting if (c["id"] == id if id else name in (None, c["function"]["name"])))
+                unnamed = (call for call in waiting if call["id"].startswith("logged-"))
+                if not (call := next(fits, None) or next(unnamed, None)):
+                    faults.append(f"message {place} is a result with no call")
+                    continue
+                waiting.remove(call)
+                message["tool_call_id"] = call["id"]
+            elif message["role"] == "assistant":
+                waiting = list(message.get("tool_calls", ()))
+                for index, call in enumerate(waiting):
+                    call["id"] = call["id"] or f"logged-{len(messages)}-{index}"
+            elif message["role"] not in ("system", "user"):
+                faults.append(f"message {place} has the role {message['role']!r:.40}")
+                continue
+            messages.append(message)
+    return messages
+
+
+def _split(given: Mapping[str, Any]) -> Iterator[Message]:
+    """A message's parts may hold calls and results, as OpenTelemetry's and Anthropic's do."""
+    role, content = str(given["role"]).lower(), given.get("content", given.get("parts"))
+    role = _ROLES.get(role, role)
+    calls = [*(given.get("tool_calls") or ()), *filter(None, [given.get("function_call")])]
+    is_parts = isinstance(content, list) and (role != "tool" or all("type" in mapping(part) for part in content))
+    texts, has_results = [], False
+    for part in content if is_parts else [] if content is None else [as_text(content)]:
+        kind = mapping(part).get("type")
+        if kind in ("tool_call", "tool_use"):
+            calls.append(part)
+        elif kind in ("tool_call_response", "tool_result"):
+            result = next((part[key] for key in ("response", "result", "content") if key in part), None)
+            yield from _split(
+                {"role": "tool", "content": result, "tool_call_id": part.get("id", part.get("tool_use_id"))}
+            )
+            has_results = True
+        elif kind in _TEXT_PARTS:
+            texts.append(as_text(part.get("text") or part.get("content") or part.get("refusal") or ""))
+        elif kind not in ("reasoning", "thinking"):
+            texts.append(as_text(part) if kind is None or role == "tool" else f"[{as_text(kind)}]")
+    message: Message = {"role": role, "content": "\n".join(texts) or as_text(given.get("refusal") or "")}
+    if role == "assistant" and calls:
+        message["tool_calls"] = list(map(_call, calls))
+    if role == "tool":
+        message |= {"tool_call_id": as_text(given.get("tool_call_id") or ""), "name": given.get("name")}
+        if (reward := number(given.get("reward", mapping(given.get("metadata")).get("reward")))) is not None:
+            message["reward"] = reward
+    if texts or calls or not has_results:
+        yield message
+
+
+def _call(given: Any) -> dict[str, Any]:
+    function = mapping(mapping(given).get("function") or mapping(given).get("custom") or given)
+    if not isinstance(function.get("name"), str):
+        raise Unreadable("a tool call has no name")
+    arguments = next((function[key] for key in ("arguments", "args", "input") if function.get(key) is not None), {})
+    call = Call.parse(function["name"], as_text(arguments))
+    function = {"name": call.name, "arguments": as_text(call.arguments)}
+    return {"id": as_text(given.get("id") or ""), "type": "function", "function": function}
+
+
+def tidy_tools(logged: Any) -> list[dict[str, Any]]:
+    """Those that are functions."""
+    tools = []
+    for given in logged if isinstance(logged, list) else ():
+        function = mapping(mapping(given).get("function") or given)
+        if isinstance(function.get("name"), str):
+            schema = Call.parse("", as_text(function.get("parameters", function.get("input_schema")))).arguments
+            parameters = {"type": "object", "properties": {}, **mapping(schema)}
+            described = {"name": as_text(function["name"]), "description": as_text(function.get("description") or "")}
+            tools.append({"type": "function", "function": described | {"parameters": parameters}})
+    return tools

@@ -1,0 +1,126 @@
+"""Reads OpenTelemetry GenAI spans: OTLP's JSON, Tempo's export of it, or spans as the SDKs print them.
+
+Messages may be in `gen_ai.input.messages` and `gen_ai.output.messages`, or in the older `gen_ai.prompt.N.*` and
+`gen_ai.completion.N.*`. A model's span that has no input goes on from the spans before it.
+"""
+
+import contextlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from etude.core.tools import as_text
+from etude.logs.messages import mapping, number
+
+_NESTS = ("data", "resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans", "spans")
+_AROUND_MODEL_CALLS = ("invoke_agent", "create_agent", "invoke_workflow", "embeddings")
+
+
+class Span(NamedTuple):
+    trace: str
+    start: float
+    seconds: float
+    attributes: dict[str, Any]
+
+
+def holds_spans(record: Mapping[str, Any]) -> bool:
+    is_span = "attributes" in record and not {"traceId", "trace_id", "context"}.isdisjoint(record)
+    return is_span or any(isinstance(record.get(name), list) for name in _NESTS[1:])
+
+
+def spans(record: Mapping[str, Any]) -> Iterator[Span]:
+    """Those with any GenAI attribute."""
+    for name in _NESTS:
+        for inner in record.get(name) or ():
+            yield from spans(mapping(inner))
+    attributes = (
+        _value({"kvlistValue": {"values": given}}) if isinstance(given := record.get("attributes"), list) else given
+    )
+    if kept := {
+        key: value for key, value in mapping(attributes).items() if key.startswith(("gen_ai.", "llm.request."))
+    }:
+        trace = record.get("traceId") or record.get("trace_id") or mapping(record.get("context")).get("trace_id")
+        start, end = (_time(record.get(f"{edge}TimeUnixNano", record.get(f"{edge}_time"))) for edge in ("start", "end"))
+        yield Span(str(trace), start, max(end - start, 0), kept)
+
+
+def _value(wrapped: Any) -> Any:
+    kind, value = next(iter(mapping(wrapped).items()), ("", None))
+    if kind == "arrayValue":
+        return list(map(_value, value.get("values", ())))
+    return (
+        {pair["key"]: _value(pair.get("value")) for pair in value.get("values", ())} if kind == "kvlistValue" else value
+    )
+
+
+def _time(given: Any) -> float:
+    """From nanoseconds or ISO 8601."""
+    if isinstance(given, str) and not given.isdecimal():
+        return datetime.fromisoformat(given).timestamp()
+    return (number(given) or 0) / 1e9
+
+
+def chat_records(trace: Iterable[Span]) -> Iterator[dict[str, Any]]:
+    """A chat record for each model call of one trace, whose spans come in the order of their start."""
+    history: list[Any] = []
+    record: dict[str, Any] = {}
+    for span in trace:
+        found, operation = span.attributes, span.attributes.get("gen_ai.operation.name")
+        if operation == "execute_tool":
+            result = found.get("gen_ai.tool.call.result", found.get("gen_ai.output"))
+            if result is not None and history:
+                named = {"tool_call_id": found.get("gen_ai.tool.call.id"), "name": found.get("gen_ai.tool.name")}
+                history.append({"role": "tool", "content": as_text(result), **named})
+        elif operation not in _AROUND_MODEL_CALLS and (reply := _reply(found)):
+            history = [*(_asked(found) or history), {"role": "assistant"} | reply]
+            tools = _parsed(found.get("gen_ai.tool.definitions")) or _numbered(found, "llm.request.functions.")
+            record = {
+                "messages": list(history),
+                "tools": tools,
+                "episode_id": found.get("gen_ai.conversation.id") or span.trace,
+                "id": found.get("gen_ai.response.id"),
+                "model": found.get("gen_ai.request.model"),
+                "seconds": span.seconds,
+                "prompt_tokens": found.get("gen_ai.usage.input_tokens", found.get("gen_ai.usage.prompt_tokens")),
+                "completion_tokens": found.get(
+                    "gen_ai.usage.output_tokens", found.get("gen_ai.usage.completion_tokens")
+                ),
+            }
+            yield record
+    if record and len(history) > len(record["messages"]):
+        yield {"messages": history, "episode_id": record["episode_id"]}
+
+
+def _asked(found: Mapping[str, Any]) -> list[Any]:
+    messages = _parsed(found.get("gen_ai.input.messages")) or _numbered(found, "gen_ai.prompt.")
+    system = _parsed(found.get("gen_ai.system_instructions"))
+    return [{"role": "system", "content": system}, *messages] if messages and system else list(messages)
+
+
+def _reply(found: Mapping[str, Any]) -> dict[str, Any] | None:
+    if replies := _parsed(found.get("gen_ai.output.messages")) or _numbered(found, "gen_ai.completion."):
+        return dict(replies[0])
+    if (output := found.get("gen_ai.output")) is None:  # any-agent's own attribute
+        return None
+    calls = _parsed(output)
+    if isinstance(calls, list) and calls and all("tool.name" in mapping(call) for call in calls):
+        return {"tool_calls": [{"name": call["tool.name"], "arguments": call.get("tool.args")} for call in calls]}
+    return {"content": output}
+
+
+def _numbered(found: Mapping[str, Any], prefix: str) -> list[dict[str, Any]]:
+    """The objects that were flattened to `PREFIX0.name`, `PREFIX1.name` and so on."""
+    items: dict[int, dict[str, Any]] = {}
+    for key, value in found.items():
+        index, _, name = key.removeprefix(prefix).partition(".")
+        if key.startswith(prefix) and index.isdecimal():
+            items.setdefault(int(index), {})[name] = value
+    return [item | {"tool_calls": _numbered(item, "tool_calls.")} for _, item in sorted(items.items())]
+
+
+def _parsed(value: Any) -> Any:
+    """A span may hold a structure as JSON text."""
+    with contextlib.suppress(ValueError, TypeError):
+        return json.loads(value)
+    return value

@@ -1,0 +1,176 @@
+"""Logs the chat completions of an agent that uses the official `openai` client.
+
+The agent gets the client's own results and errors. A failure to log, the redaction hook's included, costs only that
+record, and is warned of once for each kind.
+"""
+
+import contextlib
+import functools
+import inspect
+import json
+import logging
+import os
+import threading
+import time
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, TypeVar
+
+import openai
+from openai.lib.streaming.chat import ChatCompletionStreamState
+from pydantic_core import to_jsonable_python
+
+from etude.core.errors import describe
+from etude.storage.atomic import json_line
+
+log = logging.getLogger("etude")
+
+LOG_FORMAT = 1
+
+Client = TypeVar("Client", bound=openai.OpenAI | openai.AsyncOpenAI)
+Record = dict[str, Any]
+
+
+class Recorder:
+    """Appends a line to `file` for each completion of a wrapped client. `etude import logs` joins them into episodes.
+
+    `redact` gets a copy of each record before it is written. It returns the record to write, or None to write nothing.
+    """
+
+    def __init__(
+        self, file: str | os.PathLike[str], *, redact: Callable[[Record], Record | None] | None = None
+    ) -> None:
+        self._file, self._redact = Path(file).absolute(), redact
+        self._episode: ContextVar[Record | None] = ContextVar("etude_episode", default=None)
+        self._lock, self._warned = threading.Lock(), set[type]()
+
+    def wrap(self, client: Client) -> Client:
+        """A copy of a sync or async client, which shares its connections and logs its chat completions."""
+        return self._patched(client.copy())  # type: ignore[return-value]
+
+    @contextlib.contextmanager
+    def episode(
+        self, id: str | None = None, *, task_id: str | None = None, task: Mapping[str, Any] | None = None
+    ) -> Iterator[str]:
+        """Mark the completions in this block, of this thread or async task, as one episode. It gives the id."""
+        id = id or uuid.uuid4().hex
+        token = self._episode.set({"episode_id": id, "task_id": task_id, "task": task})
+        try:
+            yield id
+        finally:
+            self._episode.reset(token)
+
+    def feedback(self, id: str, *, reward: float | None = None, success: bool | None = None) -> None:
+        """Score an episode, at any time and from any process. The `id` of one of its completions serves too."""
+        with self._quietly():
+            if reward is None and success is None:
+                raise ValueError("feedback needs a reward or a success")
+            self._append({"episode_id": id, "reward": None if reward is None else float(reward), "success": success})
+
+    def _patched(self, client: Any) -> Any:
+        completions, copy = client.chat.completions, client.copy
+        completions.create, completions.parse = self._logging(completions.create), self._logging(completions.parse)
+        client.copy = client.with_options = lambda **options: self._patched(copy(**options))
+        return client
+
+    def _logging(self, call: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(call)
+        def logged(*arguments: Any, **request: Any) -> Any:
+            for name in ("messages", "tools"):
+                if isinstance(request.get(name), Iterator):
+                    request[name] = list(request[name])
+            record, started = None, time.perf_counter()
+            with self._quietly():  # copied now, since the agent goes on to change its messages
+                asked = {name: request.get(name) or None for name in ("model", "messages", "tools")}
+                record = {"time": time.time(), **(self._episode.get() or {}), **asked}
+                record = to_jsonable_python(record, exclude_none=True, fallback=str)
+            result = call(*arguments, **request)
+            watch = functools.partial(self._watch, record, started)
+            return _then(result, watch) if inspect.isawaitable(result) else watch(result)
+
+        return logged
+
+    def _watch(self, record: Record | None, started: float, result: Any) -> Any:
+        def write(completion: Any) -> None:
+            with self._quietly():
+                self._write({**(record or {}), "seconds": time.perf_counter() - started}, completion)
+
+        with self._quietly():
+            # `with_raw_response` keeps what it has parsed, so the agent gets this same object.
+            parsed = result.parse() if type(result).__name__ == "LegacyAPIResponse" else result
+            if isinstance(parsed, openai.Stream):
+                parsed._iterator = self._chunks(parsed._iterator, write)
+            elif isinstance(parsed, openai.AsyncStream):
+                parsed._iterator = self._async_chunks(parsed._iterator, write)
+            else:
+                write(parsed)
+        return result
+
+    def _chunks(self, chunks: Iterator[Any], write: Callable[[Any], None]) -> Iterator[Any]:
+        state = ChatCompletionStreamState[Any]()
+        try:
+            for chunk in chunks:
+                with self._quietly():
+                    state.handle_chunk(chunk)
+                yield chunk
+        finally:  # an agent may leave as soon as it has seen the turn end
+            with self._quietly():
+                write(state.current_completion_snapshot)
+
+    async def _async_chunks(self, chunks: AsyncIterator[Any], write: Callable[[Any], None]) -> AsyncIterator[Any]:
+        state = ChatCompletionStreamState[Any]()
+        try:
+            async for chunk in chunks:
+                with self._quietly():
+                    state.handle_chunk(chunk)
+                yield chunk
+        finally:
+            with self._quietly():
+                write(state.current_completion_snapshot)
+            if close := getattr(chunks, "aclose", None):
+                await close()
+
+    def _write(self, record: Record, completion: Any) -> None:
+        choice = completion.choices[0]
+        if not choice.finish_reason and type(completion).__name__.endswith("Snapshot"):
+            return  # a stream that was left before its turn ended
+        calls = [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.function.name, "arguments": call.function.arguments},
+            }
+            for call in choice.message.tool_calls or ()
+        ]
+        reply = {"role": "assistant", "content": choice.message.content, **({"tool_calls": calls} if calls else {})}
+        usage = {name: getattr(completion.usage, name, None) for name in ("prompt_tokens", "completion_tokens")}
+        # The tokens' texts are left out, since they would spell what a hook takes from the content.
+        logprobs = [token.logprob for token in getattr(choice.logprobs, "content", None) or ()]
+        messages = [*record["messages"], reply | ({"logprobs": logprobs} if logprobs else {})]
+        self._append(record | {"id": completion.id, "messages": messages, "usage": usage})
+
+    def _append(self, record: Record) -> None:
+        kept = self._redact(json.loads(json.dumps(record))) if self._redact and "messages" in record else record
+        if kept is None:
+            return
+        line = json_line({"log_format": LOG_FORMAT, **kept})
+        self._file.parent.mkdir(parents=True, exist_ok=True)
+        # One write to a file in append mode, so that processes can share it. Only its owner may read it.
+        with self._lock, open(self._file, "a+b", 0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+            file.write(line if file.read(1) in (b"", b"\n") else b"\n" + line)
+
+    @contextlib.contextmanager
+    def _quietly(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if type(error) not in self._warned:
+                self._warned.add(type(error))
+                log.warning("A record was not written to %s. %s", self._file, describe(error))
+
+
+async def _then(result: Awaitable[Any], watch: Callable[[Any], Any]) -> Any:
+    return watch(await result)

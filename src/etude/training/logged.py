@@ -1,0 +1,127 @@
+"""Logged episodes as training data: which to imitate, and which to compare with one another."""
+
+import logging
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any
+
+from etude.core.env import Env
+from etude.core.episode import Episode
+from etude.core.errors import EtudeError
+from etude.core.setup import Setup
+from etude.core.task import Task, fingerprint
+from etude.evaluation.splits import Splits
+from etude.logs.importer import LogSource, read_logs
+from etude.rewards.case import lines
+from etude.rewards.groups import by_task, request
+from etude.rollout.batch import openings
+from etude.storage.gather import TaskSource
+from etude.training.advantages import deviations, is_scored
+
+log = logging.getLogger("etude")
+
+DEFAULTS: dict[str, Any] = {
+    "warm_start_batch": 8,
+    "warm_start_learning_rate": 5e-4,
+    "steps": 30,
+    "minutes": None,
+    "groups": 8,
+    "group_size": 4,
+    "advantage_scale": "step",
+    "learning_rate": 5e-5,
+    "kl": 0.05,
+    "audit": "off",
+}
+"""Settings that are laid over the environment's when training is from logs."""
+
+_MOST_IMITATION_STEPS = 64
+
+
+class Logs(Env):
+    """Stands in for the environment of a run that has none."""
+
+    def prompt(self) -> str:
+        raise EtudeError("This run was trained from logs alone. Name the environment to play it in.")
+
+
+def offline_inputs(
+    source: LogSource,
+    env: str | type[Env] | None,
+    data: Any,
+    tasks: tuple[TaskSource, TaskSource, TaskSource],
+    layers: Sequence[Mapping[str, Any]],
+) -> tuple[Setup, Splits, list[Episode]]:
+    """The setup, the held-out tasks, and the logged episodes that are of none of them."""
+    if env is None and any(given is not None for given in (data, *tasks)):
+        raise EtudeError("Data and tasks are for an environment. Name one, to test in it what the logs taught.")
+    settings = Setup.of(env or Logs, data, DEFAULTS, *layers).settings
+    if settings.steps and not settings.kl:
+        raise EtudeError("Offline RL is held near its starting policy, so it needs the setting kl above 0.")
+    if settings.audit != "off" or settings.teacher != "reference":
+        raise EtudeError("Training from logs plays nothing, so it takes no teacher and no audit.")
+    episodes = _load(source)
+    if settings.steps and not settings.judge and not any(map(is_scored, episodes)):
+        raise EtudeError("No logged episode has a `reward` or a `success`. Give --judge, or --steps 0 to imitate all.")
+    # The warm start is by default enough to see about half of the tasks twice.
+    steps = min(-(-len(by_task(episodes)) // settings.warm_start_batch), _MOST_IMITATION_STEPS)
+    setup = Setup.of(env or Logs, data, DEFAULTS, {"warm_start_steps": steps}, *layers)
+    if env is None:
+        return setup, Splits([], [], []), episodes
+    splits = replace(Splits.of(setup, *tasks), train=[])
+    return setup, splits, _without_held_out(episodes, setup, splits.validation + splits.test)
+
+
+def _load(source: LogSource) -> list[Episode]:
+    episodes, counts = read_logs(source)
+    if counts.skipped:
+        log.warning(
+            "Skipped %d records of the logs, or parts of them. The first: %s.", counts.skipped, counts.faults[0]
+        )
+    if not (usable := [episode for episode in episodes if episode.turns and episode.end != "error"]):
+        raise EtudeError("No logged episode has a turn to learn from.")
+    return usable
+
+
+def _without_held_out(episodes: list[Episode], setup: Setup, held_out: Sequence[Task]) -> list[Episode]:
+    """A log may know nothing of a task but its prompt, so that is what is compared."""
+    requests = {fingerprint(request(episode)) for episode in openings(setup, held_out)}
+    if not (kept := [episode for episode in episodes if fingerprint(request(episode)) not in requests]):
+        raise EtudeError("Every logged episode has the prompt of a held-out task. Give other logs, or other tasks.")
+    if len(kept) < len(episodes):
+        log.warning("Left out %d logged episodes that have the prompt of a held-out task.", len(episodes) - len(kept))
+    return kept
+
+
+@dataclass(frozen=True)
+class Pools:
+    """`best` are imitated. Each of `groups` is one task's episodes, whose rewards differ. Each of `batches` holds
+    episodes that are alone with their tasks.
+    """
+
+    best: list[Episode]
+    groups: list[list[Episode]]
+    batches: list[list[Episode]]
+
+    @classmethod
+    def of(cls, episodes: Sequence[Episode], size: int, seed: int) -> "Pools":
+        tasks = by_task(filter(is_scored, episodes))
+        if not tasks:
+            return cls(list({lines(episode): episode for episode in episodes}.values()), [], [])
+        average = fmean(_reward(episode) for task in tasks for episode in task)
+        best = {
+            lines(episode): episode
+            for task in tasks
+            for top in [max(map(_reward, task))]
+            for episode in task
+            if _reward(episode) == top >= average - 1e-9 and (episode.success is not False or episode.verdict)
+        }
+        alone = [task[0] for task in tasks if len(task) == 1]
+        random.Random(seed).shuffle(alone)
+        batches = [alone[start : start + size] for start in range(0, len(alone), size)] if deviations(alone)[1] else []
+        return cls(list(best.values()), [task for task in tasks if deviations(task)[1]], batches)
+
+
+def _reward(episode: Episode) -> float:
+    return episode.reward or 0.0
