@@ -65,11 +65,11 @@ def server(monkeypatch):
             server.seen.append(request)
             status, reply = server.answer(request)
             self.send_response(status)
-            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Type", "text/event-stream" if isinstance(reply, bytes) else "application/json")
             self.send_header("retry-after-ms", "1")
             with contextlib.suppress(ConnectionError):  # a client that timed out has left
                 self.end_headers()
-                self.wfile.write(json.dumps(reply).encode())
+                self.wfile.write(reply if isinstance(reply, bytes) else json.dumps(reply).encode())
 
         def log_message(self, *_):
             pass

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from etude.core.tools import Result, tool
     from etude.evaluation.check import check
     from etude.evaluation.evaluate import evaluate
+    from etude.evaluation.gating.gate import gate
     from etude.evaluation.hacking.audit import audit
+    from etude.evaluation.replay import replay
     from etude.evaluation.report import Report
     from etude.evaluation.score import score
     from etude.logs.importer import import_logs
@@ -60,6 +62,7 @@ __all__ = [
     "audit",
     "check",
     "evaluate",
+    "gate",
     "grpo",
     "imitation",
     "import_logs",
@@ -67,6 +70,7 @@ __all__ = [
     "load_policy",
     "read_episodes",
     "read_tasks",
+    "replay",
     "reward",
     "roll_out",
     "score",
@@ -93,6 +97,8 @@ _HOMES = {
     "policies.local.policy": ("LocalPolicy",),
     "policies.scripted": ("ScriptedPolicy",),
     "evaluation.hacking.audit": ("audit",),
+    "evaluation.gating.gate": ("gate",),
+    "evaluation.replay": ("replay",),
     "evaluation.score": ("score",),
     "rewards.fit": ("train_reward_model",),
     "rewards.judge": ("Judge",),

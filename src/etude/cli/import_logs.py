@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "sources",
         metavar="SOURCE",
         nargs="+",
-        help="OpenAI chat JSON Lines, tau-bench trajectories or OpenTelemetry spans, gzipped or not, or a folder of them",
+        help="OpenAI chat JSON Lines, tau-bench trajectories or OpenTelemetry spans, or a folder of them",
     )
     parser.add_argument("--out", metavar="FILE", type=Path, required=True, help="gets the episodes")
 
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Outcome:
     result = etude.import_logs(arguments.sources, arguments.out)
     summary = (
-        f"{arguments.out}: {result.imported:,} episodes of {result.tasks:,} tasks, with {result.tool_calls:,} tool calls. "
+        f"{arguments.out}: {result.imported:,} episodes of {result.tasks:,} tasks, with {result.tool_calls:,} calls. "
         f"{result.rewarded:,} have a reward. {result.merged:,} records were merged, and {result.skipped:,} skipped."
     )
     return Outcome(vars(result) | {"out": str(arguments.out)}, [*skipped(result.faults), summary])

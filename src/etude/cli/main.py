@@ -20,9 +20,11 @@ from etude.cli import (
     audit,
     check,
     evaluate,
+    gate,
     import_logs,
     import_mail,
     play,
+    replay,
     reward_model,
     score,
     study,
@@ -42,6 +44,8 @@ _COMMANDS = {
     "score": score,
     "reward-model": reward_model,
     "audit": audit,
+    "replay": replay,
+    "gate": gate,
     "study": study,
 }
 _IMPORTS = {"mail": import_mail, "logs": import_logs}

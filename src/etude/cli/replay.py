@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
     )
     lines = []
     for found in result.differences[:_MOST_SHOWN]:
-        start = max(len(os.path.commonprefix([found.stored, found.replayed])) - 60, 0)
+        start = max(len(os.path.commonprefix([found.stored, found.replayed])) - 60, 0)  # noqa: RUF071
         lines.append(f"Episode {found.number} ({found.episode}), task {found.task_id}: {found.where}")
         lines += [
             f"  {side}  {text[start : start + 200]!r}"
@@ -49,10 +49,9 @@ def run(arguments: argparse.Namespace) -> Outcome:
     lines.append(f"Replayed {len(result.episodes)} episodes, and {len(result.differences)} differ.{more}")
     if arguments.fault:
         lines.append(f"{result.injected} got the fault, and were compared up to it.")
-    if result.rescored and result.reward_before is not None and result.reward_after is not None:
-        lines.append(
-            f"{result.rescored} rewards changed. The mean went from {result.reward_before:.3f} to {result.reward_after:.3f}."
-        )
+    before, after = result.reward_before, result.reward_after
+    if result.rescored and before is not None and after is not None:
+        lines.append(f"{result.rescored} rewards changed. The mean went from {before:.3f} to {after:.3f}.")
     if arguments.out:
         etude.write_episodes(arguments.out, result.episodes)
     if arguments.failures:

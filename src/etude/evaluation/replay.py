@@ -118,9 +118,7 @@ def _setup(source: EpisodeSource, env: str | type[Env] | None, data: Any, settin
 def _tasks(setup: Setup, episodes: Sequence[Episode], source: TaskSource) -> list[Task]:
     """A stored task isn't prepared again, since changed data could have it skipped."""
     if source is None:
-        if bare := next(
-            (episode for episode in episodes if not episode.task.keys() - {"id"} and not episode.tools), None
-        ):
+        if bare := next((e for e in episodes if not e.task.keys() - {"id"}), None):
             raise EtudeError(f"The episode {bare.id} doesn't hold its task. Give the task file with --tasks.")
         return [Task(episode.task, episode.task_id, f"the episode {episode.id}") for episode in episodes]
     gathered = gather(setup, source, "test")

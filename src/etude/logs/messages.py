@@ -63,7 +63,8 @@ def _split(given: Mapping[str, Any]) -> Iterator[Message]:
     calls = [*(given.get("tool_calls") or ()), *filter(None, [given.get("function_call")])]
     is_parts = isinstance(content, list) and (role != "tool" or all("type" in mapping(part) for part in content))
     texts, has_results = [], False
-    for part in content if is_parts else [] if content is None else [as_text(content)]:
+    parts: list[Any] = content if is_parts else [] if content is None else [as_text(content)]
+    for part in parts:
         kind = mapping(part).get("type")
         if kind in ("tool_call", "tool_use"):
             calls.append(part)
@@ -92,7 +93,9 @@ def _call(given: Any) -> dict[str, Any]:
     function = mapping(mapping(given).get("function") or mapping(given).get("custom") or given)
     if not isinstance(function.get("name"), str):
         raise Unreadable("a tool call has no name")
-    arguments = next((function[key] for key in ("arguments", "args", "input") if function.get(key) is not None), {})
+    arguments: Any = next(
+        (function[key] for key in ("arguments", "args", "input") if function.get(key) is not None), {}
+    )
     call = Call.parse(function["name"], as_text(arguments))
     function = {"name": call.name, "arguments": as_text(call.arguments)}
     return {"id": as_text(given.get("id") or ""), "type": "function", "function": function}

@@ -46,6 +46,7 @@ def spans(record: Mapping[str, Any]) -> Iterator[Span]:
 
 
 def _value(wrapped: Any) -> Any:
+    value: Any
     kind, value = next(iter(mapping(wrapped).items()), ("", None))
     if kind == "arrayValue":
         return list(map(_value, value.get("values", ())))

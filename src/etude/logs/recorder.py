@@ -16,7 +16,7 @@ import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import openai
 from openai.lib.streaming.chat import ChatCompletionStreamState
@@ -48,7 +48,7 @@ class Recorder:
 
     def wrap(self, client: Client) -> Client:
         """A copy of a sync or async client, which shares its connections and logs its chat completions."""
-        return self._patched(client.copy())  # type: ignore[return-value]
+        return cast(Client, self._patched(client.copy()))
 
     @contextlib.contextmanager
     def episode(

@@ -16,7 +16,7 @@ def cispo(logprobs: Tensor, old: Tensor, advantages: Tensor, low: float, high: f
 
 
 def truncated(logprobs: Tensor, old: Tensor, advantages: Tensor, low: float, high: float) -> Tensor:
-    """For another policy's tokens: the importance weight is capped, and has a floor only where the advantage is positive.
+    """For another policy's tokens: the importance weight has a cap, and a floor only under a positive advantage.
 
     So a good token is learned however unlikely it is, and a bad one is pushed down less as it fades.
     """

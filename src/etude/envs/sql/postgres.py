@@ -64,7 +64,7 @@ class Postgres(Database):
         except psycopg.Error as error:
             hint = " A run stores no password: set PGPASSWORD, or give --data." * ("no password" in str(error))
             raise etude.EtudeError(f"Cannot connect to PostgreSQL: {_cause(error)}.{hint}") from None
-        self.tables, self._names = {}, {}
+        self.tables, self._names = {}, dict[str, str]()
         for table, column, kind, table_name, column_name, is_key, target in columns:
             self.tables.setdefault(table, []).append(Column(column, kind, is_key, target and tuple(target)))
             self._names |= {table: table_name, column: column_name}

@@ -11,6 +11,7 @@ from etude.core.tools import as_text
 from etude.evaluation.gating.decision import Change, Check, Decision
 from etude.evaluation.gating.results import Evaluation, Row, read_rows
 from etude.evaluation.statistics import mean_interval
+from etude.rewards.groups import stored
 from etude.rewards.load import JudgeLike, load_judge
 
 FEWEST_TASKS = 30
@@ -89,15 +90,16 @@ def _metric(*sides: Tasks) -> Metric:
 
 
 def _judge(old: Tasks, new: Tasks, shared: list[str], judge: JudgeLike, settings: dict[str, Any]) -> None:
-    groups = [[row.episode for row in old[id] + new[id] if row.episode] for id in shared]
     if not all(row.episode and row.episode.messages for id in shared for row in old[id] + new[id]):
         raise EtudeError("A judge needs whole episodes on both sides, such as `etude eval` writes.")
+    copies = [{id: stored(row.episode for row in side[id] if row.episode) for id in shared} for side in (old, new)]
+    groups = [copies[0][id] + copies[1][id] for id in shared]
     for episode in (episode for group in groups for episode in group):
         episode.weights = dict.fromkeys(episode.weights, 0.0)
         episode.reward = episode.reward if episode.end != "error" else 0.0  # it broke, so it did nothing of worth
     load_judge(judge, **settings).score(groups)
-    for side in old, new:
-        side |= {id: [Row.of(row.episode) for row in side[id] if row.episode] for id in shared}
+    for side, judged in zip((old, new), copies, strict=True):
+        side |= {id: list(map(Row.of, episodes)) for id, episodes in judged.items()}
 
 
 def _require_judged_together(old: Tasks, new: Tasks, shared: list[str]) -> None:

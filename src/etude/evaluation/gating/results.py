@@ -45,7 +45,7 @@ class Row:
 
 def read_rows(source: Evaluation) -> list[Row]:
     if not isinstance(source, str | os.PathLike):
-        return [Row.of(episode.model_copy(deep=True)) for episode in source]
+        return [Row.of(episode) for episode in source]
     rows = []
     for place, value, fault in read_values(_file(Path(source))):
         if fault:
@@ -72,17 +72,10 @@ def _row(record: Any, place: str) -> Row:
 
     def read(name: str) -> Any:
         given = record.get(name)
-        value = (
-            truth(given)
-            if name == "success"
-            else len(given)
-            if name == "violations" and isinstance(given, list)
-            else number(given)
-        )
+        given = len(given) if name == "violations" and isinstance(given, list) else given
+        value, kind = (truth(given), "true or false") if name == "success" else (number(given), "a finite number")
         if value is None and given not in (None, ""):
-            raise EtudeError(
-                f"{place}: {name} is {given!r:.40}, and must be {'true or false' if name == 'success' else 'a finite number'}."
-            )
+            raise EtudeError(f"{place}: {name} is {given!r:.40}, and must be {kind}.")
         return value
 
     violations, fields = int(read("violations") or 0), {**record, **mapping(record.get("task"))}

@@ -1,0 +1,115 @@
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+import etude
+from benchmarks.gate import pass_rate
+from etude.evaluation.statistics import mean_interval
+from tests.rewards.judging import by_answer, group
+
+
+@pytest.fixture
+def gate(command):
+    def run(baseline, candidate, *flags):
+        for name, rows in ("a.jsonl", baseline), ("b.jsonl", candidate):
+            Path(name).write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return command("gate", "a.jsonl", "b.jsonl", "--json", *flags)
+
+    return run
+
+
+def rows(count=100, solved=70, **more):
+    return [{"task_id": n, "success": n < solved, **more} for n in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("candidate", "flags", "failed"),
+    [
+        (rows(), [], []),
+        (rows(solved=69), [], []),
+        (rows(solved=67), [], ["change"]),
+        (rows(solved=67), ["--margin", 0.1], []),
+        (rows(99), [], ["coverage"]),
+        ([*rows(99), {"task_id": 99, "success": None}], [], ["coverage"]),
+        (rows(violations=["DROP"]), [], ["safety"]),
+        (rows(seconds=2, cost=0.002), ["--max-latency", 2, "--max-cost", 2], []),
+        (rows(seconds=2, cost=0.002), ["--max-latency", 1, "--max-cost", 1], ["latency", "cost"]),
+        (rows(), ["--max-latency", 1, "--max-cost", 1], ["latency", "cost"]),
+    ],
+)
+def test_each_check(gate, candidate, flags, failed):
+    status, decision, _ = gate(rows(), candidate, *flags)
+    assert [check["name"] for check in decision["checks"] if not check["passed"]] == failed
+    assert (status, decision["passed"], len(decision["reasons"])) == (bool(failed), not failed, len(failed))
+
+
+def test_more_tries_of_the_same_tasks_are_no_more_evidence(gate):
+    once, often = (gate(rows(29, 20) * n, rows(29, 25) * n)[1] for n in (1, 8))
+    assert once == often
+    assert once["reasons"] == ["29 tasks are paired, and 30 are needed."]
+
+
+@pytest.mark.parametrize(
+    ("candidate", "message"),
+    [
+        ([{"task_id": "other", "success": True}], "no task in common"),
+        ([], "holds no result"),
+        ([{"task_id": 1}], "line 1: a result needs"),
+        ([{"task_id": 1, "success": "maybe"}], "true or false"),
+        ([{"task_id": 1, "reward": float("nan")}], "finite"),
+        ([{"task_id": 1, "reward": 1}], "No task has a reward in both"),
+    ],
+)
+def test_bad_input_is_never_a_pass(gate, candidate, message):
+    status, _, error = gate(rows(), candidate)
+    assert (status, message in error) == (2, True)
+
+
+def test_reports_hold_slices_and_no_markup(gate):
+    candidate = [row | {"kind": "<b>|\x01" if row["task_id"] % 2 else "even"} for row in rows(solved=50)]
+    _, decision, _ = gate(rows(), candidate, "--slice", "kind", "--markdown", "g.md", "--junit", "g.xml")
+    assert decision["slices"]["kind: even"]["delta"] == pytest.approx(-0.2)
+    assert r"| kind: \<b\>\|  | 50 | 0.700 | 0.500 |" in Path("g.md").read_text()
+    assert [case.get("name") for case in ElementTree.parse("g.xml").iterfind(".//testcase[failure]")] == ["change"]
+    assert gate(rows(), rows(), "--junit", "a.jsonl")[0] == 2
+
+
+def test_a_judge_sees_both_sides_of_a_task_at_once(server):
+    server.answer = by_answer
+    pairs = [group("0.2", "0.7", question=f"Which {n}?") for n in range(2)]
+    for number, pair in enumerate(pairs):
+        pair[0].task_id = pair[1].task_id = str(number)
+    baseline, candidate = zip(*pairs, strict=True)
+    assert etude.gate(baseline, candidate, judge=server.policy).change.delta == pytest.approx(0.5)
+    assert (len(server.seen), baseline[0].verdict) == (2, None)
+    apart = [etude.score(side, server.policy).episodes for side in (baseline, candidate)]
+    with pytest.raises(etude.EtudeError, match="don't compare"):
+        etude.gate(*apart, metric="reward")
+
+
+def test_row_numbers_of_different_tasks_dont_pair():
+    with pytest.raises(etude.EtudeError, match="no task in common"):
+        etude.gate(group("a", question="Who?"), group("a", question="When?"))
+
+
+def test_time_in_a_batch_is_no_latency(model, tmp_path):
+    played = etude.evaluate(
+        "tests.tiny:Colours", policy=model, eval_limit=4, latency_tasks=1, price_per_hour=9, max_turns=1
+    )
+    [score] = played.policies
+    assert [e.seconds for e in score.played if not e.batched] == [score.latency_p50_s]
+    checks = etude.gate(
+        score.played, score.played, max_cost=score.cost_per_1k * 1.01, max_latency=score.latency_p50_s
+    ).checks
+    assert [check.name for check in checks if not check.passed] == ["tasks"]
+
+
+@pytest.mark.parametrize(("count", "quantile"), [(2, 12.706), (3, 4.303), (6, 2.571), (30, 2.045), (200, 1.972)])
+def test_the_interval_is_students(count, quantile):
+    assert mean_interval([1] + [0] * (count - 1))[1] * count - 1 == pytest.approx(quantile, rel=2e-3)
+
+
+def test_a_drop_at_the_margin_seldom_passes():
+    assert pass_rate(200, 0.05, 0.2, 0.05, 200) <= 0.05 < 0.4 < pass_rate(200, 0, 0.1, 0.05, 50)

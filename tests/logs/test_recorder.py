@@ -1,0 +1,122 @@
+import asyncio
+import json
+
+import openai
+import pytest
+
+import etude
+
+CALL = {"id": "c1", "type": "function", "function": {"name": "search", "arguments": '{"words": "fox"}'}}
+
+
+def answer(request):
+    """It calls a tool, and then says "Two words"."""
+    calls = request["messages"][-1]["role"] == "user"
+    head = {"id": f"chat-{len(request['messages'])}", "model": "big", "created": 0}
+    finish = {"index": 0, "finish_reason": "tool_calls" if calls else "stop"}
+    if not request.get("stream"):
+        message = {
+            "role": "assistant",
+            **({"content": None, "tool_calls": [CALL]} if calls else {"content": "Two words"}),
+        }
+        logprobs = {"content": [{"token": "secret", "logprob": -0.5, "top_logprobs": []}] * 2}
+        return 200, head | {
+            "object": "chat.completion",
+            "choices": [finish | {"message": message, "logprobs": logprobs}],
+        }
+    deltas = [{"tool_calls": [CALL | {"index": 0}]}] if calls else [{"content": "Two"}, {"content": " words"}]
+    choices = [*({"index": 0, "delta": delta} for delta in [{"role": "assistant"}, *deltas]), finish | {"delta": {}}]
+    chunks = (json.dumps(head | {"object": "chat.completion.chunk", "choices": [choice]}) for choice in choices)
+    return 200, "".join(f"data: {chunk}\n\n" for chunk in [*chunks, "[DONE]"]).encode()
+
+
+@pytest.fixture
+def url(server):
+    server.answer = answer
+    return server.policy.partition("@")[2]
+
+
+def requests(question="Which?"):
+    asked = [{"role": "user", "content": question}]
+    later = [
+        *asked,
+        {"role": "assistant", "tool_calls": [CALL]},
+        {"role": "tool", "tool_call_id": "c1", "content": "a"},
+    ]
+    return [{"model": "big", "messages": messages} for messages in (asked, later)]
+
+
+def episodes(folder):
+    assert not etude.import_logs(folder / "log.jsonl", folder / "out.jsonl").skipped
+    return list(etude.read_episodes(folder / "out.jsonl"))
+
+
+def through_the_helper(client, request):
+    with client.chat.completions.stream(**request) as stream:
+        return stream.get_final_completion().choices[0].message.content
+
+
+WAYS = [
+    lambda client, request: client.chat.completions.create(**request).choices[0].message.content,
+    lambda client, request: client.with_options(timeout=9).chat.completions.parse(**request).choices[0].message.content,
+    lambda client, request: (
+        client.chat.completions.with_raw_response.create(**request).parse().choices[0].message.content
+    ),
+    lambda client, request: "".join(
+        c.choices[0].delta.content or "" for c in client.chat.completions.create(**request, stream=True)
+    ),
+    through_the_helper,
+]
+
+
+@pytest.mark.parametrize("ask", WAYS, ids=["plain", "options", "raw", "stream", "helper"])
+def test_a_tool_loop_becomes_one_episode_and_feedback_finds_it(tmp_path, url, ask):
+    plain = openai.OpenAI(base_url=url)
+    client = etude.Recorder(tmp_path / "log.jsonl").wrap(plain)
+    assert [ask(client, request) for request in requests()][1] == "Two words"
+    ask(plain, requests("Not logged?")[0])
+    etude.Recorder(tmp_path / "log.jsonl").feedback("chat-1", reward=0.5, success=True)
+    [episode] = episodes(tmp_path)
+    assert (episode.steps[0].arguments, episode.answer) == ({"words": "fox"}, "Two words")
+    assert (episode.reward, episode.success, episode.policy) == (0.5, True, "big")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_async_episodes_at_once_keep_their_own_ids(tmp_path, url, stream):
+    recorder = etude.Recorder(tmp_path / "log.jsonl")
+
+    async def agent(client, number):
+        with recorder.episode(task_id="t") as id:
+            for request in requests():
+                response = await client.chat.completions.create(**request, stream=stream)
+                assert not stream or [chunk async for chunk in response]
+        recorder.feedback(id, reward=number)
+        return id, number
+
+    async def run():
+        async with recorder.wrap(openai.AsyncOpenAI(base_url=url)) as client:
+            return await asyncio.gather(*(agent(client, number) for number in range(4)))
+
+    given = asyncio.run(run())
+    assert sorted((e.id, e.reward, e.turns) for e in episodes(tmp_path)) == sorted((*pair, 2) for pair in given)
+
+
+def test_redaction_comes_first_and_changes_nothing_that_is_sent(tmp_path, url, server):
+    def redact(record):
+        record["messages"][0]["content"] = "[gone]"
+        return record
+
+    client = etude.Recorder(tmp_path / "log.jsonl", redact=redact).wrap(openai.OpenAI(base_url=url))
+    for request in requests("secret"):
+        client.chat.completions.create(**request)
+    assert "secret" not in (tmp_path / "log.jsonl").read_text()
+    assert server.seen[1]["messages"][0]["content"] == "secret"
+    assert episodes(tmp_path)[0].turn_logprobs == [-1, -1]
+
+
+@pytest.mark.parametrize("ask", [WAYS[0], WAYS[3]], ids=["plain", "stream"])
+@pytest.mark.parametrize(("file", "redact"), [(".", None), ("log.jsonl", lambda record: 1 / 0)])
+def test_a_failure_to_log_never_reaches_the_agent(tmp_path, url, caplog, ask, file, redact):
+    client = etude.Recorder(tmp_path / file, redact=redact).wrap(openai.OpenAI(base_url=url))
+    assert [ask(client, request) for request in requests()][1] == "Two words"
+    assert (caplog.text.count("was not written"), list(tmp_path.iterdir())) == (1, [])

@@ -1,0 +1,53 @@
+import shutil
+from pathlib import Path
+from statistics import fmean
+
+import pytest
+
+PLAN = """
+env = "tests.tiny:Colours"
+seeds = [0, 1]
+[settings]
+model = "MODEL"
+steps = 1
+groups = 2
+group_size = 2
+eval_limit = 6
+val_limit = 3
+max_turns = 2
+latency_tasks = 1
+[variants.still]
+learning_rate = 0
+[variants.taught]
+warm_start_steps = 2
+"""
+
+
+def test_a_study_compares_variants_and_resumes_from_its_result_files(command, model):
+    Path("s.toml").write_text(PLAN.replace("MODEL", str(model)))
+    status, first, _ = command("study", "s.toml", "--json")
+    still, taught = first["arms"]
+    assert (status, still["delta"], Path("s/curves.png").exists()) == (0, None, True)
+    assert taught["delta"] == pytest.approx(fmean(taught["by_seed"]) - fmean(still["by_seed"]))
+    shutil.rmtree("runs")
+    Path("s/still-1.json").unlink()
+    assert "taught" in command("study", "s.toml")[1]
+    assert [path.name for path in Path("runs/s").iterdir()] == ["still-1"]
+    Path("s.toml").write_text(Path("s.toml").read_text().replace("rate = 0", "rate = 1"))
+    assert "another learning_rate" in command("study", "s.toml")[2]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("warm_start_steps", "warm_start_step", "variant 'taught': Unknown setting"),
+        ("seeds", "seed", "Did you mean 'seeds'"),
+        ("[0, 1]", "[0, 0]", "distinct"),
+        ("variants.still", 'variants."../up"', "its name may hold"),
+        ('env = "tests.tiny:Colours"', "", "needs an `env`"),
+    ],
+)
+def test_a_mistake_in_any_variant_is_named_before_the_first_run(command, old, new, message):
+    Path("s.toml").write_text(PLAN.replace(old, new))
+    status, _, error = command("study", "s.toml")
+    assert (status, message in error, Path("runs").exists()) == (2, True, False)
