@@ -134,3 +134,11 @@ def test_the_password_reaches_no_file_and_no_message(url, command, model, monkey
 )
 def test_a_password_is_taken_out_of_a_url(given, kept):
     assert without_passwords(given) == kept
+
+
+@pytest.mark.parametrize(
+    "data", ["host=db password=sesame", "jdbc:postgresql://db/x?password=sesame", "mysql://a:sesame@db"]
+)
+def test_data_that_is_no_postgresql_url_is_not_quoted(command, data):
+    status, _, error = command("play", "sql", "--task", 0, "--data", data)
+    assert (status, "postgresql://" in error, "sesame" in error) == (2, True, False)

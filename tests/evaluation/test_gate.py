@@ -113,3 +113,13 @@ def test_the_interval_is_students(count, quantile):
 
 def test_a_drop_at_the_margin_seldom_passes():
     assert pass_rate(200, 0.05, 0.2, 0.05, 200) <= 0.05 < 0.4 < pass_rate(200, 0, 0.1, 0.05, 50)
+
+
+def test_a_broken_baseline_or_a_richer_reward_is_no_pass():
+    def side(**fields):
+        return [etude.Episode(task_id=str(n), success=False, reward=0).model_copy(update=fields) for n in range(40)]
+
+    broken = side()[:30] + side(success=None, end="error", error="down")[30:]
+    assert etude.gate(broken, side()).reasons == ["The baseline broke or has no score on 10 of its 40 tasks."]
+    with pytest.raises(etude.EtudeError, match="different weights"):
+        etude.gate(side(weights={"process": 0}), side(weights={"process": 1}), metric="reward")

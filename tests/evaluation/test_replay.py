@@ -90,3 +90,15 @@ def test_faults_strike_at_their_rate_and_follow_the_seed():
 
     assert struck(0) == struck(0) != struck(1)
     assert 30 < struck(0).count("empty") < 70
+
+
+def test_scoring_that_now_breaks_is_a_difference_and_an_episode_that_broke_is_no_failure():
+    class Broken(Colours):
+        """Name the hidden colour."""
+
+        def success(self, episode):
+            raise KeyError("gold")
+
+    [[sound, lost]] = etude.roll_out(Colours, [{"colour": "red"}], "reference", group_size=2)
+    result = etude.replay([sound, lost.model_copy(update={"end": "error"})], Broken)
+    assert [(found.kind, found.replayed) for found in result.differences] == [("error", "success: KeyError: 'gold'")]

@@ -48,11 +48,12 @@ RECORDS = [{"messages": chat(f"Café {n}?"), "reward": n} for n in range(3)]
         as_lines(RECORDS).replace("\n", "\r").encode("utf-16"),
         f"```json\n{as_lines(RECORDS)}```",
         json.dumps(RECORDS),
+        "".join(map(json.dumps, RECORDS)),
         json.dumps(RECORDS, indent=2),
         "[\n" + ",\n".join(map(json.dumps, RECORDS)) + "\n]",
         "\n".join(json.dumps(record, indent=1) for record in RECORDS),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_log_reads_the_same_however_it_was_saved(imported, content):
     counts, episodes = imported(content)
@@ -121,6 +122,25 @@ def test_episodes_with_different_ids_never_merge_and_a_repeat_under_one_id_does(
     records = [{"messages": chat()[:2], "episode_id": "a"}, *[{"messages": chat(), "episode_id": "b", "cost": 2}] * 2]
     _, episodes = imported([{"episode_id": "a", "success": False}, *records])
     assert [(e.id, e.reward, e.cost) for e in episodes] == [("a", 0, None), ("b", None, 2)]
+
+
+def test_feedback_goes_to_the_kept_try_and_to_episodes_that_were_imported_before(imported, tmp_path):
+    tries = [{"messages": m, "episode_id": "e"} for m in (chat(id="dropped")[:2], chat())]
+    assert [e.reward for e in imported([*tries, {"episode_id": "e", "reward": 1}])[1]] == [None, 1]
+    again = (tmp_path / "out.jsonl").read_text() + as_lines([{"episode_id": "e", "success": False}])
+    assert [(e.reward, e.success) for e in imported(again)[1]] == [(0, False), (1, None)]
+
+
+def test_requests_with_worked_examples_are_grouped_by_their_own_question(imported):
+    asked = [[*chat("An example"), *chat(question)] for question in "aab"]
+    records = [{"messages": m[:n], "choices": [{"message": m[n]}]} for m in asked for n in (5, 7)]
+    counts, _ = imported(records)
+    assert (counts.imported, counts.tasks) == (3, 2)
+
+
+def test_bare_conversations_and_nulls_over_metadata(imported):
+    assert imported(json.dumps([chat(), chat("Who?")], indent=2))[0].imported == 2
+    assert imported([{"messages": chat(), "reward": None, "metadata": {"reward": 3}}])[1][0].reward == 3
 
 
 def test_spans_in_the_current_convention(imported):

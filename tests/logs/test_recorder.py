@@ -103,15 +103,18 @@ def test_async_episodes_at_once_keep_their_own_ids(tmp_path, url, stream):
 
 def test_redaction_comes_first_and_changes_nothing_that_is_sent(tmp_path, url, server):
     def redact(record):
-        record["messages"][0]["content"] = "[gone]"
-        return record
+        return json.loads(json.dumps(record).replace("secret", "[gone]"))
 
-    client = etude.Recorder(tmp_path / "log.jsonl", redact=redact).wrap(openai.OpenAI(base_url=url))
-    for request in requests("secret"):
-        client.chat.completions.create(**request)
+    recorder = etude.Recorder(tmp_path / "log.jsonl", redact=redact)
+    client, messages = recorder.wrap(openai.OpenAI(base_url=url)), [{"role": "user", "content": "secret"}]
+    with recorder.episode("secret"):
+        messages.append(client.chat.completions.create(model="big", messages=messages).choices[0].message)
+        messages.append({"role": "tool", "tool_call_id": "c1", "content": "a"})
+        client.chat.completions.create(model="big", messages=messages)
+    recorder.feedback("secret", reward=1)
     assert "secret" not in (tmp_path / "log.jsonl").read_text()
     assert server.seen[1]["messages"][0]["content"] == "secret"
-    assert episodes(tmp_path)[0].turn_logprobs == [-1, -1]
+    assert [(e.turn_logprobs, e.reward) for e in episodes(tmp_path)] == [([-1, -1], 1)]
 
 
 @pytest.mark.parametrize("ask", [WAYS[0], WAYS[3]], ids=["plain", "stream"])

@@ -109,3 +109,12 @@ def test_importance_weights_are_capped_and_have_a_floor_only_for_good_tokens():
     logprobs = torch.tensor([math.log(ratio) for ratio in (0.1, 0.1, 5, 5)], requires_grad=True)
     truncated(logprobs, torch.zeros(4), torch.tensor([1.0, -1, 1, -1]), 0.2, 0.28).sum().backward()
     assert logprobs.grad.tolist() == pytest.approx([-0.8, 0.1, -1.28, 1.28])
+
+
+def test_complaints_and_turns_of_weight_0_are_not_imitated(tmp_path, model):
+    cut = record("red", reward=-1)
+    cut["messages"][-1]["finish_reason"] = "length"
+    (tmp_path / "log.jsonl").write_text(json.dumps(cut) + "\n" + json.dumps(record("green")))
+    etude.import_logs(tmp_path / "log.jsonl", tmp_path / "out.jsonl")
+    episodes = list(etude.read_episodes(tmp_path / "out.jsonl"))
+    assert (Pools.of(episodes, 4, 0).best, len(etude.imitation(episodes, etude.LocalPolicy(model)))) == ([], 1)

@@ -1,5 +1,6 @@
 """`etude.replay`: runs stored calls against an environment again, and finds the first difference in each episode."""
 
+import logging
 import os
 import random
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from etude.core.episode import Episode, Fault, Message
 from etude.core.errors import EtudeError, unknown
 from etude.core.lookup import env_name, find_env
 from etude.core.seeds import derive_seed
-from etude.core.setup import JUDGE, Setup
+from etude.core.setup import JUDGE, SUCCESS, Setup
 from etude.core.task import Task, as_task, fingerprint
 from etude.evaluation.evaluate import episode_settings
 from etude.evaluation.progress import Bar
@@ -28,10 +29,12 @@ from etude.rollout.rerun import rerun
 from etude.storage.gather import TaskSource, gather
 from etude.storage.run import Run
 
+log = logging.getLogger("etude")
+
 
 @dataclass(frozen=True)
 class Difference:
-    """`kind` is `prompt`, `result`, `reply`, `end` or `success`. `number` is the episode's place, from 1."""
+    """`kind` is `prompt`, `result`, `reply`, `end`, `error` or `success`. `number` is the episode's place, from 1."""
 
     number: int
     episode: str
@@ -75,7 +78,11 @@ def replay(
         raise unknown("fault", fault, get_args(Fault))
     if (policy and not fault) or settings.get("judge") or settings.get("faults"):
         raise EtudeError("Replay takes a --policy only with --fault, and no judge or setting `faults`.")
-    old = [episode for episode in stored(episodes) if episode.messages]
+    found_all = stored(episodes)
+    if not (old := [episode for episode in found_all if episode.messages and episode.end != "error"]):
+        raise EtudeError("No episode can be replayed: each has no messages, or broke.")
+    if len(old) < len(found_all):
+        log.warning("Left out %d episodes that have no messages, or broke.", len(found_all) - len(old))
     setup = _setup(episodes, env, data, settings)
     unlabelled = replace(setup, weights=dict.fromkeys(setup.weights, 0.0))
     successor = load_policy(policy, **settings) if policy else None
@@ -93,7 +100,7 @@ def replay(
         if found:
             differences.append(Difference(number, before.id, before.task_id, *found))
         if not plan:
-            _carry_over(before, after, is_same=not found or found[0] == "success")
+            _carry_over(before, after, is_same=not found or found[0] in ("error", "success"))
         if not setup.is_labelled(after.task) and not after.verdict:
             after.reward = None
         if found or after.success is False or (after.success is None and before.success is False):
@@ -109,7 +116,9 @@ def _setup(source: EpisodeSource, env: str | type[Env] | None, data: Any, settin
     path = Path(source).resolve() if isinstance(source, str | os.PathLike) else None
     run = next((Run(folder) for folder in (path, *path.parents[1:2]) if Run.exists(folder)), None) if path else None
     if run and (env is None or env_name(find_env(env)) == run.env):
-        return Setup.of(env or run.env, run.data if data is None else data, episode_settings(run), settings)
+        judged = run.settings.judge and hasattr(find_env(env or run.env), SUCCESS)
+        weights = {"weights": {SUCCESS: 0.0}} if judged else {}
+        return Setup.of(env or run.env, run.data if data is None else data, weights, episode_settings(run), settings)
     if env is None:
         raise EtudeError("Give --env: these episodes are not in a run's folder.")
     return Setup.of(env, data, settings)
@@ -124,11 +133,19 @@ def _tasks(setup: Setup, episodes: Sequence[Episode], source: TaskSource) -> lis
     gathered = gather(setup, source, "test")
     given = [*gathered.tasks, *(as_task(task, 0) for task, _ in gathered.skipped)]
     by_id = {task.id: task for task in given}
-    by_prompt = {fingerprint(request(opened)): task for task, opened in zip(given, openings(setup, given), strict=True)}
-    found = [by_prompt.get(fingerprint(request(episode))) or by_id.get(episode.task_id) for episode in episodes]
-    if lost := next((episode for episode, task in zip(episodes, found, strict=True) if task is None), None):
-        raise EtudeError(f"No given task has the id {lost.task_id!r}, or the prompt of the episode {lost.id}.")
-    return [task for task in found if task is not None]
+    by_prompt: dict[str, list[Task]] = {}
+    for task, opened in zip(given, openings(setup, given), strict=True):
+        by_prompt.setdefault(fingerprint(request(opened)), []).append(task)
+
+    def find(episode: Episode) -> Task:
+        alike, named = by_prompt.get(fingerprint(request(episode)), []), by_id.get(episode.task_id)
+        if named is not None and (not alike or any(task is named for task in alike)):
+            return named
+        if len(alike) != 1:
+            raise EtudeError(f"{len(alike)} tasks have the prompt of the episode {episode.id}, and none its task's id.")
+        return alike[0]
+
+    return list(map(find, episodes))
 
 
 def _plan(setup: Setup, episode: Episode, fault: Fault | None, seed: int) -> dict[int, Fault]:
@@ -148,8 +165,6 @@ def _first_difference(old: Episode, new: Episode, struck: int | None) -> tuple[s
         if (role == "tool" and calls == struck) or (before is None and new.end != "error"):
             break
         if before is None or after is None or before["role"] != after["role"]:
-            if old.end == "error" and after is None:
-                break
             return "end", f"after turn {turn}", _shown(before, old), _shown(after, new)
         was, now = before.get("content") or "", after["content"]
         # A prompted model's system prompt ends in the environment's guide.
@@ -158,6 +173,8 @@ def _first_difference(old: Episode, new: Episode, struck: int | None) -> tuple[s
                 return "result", f"call {calls + 1}, {new.steps[calls].tool}", was, now
             return ("reply", f"after turn {turn}", was, now) if turn else ("prompt", f"the {role} prompt", was, now)
         calls += role == "tool"
+    if new.error and not old.error:
+        return "error", "its scoring", "", new.error
     if struck is None and None not in (old.success, new.success) and old.success != new.success:
         return "success", "success", str(old.success), str(new.success)
     return None

@@ -16,7 +16,7 @@ from etude.logs.messages import Unreadable, mapping, number, tidy_messages, tidy
 LOGGED = "logged"
 """The component that holds a log's own reward."""
 
-_EPISODE_IDS = ("episode_id", "conversation_id", "session_id", "thread_id", "trace_id")
+_EPISODE_IDS = ("episode_id", "conversation_id", "session_id", "thread_id")
 _TRUTHS = {"true": True, "yes": True, "1": True, "1.0": True, "false": False, "no": False, "0": False, "0.0": False}
 
 
@@ -29,6 +29,8 @@ class Chat:
     id: str = ""
     task_id: str = ""
     task: dict[str, Any] = field(default_factory=dict)
+    group: str = ""
+    """The task's id, or one that stands for its prompt."""
     policy: str = ""
     reward: float | None = None
     success: bool | None = None
@@ -37,7 +39,7 @@ class Chat:
     spent: dict[str, float] = field(default_factory=dict)
     """`seconds`, `cost`, `prompt_tokens` and `completion_tokens`, where they are known."""
     aliases: list[str] = field(default_factory=list)
-    """The ids of its completions, by which feedback may name it."""
+    """The ids of its traces and completions, by which feedback may name it."""
     faults: list[str] = field(default_factory=list)
 
     def absorb(self, earlier: "Chat") -> None:
@@ -45,16 +47,10 @@ class Chat:
         for name in ("tools", "task", "policy", "reward", "success"):
             if getattr(self, name) in (None, "", [], {}):
                 setattr(self, name, getattr(earlier, name))
+        self.group = earlier.group
         self.logprobs, self.aliases = earlier.logprobs | self.logprobs, earlier.aliases + self.aliases
         for name, value in earlier.spent.items():
             self.spent[name] = self.spent.get(name, 0) + value
-
-    @property
-    def group(self) -> str:
-        """Without a task id, episodes are of one task if all before their first turn is the same."""
-        first = next(n for n, message in enumerate(self.messages) if message["role"] == "assistant")
-        asked = next((n for n, message in enumerate(self.messages) if message["role"] == "user"), 0)
-        return self.task_id or fingerprint([self.task, self.messages[: max(first, asked + 1)]])
 
 
 def truth(value: Any) -> bool | None:
@@ -65,21 +61,23 @@ def read_chat(record: Mapping[str, Any]) -> Chat:
     """The fields may stand at the top, under `metadata`, or under `request` and `response`."""
     request, response = (mapping(record.get(name)) for name in ("request", "response"))
     request, response = (mapping(part.get("body", part)) for part in (request, response))
-    fields = {**mapping(request.get("metadata")), **mapping(record.get("metadata")), **request, **response, **record}
-    fields = {name: value for name, value in fields.items() if value is not None and value != ""}
+    layers = mapping(request.get("metadata")), mapping(record.get("metadata")), request, response, record
+    fields = {name: value for layer in layers for name, value in layer.items() if value is not None and value != ""}
     logged = fields.get("messages", fields.get("traj"))
     if logged is None:
         raise Unreadable(f"it has no `messages`, `traj` or spans. Its fields are: {', '.join(record)[:100]}")
     if isinstance(logged, list) and (choices := fields.get("choices")):
-        logged = [*logged, {"role": "assistant", **choices[0]["message"], "logprobs": choices[0].get("logprobs")}]
+        ending = {name: choices[0].get(name) for name in ("logprobs", "finish_reason")}
+        logged = [*logged, {"role": "assistant", **choices[0]["message"], **ending}]
     faults: list[str] = []
     chat = Chat(tidy_messages(logged, faults), tidy_tools(fields.get("tools", fields.get("functions"))), faults=faults)
     turns = [message for message in logged if str(message["role"]).lower() in ("assistant", "ai", "model")]
     if not turns:
         raise Unreadable("the assistant has no turn in it")
-    chat.logprobs = {
-        str(n): total for n, turn in enumerate(turns) if (total := _total(turn.get("logprobs"))) is not None
-    }
+    for place, turn in enumerate(turns):
+        # Words beside a call are not trained, and their log-probs say nothing of the call's.
+        if (total := _total(turn.get("logprobs"))) is not None and not (turn.get("content") and turn.get("tool_calls")):
+            chat.logprobs[str(place)] = total
     chat.task_id, chat.policy = as_text(fields.get("task_id", "")), as_text(fields.get("model", ""))
     chat.id = next((as_text(fields[name]) for name in _EPISODE_IDS if name in fields), "")
     if not chat.id and "trial" in fields and chat.task_id:
@@ -97,8 +95,19 @@ def read_chat(record: Mapping[str, Any]) -> Chat:
         for name in ("seconds", "cost", "prompt_tokens", "completion_tokens")
     }
     chat.spent = {name: value for name, value in spent.items() if value is not None}
-    chat.aliases = [as_text(fields["id"])] if "id" in fields else []
+    chat.aliases = [as_text(fields[name]) for name in ("trace_id", "id") if name in fields]
+    chat.group = chat.task_id or fingerprint(
+        [chat.task, _prompt(chat.messages, "log_format" in fields or "choices" in fields)]
+    )
     return chat
+
+
+def _prompt(messages: list[Message], is_one_request: bool) -> list[Message]:
+    """A request may hold worked examples. In a whole conversation they cannot be told from turns."""
+    roles = [message["role"] for message in messages]
+    return messages[
+        : -1 if is_one_request else max(roles.index("assistant"), roles.index("user") + 1 if "user" in roles else 0)
+    ]
 
 
 def _total(logprobs: Any) -> float | None:
@@ -110,7 +119,6 @@ def _total(logprobs: Any) -> float | None:
 
 
 def as_episode(chat: Chat, id: str) -> Episode:
-    """Its reward is the log's own, or else its success, or else the sum of what its tools paid."""
     steps: list[Step] = []
     by_id: dict[str, Step] = {}
     turns, paid = 0, False
@@ -124,11 +132,9 @@ def as_episode(chat: Chat, id: str) -> Episode:
             step, paid = by_id[message["tool_call_id"]], paid or "reward" in message
             step.result, step.reward = message["content"], message.pop("reward", 0.0)
             step.error = step.result.lstrip().lower().startswith("error")
-    scores = {LOGGED: chat.reward, "success": chat.success, STEPS: sum(s.reward for s in steps) if paid else None}
-    components = {name: float(value) for name, value in scores.items() if value is not None}
     last = chat.messages[-1]
     end: End = "stopped" if last["role"] != "assistant" else "final" if "tool_calls" in last else "reply"
-    return Episode(
+    episode = Episode(
         id=id,
         task_id=chat.group,
         task=chat.task or ({"id": chat.task_id} if chat.task_id else {}),
@@ -139,12 +145,21 @@ def as_episode(chat: Chat, id: str) -> Episode:
         turn_logprobs=[chat.logprobs.get(str(turn)) for turn in range(turns)] if chat.logprobs else [],
         answer=last["content"] if end == "reply" else None,
         end=end,
-        success=chat.success,
-        reward=next(iter(components.values()), None),
-        components=components,
-        weights={name: float(place == 0) for place, name in enumerate(components)},
+        components={STEPS: sum(step.reward for step in steps)} if paid else {},
         seconds=chat.spent.get("seconds", 0.0),
         cost=chat.spent.get("cost"),
         prompt_tokens=int(chat.spent.get("prompt_tokens", 0)),
         completion_tokens=int(chat.spent.get("completion_tokens", 0)),
     )
+    return rate(episode, chat.reward, chat.success)
+
+
+def rate(episode: Episode, reward: float | None = None, success: bool | None = None) -> Episode:
+    """Its reward becomes the log's own, or else its success, or else the sum of what its tools paid."""
+    episode.success = episode.success if success is None else success
+    given = {LOGGED: reward, "success": success}
+    episode.components |= {name: float(value) for name, value in given.items() if value is not None}
+    counted = next((name for name in (LOGGED, "success", STEPS) if name in episode.components), None)
+    episode.weights = {name: float(name == counted) for name in episode.components}
+    episode.reward, episode.verdict = episode.components[counted] if counted else None, None
+    return episode

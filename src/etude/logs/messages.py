@@ -81,6 +81,8 @@ def _split(given: Mapping[str, Any]) -> Iterator[Message]:
     message: Message = {"role": role, "content": "\n".join(texts) or as_text(given.get("refusal") or "")}
     if role == "assistant" and calls:
         message["tool_calls"] = list(map(_call, calls))
+    if role == "assistant" and (given.get("weight") == 0 or given.get("finish_reason") == "length"):
+        message["weight"] = 0  # as in OpenAI's fine-tuning files, such a turn is not trained
     if role == "tool":
         message |= {"tool_call_id": as_text(given.get("tool_call_id") or ""), "name": given.get("name")}
         if (reward := number(given.get("reward", mapping(given.get("metadata")).get("reward")))) is not None:

@@ -79,7 +79,8 @@ def chat_records(trace: Iterable[Span]) -> Iterator[dict[str, Any]]:
             record = {
                 "messages": list(history),
                 "tools": tools,
-                "episode_id": found.get("gen_ai.conversation.id") or span.trace,
+                "episode_id": found.get("gen_ai.conversation.id"),
+                "trace_id": span.trace,
                 "id": found.get("gen_ai.response.id"),
                 "model": found.get("gen_ai.request.model"),
                 "seconds": span.seconds,

@@ -20,7 +20,7 @@ from typing import Any, TypeVar, cast
 
 import openai
 from openai.lib.streaming.chat import ChatCompletionStreamState
-from pydantic_core import to_jsonable_python
+from pydantic import BaseModel
 
 from etude.core.errors import describe
 from etude.storage.atomic import json_line
@@ -37,6 +37,7 @@ class Recorder:
     """Appends a line to `file` for each completion of a wrapped client. `etude import logs` joins them into episodes.
 
     `redact` gets a copy of each record before it is written. It returns the record to write, or None to write nothing.
+    A record of feedback has no messages in its list.
     """
 
     def __init__(
@@ -85,7 +86,7 @@ class Recorder:
             with self._quietly():  # copied now, since the agent goes on to change its messages
                 asked = {name: request.get(name) or None for name in ("model", "messages", "tools")}
                 record = {"time": time.time(), **(self._episode.get() or {}), **asked}
-                record = to_jsonable_python(record, exclude_none=True, fallback=str)
+                record = json.loads(json.dumps(record, default=_plain))
             result = call(*arguments, **request)
             watch = functools.partial(self._watch, record, started)
             return _then(result, watch) if inspect.isawaitable(result) else watch(result)
@@ -144,7 +145,8 @@ class Recorder:
             }
             for call in choice.message.tool_calls or ()
         ]
-        reply = {"role": "assistant", "content": choice.message.content, **({"tool_calls": calls} if calls else {})}
+        reply = {"role": "assistant", "content": choice.message.content or choice.message.refusal}
+        reply |= {"finish_reason": choice.finish_reason} | ({"tool_calls": calls} if calls else {})
         usage = {name: getattr(completion.usage, name, None) for name in ("prompt_tokens", "completion_tokens")}
         # The tokens' texts are left out, since they would spell what a hook takes from the content.
         logprobs = [token.logprob for token in getattr(choice.logprobs, "content", None) or ()]
@@ -152,9 +154,10 @@ class Recorder:
         self._append(record | {"id": completion.id, "messages": messages, "usage": usage})
 
     def _append(self, record: Record) -> None:
-        kept = self._redact(json.loads(json.dumps(record))) if self._redact and "messages" in record else record
+        kept = self._redact({"messages": [], **json.loads(json.dumps(record))}) if self._redact else record
         if kept is None:
             return
+        kept = {name: value for name, value in kept.items() if name != "messages" or name in record}
         line = json_line({"log_format": LOG_FORMAT, **kept})
         self._file.parent.mkdir(parents=True, exist_ok=True)
         # One write to a file in append mode, so that processes can share it. Only its owner may read it.
@@ -170,6 +173,13 @@ class Recorder:
             if type(error) not in self._warned:
                 self._warned.add(type(error))
                 log.warning("A record was not written to %s. %s", self._file, describe(error))
+
+
+def _plain(value: Any) -> Any:
+    """An agent often sends back the client's own message objects."""
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json", exclude_none=True, warnings=False)
+    return dict(value) if isinstance(value, Mapping) else str(value)
 
 
 async def _then(result: Awaitable[Any], watch: Callable[[Any], Any]) -> Any:

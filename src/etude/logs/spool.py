@@ -9,20 +9,21 @@ from pathlib import Path
 from typing import Any
 
 from etude.core.episode import Episode
-from etude.logs.chat import Chat, as_episode
+from etude.logs.chat import Chat, as_episode, rate
 from etude.logs.otel import Span
 
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
 PRAGMA cache_size = -32000;
-CREATE TABLE records (number INTEGER PRIMARY KEY, size, digest, prefixes, task, place, is_last DEFAULT 1);
+CREATE TABLE records (number INTEGER PRIMARY KEY, size, digest, prefixes, task, id, place, is_last DEFAULT 1);
 CREATE INDEX by_digest ON records (digest) WHERE is_last;
 CREATE INDEX by_size ON records (size);
 CREATE TABLE bodies (number INTEGER PRIMARY KEY, body);
 CREATE TABLE facts (number INTEGER PRIMARY KEY, facts);
 CREATE TABLE tasks (number INTEGER PRIMARY KEY, id UNIQUE);
 CREATE INDEX by_task ON records (task) WHERE is_last;
+CREATE INDEX by_episode ON records (id, size) WHERE is_last;
 CREATE TABLE spans (trace, start, place, span);
 CREATE INDEX by_trace ON spans (trace, start);
 CREATE TABLE feedback (number INTEGER PRIMARY KEY, id, place, given, is_used DEFAULT 0);
@@ -32,6 +33,8 @@ CREATE TABLE ids (id PRIMARY KEY, uses) WITHOUT ROWID;
 _EXTENDED = """
 SELECT number, size FROM records INDEXED BY by_digest WHERE digest = ? AND is_last AND (size, number) < (?, ?) LIMIT 1
 """
+_SAME_TASK = "UPDATE records SET task = (SELECT task FROM records WHERE number = ?) WHERE number = ?"
+_LONGEST = "SELECT number FROM records WHERE id = ? AND is_last ORDER BY size DESC, number DESC LIMIT 1"
 _DIGEST_BYTES = 12
 
 
@@ -52,11 +55,11 @@ class Spool:
         # Under one id, an equal record is the same episode again. Without one, it is another try at the task.
         prefixes = digests if chat.id else digests[:-1]
         body, facts = _json(chat.messages), _json(vars(chat) | {"messages": []})
-        number = self._add(chat.group, place, body, len(digests), digests[-1], b"".join(prefixes))
+        number = self._add(chat.group, chat.id, place, body, len(digests), digests[-1], b"".join(prefixes))
         self._db.execute("INSERT INTO facts VALUES (?, ?)", (number, facts))
 
     def add_episode(self, episode: Episode, place: str) -> None:
-        self._add(episode.task_id, place, episode.model_dump_json(), 0, None, b"")
+        self._add(episode.task_id, episode.id, place, episode.model_dump_json(), 0, None, b"")
 
     def add_span(self, span: Span, place: str) -> None:
         self._db.execute("INSERT INTO spans VALUES (?, ?, ?, ?)", (span.trace, span.start, _json(place), _json(span)))
@@ -84,6 +87,7 @@ class Spool:
                         earlier.spent = earlier.spent if found[1] < size or earlier.aliases != chat.aliases else {}
                         chat.absorb(earlier)
                         self._db.execute("UPDATE facts SET facts = ? WHERE number = ?", (_json(vars(chat)), number))
+                    self._db.execute(_SAME_TASK, (found[0], number))
                     self._db.execute("UPDATE records SET is_last = 0 WHERE number = ?", found[:1])
                     merged += 1
                     break
@@ -94,10 +98,13 @@ class Spool:
         query = "SELECT number, place, body FROM records JOIN bodies USING (number) WHERE is_last ORDER BY task, number"
         for number, place, body in self._db.execute(query):
             if not (chat := self._facts(number)):
-                yield Episode.model_validate_json(body), []
+                episode = Episode.model_validate_json(body)
+                yield rate(episode, **given) if (given := self._feedback({episode.id})) else episode, []
                 continue
             chat.messages = json.loads(body)
-            self._hear_feedback(chat)
+            # A discarded try or a side call shares its episode's id, and not its reward.
+            is_main = chat.id and self._db.execute(_LONGEST, [chat.id]).fetchone() == (number,)
+            vars(chat).update(self._feedback({*chat.aliases, *[chat.id] * bool(is_main)}))
             id = chat.id or next(iter(chat.aliases), f"log-{number}")
             counting = "INSERT INTO ids VALUES (?, 1) ON CONFLICT DO UPDATE SET uses = uses + 1 RETURNING uses"
             [(uses,)] = self._db.execute(counting, [id])
@@ -108,12 +115,14 @@ class Spool:
         rows = self._db.execute("SELECT place, id FROM feedback WHERE NOT is_used")
         return ((json.loads(place), id) for place, id in rows)
 
-    def _add(self, task: str, place: str, body: str, size: int, digest: bytes | None, prefixes: bytes) -> int | None:
+    def _add(
+        self, task: str, id: str, place: str, body: str, size: int, digest: bytes | None, prefixes: bytes
+    ) -> int | None:
         self._db.execute("INSERT OR IGNORE INTO tasks (id) VALUES (?)", [task])
         number = self._db.execute("INSERT INTO bodies (body) VALUES (?)", [body]).lastrowid
         self._db.execute(
-            "INSERT INTO records VALUES (?, ?, ?, ?, (SELECT number FROM tasks WHERE id = ?), ?, 1)",
-            (number, size, digest, prefixes, task, _json(place)),
+            "INSERT INTO records VALUES (?, ?, ?, ?, (SELECT number FROM tasks WHERE id = ?), ?, ?, 1)",
+            (number, size, digest, prefixes, task, id, _json(place)),
         )
         return number
 
@@ -121,11 +130,11 @@ class Spool:
         found = self._db.execute("SELECT facts FROM facts WHERE number = ?", [number]).fetchone()
         return Chat(**json.loads(found[0])) if found else None
 
-    def _hear_feedback(self, chat: Chat) -> None:
+    def _feedback(self, ids: set[str]) -> dict[str, Any]:
         """Later feedback wins."""
         query = "UPDATE feedback SET is_used = 1 WHERE id = ? RETURNING number, given"
-        for _, given in sorted(row for id in {chat.id, *chat.aliases} for row in self._db.execute(query, [id])):
-            vars(chat).update(json.loads(given))
+        rows = sorted(row for id in ids for row in self._db.execute(query, [id]))
+        return {name: value for _, given in rows for name, value in json.loads(given).items()}
 
 
 def _json(value: Any) -> str:

@@ -17,7 +17,8 @@ from etude.core.errors import EtudeError
 MAX_RECORD_CHARS = 32 * 2**20
 
 _DECODER = json.JSONDecoder(strict=False)
-_GAP = re.compile(r"(?:[\s,\[\]\ufeff\0\x1a]|```\w*)*")
+# A list of messages is one value, and any other outer list is not.
+_GAP = re.compile(r'(?:[\s,\]\ufeff\0\x1a]|\[(?!\s*\{\s*"(?:role|content)")|```\w*)*+')
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _TOO_LONG = f"longer than the limit of {MAX_RECORD_CHARS:,} characters"
 
@@ -81,7 +82,8 @@ def _is_json_lines(head: list[str]) -> bool:
     if not lines or (lines[0].lstrip().startswith("[") and not lines[0].endswith("\n") and len(lines) > 1):
         return False
     opens = lines[0].lstrip().startswith(("[", "{")) and _decoded(lines[0])[1] is not None
-    return not opens or not lines[0].endswith("\n") or any(_is_record(line) for line in lines[1:2])
+    is_long = not lines[0].endswith("\n") and len(lines) > 1
+    return not opens or is_long or any(_is_record(line) for line in lines[1:2])
 
 
 def _is_record(line: str) -> bool:

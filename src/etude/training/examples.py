@@ -98,9 +98,10 @@ def advantage_weighted(
 
 
 def _transcribed(episode: Episode, policy: LocalPolicy) -> Trace:
-    """With only the turns that fit the context."""
+    """With only the turns that fit the context, and that a log hasn't given the weight 0."""
     trace = policy._template.transcribe(episode.messages, episode.tools)
-    trace.spans = [span for span in trace.spans if span.stop <= policy._model.context]
+    weights = [message.get("weight", 1) for message in episode.messages if message["role"] == "assistant"]
+    trace.spans = [span for span in trace.spans if span.stop <= policy._model.context and weights[span.turn]]
     return trace
 
 

@@ -86,8 +86,9 @@ def _load(source: LogSource) -> list[Episode]:
 
 def _without_held_out(episodes: list[Episode], setup: Setup, held_out: Sequence[Task]) -> list[Episode]:
     """A log may know nothing of a task but its prompt, so that is what is compared."""
-    requests = {fingerprint(request(episode)) for episode in openings(setup, held_out)}
-    if not (kept := [episode for episode in episodes if fingerprint(request(episode)) not in requests]):
+    prompts = {fingerprint(text) for opened in openings(setup, held_out) for text in request(opened)}
+    said = ({fingerprint(line.text) for line in lines(episode) if line.role == "user"} for episode in episodes)
+    if not (kept := [episode for episode, own in zip(episodes, said, strict=True) if prompts.isdisjoint(own)]):
         raise EtudeError("Every logged episode has the prompt of a held-out task. Give other logs, or other tasks.")
     if len(kept) < len(episodes):
         log.warning("Left out %d logged episodes that have the prompt of a held-out task.", len(episodes) - len(kept))
@@ -110,6 +111,9 @@ class Pools:
         if not tasks:
             return cls(list({lines(episode): episode for episode in episodes}.values()), [], [])
         average = fmean(_reward(episode) for task in tasks for episode in task)
+        rewards = {_reward(episode) for task in tasks for episode in task}
+        if len(rewards) == 1 and average <= 0 and not any(episode.success for task in tasks for episode in task):
+            return cls([], [], [])  # only complaints were scored
         best = {
             lines(episode): episode
             for task in tasks

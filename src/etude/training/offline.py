@@ -25,11 +25,15 @@ class OfflineLoop(Loop):
                 "No logged rewards differ within a task, or among tasks of one episode. RL will change nothing."
             )
         if settings.warm_start_steps and not pools.best:
-            raise EtudeError("No logged episode succeeded, so there is none to imitate. Set warm_start_steps=0.")
+            raise EtudeError(
+                "No logged episode is marked as good, so there is none to imitate. Score some, or give --judge."
+            )
         if not any(imitation([episode], self.policy) for episode in logs):
             raise EtudeError(
                 f"No logged turn fits the context of {self.policy._model.context} tokens. Raise max_context."
             )
+        if 0 < (unscored := sum(episode.reward is None for episode in logs)) < len(logs):
+            log.warning("%d logged episodes have no reward, and are left out.", unscored)
         known = sum(bool(episode.traces or episode.turn_logprobs) for episode in logs)
         log.info(
             "Of %d logged episodes, %d are among the best, and %d have log-probs.", len(logs), len(pools.best), known

@@ -14,6 +14,7 @@ from etude.core.lookup import BUILT_IN
 from etude.core.passwords import without_passwords
 from etude.core.settings import merge
 from etude.core.setup import Setup
+from etude.core.task import fingerprint
 from etude.evaluation.evaluate import evaluate
 from etude.evaluation.progress import console
 from etude.evaluation.statistics import outcome
@@ -52,6 +53,11 @@ def study(
             run = train(run=runs / f"{name}-{seed}", **located)
             results[name, seed] = {"format": STUDY_FORMAT, "given": _storable(given), **_result(run, located)}
             write_json_lines(out / f"{name}-{seed}.json", [results[name, seed]])
+    for seed in seeds:
+        if len({results[name, seed]["test_digest"] for name in variants}) > 1:
+            raise EtudeError(
+                f"{out}: with seed {seed}, the variants were tested on different tasks, so they don't pair."
+            )
     compared = compare({name: [results[name, seed] for seed in seeds] for name in variants}, out)
     compared.plot(out / "curves.png")
     return compared
@@ -130,6 +136,7 @@ def _result(run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
     return {
         **{key: summary[key] for key in ("steps", "kept_step", "seconds", "success")},
         "latency_p50_s": latency,
+        "test_digest": fingerprint([[episode.task_id, episode.task] for episode in final]),
         "tasks": {episode.task_id: [outcome(episode), episode.reward, episode.task.get("slice")] for episode in final},
         "tool_errors": sum(step.error for episode in final for step in episode.steps) / len(final),
         "violations": sum(step.violation for episode in final for step in episode.steps),

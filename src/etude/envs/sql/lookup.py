@@ -1,5 +1,6 @@
 """Finds the database that `--data` names."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ def find_database(data: Any, db_id: str | None) -> Database:
     """`data` is None for the shop, a PostgreSQL URL, a SQLite file, or a folder that holds `DB_ID/DB_ID.sqlite`."""
     if isinstance(data, str) and (url := _URL.match(data)):
         return _server(url[1], data)
+    if isinstance(data, str) and re.search(r"(?i)://|password\s*=", data):  # not quoted, since it may hold a password
+        raise etude.EtudeError("--data is neither a file nor a URL that starts with postgresql://.")
     path = shop.path() if data is None else Path(data)
     if not path.is_dir():
         return open_sqlite(path)
@@ -40,7 +43,7 @@ def database_ids(folder: Path) -> list[str]:
 
 
 def is_folder(data: Any) -> bool:
-    return not _URL.match(str(data)) and Path(data).is_dir()
+    return os.path.isdir(data)  # noqa: PTH112 - `Path.is_dir` raises on an overlong URL
 
 
 def _server(scheme: str, url: str) -> Database:

@@ -26,7 +26,8 @@ log = logging.getLogger("etude")
 
 MAX_CONNECTIONS = 8
 
-_WAIT_SECONDS = 30
+_WAIT_SECONDS = 10
+"""Well under a tool's time limit, which would make an outage the model's failure."""
 _READING = ("select", "with", "values", "table", "(")
 _COLUMNS = """
 SELECT c.relname, a.attname, format_type(a.atttypid, NULL), quote_ident(c.relname), quote_ident(a.attname),
@@ -81,7 +82,7 @@ class Postgres(Database):
     def version(self) -> object:
         return self.query("SELECT txid_current_snapshot()::text", _WAIT_SECONDS).rows[0]
 
-    def _run(self, sql: str, seconds: float, max_rows: int) -> Rows:
+    def _run(self, sql: str, seconds: float, max_rows: int, again: bool = True) -> Rows:
         found = statements(sql)
         if not found or "\0" in sql:
             raise QueryError("the query has a null character" if found else "no query given")
@@ -97,6 +98,9 @@ class Postgres(Database):
         except psycopg.errors.ReadOnlySqlTransaction:
             raise QueryError(READ_ONLY, wrote=True) from None
         except psycopg.Error as error:
+            is_lost = isinstance(error, psycopg.OperationalError) and (error.sqlstate or "08").startswith(("08", "57P"))
+            if is_lost and again:  # if the server is gone, the pool says so
+                return self._run(sql, seconds, max_rows, again=False)
             raise QueryError(_cause(error), error.sqlstate) from None
 
     @contextlib.contextmanager

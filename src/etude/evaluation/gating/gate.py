@@ -54,14 +54,18 @@ def gate(
     chosen = "reward" if judge else metric or _metric(old, new)
     if chosen == "success" and margin >= 1:
         raise EtudeError(f"A margin of {margin:g} would pass anything. It is a share: 0.05 is 5 points.")
-    if chosen == "reward" and not judge and any(r.episode and r.episode.verdict for r in _all(old)):
-        _require_judged_together(old, new, shared)
+    if chosen == "reward" and not judge:
+        _require_one_scale(old, new, shared)
     before, after = _scores(old, chosen), _scores(new, chosen)
     if not (pairs := {id: (before[id], after[id]) for id in shared if id in before and id in after}):
         raise EtudeError(f"No task has a {chosen} in both evaluations.")
-    change, lacking = _change(list(pairs.values())), [id for id in (old if judge else before) if id not in pairs]
-    rows = _all(new)
-    checks = [*_evidence(change, margin, "score" if judge else chosen, lacking), *_budgets(rows, max_latency, max_cost)]
+    paired_ids, change = set(shared), _change(list(pairs.values()))
+    lacking = [id for id in old if id not in pairs and (judge or id in before or id not in paired_ids)]
+    checks = [
+        *_evidence(change, margin, "score" if judge else chosen, lacking),
+        _soundness(old, before, margin),
+        *_budgets(_all(new), max_latency, max_cost),
+    ]
     return Decision("judge" if judge else chosen, margin, change, checks, _slices(old, new, pairs, slices))
 
 
@@ -102,10 +106,23 @@ def _judge(old: Tasks, new: Tasks, shared: list[str], judge: JudgeLike, settings
         side |= {id: list(map(Row.of, episodes)) for id, episodes in judged.items()}
 
 
-def _require_judged_together(old: Tasks, new: Tasks, shared: list[str]) -> None:
+def _require_one_scale(old: Tasks, new: Tasks, shared: list[str]) -> None:
     for id in shared:
-        if len({row.episode.verdict.group for row in old[id] + new[id] if row.episode and row.episode.verdict}) > 1:
-            raise EtudeError("These rewards are a judge's, from different groups, and don't compare. Give --judge.")
+        scored = [row.episode for row in old[id] + new[id] if row.episode and row.reward is not None]
+        if len({episode.verdict and episode.verdict.group for episode in scored}) > 1:
+            raise EtudeError("A judge's rewards compare only within a group, and these don't compare. Give --judge.")
+        weights = {pair for episode in scored for pair in episode.weights.items()}
+        if len(weights) > len(dict(weights)):
+            raise EtudeError("The two sides' rewards have different weights. Score both alike, as `etude replay` can.")
+
+
+def _soundness(old: Tasks, scores: dict[str, float], margin: float) -> Check:
+    """A baseline that broke is easy to beat."""
+    lost = sum(
+        id not in scores or any(r.episode and r.episode.end == "error" for r in rows) for id, rows in old.items()
+    )
+    message = f"The baseline broke or has no score on {lost} of its {len(old)} tasks."
+    return Check("baseline", lost <= min(margin, 0.05) * len(old), message)
 
 
 def _scores(tasks: Tasks, metric: Metric) -> dict[str, float]:
