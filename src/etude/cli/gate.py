@@ -29,11 +29,10 @@ def run(arguments: argparse.Namespace) -> Outcome:
 
     from etude.evaluation.gating.decision import table
 
-    sides = arguments.baseline, arguments.candidate
-    options.require_apart([arguments.markdown, arguments.junit], sides)
+    options.require_apart([arguments.markdown, arguments.junit], [arguments.baseline, arguments.candidate])
     limits = {name: getattr(arguments, name) for name in ("margin", "metric", "max_latency", "max_cost")}
     settings = options.settings(arguments, **options.judge_flags(arguments))
-    decision = etude.gate(*sides, slices=arguments.slice, **limits, **settings)
+    decision = etude.gate(arguments.baseline, arguments.candidate, slices=arguments.slice, **limits, **settings)
     for file, text in (arguments.markdown, decision.markdown()), (arguments.junit, decision.junit()):
         if file:
             write_bytes(file, text.encode())
