@@ -35,11 +35,16 @@ def main() -> None:
         groups = etude.roll_out("sql", tasks, policy, seed=0, group_size=arguments.tries, temperature=1.0)
         write_json_lines(log, (logged(episode) for group in groups for episode in group))
     imitation = etude.train(from_logs=log, run=out / "imitation", model=policy, steps=0, warm_start_steps=32)
+    alone = etude.train(from_logs=log, run=out / "rl-alone", model=policy, steps=20, warm_start_steps=0)
     offline = etude.train(from_logs=log, run=out / "offline", model=imitation, steps=20, warm_start_steps=0)
     online = etude.train(
         "sql", run=out / "online", model=offline, steps=10, warm_start_steps=0, reward="outcome", eval_limit=1
     )
-    print(etude.evaluate("sql", splits.test, [policy, imitation, offline, online], out=out / "eval", latency_tasks=0))
+    print(
+        etude.evaluate(
+            "sql", splits.test, [policy, alone, imitation, offline, online], out=out / "eval", latency_tasks=0
+        )
+    )
 
 
 if __name__ == "__main__":

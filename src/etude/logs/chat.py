@@ -71,7 +71,7 @@ def read_chat(record: Mapping[str, Any]) -> Chat:
         logged = [*logged, {"role": "assistant", **choices[0]["message"], **ending}]
     faults: list[str] = []
     chat = Chat(tidy_messages(logged, faults), tidy_tools(fields.get("tools", fields.get("functions"))), faults=faults)
-    turns = [message for message in logged if str(message["role"]).lower() in ("assistant", "ai", "model")]
+    turns = [message for message in logged if str(message["role"]).strip().lower() in ("assistant", "ai", "model")]
     if not turns:
         raise Unreadable("the assistant has no turn in it")
     for place, turn in enumerate(turns):

@@ -58,7 +58,7 @@ def tidy_messages(logged: Any, faults: list[str]) -> list[Message]:
 
 def _split(given: Mapping[str, Any]) -> Iterator[Message]:
     """A message's parts may hold calls and results, as OpenTelemetry's and Anthropic's do."""
-    role, content = str(given["role"]).lower(), given.get("content", given.get("parts"))
+    role, content = str(given["role"]).strip().lower(), given.get("content", given.get("parts"))
     role = _ROLES.get(role, role)
     calls = [*(given.get("tool_calls") or ()), *filter(None, [given.get("function_call")])]
     is_parts = isinstance(content, list) and (role != "tool" or all("type" in mapping(part) for part in content))
