@@ -190,7 +190,7 @@ def test_a_question_is_held_out_however_its_gold_is_spelt(music):
     other = {"question": "How many?", "sql": "SELECT COUNT(*) FROM artists"}
     twin = {"question": TASK["question"].upper(), "sql": TASK["sql"] + ";", "db_id": "music"}
     splits = Splits.of(Setup.of("sql", music), [TASK, other], None, [twin])
-    assert splits.train == [other]
+    assert splits.train == [other | {"slice": "one-step"}]
 
 
 def test_a_live_database_with_its_own_collation_and_an_rtree_is_scored_on_its_present_rows(music):
