@@ -54,6 +54,10 @@ def draw_comparison(report: "Report", file: Path) -> None:
     labels = [(name if len(name) <= 40 else f"...{name[-37:]}").replace("$", r"\$") for name in names]
     grid[0, 0].set_yticks(range(len(names)), labels)
     grid[0, 0].set_ylim(len(names) - 0.5, -0.5)
+    write_png(figure, file)
+
+
+def write_png(figure: Figure, file: Path) -> None:
     image = io.BytesIO()
     figure.savefig(image, format="png")
     write_bytes(file, image.getvalue())

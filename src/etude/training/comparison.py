@@ -1,6 +1,5 @@
 """A study's variants side by side: a table, and curves."""
 
-import io
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -13,7 +12,6 @@ from rich.text import Text
 
 from etude.evaluation.report import rate_text
 from etude.evaluation.statistics import Interval, mean, mean_interval
-from etude.storage.atomic import write_bytes
 
 Result = Mapping[str, Any]
 """What one run of a study left."""
@@ -89,6 +87,8 @@ class Study:
         from matplotlib.figure import Figure  # importing it takes a second
         from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+        from etude.evaluation.plot import write_png
+
         figure = Figure(figsize=(10, 3.8), dpi=120, layout="constrained")
         for axes, curve in zip(figure.subplots(1, 2, sharey=True), ("validation", "training"), strict=True):
             for number, (name, results) in enumerate(self.results.items()):
@@ -104,9 +104,7 @@ class Study:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
             axes.spines[["top", "right"]].set_visible(False)
         figure.legend(axes.lines, list(self.results), loc="outside lower center", ncols=6, frameon=False)
-        image = io.BytesIO()
-        figure.savefig(image, format="png")
-        write_bytes(Path(file), image.getvalue())
+        write_png(figure, Path(file))
 
 
 def compare(results: Mapping[str, Sequence[Result]], out: Path) -> Study:

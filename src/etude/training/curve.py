@@ -1,6 +1,5 @@
 """The learning curve of a run, as an image."""
 
-import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from etude.storage.atomic import write_bytes
+from etude.evaluation.plot import write_png
 from etude.training.metrics import Row
 
 
@@ -42,9 +41,7 @@ def draw_curve(rows: Sequence[Row], summary: Mapping[str, Any], file: Path) -> N
     handles, labels = rates.get_legend_handles_labels()
     if handles:
         figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), frameon=False)
-    image = io.BytesIO()
-    figure.savefig(image, format="png")
-    write_bytes(file, image.getvalue())
+    write_png(figure, file)
 
 
 def _line(axes: Axes, rows: Sequence[Row], name: str, **style: Any) -> None:

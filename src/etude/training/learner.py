@@ -82,12 +82,12 @@ class Learner:
         old_N = _behaviour(examples, reference).to(device)
         shares_N = torch.tensor([e.share for e in examples for _ in e.targets], device=device)
         reinforced_N, fresh_N = sampled_N | logged_N, sampled_N & ~logged_N
-        clipped = losses.ppo if settings.loss == "ppo" else losses.cispo
+        clipped = losses.truncated if logged_N.any() else losses.ppo if settings.loss == "ppo" else losses.cispo
 
         def loss(numbers: Tensor, logprobs: Tensor) -> Tensor:
             weights = weights_N[numbers]
             terms = logprobs, old_N[numbers], weights, settings.clip_low, settings.clip_high
-            on_policy = (losses.truncated if logged_N.any() else clipped)(*terms)
+            on_policy = clipped(*terms)
             if reference is not None:
                 on_policy = on_policy + settings.kl * losses.kl(logprobs, reference[numbers])
             return (

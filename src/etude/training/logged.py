@@ -64,7 +64,7 @@ def offline_inputs(
     episodes = _load(source)
     if settings.steps and not settings.judge and not any(map(is_scored, episodes)):
         raise EtudeError("No logged episode has a `reward` or a `success`. Give --judge, or --steps 0 to imitate all.")
-    # The warm start is by default enough to see about half of the tasks twice.
+    # By default, the warm start imitates about as many episodes as there are tasks.
     steps = min(-(-len(by_task(episodes)) // settings.warm_start_batch), _MOST_IMITATION_STEPS)
     setup = Setup.of(env or Logs, data, DEFAULTS, {"warm_start_steps": steps}, *layers)
     if env is None:

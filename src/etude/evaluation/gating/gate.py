@@ -59,8 +59,8 @@ def gate(
     before, after = _scores(old, chosen), _scores(new, chosen)
     if not (pairs := {id: (before[id], after[id]) for id in shared if id in before and id in after}):
         raise EtudeError(f"No task has a {chosen} in both evaluations.")
-    paired_ids, change = set(shared), _change(list(pairs.values()))
-    lacking = [id for id in old if id not in pairs and (judge or id in before or id not in paired_ids)]
+    in_both, change = set(shared), _change(list(pairs.values()))
+    lacking = [id for id in old if id not in pairs and (judge or id in before or id not in in_both)]
     checks = [
         *_evidence(change, margin, "score" if judge else chosen, lacking),
         _soundness(old, before, margin),
