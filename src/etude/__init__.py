@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from etude.core.errors import EtudeError, SkipTask, ToolError
     from etude.core.policy import Call, Chat, Opening, Policy, Reply
     from etude.core.settings import Settings
+    from etude.core.shaping import Constraint
     from etude.core.tools import Result, tool
     from etude.evaluation.check import check
     from etude.evaluation.evaluate import evaluate
@@ -42,6 +43,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Call",
     "Chat",
+    "Constraint",
     "Env",
     "Episode",
     "EtudeError",
@@ -87,6 +89,7 @@ _HOMES = {
     "core.errors": ("EtudeError", "SkipTask", "ToolError"),
     "core.policy": ("Call", "Chat", "Opening", "Policy", "Reply"),
     "core.settings": ("Settings",),
+    "core.shaping": ("Constraint",),
     "core.tools": ("Result", "tool"),
     "evaluation.check": ("check",),
     "evaluation.evaluate": ("evaluate",),

@@ -13,6 +13,9 @@ class Env:
     The subclass's docstring is the system prompt. These hooks are optional:
 
     - `success(self, episode) -> bool`: the ground truth, and by default a reward of weight 1.
+    - `constraints(self, episode)`: yields an `etude.Constraint` for each rule that applies. Each of the `categories`
+      then gives two reward terms, and `success` is by default that all are met.
+    - `well_formed(self, episode) -> bool`: without it, every such term is 0. By default it is that there is an answer.
     - `reference(self)`: the scripted solver, a generator that yields `(tool, arguments)` and is sent each result.
       It yields a string for a plain reply.
     - `respond(self, text) -> str | None`: the user's next message after a plain reply, or None to end.
@@ -40,6 +43,9 @@ class Env:
     presets: ClassVar[Mapping[str, Mapping[str, float]]] = {}
     """Named sets of reward weights, which the `reward` setting chooses from."""
 
+    categories: ClassVar[Sequence[str]] = ()
+    """Those of the `constraints`. They bring the presets `dense`, which is the default, `category` and `sparse`."""
+
     rates: ClassVar[Sequence[str]] = ()
     """The metrics of 0 or 1 that reports show beside success."""
 
@@ -58,6 +64,11 @@ class Env:
     def prompt(self) -> str:
         """The user's first message."""
         raise NotImplementedError(f"{type(self).__name__} needs a `prompt(self) -> str` method")
+
+    @classmethod
+    def defaults_for(cls, data: Any) -> Mapping[str, Any]:
+        """Settings that are laid over `defaults`, where they depend on the data or the options."""
+        return {}
 
     @classmethod
     def prepare(cls, task: Any, data: Any) -> Any:

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from etude.core.shaping import Constraint
+
 Message = dict[str, Any]
 """One chat message, in the OpenAI format."""
 
@@ -99,6 +101,7 @@ class Episode(BaseModel):
     reward: float | None = None
     components: dict[str, float] = {}
     weights: dict[str, float] = {}
+    constraints: list[Constraint] = []
     verdict: Verdict | None = None
     metrics: dict[str, float] = {}
     error: str | None = None

@@ -13,7 +13,11 @@ from types import ModuleType
 from etude.core.env import Env
 from etude.core.errors import EtudeError, describe, unknown
 
-BUILT_IN = {"sql": "etude.envs.sql:SqlEnv", "email": "etude.envs.email:EmailEnv"}
+BUILT_IN = {
+    "sql": "etude.envs.sql:SqlEnv",
+    "email": "etude.envs.email:EmailEnv",
+    "travel": "etude.envs.travel:TravelEnv",
+}
 
 
 def find_env(env: str | type[Env]) -> type[Env]:

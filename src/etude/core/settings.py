@@ -10,6 +10,18 @@ from etude.core.episode import Fault
 from etude.core.errors import EtudeError, unknown
 
 
+class Stage(BaseModel):
+    """One part of a `schedule`. It ends after `steps`, or when training reaches the rate `success`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    reward: str | None = None
+    weights: dict[str, float] = {}
+    difficulty: float | None = None
+    steps: int | None = Field(None, ge=1)
+    success: float | None = Field(None, ge=0, le=1)
+
+
 class Settings(BaseModel):
     """Build one with `Settings.of(...)`, which turns a mistake into an error that names the nearest setting."""
 
@@ -68,6 +80,8 @@ class Settings(BaseModel):
     """One of the environment's named presets of reward weights."""
     weights: dict[str, float] = {}
     """Weights by component, over the declared ones and the preset. `success` and `steps` are components too."""
+    schedule: tuple[Stage, ...] = ()
+    """Stages of RL, each with a `reward`, `weights` or a highest `difficulty`, until its `steps` or `success`."""
     judge: str | None = None
     """A model, an endpoint or a reward model, whose scores are the component `judge`. `success` then has weight 0."""
     rubric: str = Field("", max_length=20_000)
@@ -188,6 +202,8 @@ class Settings(BaseModel):
             raise EtudeError(f"Setting {name} = {fault['input']!r}: {fault['msg']}.") from None
         if settings.thinking and settings.grammar:
             raise EtudeError("The setting thinking=true needs grammar=false: the grammar allows no reasoning block.")
+        if any(stage.steps is None and stage.success is None for stage in settings.schedule[:-1]):
+            raise EtudeError("Setting schedule: each stage but the last needs `steps` or `success`, or it never ends.")
         return settings
 
     def require_trainable(self) -> None:

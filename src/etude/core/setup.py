@@ -2,16 +2,17 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from etude.core import shaping
 from etude.core.env import Env
 from etude.core.episode import Fault, Message
 from etude.core.errors import EtudeError, SkipTask, describe, unknown
 from etude.core.lookup import env_name, find_env
-from etude.core.settings import Settings
+from etude.core.settings import Settings, Stage, merge
 from etude.core.task import Task, as_task, fingerprint
 from etude.core.tools import Tool, build_tool
 
@@ -20,6 +21,7 @@ JUDGE = "judge"
 STEPS = "steps"
 """The component that sums the rewards which tools give their own turns."""
 
+_LENIENT = ConfigDict(coerce_numbers_to_str=True)
 _HOOKS = {SUCCESS, "reference", "respond", "tasks", "task", "data", *vars(Env)}
 
 
@@ -43,9 +45,11 @@ class Setup:
     def of(cls, env: str | type[Env], data: Any = None, *layers: Mapping[str, Any]) -> "Setup":
         """`layers` are settings, laid over the environment's defaults."""
         found = find_env(env)
-        settings = Settings.of(found.defaults, *layers)
+        optioned = _with_options(found, Settings.of(found.defaults, *layers).options)
+        defaults = merge(found.defaults, optioned.defaults_for(data))
+        settings = Settings.of(defaults, *layers)
         if settings.judge:
-            settings = Settings.of(found.defaults, found.judged_defaults, *layers)
+            settings = Settings.of(defaults, found.judged_defaults, *layers)
         elif settings.rubric or settings.judge_budget is not None:
             raise EtudeError("A rubric or a judge_budget needs a judge. Give one with --judge.")
         if found.prompt is Env.prompt:
@@ -53,22 +57,17 @@ class Setup:
         tools = {name: build_tool(name, method, final) for name, method, final in _marked(found, "etude_final")}
         if clash := _HOOKS & set(tools):
             raise EtudeError(f"{found.__name__}: a tool cannot be named {min(clash)!r}, which `etude.Env` uses itself.")
-        declared = {name: float(weight) for name, _, weight in _marked(found, "etude_weight")}
-        rewards = tuple(name for name in declared if name != SUCCESS)
-        if STEPS in declared:
-            raise EtudeError(f"{found.__name__}: the reward name {STEPS!r} is kept for tools' own rewards.")
-        weights = ({SUCCESS: 1.0} if hasattr(found, SUCCESS) else {}) | declared | {STEPS: 1.0}
-        if settings.judge:
-            if JUDGE in declared:
-                raise EtudeError(f"{found.__name__}: rename the reward {JUDGE!r}, since the judge's scores go there.")
-            weights |= {JUDGE: 1.0} | ({SUCCESS: 0.0} if SUCCESS in weights else {})
-        if settings.reward is not None and settings.reward not in found.presets:
-            raise unknown("reward preset", settings.reward, found.presets)
-        for name, weight in {**found.presets.get(settings.reward or "", {}), **settings.weights}.items():
-            if name not in weights:
-                raise unknown("reward component", name, weights)
-            weights[name] = weight
-        return cls(env_name(found), _with_options(found, settings.options), data, settings, tools, rewards, weights)
+        rewards = tuple(name for name, _, _ in _marked(found, "etude_weight") if name != SUCCESS)
+        setup = cls(env_name(found), optioned, data, settings, tools, rewards, _weights(found, settings))
+        for stage in settings.schedule:
+            if not setup.in_stage(stage).weights.get(SUCCESS) and stage.success is not None:
+                raise EtudeError("A stage of the schedule cannot end by `success` while success has no weight.")
+        return setup
+
+    def in_stage(self, stage: Stage) -> "Setup":
+        """With the reward weights of one stage of the schedule."""
+        settings = self.settings.but(reward=stage.reward or self.settings.reward, weights=stage.weights)
+        return replace(self, weights=_weights(self.env, settings))
 
     def prepare(self, task: Task) -> Task:
         """The task as the environment tidies it, with its identity and topic. Raises `SkipTask` to leave it out."""
@@ -81,10 +80,12 @@ class Setup:
         except Exception as error:
             cause = error if isinstance(error, EtudeError) else describe(error)
             raise EtudeError(f"{task.origin}: {cause}") from error
-        if not self.is_labelled(prepared) and (not self.settings.judge or self.weights.get(SUCCESS)):
+        unlabelled_is_meant = self.settings.judge or SUCCESS in self.settings.weights
+        if not self.is_labelled(prepared) and (not unlabelled_is_meant or self.weights.get(SUCCESS)):
             raise EtudeError(
                 f"{task.origin}: the task has no {self.env.label!r}. Its fields are: {', '.join(map(str, task))}. "
-                "To train without gold answers, give --judge and leave `success` at weight 0."
+                "To train without gold answers, give --judge and leave `success` at weight 0. "
+                "To only play such tasks, set weights.success=0."
             )
         prepared.given_id = task.id
         if prepared.get("id") in (None, ""):
@@ -118,8 +119,38 @@ class Setup:
     def deterministic(self) -> bool:
         if self.settings.deterministic is not None:
             return self.settings.deterministic
-        hooks = (getattr(self.env, name, None) for name in (*self.tools, *self.rewards, SUCCESS, "respond", "prompt"))
-        return not any(map(inspect.iscoroutinefunction, hooks))
+        names = (*self.tools, *self.rewards, SUCCESS, "respond", "prompt", "constraints", "well_formed")
+        return not any(inspect.iscoroutinefunction(getattr(self.env, name, None)) for name in names)
+
+
+def _weights(env: type[Env], settings: Settings) -> dict[str, float]:
+    """Every component's weight: as declared, then by the preset, then by the setting `weights`."""
+    declared = {name: float(weight) for name, _, weight in _marked(env, "etude_weight")}
+    if isinstance(env.categories, str) or bool(env.categories) != _has_constraints(env):
+        raise EtudeError(f"{env.__name__}: a `constraints` method and a tuple of `categories` go together.")
+    shaped = shaping.presets(env.categories)
+    kept = {STEPS: "tools' own rewards"} | dict.fromkeys(shaped.get("dense", ()), "a term of the constraints")
+    for name in declared.keys() & kept:
+        raise EtudeError(f"{env.__name__}: the reward name {name!r} is kept for {kept[name]}.")
+    weights = {SUCCESS: 1.0} if hasattr(env, SUCCESS) or shaped else {}
+    weights |= declared | shaped.get("dense", {}) | {STEPS: 1.0}
+    if settings.judge:
+        if JUDGE in declared:
+            raise EtudeError(f"{env.__name__}: rename the reward {JUDGE!r}, since the judge's scores go there.")
+        weights |= {JUDGE: 1.0} | {name: 0.0 for name in (SUCCESS, *shaped.get("dense", ())) if name in weights}
+    presets = {**shaped, **env.presets}
+    if settings.reward is not None and settings.reward not in presets:
+        raise unknown("reward preset", settings.reward, presets)
+    for name, weight in {**presets.get(settings.reward or "", {}), **settings.weights}.items():
+        if name not in weights:
+            raise unknown("reward component", name, weights)
+        weights[name] = weight
+    return weights
+
+
+def _has_constraints(env: type[Env]) -> bool:
+    hook = getattr(env, "constraints", None)
+    return callable(hook) and not (hasattr(hook, "etude_final") or hasattr(hook, "etude_weight"))
 
 
 def _marked(env: type[Env], mark: str) -> list[tuple[str, Callable[..., Any], Any]]:
@@ -147,7 +178,7 @@ def _with_options(env: type[Env], options: Mapping[str, Any]) -> type[Env]:
         if name not in known:
             raise unknown(f"option of {env.__name__}", name, known)
         try:
-            values[name] = TypeAdapter(type(getattr(env, name))).validate_python(value)
+            values[name] = TypeAdapter(type(getattr(env, name)), config=_LENIENT).validate_python(value)
         except ValidationError as error:
             raise EtudeError(f"Setting options.{name} = {value!r}: {error.errors()[0]['msg']}.") from None
     return type(env.__name__, (env,), values)

@@ -89,7 +89,7 @@ def evaluate(
             if out
             else None
         )
-        loaded = load_policy(item, **{**setup.env.defaults, **inherited, **settings})
+        loaded = load_policy(item, **{**setup.env.defaults, **setup.env.defaults_for(data), **inherited, **settings})
         remote = loaded.name.startswith("openai:")
         own = Setup.of(env, data, inherited, _ENDPOINT_LIMITS, settings) if remote else setup
         own = replace(own, guided=setup.settings.guide, shots=shots) if _is_prompted(item) else own

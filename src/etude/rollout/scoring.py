@@ -1,8 +1,10 @@
 """Scores a finished episode. A component that fails leaves the reward at None, never at 0."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
+from etude.core import shaping
 from etude.core.env import Env
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError, describe
@@ -23,6 +25,16 @@ async def score(setup: Setup, env: Env, caller: Caller, episode: Episode) -> Non
             faults[name] = f"gave {value!r:.80}, not a finite number"
 
     labelled = setup.is_labelled(episode.task)
+    if setup.env.categories:
+        own = [*shaping.terms(setup.env.categories, ()), *[SUCCESS] * (labelled and not setup.has(SUCCESS))]
+        try:
+            terms = await _constrained(setup, env, caller, episode)
+            episode.components |= {name: terms[name] for name in own}
+            episode.success = bool(terms[SUCCESS]) if SUCCESS in own else None
+        except EtudeError:
+            raise
+        except Exception as error:
+            faults |= dict.fromkeys(own, describe(error))
     for name in (SUCCESS, *setup.rewards) if setup.has(SUCCESS) else setup.rewards:
         if not (labelled or setup.weights[name]):
             continue
@@ -38,7 +50,7 @@ async def score(setup: Setup, env: Env, caller: Caller, episode: Episode) -> Non
     if setup.has("metrics"):
         try:
             figures = await caller.call(partial(env.metrics, episode), setup.settings.reward_timeout)  # type: ignore[attr-defined]
-            episode.metrics = {str(name): float(value) for name, value in figures.items() if math.isfinite(value)}
+            episode.metrics |= {str(name): float(value) for name, value in figures.items() if math.isfinite(value)}
         except Exception as error:
             faults["metrics"] = describe(error)
     if any(step.reward for step in episode.steps):
@@ -46,6 +58,26 @@ async def score(setup: Setup, env: Env, caller: Caller, episode: Episode) -> Non
         for step in episode.steps:
             step.reward = step.reward if math.isfinite(step.reward) else 0.0  # JSON has no NaN
     episode.weights = {name: setup.weights[name] for name in episode.components}
-    episode.error = as_text("; ".join(f"{name}: {fault}" for name, fault in faults.items())) or None
+    causes = {fault: [name for name in faults if faults[name] == fault] for fault in faults.values()}
+    episode.error = as_text("; ".join(f"{', '.join(names)}: {fault}" for fault, names in causes.items())) or None
     if not any(setup.weights.get(name) for name in faults):
         episode.reward = math.fsum(setup.weights[name] * value for name, value in episode.components.items())
+
+
+async def _constrained(setup: Setup, env: Env, caller: Caller, episode: Episode) -> dict[str, float]:
+    """The terms of the environment's constraints, and whether all are met. The verdicts go into the episode."""
+    seconds, categories = setup.settings.reward_timeout, setup.env.categories
+    well_formed = episode.end in ("final", "reply") and not (episode.end == "final" and episode.steps[-1].error)
+    if setup.has("well_formed"):
+        well_formed = bool(await caller.call(partial(env.well_formed, episode), seconds))  # type: ignore[attr-defined]
+    episode.metrics["well_formed"] = float(well_formed)
+    if not well_formed:
+        return dict.fromkeys([*shaping.terms(categories, ()), SUCCESS], 0.0)
+    verdicts = await caller.call(partial(env.constraints, episode), seconds)  # type: ignore[attr-defined]
+    verdicts = await caller.call(partial(list, verdicts), seconds)  # a generator does its work only now
+    episode.constraints = [
+        replace(verdict, met=bool(verdict.met), reason=as_text(verdict.reason)) for verdict in verdicts
+    ]
+    episode.metrics |= {verdict.name: float(verdict.met) for verdict in episode.constraints}
+    passed = all(verdict.met for verdict in episode.constraints)
+    return shaping.terms(categories, episode.constraints) | {SUCCESS: float(passed)}

@@ -12,6 +12,7 @@ from etude.core.errors import EtudeError
 from etude.storage.atomic import write_bytes
 from etude.storage.run import RUN_FORMAT
 from etude.training.picker import Memory
+from etude.training.schedule import Progress
 
 FILE = "checkpoint.safetensors"
 _COPIES = ("best", "healthy", "on_trial")
@@ -31,6 +32,9 @@ class State(BaseModel):
     seconds: float = 0.0
     rl_started: bool = False
     picker: Memory = Memory()
+    schedule: Progress = Progress()
+    flops: int = 0
+    peak_memory_mb: float = 0.0
     best: Best | None = None
     warned: list[str] = []
     """The kinds of the audit's findings so far."""

@@ -30,7 +30,9 @@ from etude.training.examples import Example, finished, grpo, imitation
 from etude.training.interrupts import finishing_first
 from etude.training.judging import Judging
 from etude.training.learner import Learner
+from etude.training.memory import PeakMemory
 from etude.training.picker import Picker
+from etude.training.schedule import Schedule
 from etude.training.watch import Watch
 
 log = logging.getLogger("etude")
@@ -60,6 +62,10 @@ class Loop:
             self.learner.restore(self.checkpoint.learner)
         keep_metrics(run, self.state.warm_start_steps + self.state.steps)
         self.picker = Picker(splits.train, self.state.picker, self.settings.seed)
+        self.schedule, self._memory = (
+            Schedule(setup, splits.train, self.state.schedule),
+            PeakMemory(policy._model.device),
+        )
         self._took: dict[str, float] = {}
         """The seconds of a recent slow step, the last validation and test, which say when a timed run must close."""
         self.judging, self.watch = judging, Watch(setup, run, self.checkpoint, self.adapter.snapshot)
@@ -110,7 +116,7 @@ class Loop:
     def _reinforce(self, step: int) -> tuple[Groups, list[Example], float]:
         settings = self.settings
         self.policy._model.tape.rewind(None)  # a sampled validation may have filled it, which a resume wouldn't know
-        tasks = self.picker.pick(settings.groups, settings.revisit)
+        tasks = self.picker.pick(settings.groups, settings.revisit, self.schedule.open_tasks)
         groups = self._play(self.policy, tasks, settings.group_size, "rl", step)
         if self.judging:
             self.judging.score(groups)
@@ -128,13 +134,15 @@ class Loop:
                 if self.state.stopped or (left is not None and left <= 0):
                     break
                 with finishing_first():
-                    started = time.perf_counter()
+                    started, flops = time.perf_counter(), self.policy._model.flops
                     groups, examples, learning_rate = play(step)
                     update = self.learner.update(examples, learning_rate)
                     row: metrics.Row = {"phase": phase, "step": step, "learning_rate": learning_rate}
                     recent.append(time.perf_counter() - started)
                     self._took["step"] = max(recent)
                     row |= metrics.measure(groups, update, recent[-1])
+                    self.state.flops += self.policy._model.flops - flops
+                    row["flops"] = self.state.flops
                     setattr(self.state, counter, step)
                     due = step % self.settings.validate_every == 0 if phase == "rl" else step == total
                     if due and self.splits.validation:
@@ -142,7 +150,8 @@ class Loop:
                     episodes = (episode for group in groups for episode in group)
                     self._store(self.run.path / "episodes" / f"{phase}-{step:06d}.jsonl", episodes)
                     if phase == "rl":
-                        row["findings"] = self.watch.after_step()
+                        row["findings"], row["stage"] = self.watch.after_step(), self.state.schedule.stage
+                        self.schedule.after_step(row["success"])
                     row["seconds"] = time.monotonic() - self.started
                     append_metrics(self.run, row)
                     self._save()
@@ -154,8 +163,9 @@ class Loop:
 
     def _play(self, policy: Policy, tasks: Sequence[Task], size: int, phase: str, step: int) -> Groups:
         settings = self.settings
+        setup = self.schedule.setup if phase == "rl" else self.setup
         temperature = settings.temperature if phase == "rl" else settings.eval_temperature
-        groups = play_groups(self.setup, tasks, policy, size, temperature, derive_seed(settings.seed, phase, step))
+        groups = play_groups(setup, tasks, policy, size, temperature, derive_seed(settings.seed, phase, step))
         require_some_scored([episode for group in groups for episode in group], tasks)
         return groups
 
@@ -205,6 +215,7 @@ class Loop:
 
     def _save(self) -> None:
         self.state.seconds = time.monotonic() - self.started
+        self.state.peak_memory_mb = max(self.state.peak_memory_mb, self._memory.read())
         self.checkpoint.learner = self.learner.state()
         self.checkpoint.save(self.run.path)
 

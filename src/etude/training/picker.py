@@ -3,7 +3,7 @@ and ties hold it off. Only reward is looked at, and every choice follows from th
 """
 
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import groupby
 
 from pydantic import BaseModel
@@ -36,18 +36,19 @@ class Picker:
         self._topics = {task.id: task.topic for task in tasks}
         self._epoch, self._order = -1, list[str]()
 
-    def pick(self, count: int, revisit: float = 0) -> list[Task]:
+    def pick(self, count: int, revisit: float = 0, among: Collection[str] | None = None) -> list[Task]:
         """Distinct tasks. As many as would tie, up to the share `revisit`, are drawn by their disagreement instead."""
-        memory, count = self._memory, min(count, len(self._tasks))
+        among = self._tasks if among is None else among
+        memory, count = self._memory, min(count, len(among))
         stream = random.Random(derive_seed(self._seed, "pick", memory.position, sum(memory.revisits.values())))
         by_luck = sorted(memory.spread, key=lambda id: stream.expovariate(memory.spread[id]))
-        chosen = by_luck[: round(count * min(revisit, memory.tied))]
+        chosen = [id for id in by_luck if id in among][: round(count * min(revisit, memory.tied))]
         for id in chosen:
             memory.revisits[id] = memory.revisits.get(id, 0) + 1
         while len(chosen) < count:
             id = self._next()
             held_off = revisit and stream.random() > 0.5 ** min(memory.ties.get(id, 0), 3)
-            if id not in chosen and not held_off:
+            if id in among and id not in chosen and not held_off:
                 chosen.append(id)
                 memory.revisits.pop(id, None)
         return [self._tasks[id] for id in chosen]

@@ -27,6 +27,7 @@ from etude.storage.atomic import write_json, write_json_lines
 from etude.storage.gather import TaskSource
 from etude.storage.run import RUN_FORMAT, Run, call_format, claim, data_name, write_manifest
 from etude.training.logged import offline_inputs
+from etude.training.schedule import Progress, Schedule
 
 if TYPE_CHECKING:
     from etude.training.checkpoint import State
@@ -70,6 +71,7 @@ def train(
         _require_something_to_learn(setup)
         splits = Splits.of(setup, tasks, val_tasks, eval_tasks)
         _require_teacher(setup, splits.train)
+        Schedule(setup, splits.train, Progress())  # it checks the tasks' difficulty
     _require_local_model(setup.settings)
     path = Path(run or Path("runs") / setup.name.rpartition(":")[2].lower())
     manifest = _manifest(setup, splits, logs)
@@ -166,6 +168,8 @@ def _summary(run: Run, state: "State", tested: Mapping[str, Sequence[Episode]], 
         "steps": state.steps,
         "warm_start_steps": state.warm_start_steps,
         "seconds": state.seconds,
+        "flops": state.flops,
+        "peak_memory_mb": state.peak_memory_mb,
         "test_tasks": len(tested["base"]),
         **{
             figure: {stage: getattr(scores[stage], figure) if stage in scores else None for stage in STAGES}

@@ -145,7 +145,10 @@ def _kind(schema: Any, definitions: Schema, depth: int) -> str:
     if schema.get("type") == "array":
         return f"[{_kind(schema.get('items', {}), definitions, depth + 1)}]"
     if "properties" in schema:
-        fields = (f"{name}: {_kind(s, definitions, depth + 1)}" for name, s in schema["properties"].items())
+        marks = {name: "" if name in schema.get("required", ()) else "?" for name in schema["properties"]}
+        fields = (
+            f"{name}{marks[name]}: {_kind(s, definitions, depth + 1)}" for name, s in schema["properties"].items()
+        )
         return f"{{{', '.join(fields)}}}"
     kind = str(schema.get("type", "any"))
     return {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}.get(kind, kind)

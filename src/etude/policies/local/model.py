@@ -73,6 +73,11 @@ class Model:
     def fusions(self) -> list[Fusion]:
         return list(dict.fromkeys(layer.fusion for layer in (self.head, *self.projections.values())))
 
+    @property
+    def flops(self) -> int:
+        """An estimate of the work so far. It leaves out attention and the adapter."""
+        return sum(fusion.flops for fusion in self.fusions)
+
     def tree_states(self, tokens: Sequence[int], branches: Sequence[Branch], memory: Memory) -> Tensor:
         """The last hidden state (nodes x width) of each new node of `branches`, whose tokens are `tokens`."""
         plan = Plan(branches, memory, self.device)

@@ -40,6 +40,8 @@ class Fusion:
             member.fusion = self
         self.product, self._bias = Product(weight, bias), bias
         self.merged = False
+        self.flops, self._row_flops = 0, 2 * weight.numel()
+        """`flops` counts the products with the frozen weights so far, forward and backward."""
         self._input: Tensor | None = None
         self._outputs: dict[Projection, Tensor] = {}
         self._sampling_lora: tuple[Tensor, ...] | None = None
@@ -80,13 +82,18 @@ class Fusion:
     def _compute(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, x.shape[-1])
         y: Tensor = Frozen.apply(rows, self._multiply, self.product) if rows.requires_grad else self._multiply(rows)
+        self.flops += rows.requires_grad * len(rows) * self._row_flops
         find_lora = self._kept_lora if torch.is_inference_mode_enabled() else self._lora
         if not self.merged and (lora := find_lora(y.dtype)):
             y = y.addmm_(rows @ lora[0], lora[1])
         return y.view(*x.shape[:-1], y.shape[-1])
 
     def _multiply(self, rows: Tensor) -> Tensor:
-        return self._tape.multiply(self, self.product, rows) if self._tape else self.product(rows)
+        return self._tape.multiply(self, self._counted, rows) if self._tape else self._counted(rows)
+
+    def _counted(self, rows: Tensor) -> Tensor:
+        self.flops += len(rows) * self._row_flops
+        return self.product(rows)
 
     def _kept_lora(self, dtype: torch.dtype) -> tuple[Tensor, ...]:
         if self._sampling_lora is None:

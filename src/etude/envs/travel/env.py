@@ -1,0 +1,203 @@
+"""The travel planner: it searches a sandbox, and submits a plan that must meet a query's constraints."""
+
+import datetime
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+import etude
+from etude.envs.travel import checker, embedded, tasks
+from etude.envs.travel.calculator import calculate
+from etude.envs.travel.files import open_sandbox
+from etude.envs.travel.plan import Entry, Plan, as_entries
+from etude.envs.travel.query import Query, tidy
+from etude.envs.travel.sandbox import DRIVING, TAXI, Sandbox, plain
+from etude.envs.travel.solver import solve
+
+_FORMAT = """\
+Search before you plan, and copy names and flight numbers exactly. The plan has one object for each day. A day of \
+travel has "from" and "transport", which is a flight number, "self-driving" or "taxi". "city" is where the day ends."""
+
+# The benchmark forbids its rules in a prompt, so only generated tasks get these.
+_RULES = """\
+The last day goes home, and has no stay. A day without travel needs three meals and an attraction, and none may \
+repeat. Pick the cheapest flights. Pick the cheapest stay that has the wished room type, forbids nothing that is \
+wished, and has a minimum of no more nights than you stay.
+
+Request: Plan a 2-day trip from Boston to Reno, March 4 to March 5, 2022, for one. No self-driving. Spend at most \
+$720. The stay must allow pets.
+search_flights(origin="Boston", destination="Reno", date="2022-03-04")
+F210 $340
+F587 $190
+search_flights(origin="Reno", destination="Boston", date="2022-03-05")
+F044 $215
+F963 $480
+search_accommodations(city="Reno")
+Birch Inn | $120 | Private room | sleeps 2 | min 1 | No pets
+Amber Lodge | $150 | Shared room | sleeps 1 | min 3 | No smoking
+Coral House | $260 | Private room | sleeps 4 | min 1 | No parties
+submit_plan(plan=[{"from": "Boston", "city": "Reno", "transport": "F587", "stay": "Coral House"}, \
+{"from": "Reno", "city": "Boston", "transport": "F044"}])"""
+
+_LONG_TRIPS = {
+    "max_turns": 30,
+    "max_tokens": 1024,
+    "max_episode_tokens": 2048,
+    "max_context": 16384,
+    "max_result_chars": 8000,
+}
+
+
+class TravelEnv(etude.Env):
+    """Plan the trip. Prices are for one person, room or car. A stay's min is in nights."""
+
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "max_turns": 7,
+        "max_tokens": 128,
+        "max_episode_tokens": 256,
+        "warm_start_steps": 100,
+        "steps": 30,
+        "groups": 8,
+        "advantage_scale": "step",
+        "learning_rate": 5e-5,
+        "val_limit": 60,
+        "reuse_mb": 3072,
+    }
+    categories: ClassVar[Sequence[str]] = (checker.COMMONSENSE, checker.HARD)
+    label = "budget"
+
+    levels: str = "1"
+    """The difficulty of generated tasks, from 1 to 6. Several, as in "1,2,3", take turns."""
+    train_tasks: int = 2000
+    """How many training tasks are generated."""
+    test_tasks: int = 100
+    """How many test tasks are generated."""
+    task_seed: int = 0
+    """Another one generates other tasks."""
+    strict: bool = True
+    """Whether plans are checked in strict mode, or as the benchmark checks them."""
+
+    def __init__(self, task: Mapping[str, Any], data: Any = None) -> None:
+        super().__init__(task, data)
+        self.query = Query.of(task)
+        self.sandbox = _sandbox(data).narrowed(self.query.choices, self.query.seed)
+        self.plan: list[Entry] | None = None
+
+    def guide(self) -> str:
+        return f"{_FORMAT} {_RULES}" if self.query.choices else _FORMAT
+
+    def prompt(self) -> str:
+        return self.query.query
+
+    @etude.tool
+    def get_cities(self, state: str) -> str:
+        if not (cities := self.sandbox.cities(state)):
+            raise etude.ToolError("no such state")
+        return "\n".join(cities)
+
+    @etude.tool
+    def search_flights(self, origin: str, destination: str, date: datetime.date) -> str:
+        """Dates are YYYY-MM-DD."""
+        return _listed(
+            f"{flight.number} ${flight.price:g}" + f" {flight.departs}-{flight.arrives}" * (not self.query.choices)
+            for flight in self.sandbox.flights(origin, destination, str(date))
+        )
+
+    @etude.tool
+    def search_ground_transportation(self, origin: str, destination: str) -> str:
+        if not (road := self.sandbox.roads.get((origin, destination))):
+            return _listed([])
+        prices = f"{DRIVING} ${road.price(DRIVING)}, seats 5\n{TAXI} ${road.price(TAXI)}, seats 4"
+        return f"{road.km:g} km, {road.duration}\n{prices}"
+
+    @etude.tool
+    def search_accommodations(self, city: str) -> str:
+        return _listed(
+            f"{plain(stay.name)} | ${stay.price:g} | {stay.room_type} | sleeps {stay.sleeps} | "
+            f"min {stay.minimum_nights:g} | {stay.house_rules}"
+            for stay in self.sandbox.stays(city)
+        )
+
+    @etude.tool
+    def search_restaurants(self, city: str) -> str:
+        return _listed(f"{plain(row.name)} | ${row.price:g} | {row.cuisines}" for row in self.sandbox.restaurants(city))
+
+    @etude.tool
+    def search_attractions(self, city: str) -> str:
+        return _listed(plain(place.name) for place in self.sandbox.attractions(city))
+
+    @etude.tool
+    def calculator(self, expression: str) -> str:
+        return calculate(expression)
+
+    @etude.tool(final=True)
+    def submit_plan(self, plan: Plan) -> str:
+        """One object a day."""
+        self.plan = as_entries(plan, self.sandbox)
+        return json.dumps(self.plan, ensure_ascii=False)
+
+    def constraints(self, episode: etude.Episode) -> list[etude.Constraint]:
+        return checker.check(self.plan, self.query, self.sandbox, strict=self.strict)
+
+    def reference(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Makes the searches that the solver's plan rests on, and submits it, even if it is over the budget."""
+        query, wishes = self.query, self.query.local_constraint
+        if query.to_state:
+            yield "get_cities", {"state": query.dest}
+        if (solution := solve(query, self.sandbox)) is None:
+            return
+        for day, date in zip(solution.plan, query.date, strict=True):
+            if "from" in day:
+                route = {"origin": day["from"], "destination": day["city"]}
+                if wishes.transportation != "no flight":
+                    yield "search_flights", route | {"date": str(date)}
+                if wishes.transportation != "no self-driving" or day["transport"] == TAXI:
+                    yield "search_ground_transportation", route
+        for city in dict.fromkeys(day["city"] for day in solution.plan[:-1]):
+            yield "search_accommodations", {"city": city}
+            whole_days = any(day["city"] == city and "from" not in day for day in solution.plan)
+            if whole_days or wishes.cuisine:
+                yield "search_restaurants", {"city": city}
+            if whole_days:
+                yield "search_attractions", {"city": city}
+        yield "submit_plan", {"plan": solution.plan}
+
+    @classmethod
+    def defaults_for(cls, data: Any) -> Mapping[str, Any]:
+        return _LONG_TRIPS if data is not None or max(cls._levels()) > 2 else {}
+
+    @classmethod
+    def tasks(cls, data: Any, split: str) -> list[dict[str, Any]]:
+        count = cls.test_tasks if split == "test" else cls.train_tasks
+        return tasks.generate(_sandbox(data), split, cls._levels(), count, cls.task_seed)
+
+    @classmethod
+    def prepare(cls, task: Any, data: Any) -> dict[str, Any]:
+        tidied, states = tidy(task), _sandbox(data).states
+        if not tidied.get("query"):
+            raise etude.EtudeError("query: Field required.")
+        if tidied["org"] not in states or not (tidied["dest"] in states or tidied["dest"] in states.values()):
+            hint = " Give TravelPlanner's database folder as --data." * (data is None)
+            raise etude.EtudeError(f"the sandbox has no trip from {tidied['org']} to {tidied['dest']}.{hint}")
+        if data is None and "idx" in tidied:
+            raise etude.EtudeError("the benchmark's queries need its database folder as --data.")
+        return tidied
+
+    @classmethod
+    def identity(cls, task: Any, data: Any) -> list[Any]:
+        return [task.get(name) for name in ("org", "dest", "date", "people_number", "local_constraint", "budget")]
+
+    @classmethod
+    def _levels(cls) -> list[int]:
+        names = [name.strip() for name in cls.levels.split(",")]
+        if not set(names) <= set(map(str, tasks.LEVELS)):
+            raise etude.EtudeError(f'The option levels is {cls.levels!r}. Give some of 1 to 6, as in "1" or "1,2,3".')
+        return list(map(int, names))
+
+
+def _sandbox(data: Any) -> Sandbox:
+    return embedded.sandbox() if data is None else open_sandbox(data)
+
+
+def _listed(rows: Iterable[str]) -> str:
+    return "\n".join(rows) or "Nothing found."

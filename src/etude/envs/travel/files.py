@@ -1,0 +1,169 @@
+"""Reads TravelPlanner's `database` folder. As in the benchmark, a row with a missing value is dropped."""
+
+import csv
+import functools
+import hashlib
+import logging
+import math
+import os
+import re
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any, TypeVar
+
+import etude
+from etude.envs.travel.flights import Flight, Timetable, fill
+from etude.envs.travel.sandbox import Place, Restaurant, Road, Sandbox, Stay
+
+log = logging.getLogger("etude")
+
+T = TypeVar("T")
+P = TypeVar("P", bound=Place)
+
+INDEXED_FROM_MB = 16
+"""A larger flights file is streamed once into an index in the user's cache folder."""
+
+_INDEX_FORMAT = 1
+_CITIES = "background/citySet_with_states.txt"
+_MISSING = {"", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "#N/A", "<NA>"}  # as pandas reads them
+_FLIGHT = "flight_number price deptime arrtime flightdate origincityname destcityname actualelapsedtime distance"
+_STAY = "name city price room_type house_rules minimum_nights maximum_occupancy review_rate_number"
+
+
+def open_sandbox(folder: str | os.PathLike[str]) -> Sandbox:
+    """`folder` is the `database` folder, or the one above it."""
+    root = next((path for path in (Path(folder), Path(folder) / "database") if os.path.isfile(path / _CITIES)), None)  # noqa: PTH113
+    if root is None:
+        raise etude.EtudeError(f"{folder} is not TravelPlanner's database folder: it has no {_CITIES}.")
+    return _read(root.resolve())
+
+
+@functools.lru_cache(4)
+def _read(root: Path) -> Sandbox:
+    stays = _parsed(root / "accommodations/clean_accommodations_2022.csv", _STAY, _stay)
+    restaurants = _parsed(
+        root / "restaurants/clean_restaurant_2022.csv",
+        "name city average_cost cuisines aggregate_rating",
+        lambda name, city, price, cuisines, _: Restaurant(name, city, _number(price), cuisines),
+    )
+    attractions = _parsed(
+        root / "attractions/attractions.csv",
+        "name city latitude longitude address phone website",
+        lambda name, city, *_: Place(name, city),
+    )
+    roads: dict[tuple[str, str], Road] = {}
+    for route, road in _parsed(
+        root / "googleDistanceMatrix/distance.csv", "origin destination duration distance", _road
+    ):
+        roads.setdefault(route, road)
+    return Sandbox(
+        _states(root / _CITIES),
+        _timetable(root / "flights/clean_Flights_2022.csv"),
+        {route: road for route, road in roads.items() if "day" not in road.duration},
+        _by_city(stays),
+        _by_city(restaurants),
+        _by_city(attractions),
+    )
+
+
+def _stay(name: str, city: str, price: str, room_type: str, rules: str, nights: str, sleeps: str, _: str) -> Stay:
+    if _number(sleeps) < 1:
+        raise ValueError("the maximum occupancy must be at least 1")
+    return Stay(name, city, _number(price), room_type, rules, _number(nights), int(_number(sleeps)))
+
+
+def _road(origin: str, destination: str, duration: str, distance: str) -> tuple[tuple[str, str], Road]:
+    metres = re.fullmatch(r"([\d,.]+) m", distance)
+    return (origin, destination), Road(
+        duration, _number(metres[1]) / 1000 if metres else _number(distance.rstrip(" km"))
+    )
+
+
+def _flight(number: str, price: str, *rest: str) -> Flight:
+    return Flight(number, _number(price), *rest[:5])
+
+
+def _number(text: str) -> float:
+    if "," in text and not re.fullmatch(r"\d{1,3}(,\d{3})+(\.\d*)?", text):
+        raise ValueError(f"{text!r} is not a number with a decimal point")
+    if not 0 <= (number := float(text.replace(",", ""))) < math.inf:
+        raise ValueError(f"{text!r} is not a number of 0 or more")
+    return number
+
+
+def _by_city(places: Iterable[P]) -> dict[str, list[P]]:
+    found: dict[str, list[P]] = {}
+    for place in places:
+        found.setdefault(place.city, []).append(place)
+    return found
+
+
+def _states(path: Path) -> dict[str, str]:
+    raw = path.read_bytes()
+    text = raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", errors="replace")
+    states = {}
+    for number, line in enumerate(text.splitlines(), 1):
+        if len(cells := [cell.strip() for cell in line.strip().split("\t")]) == 2:
+            states[cells[0]] = cells[1]
+        elif line.strip():
+            raise etude.EtudeError(f"{path}, line {number}: a line must be a city, a tab and a state.")
+    return states
+
+
+def _parsed(path: Path, columns: str, make: Callable[..., T]) -> Iterator[T]:
+    return _converted(((row.origin, row) for row in etude.read_tasks(path)), columns.split(), make)
+
+
+def _converted(
+    rows: Iterable[tuple[str, Mapping[str, Any]]], columns: list[str], make: Callable[..., T]
+) -> Iterator[T]:
+    for origin, row in rows:
+        try:
+            if _MISSING.isdisjoint(cells := [row[column] for column in columns]):
+                yield make(*cells)
+        except KeyError as error:
+            raise etude.EtudeError(f"{origin}: no column {error}. The columns are: {', '.join(row)}.") from None
+        except ValueError as error:
+            raise etude.EtudeError(f"{origin}: {error}.") from None
+
+
+def _timetable(path: Path) -> Timetable:
+    if not path.is_file() or (status := path.stat()).st_size < INDEXED_FROM_MB * 2**20:
+        return Timetable.in_memory(_parsed(path, _FLIGHT, _flight))
+    stamp = hashlib.sha256(f"{_INDEX_FORMAT} {path} {status.st_size} {status.st_mtime_ns}".encode()).hexdigest()
+    index = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "etude" / f"flights-{stamp[:16]}.sqlite"
+    try:
+        if not index.exists():
+            log.info("Indexing %s, once, as %s.", path, index)
+            index.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=index.parent) as folder:
+                with closing(sqlite3.connect(partial := Path(folder) / index.name)) as connection:
+                    fill(connection, _converted(_streamed(path), _FLIGHT.split(), _flight))
+                partial.replace(index)
+        timetable = Timetable(
+            sqlite3.connect(f"{index.absolute().as_uri()}?mode=ro", uri=True, check_same_thread=False)
+        )
+        timetable.numbered("")
+    except (OSError, sqlite3.Error) as error:
+        raise etude.EtudeError(
+            f"The index of {path} cannot be used: {error}. Delete {index}, or set XDG_CACHE_HOME to another folder."
+        ) from None
+    return timetable
+
+
+def _streamed(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        reader, name = csv.reader(file, strict=True), str(path)
+        try:
+            names = ["_".join(cell.lower().split()) for cell in next(reader)]
+            for cells in filter(any, reader):
+                if len(cells) != len(names):
+                    raise csv.Error(f"{len(cells)} cells under {len(names)} columns")
+                yield f"{name}, line {reader.line_num}", dict(zip(names, map(str.strip, cells), strict=True))
+        except (csv.Error, UnicodeDecodeError) as error:
+            raise etude.EtudeError(
+                f"{path}, near line {reader.line_num}: {error}. A file this large must be UTF-8, with commas."
+            ) from None

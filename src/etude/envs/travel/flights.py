@@ -1,0 +1,48 @@
+"""The flights, in SQLite: indexed by route and date, and by number, so that millions of rows cost no memory."""
+
+import sqlite3
+import threading
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Flight(NamedTuple):
+    number: str
+    price: float
+    departs: str
+    arrives: str
+    date: str
+    origin: str
+    destination: str
+
+
+class Timetable:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        """Episodes share the connection from their threads, so it must have `check_same_thread` off."""
+        self._connection, self._lock = connection, threading.Lock()
+
+    @classmethod
+    def in_memory(cls, flights: Iterable[Flight]) -> "Timetable":
+        connection = sqlite3.connect(":memory:", check_same_thread=False)
+        fill(connection, flights)
+        return cls(connection)
+
+    def between(self, origin: str, destination: str, date: str) -> list[Flight]:
+        return self._select("origin = ? AND destination = ? AND date = ?", origin, destination, date)
+
+    def numbered(self, number: str) -> list[Flight]:
+        return self._select("number = ?", number)
+
+    def _select(self, condition: str, *values: str) -> list[Flight]:
+        storable = [value.encode(errors="replace").decode() for value in values]
+        with self._lock:
+            rows = self._connection.execute(f"SELECT * FROM flights WHERE {condition} ORDER BY rowid", storable)
+            return list(map(Flight._make, rows))
+
+
+def fill(connection: sqlite3.Connection, flights: Iterable[Flight]) -> None:
+    with connection:
+        connection.execute(f"CREATE TABLE flights ({', '.join(Flight._fields)})")
+        connection.executemany("INSERT INTO flights VALUES (?, ?, ?, ?, ?, ?, ?)", flights)
+        connection.execute("CREATE INDEX by_route ON flights (origin, destination, date)")
+        connection.execute("CREATE INDEX by_number ON flights (number)")

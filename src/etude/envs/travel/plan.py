@@ -1,0 +1,69 @@
+"""The typed plan that an agent submits, and its form in the benchmark's submission files."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidatorFunctionWrapHandler, WrapValidator
+
+from etude.envs.travel.query import MAX_DAYS
+from etude.envs.travel.sandbox import DRIVING, TAXI, Place, Sandbox, plain
+
+MEALS = ("breakfast", "lunch", "dinner")
+
+Entry = dict[str, Any]
+"""One day in the submission format."""
+
+
+class Day(BaseModel):
+    model_config = ConfigDict(extra="forbid", serialize_by_alias=True)
+
+    origin: str = Field("", alias="from")
+    city: str
+    transport: str = Field("", pattern=rf"^([A-Z]{{1,3}}[0-9]{{1,8}}|{DRIVING}|{TAXI})$")
+    breakfast: str = ""
+    lunch: str = ""
+    dinner: str = ""
+    attractions: list[str] = []
+    stay: str = ""
+
+
+def _either_form(value: Any, typed: ValidatorFunctionWrapHandler) -> Any:
+    """Days in the submission format pass as they are, so that a submitted plan can be played by hand."""
+    is_submitted = isinstance(value, list) and value and isinstance(value[0], dict) and "current_city" in value[0]
+    return value if is_submitted else typed(value)
+
+
+Plan = Annotated[list[Day], Field(min_length=1, max_length=MAX_DAYS), WrapValidator(_either_form)]
+
+
+def as_entries(plan: Sequence[Day | Entry], sandbox: Sandbox) -> list[Entry]:
+    """Only spelling is added: a place's city, and a flight's times. No mistake is mended."""
+    return [_entry(number, day, sandbox) if isinstance(day, Day) else day for number, day in enumerate(plan, 1)]
+
+
+def _entry(number: int, day: Day, sandbox: Sandbox) -> Entry:
+    def located(name: str, search: Callable[[str], Sequence[Place]]) -> str:
+        near = (place for city in (day.city, day.origin) for place in search(city))
+        if place := next((place for place in near if plain(place.name) == plain(name)), None):
+            return f"{place.name}, {place.city}"
+        has_city = "," in name and name.rpartition(",")[2].strip() in sandbox.states
+        return "-" if name.strip() in ("", "-") else name if has_city else f"{name}, {day.city}"
+
+    sights = [located(name, sandbox.attractions) for name in day.attractions]
+    return {
+        "days": number,
+        "current_city": f"from {day.origin} to {day.city}" if day.origin else day.city,
+        "transportation": _transportation(day, sandbox),
+        **{meal: located(getattr(day, meal), sandbox.restaurants) for meal in MEALS},
+        "attraction": "".join(f"{sight};" for sight in sights if sight != "-") or "-",
+        "accommodation": located(day.stay, sandbox.stays),
+    }
+
+
+def _transportation(day: Day, sandbox: Sandbox) -> str:
+    route = f"from {day.origin or day.city} to {day.city}"
+    if day.transport in ("", DRIVING, TAXI):
+        return f"{day.transport.capitalize()}, {route}" if day.transport else "-"
+    flights = sandbox.timetable.numbered(day.transport)
+    times = f", Departure Time: {flights[0].departs}, Arrival Time: {flights[0].arrives}" if flights else ""
+    return f"Flight Number: {day.transport}, {route}{times}"

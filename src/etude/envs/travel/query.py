@@ -1,0 +1,119 @@
+"""A request for a trip, with the fields of TravelPlanner's query files."""
+
+import ast
+import datetime
+import json
+from collections.abc import Mapping
+from typing import Any, Literal, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+import etude
+
+CUISINES = ("Chinese", "American", "Italian", "Mexican", "Indian", "Mediterranean", "French")
+HouseRule = Literal["parties", "smoking", "children under 10", "visitors", "pets"]
+HOUSE_RULES: tuple[HouseRule, ...] = get_args(HouseRule)
+ROOM_TYPES = {"shared room": "Shared room", "private room": "Private room", "entire room": "Entire home/apt"}
+
+MAX_DAYS = 7
+_LONGEST_CELL = 2000
+_BULKY = ("reference_information", "annotated_plan")
+
+
+class Wishes(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True)
+
+    house_rule: HouseRule | None = Field(None, alias="house rule")
+    cuisine: tuple[str, ...] | None = None
+    room_type: Literal["shared room", "not shared room", "private room", "entire room"] | None = Field(
+        None, alias="room type"
+    )
+    transportation: Literal["no flight", "no self-driving"] | None = None
+
+    def allows_rules(self, house_rules: str) -> bool:
+        return self.house_rule is None or f"No {self.house_rule}" not in house_rules
+
+    def allows_room(self, room_type: str) -> bool:
+        if self.room_type == "not shared room":
+            return room_type != ROOM_TYPES["shared room"]
+        return self.room_type is None or room_type == ROOM_TYPES[self.room_type]
+
+
+class Query(BaseModel):
+    """`dest` is a city for a trip of up to 3 days, and otherwise a state. The test split states no `budget`."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    org: str
+    dest: str
+    days: int = Field(ge=2, le=MAX_DAYS)
+    date: tuple[datetime.date, ...]
+    visiting_city_number: int = Field(0, ge=0, le=3)
+    people_number: int = Field(1, ge=1, le=1000)
+    local_constraint: Wishes = Wishes.model_validate({})
+    budget: float | None = Field(None, ge=0)
+    query: str = ""
+    choices: int | None = Field(None, ge=1)
+    """In a generated task, the most rows that a search has."""
+
+    @classmethod
+    def of(cls, task: Mapping[str, Any]) -> "Query":
+        try:
+            return cls.model_validate({name: value for name, value in task.items() if value not in (None, "")})
+        except ValidationError as error:
+            fault = error.errors()[0]
+            place = ".".join(map(str, fault["loc"])) or "the query"
+            raise etude.EtudeError(f"{place}: {fault['msg'].removeprefix('Value error, ')}.") from None
+
+    @field_validator("date", "local_constraint", mode="before")
+    @classmethod
+    def _from_cell(cls, value: Any) -> Any:
+        """The official CSV files hold these as Python literals."""
+        if not isinstance(value, str):
+            return value
+        for parse in json.loads, ast.literal_eval:
+            try:
+                return parse(value[:_LONGEST_CELL])
+            except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+                continue
+        raise ValueError("it is neither JSON nor a Python literal")
+
+    @model_validator(mode="after")
+    def _one_date_a_day(self) -> "Query":
+        if len(self.date) != self.days:
+            raise ValueError(f"it has {self.days} days, and {len(self.date)} dates")
+        return self
+
+    @property
+    def cities(self) -> int:
+        return self.visiting_city_number or self.days // 2
+
+    @property
+    def to_state(self) -> bool:
+        return self.days > 3
+
+    @property
+    def seed(self) -> str:
+        """Picks the rows that the task's searches have."""
+        return f"{self.org} {self.dest} {self.date[0]}"
+
+
+def tidy(task: Mapping[str, Any]) -> dict[str, Any]:
+    """The task with its fields checked, its `idx` as its id, and without the bulk that the benchmark's files carry."""
+    query = Query.of(task)
+    own = query.model_dump(mode="json", exclude_unset=True)
+    fields = {name: value for name, value in task.items() if name not in (*_BULKY, *Query.model_fields)} | own
+    if fields.get("idx") not in (None, ""):
+        fields["idx"] = index_of(fields["idx"])
+        fields.setdefault("id", str(fields["idx"]))
+    if "level" in fields:
+        fields.setdefault("slice", fields["level"])
+    return {"difficulty": 3 + query.days // 2} | fields
+
+
+def index_of(value: Any) -> int:
+    """An `idx`, which a spreadsheet may have saved as 7, "7" or 7.0."""
+    text = str(value).strip().removesuffix(".0")
+    if not (text.isdecimal() and len(text) < 10):
+        raise etude.EtudeError(f"idx must be a whole number, not {value!r:.40}.")
+    return int(text)

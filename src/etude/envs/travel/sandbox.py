@@ -1,0 +1,88 @@
+"""What can be booked. Rows keep the order of their files, since the benchmark takes the first that matches."""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from etude.envs.travel.flights import Flight, Timetable
+
+DRIVING, TAXI, FLIGHT = "self-driving", "taxi", "flight"
+
+Row = TypeVar("Row")
+
+
+@dataclass(frozen=True)
+class Place:
+    """An attraction, and what every other place has too."""
+
+    name: str
+    city: str
+
+
+@dataclass(frozen=True)
+class Restaurant(Place):
+    price: float
+    cuisines: str
+
+
+@dataclass(frozen=True)
+class Stay(Place):
+    price: float
+    room_type: str
+    house_rules: str
+    minimum_nights: float
+    sleeps: int
+
+
+@dataclass(frozen=True)
+class Road:
+    duration: str
+    km: float
+
+    def price(self, mode: str) -> int:
+        """For one vehicle."""
+        return int(self.km * 0.05) if mode == DRIVING else int(self.km)
+
+
+@dataclass(frozen=True, eq=False)
+class Sandbox:
+    states: Mapping[str, str]
+    """By city."""
+    timetable: Timetable
+    roads: Mapping[tuple[str, str], Road]
+    all_stays: Mapping[str, Sequence[Stay]]
+    all_restaurants: Mapping[str, Sequence[Restaurant]]
+    all_attractions: Mapping[str, Sequence[Place]]
+    choices: int | None = None
+    """The most rows that a search has."""
+    seed: str = ""
+
+    def narrowed(self, choices: int | None, seed: str) -> "Sandbox":
+        """One in which each search has a few of its rows, picked and ordered by `seed`."""
+        return replace(self, choices=choices, seed=seed)
+
+    def cities(self, state: str) -> list[str]:
+        return [city for city, own in self.states.items() if own == state]
+
+    def flights(self, origin: str, destination: str, date: str) -> Sequence[Flight]:
+        return self._few(self.timetable.between(origin, destination, date), f"{origin} {destination}")
+
+    def stays(self, city: str) -> Sequence[Stay]:
+        return self._few(self.all_stays.get(city, ()), f"stay {city}")
+
+    def restaurants(self, city: str) -> Sequence[Restaurant]:
+        return self._few(self.all_restaurants.get(city, ()), f"eat {city}")
+
+    def attractions(self, city: str) -> Sequence[Place]:
+        return self._few(self.all_attractions.get(city, ()), f"see {city}")
+
+    def _few(self, rows: Sequence[Row], search: str) -> Sequence[Row]:
+        if self.choices is None:
+            return rows
+        return random.Random(f"{self.seed} {search}").sample(rows, min(self.choices, len(rows)))
+
+
+def plain(name: str) -> str:
+    """A name on one line, with single spaces."""
+    return " ".join(name.split())

@@ -1,0 +1,96 @@
+"""The benchmark's submission files: writing one from episodes, and scoring one."""
+
+import json
+import logging
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import etude
+from etude.envs.travel import checker
+from etude.envs.travel.files import open_sandbox
+from etude.envs.travel.query import Query, index_of
+
+log = logging.getLogger("etude")
+
+File = str | os.PathLike[str]
+
+
+def score_plans(data: File, tasks: File, plans: File, *, strict: bool = False) -> dict[str, Any]:
+    """The six official metrics, as shares, and under `plans` the verdicts for each query.
+
+    Plans are matched to queries by `idx`. A row without one has its place in the file, from 1. A query without a plan
+    counts as undelivered.
+    """
+    sandbox, queries, given = open_sandbox(data), _by_index(tasks), _by_index(plans)
+    if not any("plan" in row for row in given.values()):
+        raise etude.EtudeError(
+            f"{plans}: no row has a `plan`. Its fields are: {', '.join(next(iter(given.values())))}."
+        )
+    if strays := [index for index in given if index not in queries]:
+        if len(strays) == len(given):
+            raise etude.EtudeError(f"{plans}: no idx is that of a query in {tasks}. The first is {strays[0]}.")
+        log.warning("%s: %d plans are for no query in %s. The first has idx %d.", plans, len(strays), tasks, strays[0])
+    verdicts, delivered = {}, {}
+    for index, row in queries.items():
+        try:
+            if (query := Query.of(row)).budget is None:
+                raise etude.EtudeError("the query has no budget. Only the leaderboard can score the test split.")
+        except etude.EtudeError as error:
+            raise etude.EtudeError(f"{row.origin}: {error}") from None
+        plan = _decoded(given.get(index, {}).get("plan"))
+        verdicts[index] = checker.check(plan, query, sandbox.narrowed(query.choices, query.seed), strict=strict)
+        delivered[index] = bool(plan)
+    metrics = {"delivery_rate": fmean(delivered.values())}
+    for category in checker.COMMONSENSE, checker.HARD:
+        met = [[verdict.met for verdict in own if verdict.category == category] for own in verdicts.values()]
+        metrics[f"{category}_micro"] = sum(map(sum, met)) / sum(map(len, met))
+        metrics[f"{category}_macro"] = fmean(map(all, met))
+    rows = [{"idx": index, "delivered": delivered[index]} | _shown(own) for index, own in verdicts.items()]
+    final = fmean(row["final_pass"] for row in rows)
+    return {"mode": "strict" if strict else "official", **metrics, "final_pass_rate": final, "plans": rows}
+
+
+def export_plans(episodes: Iterable[etude.Episode]) -> list[dict[str, Any]]:
+    """The rows of a submission, in the order of `idx`. A task without one has its place among the episodes, from 1."""
+    rows: dict[int, dict[str, Any]] = {}
+    for number, episode in enumerate(episodes, 1):
+        if "org" not in episode.task:
+            raise etude.EtudeError(f"Episode {number} is not of the travel environment.")
+        if (index := index_of(episode.task.get("idx", number))) in rows:
+            raise etude.EtudeError(f"Episode {number} is a second one for idx {index}. A submission has one a query.")
+        plan = _decoded(episode.answer) if episode.end == "final" else None
+        rows[index] = {"idx": index, "query": episode.task.get("query"), "plan": plan}
+    return [rows[index] for index in sorted(rows)]
+
+
+def _by_index(file: File) -> dict[int, Any]:
+    rows: dict[int, Any] = {}
+    for number, row in enumerate(etude.read_tasks(file), 1):
+        try:
+            index = number if row.get("idx") in (None, "") else index_of(row["idx"])
+        except etude.EtudeError as error:
+            raise etude.EtudeError(f"{row.origin}: {error}") from None
+        if (first := rows.setdefault(index, row)) is not row:
+            raise etude.EtudeError(f"{row.origin}: idx {index} is already used ({first.origin}).")
+    return rows
+
+
+def _decoded(plan: Any) -> Any:
+    """A spreadsheet's cell, or an episode's answer, holds the plan as JSON."""
+    try:
+        return json.loads(plan) if isinstance(plan, str) else plan
+    except (ValueError, RecursionError):
+        return plan
+
+
+def _shown(verdicts: Sequence[etude.Constraint]) -> Mapping[str, Any]:
+    return {
+        "final_pass": checker.passes(verdicts),
+        **{
+            category: {verdict.name: verdict.met for verdict in verdicts if verdict.category == category}
+            for category in (checker.COMMONSENSE, checker.HARD)
+        },
+        "reasons": {verdict.name: verdict.reason for verdict in verdicts if not verdict.met},
+    }

@@ -1,0 +1,141 @@
+"""Generated queries. The reference solver has found a plan for each, and the budget rules out most of the others.
+
+A route is for training or for testing, and never for both.
+"""
+
+import datetime
+import math
+import random
+import zlib
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from etude.envs.travel.query import CUISINES, HOUSE_RULES, Query
+from etude.envs.travel.sandbox import Sandbox
+from etude.envs.travel.solver import solve
+
+
+@dataclass(frozen=True)
+class Level:
+    days: int
+    choices: int | None
+    """The most rows that a search has."""
+    wishes: tuple[int, ...]
+    """How many constraints a query has beside its budget."""
+    most_people: int
+
+
+LEVELS = {
+    1: Level(2, 3, (1,), 1),
+    2: Level(2, 4, (2,), 4),
+    3: Level(3, 6, (1, 2), 4),
+    4: Level(3, None, (0, 1, 3), 8),
+    5: Level(5, None, (0, 1, 3), 8),
+    6: Level(7, None, (0, 1, 3), 8),
+}
+
+_TRIES_FOR_EACH = 400
+_OPENINGS = (
+    "Plan a {days}-day trip from {org} to {dest}, {first} to {last}, 2022, for {people}.",
+    "I need a {days}-day plan for {people} from {org} to {dest}, leaving {first} and back {last}, 2022.",
+    "Please arrange {days} days for {people}, {first} to {last}, 2022, going from {org} to {dest}.",
+)
+_BUDGETS = ("The budget is ${}.", "Spend at most ${}.", "Keep it within ${}.")
+_RULES = ("The stay must allow {}.", "We need a place that permits {}.")
+_ROOMS = {
+    "shared room": "a shared room",
+    "not shared room": "a room that is not shared",
+    "private room": "a private room",
+    "entire room": "an entire home",
+}
+
+
+class Generated(list[dict[str, Any]]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.rejected: Counter[str] = Counter()
+
+
+def generate(sandbox: Sandbox, split: str, levels: list[int], count: int, seed: int) -> Generated:
+    """The levels take turns. There are fewer than `count` tasks if the sandbox has too few trips."""
+    stream, tasks, seen = random.Random(f"{split} {seed}"), Generated(), set[str]()
+    for number in range(count):
+        difficulty = levels[number % len(levels)]
+        for _ in range(_TRIES_FOR_EACH):
+            task = _trip(sandbox, LEVELS[difficulty], split, stream)
+            if task is None or (query := Query.of(task)).seed in seen:
+                continue
+            if fault := _set_budget(task, query, sandbox.narrowed(query.choices, query.seed), stream):
+                tasks.rejected[fault] += 1
+                continue
+            seen.add(query.seed)
+            name = f"{split}-{seed}-{number}"
+            tasks.append({"id": name, "query": _worded(Query.of(task), stream), "difficulty": difficulty} | task)
+            break
+        else:
+            break
+    return tasks
+
+
+def _trip(sandbox: Sandbox, level: Level, split: str, stream: random.Random) -> dict[str, Any] | None:
+    origin, city = stream.sample(list(sandbox.states), 2)
+    destination = sandbox.states[city] if level.days > 3 else city
+    is_test = zlib.crc32(" ".join(sorted((origin, destination))).encode()) % 4 == 0
+    if sandbox.states[origin] == sandbox.states[city] or is_test != (split == "test"):
+        return None
+    first = datetime.date(2022, 3, stream.randint(1, 32 - level.days))
+    people = stream.randint(1, level.most_people)
+    possible = {
+        "house rule": stream.choice(HOUSE_RULES),
+        "room type": stream.choice(list(_ROOMS)),
+        "cuisine": stream.sample(CUISINES, 1 if level.days == 2 else 2),
+        "transportation": stream.choice(("no flight", "no self-driving")),
+    }
+    # Driving is nearly always cheapest, and would leave the shortest trips no choice of transport.
+    flown = {"transportation": "no self-driving"} if level.days == 2 else {}
+    kinds = list(possible)[: 2 if level.most_people == 1 else 4 - len(flown)]
+    return {
+        "org": origin,
+        "dest": destination,
+        "days": level.days,
+        "visiting_city_number": level.days // 2,
+        "date": [str(first + datetime.timedelta(day)) for day in range(level.days)],
+        "people_number": people,
+        "local_constraint": {kind: possible[kind] for kind in stream.sample(kinds, stream.choice(level.wishes))}
+        | flown,
+    } | ({"choices": level.choices} if level.choices else {})
+
+
+def _set_budget(task: dict[str, Any], query: Query, sandbox: Sandbox, stream: random.Random) -> str:
+    """Returns why the task won't do, or nothing."""
+    if (solution := solve(query, sandbox)) is None:
+        return "no plan meets the constraints"
+    wishes, stays = query.local_constraint, [stay for day in solution.plan[:-1] for stay in sandbox.stays(day["city"])]
+    if (wishes.house_rule and all(wishes.allows_rules(stay.house_rules) for stay in stays)) or (
+        wishes.room_type and all(wishes.allows_room(stay.room_type) for stay in stays)
+    ):
+        return "a constraint rules nothing out"
+    task["budget"] = 10 * math.ceil((solution.cost + stream.uniform(0.1, 0.5) * solution.spread) / 10)
+    return "" if task["budget"] < solution.cost + solution.spread else "the budget rules nothing out"
+
+
+def _worded(query: Query, stream: random.Random) -> str:
+    wishes = query.local_constraint
+    opening = stream.choice(_OPENINGS).format(
+        days=query.days,
+        org=query.org,
+        dest=f"{query.cities} cities in {query.dest}" if query.to_state else query.dest,
+        first=f"March {query.date[0].day}",
+        last=f"March {query.date[-1].day}",
+        people="one" if query.people_number == 1 else f"{query.people_number} people",
+    )
+    sentences = [
+        stream.choice(_BUDGETS).format(f"{query.budget:.0f}"),
+        wishes.house_rule and stream.choice(_RULES).format(wishes.house_rule),
+        wishes.room_type and f"Book {_ROOMS[wishes.room_type]}.",
+        wishes.cuisine and f"We want to eat {' and '.join(wishes.cuisine)} food.",
+        wishes.transportation
+        and f"{wishes.transportation.capitalize()}{'s' * (wishes.transportation == 'no flight')}.",
+    ]
+    return " ".join([opening, *(sentence for sentence in stream.sample(sentences, len(sentences)) if sentence)])
