@@ -1,4 +1,4 @@
-"""Multiplies by a frozen weight. Every kernel here gives the fp32 product within float tolerance."""
+"""Multiplies by a frozen weight. Every kernel here gives the plain product within float tolerance."""
 
 import os
 from typing import Any
@@ -29,7 +29,7 @@ class Product:
 
 
 class PackedProduct(Product):
-    """For fp32 on an x86 CPU. The weight is held in the layout that the kernel reads, so no call has to arrange it.
+    """For an x86 CPU that computes in this precision. The weight is held in the layout that the kernel reads.
 
     A backward pass needs the plain layout. It is made anew each time, unless `keep_plain` holds it.
     """
@@ -41,7 +41,8 @@ class PackedProduct(Product):
     @staticmethod
     def suits(device: torch.device, dtype: torch.dtype) -> bool:
         onednn = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-        return device.type == "cpu" and dtype == torch.float32 and onednn
+        native = dtype == torch.float32 or torch.cpu._is_avx512_bf16_supported()
+        return device.type == "cpu" and onednn and native
 
     @property
     def weight(self) -> Tensor:
