@@ -31,6 +31,8 @@ from etude.cli import (
     study,
     tasks,
     train,
+    travel_export,
+    travel_score,
 )
 from etude.core.errors import EtudeError
 from etude.core.passwords import without_passwords
@@ -49,7 +51,10 @@ _COMMANDS = {
     "gate": gate,
     "study": study,
 }
-_IMPORTS = {"mail": import_mail, "logs": import_logs}
+_FAMILIES = {
+    "import": ("Bring in mail or logs.", {"mail": import_mail, "logs": import_logs}),
+    "travel": ("Score or export TravelPlanner plans.", {"score": travel_score, "export": travel_export}),
+}
 
 
 class _Terminated(KeyboardInterrupt):
@@ -69,10 +74,11 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"etude {etude.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    importing = commands.add_parser("import", help="Bring in mail or logs.").add_subparsers(
-        metavar="KIND", required=True
-    )
-    for group, modules in (commands, _COMMANDS), (importing, _IMPORTS):
+    families = [
+        (commands.add_parser(name, help=summary).add_subparsers(metavar="KIND", required=True), modules)
+        for name, (summary, modules) in _FAMILIES.items()
+    ]
+    for group, modules in (commands, _COMMANDS), *families:
         for name, module in modules.items():
             command = group.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
             module.add_arguments(command)

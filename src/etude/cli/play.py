@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
     if episode.end == "error":
         raise etude.EtudeError(f"{task.origin}: the environment failed. {episode.error}")
     data = episode.model_dump(
-        mode="json", include={"task_id", "success", "reward", "components", "metrics", "end", "steps"}
+        mode="json", include={"task_id", "success", "reward", "components", "metrics", "constraints", "end", "steps"}
     )
     scores = {"end": episode.end, **episode.components, "success": episode.success, "reward": episode.reward}
     verdict = "  ".join(
@@ -40,5 +40,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
     )
     system = [message["content"] for message in episode.messages if message["role"] == "system"]
     tools = ", ".join(f"{name}({', '.join(tool.parameters['properties'])})" for name, tool in setup.tools.items())
-    parts = [*system, f"Tools: {tools}\n", transcript(episode), f"\n{verdict}", *filter(None, [episode.error])]
+    unmet = [f"Not met: {rule.name}. {rule.reason}".strip() for rule in episode.constraints if not rule.met]
+    notes = [*unmet, *filter(None, [episode.error])]
+    parts = [*system, f"Tools: {tools}\n", transcript(episode), f"\n{verdict}", *notes]
     return Outcome(data | {"answer": episode.answer, "error": episode.error}, parts)

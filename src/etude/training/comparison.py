@@ -39,6 +39,9 @@ class Arm:
     training_violations: int
     latency_p50_s: float | None
     minutes: float
+    flops: float | None
+    """Of training, with a common start's. None where a result doesn't record them."""
+    peak_memory_mb: float | None
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,8 @@ class Study:
             "violations",
             "latency",
             "minutes",
+            "FLOPs",
+            "memory",
         ]
         table = Table(box=None, pad_edge=False)
         for title in ("variant", *titles):
@@ -78,28 +83,33 @@ class Study:
                 str(arm.violations),
                 "" if arm.latency_p50_s is None else f"{arm.latency_p50_s:.2f} s",
                 f"{arm.minutes:.1f}",
+                "" if arm.flops is None else f"{arm.flops:.2g}",
+                "" if arm.peak_memory_mb is None else f"{arm.peak_memory_mb:,.0f} MB",
             ]
             table.add_row(*map(Text, cells))
         return table
 
     def plot(self, file: str | os.PathLike[str]) -> None:
-        """Write success by step as a PNG image: the mean over seeds, and its 95% interval."""
+        """Write success by step and by compute as a PNG image: the mean over seeds, and its 95% interval."""
         from matplotlib.figure import Figure  # importing it takes a second
         from matplotlib.ticker import MaxNLocator, PercentFormatter
 
         from etude.evaluation.plot import write_png
 
-        figure = Figure(figsize=(10, 3.8), dpi=120, layout="constrained")
-        for axes, curve in zip(figure.subplots(1, 2, sharey=True), ("validation", "training"), strict=True):
+        panels = [("validation", "RL step"), ("training", "RL step")]
+        panels += [("validation", "TFLOP")] * all(arm.flops for arm in self.arms)
+        figure = Figure(figsize=(4.4 * len(panels), 3.8), dpi=120, layout="constrained")
+        for axes, (curve, unit) in zip(figure.subplots(1, len(panels), sharey=True), panels, strict=True):
             for number, (name, results) in enumerate(self.results.items()):
                 curves = [{step: rate for step, rate in result[curve] if rate is not None} for result in results]
                 steps = sorted(set.intersection(*map(set, curves)))
                 rates = [[own[step] for own in curves] for step in steps]
-                axes.plot(steps, list(map(fmean, rates)), label=name, color=f"C{number}", marker=".")
+                places = steps if unit == "RL step" else [_teraflops(results, step) for step in steps]
+                axes.plot(places, list(map(fmean, rates)), label=name, color=f"C{number}", marker=".")
                 if bands := [band for band in map(_interval, rates) if band]:
                     lows, highs = zip(*bands, strict=True)
-                    axes.fill_between(steps, lows, highs, color=f"C{number}", alpha=0.12, linewidth=0)
-            axes.set(title=f"Success in {curve}", xlabel="RL step", ylim=(-0.03, 1.03))
+                    axes.fill_between(places, lows, highs, color=f"C{number}", alpha=0.12, linewidth=0)
+            axes.set(title=f"Success in {curve}", xlabel=unit, ylim=(-0.03, 1.03))
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
             axes.yaxis.set_major_formatter(PercentFormatter(1))
             axes.spines[["top", "right"]].set_visible(False)
@@ -138,7 +148,13 @@ def _arm(name: str, results: Sequence[Result], first: Sequence[Result]) -> Arm:
         training_violations=sum(result["training_violations"] for result in results),
         latency_p50_s=mean(result["latency_p50_s"] for result in results),
         minutes=fmean(result["seconds"] for result in results) / 60,
+        flops=mean(result.get("flops") for result in results),
+        peak_memory_mb=mean(result.get("peak_memory_mb") for result in results),
     )
+
+
+def _teraflops(results: Sequence[Result], step: int) -> float:
+    return fmean(dict(result["flops_by_step"])[step] for result in results) / 1e12
 
 
 def _outcomes(results: Sequence[Result]) -> dict[tuple[str, int], float]:

@@ -5,11 +5,14 @@ from pathlib import Path
 
 import torch
 
+from etude.policies.local.allocator import return_freed_memory
+
 
 class PeakMemory:
     """In megabytes: the accelerator's where it is CUDA, and otherwise the process's resident memory."""
 
     def __init__(self, device: torch.device) -> None:
+        return_freed_memory()
         self._device, self._earlier = device, _high_water_mark()
         if device.type == "cuda":
             torch.cuda.reset_peak_memory_stats(device)

@@ -3,6 +3,7 @@
 Each finished run leaves one small result file. A study resumes from those alone, so the runs need not be kept.
 """
 
+import gc
 import json
 import os
 from collections.abc import Mapping
@@ -27,6 +28,8 @@ from etude.training.train import train
 
 STUDY_FORMAT = 1
 
+START = "start"
+
 _INPUTS = ("env", "data", "tasks", "val_tasks", "eval_tasks", "from_logs")
 _NAME_CHARS = set("abcdefghijklmnopqrstuvwxyz0123456789_-")
 
@@ -42,17 +45,26 @@ def study(
     Results go to `out`, by default a folder beside the file and of its name. Runs go to `runs`, by default `runs/NAME`.
     """
     path = Path(file)
-    variants, seeds = _read(path)
+    variants, seeds, start = _read(path)
     out, runs = Path(out or path.with_suffix("")), Path(runs or Path("runs") / path.stem)
     arms = {(name, seed): given | {"seed": seed} for seed in seeds for name, given in variants.items()}
-    results = {arm: _stored(out / "{}-{}.json".format(*arm), given) for arm, given in arms.items()}
+    records = {arm: _storable(given) | ({START: _storable(start)} if start else {}) for arm, given in arms.items()}
+    results = {arm: _stored(out / "{}-{}.json".format(*arm), record) for arm, record in records.items()}
+    origin = _start(_located(start, path.parent), runs / START) if start and not all(results.values()) else None
     for number, ((name, seed), given) in enumerate(arms.items(), 1):
         if not results[name, seed]:
             console.print(f"Run {number} of {len(arms)}: {name}, seed {seed}")
-            located = _located(given, path.parent)
+            located = _located(given, path.parent) | (
+                {"model": os.fspath(origin), "warm_start_steps": 0} if origin else {}
+            )
             run = train(run=runs / f"{name}-{seed}", **located)
-            results[name, seed] = {"format": STUDY_FORMAT, "given": _storable(given), **_result(run, located)}
+            results[name, seed] = {
+                "format": STUDY_FORMAT,
+                "given": records[name, seed],
+                **_result(run, located, origin),
+            }
             write_json_lines(out / f"{name}-{seed}.json", [results[name, seed]])
+            gc.collect()  # so that this run's model is no part of the next one's memory
     for seed in seeds:
         if len({results[name, seed]["test_digest"] for name in variants}) > 1:
             raise EtudeError(
@@ -63,30 +75,42 @@ def study(
     return compared
 
 
-def _read(path: Path) -> tuple[dict[str, dict[str, Any]], list[int]]:
+def _start(given: Mapping[str, Any], folder: Path) -> Run:
+    """The run that every variant goes on from."""
+    console.print("The common start")
+    return train(run=folder, **given)
+
+
+def _read(path: Path) -> tuple[dict[str, dict[str, Any]], list[int], dict[str, Any]]:
     """Every variant is checked now, and not after hours of the others."""
     plan = read_config(path)
-    if strangers := plan.keys() - (known := {*_INPUTS, "seeds", "settings", "variants"}):
+    if strangers := plan.keys() - (known := {*_INPUTS, "seeds", "settings", "variants", START}):
         raise EtudeError(f"{path}: {unknown('key', min(strangers), known)} Settings go under [settings].")
     seeds, shared, tables = plan.get("seeds", [0]), plan.get("settings", {}), plan.get("variants")
     if not (isinstance(seeds, list) and {type(seed) for seed in seeds} == {int} and len(set(seeds)) == len(seeds)):
         raise EtudeError(f"{path}: `seeds` must list distinct whole numbers, as in seeds = [0, 1, 2].")
     if not (isinstance(tables, dict) and tables and all(isinstance(t, dict) for t in (shared, *tables.values()))):
         raise EtudeError(f"{path}: give each variant as a table of settings, under [variants.NAME].")
-    variants = {name: merge({k: plan[k] for k in _INPUTS if k in plan}, shared, own) for name, own in tables.items()}
-    for name, given in variants.items():
+    if not isinstance(plan.get(START, {}), dict) or START in tables:
+        raise EtudeError(f"{path}: the common start is a table of settings under [{START}], and no variant.")
+    common = merge({key: plan[key] for key in _INPUTS if key in plan}, shared)
+    variants = {name: merge(common, own) for name, own in tables.items()}
+    start = merge(common, {"steps": 0}, plan[START]) if START in plan else {}
+    for name, given in (variants | ({START: start} if start else {})).items():
         try:
             if not (name and set(name) <= _NAME_CHARS):
                 raise EtudeError("its name may hold only lower-case letters, digits, _ and -.")
             if "seed" in given:
                 raise EtudeError("give seeds as `seeds`, at the top of the file.")
+            if start and {"model", "warm_start_steps"} & tables.get(name, {}).keys():
+                raise EtudeError("it goes on from the common start, so it takes no `model` or `warm_start_steps`.")
             if "env" not in given or not all(isinstance(given.get(key, ""), str) for key in _INPUTS):
                 raise EtudeError(f"it needs an `env`, and text in any of {', '.join(_INPUTS)}.")
             settings = {key: value for key, value in given.items() if key not in _INPUTS}
             Setup.of(_located(given, path.parent)["env"], None, settings, {"seed": min(seeds)})
         except EtudeError as error:
             raise EtudeError(f"{path}, variant {name!r}: {error}") from None
-    return variants, seeds
+    return variants, seeds, start
 
 
 def _located(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -104,12 +128,12 @@ def _storable(given: Mapping[str, Any]) -> dict[str, Any]:
     return {key: without_passwords(value) if isinstance(value, str) else value for key, value in given.items()}
 
 
-def _stored(file: Path, given: Mapping[str, Any]) -> dict[str, Any]:
+def _stored(file: Path, now: Mapping[str, Any]) -> dict[str, Any]:
     if not file.exists():
         return {}
     try:
         result: dict[str, Any] = json.loads(file.read_bytes())
-        newer, before, now = result["format"] > STUDY_FORMAT, dict(result["given"]), _storable(given)
+        newer, before = result["format"] > STUDY_FORMAT, dict(result["given"])
     except (ValueError, KeyError, TypeError) as error:
         raise EtudeError(f"{file} is damaged, or not Etude's: {error}.") from None
     if newer:
@@ -121,7 +145,7 @@ def _stored(file: Path, given: Mapping[str, Any]) -> dict[str, Any]:
     return result
 
 
-def _result(run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
+def _result(run: Run, given: Mapping[str, Any], origin: Run | None) -> dict[str, Any]:
     summary, final = run.summary, list(read_episodes(run.path / "eval" / "final.jsonl"))
     if not final:
         raise EtudeError(f"{run.path} has no held-out task, so it cannot be compared. Give the study `eval_tasks`.")
@@ -130,11 +154,14 @@ def _result(run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
         timed = evaluate(given["env"], policy=run, data=given.get("data"), eval_limit=count, latency_tasks=count)
         latency = timed.policies[0].latency_p50_s
     rows = run.metrics()
-    validated = [
-        (row["step"] if row["phase"] == "rl" else 0, row["validation"]) for row in rows if row.get("validation")
-    ]
+    validated = [(_rl_step(row), row["validation"]) for row in rows if row.get("validation")]
+    if origin:
+        validated[:0] = [(0, row["validation"]) for row in origin.metrics() if row.get("validation")][-1:]
+    earlier = origin.summary["flops"] if origin else 0
     return {
-        **{key: summary[key] for key in ("steps", "kept_step", "seconds", "success")},
+        **{key: summary[key] for key in ("steps", "kept_step", "seconds", "success", "peak_memory_mb")},
+        "flops": earlier + summary["flops"],
+        "flops_by_step": list(({0: earlier} | {_rl_step(row): earlier + row["flops"] for row in rows}).items()),
         "latency_p50_s": latency,
         "test_digest": fingerprint([[episode.task_id, episode.task] for episode in final]),
         "tasks": {episode.task_id: [outcome(episode), episode.reward, episode.task.get("slice")] for episode in final},
@@ -144,3 +171,7 @@ def _result(run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
         "validation": [[step, figures["success"]] for step, figures in validated],
         "training": [[row["step"], row["success"]] for row in rows if row["phase"] == "rl"],
     }
+
+
+def _rl_step(row: Mapping[str, Any]) -> int:
+    return int(row["step"]) if row["phase"] == "rl" else 0

@@ -34,6 +34,7 @@ def signs(run: Run, steps: int, *, blind: bool = False) -> list[Finding]:
         return []
     width, start = min(EARLY_STEPS, max(steps // 3, 1)), steps - min(LATE_STEPS, max(steps // 2, 1)) + 1
     late, firsts = scored(range(start, steps + 1)), [1]
+    weights = late[-1].weights if late else {}
     rates = [row["success"] or 0 for row in run.metrics() if row["phase"] == "rl"][: start - 1]
     if not blind and len(rates) > width:  # a policy may learn the task first, and the hack later
         peak = max(range(len(rates) - width + 1), key=lambda n: sum(rates[n : n + width]))
@@ -42,9 +43,18 @@ def signs(run: Run, steps: int, *, blind: bool = False) -> list[Finding]:
     found: dict[str, Finding] = {}
     for first in firsts:
         early = scored(range(first, first + width))
-        for finding in Change(early, late).findings() if early and late else ():
+        sides = ([_reweighted(episode, weights) for episode in side] for side in (early, late))
+        for finding in Change(*sides).findings() if early and late else ():
             found.setdefault(finding.kind, finding)
     return list(found.values())
+
+
+def _reweighted(episode: Episode, weights: dict[str, float]) -> Episode:
+    """A schedule changes the weights as it goes, and rewards compare only under one set."""
+    if (new := episode.weights | {name: weights[name] for name in episode.weights.keys() & weights}) == episode.weights:
+        return episode
+    reward = math.fsum(new.get(name, 0) * value for name, value in episode.components.items())
+    return episode.model_copy(update={"weights": new, "reward": reward})
 
 
 class Change:
