@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Outcome:
     from etude.core.setup import Setup
     from etude.core.task import as_task
-    from etude.evaluation.evaluate import episode_settings
+    from etude.evaluation.playing import episode_settings
     from etude.rollout.batch import play_groups
 
     trained = etude.Run(arguments.run)

@@ -22,6 +22,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--eval-tasks", metavar="FILE", help="the same, and wins over --tasks")
     parser.add_argument("--limit", metavar="N", type=int, help="use a fixed sample of this many tasks")
     parser.add_argument("--out", metavar="DIR", help="where the episodes go (default: a new folder in runs/evals)")
+    parser.add_argument(
+        "--retention",
+        metavar="FILE",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="also compare with the base model on IFEval, Multi-IF or NaturalPlan files, or on other environments",
+    )
     options.add_judge(parser)
 
 
@@ -30,5 +38,6 @@ def run(arguments: argparse.Namespace) -> Outcome:
     now = time.time()
     out = arguments.out or Path("runs/evals") / f"{time.strftime('%Y%m%d-%H%M%S')}-{int(now % 1 * 1000):03d}"
     tasks = arguments.eval_tasks or arguments.tasks
-    report = etude.evaluate(arguments.env, tasks, arguments.policy, data=arguments.data, out=out, **settings)
+    inputs = {"data": arguments.data, "out": out, "retention": arguments.retention}
+    report = etude.evaluate(arguments.env, tasks, arguments.policy, **inputs, **settings)
     return Outcome(report.as_dict(), [report, f"\nEpisodes and a plot: {out}"])

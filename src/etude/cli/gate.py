@@ -17,6 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-latency", metavar="S", type=float, help="the budget for the median episode, in seconds")
     parser.add_argument("--max-cost", metavar="C", type=float, help="the budget for 1,000 episodes")
     parser.add_argument("--slice", metavar="FIELD", action="append", default=[], help="also report by this task field")
+    parser.add_argument(
+        "--retention", metavar=("OLD", "NEW"), nargs=2, help="two files of retention episodes, which must pass too"
+    )
     parser.add_argument("--markdown", metavar="FILE", type=Path, help="write the decision here as Markdown")
     parser.add_argument("--junit", metavar="FILE", type=Path, help="write it here as JUnit XML")
     options.add_judge(parser)
@@ -29,8 +32,9 @@ def run(arguments: argparse.Namespace) -> Outcome:
 
     from etude.evaluation.gating.decision import table
 
-    options.require_apart([arguments.markdown, arguments.junit], [arguments.baseline, arguments.candidate])
-    limits = {name: getattr(arguments, name) for name in ("margin", "metric", "max_latency", "max_cost")}
+    inputs = [arguments.baseline, arguments.candidate, *(arguments.retention or ())]
+    options.require_apart([arguments.markdown, arguments.junit], inputs)
+    limits = {name: getattr(arguments, name) for name in ("margin", "metric", "max_latency", "max_cost", "retention")}
     settings = options.settings(arguments, **options.judge_flags(arguments))
     decision = etude.gate(arguments.baseline, arguments.candidate, slices=arguments.slice, **limits, **settings)
     for file, text in (arguments.markdown, decision.markdown()), (arguments.junit, decision.junit()):

@@ -158,6 +158,10 @@ class Settings(BaseModel):
     """In `evaluate`, give the environment's guide to each model that is named and isn't a run or an adapter."""
     shots: str | None = None
     """In `evaluate`, a file of episodes that those models see as earlier turns of each chat."""
+    retention_prompts: int = Field(100, ge=1)
+    """The most tasks from all the retention files together: a fixed sample, shared evenly among them."""
+    retention_tokens: int = Field(1024, ge=1)
+    """Tokens that a policy may write in reply to one of their prompts."""
     latency_tasks: int = Field(5, ge=0)
     """Tasks that `evaluate` plays again one at a time, to time a local model without batching."""
     prices: dict[str, tuple[NonNegativeFloat, NonNegativeFloat]] = {}

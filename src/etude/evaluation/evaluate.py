@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,15 +17,15 @@ from etude.core.policy import Policy
 from etude.core.settings import Settings, price_names, price_of
 from etude.core.setup import JUDGE, Setup
 from etude.core.task import Task
-from etude.evaluation.progress import Bar
+from etude.evaluation.playing import episode_file, episode_settings, play_once
 from etude.evaluation.report import Report, Score
+from etude.evaluation.retention.suites import RetentionSource, Suites
 from etude.evaluation.shots import read_shots
 from etude.evaluation.splits import sample
 from etude.evaluation.statistics import mean
-from etude.policies.load import PolicyLike, load_policy, require_loadable
+from etude.policies.load import PolicyLike, load_policy, policy_name, require_loadable
 from etude.rewards.judge import Judge
 from etude.rewards.load import JudgeLike, judge_name, load_judge
-from etude.rollout.batch import play_groups, require_some_scored
 from etude.storage.episodes import write_episodes
 from etude.storage.gather import TaskSource, usable
 from etude.storage.run import Run, data_name
@@ -37,10 +36,6 @@ PLOT = "report.png"
 
 # Limits that suit a small trained model would cut off a large one that reasons first, and so weaken the baseline.
 _ENDPOINT_LIMITS = {"max_tokens": 4096, "max_episode_tokens": None}
-_EPISODE_SETTINGS = {
-    *("max_turns", "max_tokens", "max_episode_tokens", "max_context", "max_result_chars"),
-    *("tool_timeout", "reward_timeout", "options", "reward", "weights"),
-}
 
 
 def evaluate(
@@ -51,6 +46,7 @@ def evaluate(
     data: Any = None,
     out: str | os.PathLike[str] | None = None,
     judge: JudgeLike | None = None,
+    retention: RetentionSource | Sequence[RetentionSource] = (),
     **settings: Any,
 ) -> Report:
     """Compare one or more policies on `tasks`, and write their episodes and a plot under `out`. Keywords are
@@ -58,7 +54,8 @@ def evaluate(
 
     The first policy that is a run of this environment supplies what isn't given: the data, its held-out tasks and its
     episode limits. Without one, the tasks are the environment's generated test tasks. A `judge` scores the
-    policies' episodes of each task against one another, as their reward.
+    policies' episodes of each task against one another, as their reward. `retention` names files of prompts and other
+    environments, on which a trained policy is also compared with its base.
     """
     policy = policy or Settings.of(settings).model
     policies: list[PolicyLike] = [policy] if isinstance(policy, Policy | str | os.PathLike) else list(policy)
@@ -70,7 +67,7 @@ def evaluate(
     inherited = episode_settings(run) if run else {}
     settings |= {"judge": judge_name(judge)} if judge else {}
     setup = Setup.of(env, data, inherited, settings)
-    names = [p.name if isinstance(p, Policy) else os.fspath(p) for p in policies]
+    names = list(map(policy_name, policies))
     _check_prices(setup.settings, names + ([judge_name(judge)] if judge else []))
     if judge and not isinstance(judge, Judge):
         require_loadable(judge, setup.settings)
@@ -82,13 +79,11 @@ def evaluate(
         raise EtudeError(
             "No policy would see the shots. They are for a model that is given by name, and is not trained."
         )
-    scores: list[Score] = []
+    sources = [retention] if isinstance(retention, str | os.PathLike | type) else retention
+    suites = Suites(sources, policies, settings) if sources else None
+    scores, folder = list[Score](), Path(out) if out else None
     for number, item in enumerate(policies):
-        file = (
-            Path(out) / f"{number}-{re.sub(r'[^A-Za-z0-9.]+', '-', names[number]).strip('-.')[-60:]}.jsonl"
-            if out
-            else None
-        )
+        file = episode_file(folder, number, names[number])
         loaded = load_policy(item, **{**setup.env.defaults, **setup.env.defaults_for(data), **inherited, **settings})
         remote = loaded.name.startswith("openai:")
         own = Setup.of(env, data, inherited, _ENDPOINT_LIMITS, settings) if remote else setup
@@ -99,9 +94,9 @@ def evaluate(
         judged = zip(*(score.played for score in scores), strict=True)
         load_judge(judge, **setup.settings.model_dump()).score(judged, setup.weights[JUDGE])
         scores = list(map(_rescored, scores))
-    report = Report(scores)
-    if out:
-        report.plot(Path(out) / PLOT)
+    report = Report(scores, suites.measure(folder and folder / "retention") if suites else [])
+    if folder:
+        report.plot(folder / PLOT)
     return report
 
 
@@ -116,26 +111,6 @@ def _is_prompted(policy: PolicyLike) -> bool:
     if isinstance(policy, Policy) or os.fspath(policy) == "reference":
         return False
     return not (Run.exists(policy) or os.path.isfile(Path(policy) / "adapter_config.json"))  # noqa: PTH113
-
-
-def episode_settings(run: Run) -> dict[str, Any]:
-    """The limits and options that a run's agent was trained under. Its judge is called only where it is named."""
-    settings = run.settings.model_dump(include=_EPISODE_SETTINGS)
-    if run.settings.judge:
-        settings["weights"].pop(JUDGE, None)
-    return settings
-
-
-def play_once(setup: Setup, tasks: Sequence[Task], policy: Policy, label: str, **options: Any) -> list[Episode]:
-    """One episode of each task, at the evaluation temperature."""
-    settings = setup.settings
-    with Bar(label, len(tasks)) as bar:
-        groups = play_groups(
-            setup, tasks, policy, 1, settings.eval_temperature, settings.seed, on_episode=bar.advance, **options
-        )
-    episodes = [episode for (episode,) in groups]
-    require_some_scored(episodes, tasks)
-    return episodes
 
 
 def _score(setup: Setup, tasks: list[Task], policy: Policy, baseline: Sequence[Episode], file: Path | None) -> Score:

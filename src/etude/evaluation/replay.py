@@ -17,7 +17,7 @@ from etude.core.lookup import env_name, find_env
 from etude.core.seeds import derive_seed
 from etude.core.setup import JUDGE, SUCCESS, Setup
 from etude.core.task import Task, as_task, fingerprint
-from etude.evaluation.evaluate import episode_settings
+from etude.evaluation.playing import episode_settings
 from etude.evaluation.progress import Bar
 from etude.evaluation.statistics import mean
 from etude.policies.load import PolicyLike, load_policy

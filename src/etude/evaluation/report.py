@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from rich.console import Console
+from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
@@ -16,6 +16,7 @@ from etude.core.episode import Episode
 from etude.evaluation.statistics import (
     Interval,
     mean,
+    mean_interval,
     metric_values,
     outcome,
     outcomes,
@@ -95,10 +96,30 @@ class Score:
 
 
 @dataclass(frozen=True)
+class Retention:
+    """The scores on one source of tasks from outside the domain. The first policy is the base."""
+
+    source: str
+    policies: list[Score]
+
+    def reward_change(self, score: Score) -> tuple[float | None, Interval | None]:
+        """Against the base, paired by task. It can show a loss where both policies seldom succeed."""
+        pairs = zip(self.policies[0].played, score.played, strict=True) if score is not self.policies[0] else ()
+        changes = [new.reward - old.reward for old, new in pairs if old.reward is not None and new.reward is not None]
+        return mean(changes), mean_interval(changes)
+
+    def as_dict(self) -> dict[str, Any]:
+        names = ("reward_delta", "reward_delta_ci95")
+        scores = [score.as_dict() | dict(zip(names, self.reward_change(score), strict=True)) for score in self.policies]
+        return {"source": self.source, "policies": scores}
+
+
+@dataclass(frozen=True)
 class Report:
     """What `etude.evaluate` returns: a `Score` for each policy. Printing it gives the table."""
 
     policies: list[Score]
+    retention: list[Retention] = field(default_factory=list)
 
     @property
     def success(self) -> float | None:
@@ -120,14 +141,30 @@ class Report:
         draw_comparison(self, Path(file))
 
     def as_dict(self) -> dict[str, Any]:
-        return {"policies": [score.as_dict() for score in self.policies]}
+        parts = {"policies": self.policies, "retention": self.retention}
+        return {name: [item.as_dict() for item in items] for name, items in parts.items()}
 
-    def __rich__(self) -> Table:
+    def __rich__(self) -> Group:
+        return Group(self._comparison(), *(["", self._retention()] if self.retention else []))
+
+    def _retention(self) -> Table:
+        rows = [(part, score) for part in self.retention for score in part.policies]
+        changes = [part.reward_change(score) for part, score in rows]
+        return _table(
+            {
+                "retention": [part.source * (score is part.policies[0]) for part, score in rows],
+                **_success_columns([score for _, score in rows]),
+                "reward": [_number(score.reward, ".2f") for _, score in rows],
+                "its change (95%)": [
+                    f"{delta:+.2f} ({interval[0]:+.2f} to {interval[1]:+.2f})" if interval else ""
+                    for delta, interval in changes
+                ],
+            }
+        )
+
+    def _comparison(self) -> Table:
         columns = {
-            "policy": [score.policy for score in self.policies],
-            "n": [str(score.n) for score in self.policies],
-            "success (95%)": [rate_text(score.success, score.ci95) for score in self.policies],
-            "change (95%)": [rate_text(score.delta, score.delta_ci95, "+") for score in self.policies],
+            **_success_columns(self.policies),
             **{
                 name.replace("_", " "): [_number(score.metrics.get(name), ".1%") for score in self.policies]
                 for name in self.rates
@@ -140,19 +177,33 @@ class Report:
             "violations": [str(score.violations or "") for score in self.policies],
             "unscored": [str(score.unscored or "") for score in self.policies],
         }
-        shown = {name: cells for name, cells in columns.items() if any(cells)}
-        table = Table(box=None, pad_edge=False)
-        for name in shown:
-            table.add_column(name, justify="left" if name == "policy" else "right", overflow="fold")
-        for row in zip(*shown.values(), strict=True):
-            table.add_row(*map(Text, row))
-        return table
+        return _table(columns)
 
     def __str__(self) -> str:
         console = Console(width=200, color_system=None, force_jupyter=False)
         with console.capture() as captured:
             console.print(self)
         return captured.get()
+
+
+def _success_columns(scores: Sequence[Score]) -> dict[str, list[str]]:
+    return {
+        "policy": [score.policy for score in scores],
+        "n": [str(score.n) for score in scores],
+        "success (95%)": [rate_text(score.success, score.ci95) for score in scores],
+        "change (95%)": [rate_text(score.delta, score.delta_ci95, "+") for score in scores],
+    }
+
+
+def _table(columns: dict[str, list[str]]) -> Table:
+    """An empty column is left out."""
+    shown = {name: cells for name, cells in columns.items() if any(cells)}
+    table = Table(box=None, pad_edge=False)
+    for name in shown:
+        table.add_column(name, justify="left" if name in ("policy", "retention") else "right", overflow="fold")
+    for row in zip(*shown.values(), strict=True):
+        table.add_row(*map(Text, row))
+    return table
 
 
 def _number(value: float | None, spec: str, unit: str = "") -> str:

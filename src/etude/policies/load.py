@@ -26,6 +26,10 @@ def load_policy(policy: PolicyLike, **settings: Any) -> Policy:
     return LocalPolicy(**settings | {"model": name})
 
 
+def policy_name(policy: PolicyLike) -> str:
+    return policy.name if isinstance(policy, Policy) else os.fspath(policy)
+
+
 def require_loadable(policy: PolicyLike, settings: Settings) -> None:
     """Refuse a wrong name now, without loading any weights."""
     if isinstance(policy, Policy) or (name := os.fspath(policy)) == "reference" or name.startswith("openai:"):

@@ -15,7 +15,7 @@ from etude.core.policy import Policy
 from etude.core.seeds import derive_seed
 from etude.core.setup import JUDGE, SUCCESS, Setup
 from etude.core.task import Task
-from etude.evaluation.evaluate import play_once
+from etude.evaluation.playing import play_once
 from etude.evaluation.progress import Bar, console
 from etude.evaluation.splits import Splits
 from etude.evaluation.statistics import mean, success_rate

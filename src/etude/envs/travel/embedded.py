@@ -18,8 +18,8 @@ _CITIES = {
     "Texas": ("Austin", "Dallas", "Houston"),
 }
 _WORDS = (
-    "Maple Oak Pine Cedar Elm Willow Rose Lily River Lake Hill Park Stone Bridge Harbor Garden Golden Silver Blue Green "
-    "Red White Sun Moon Star North South Royal Grand Old Little Happy Fox Bear Eagle Swan Bell Crown Mill Spring"
+    "Maple Oak Pine Cedar Elm Willow Rose Lily River Lake Hill Park Stone Bridge Harbor Garden Golden Silver Blue "
+    "Green Red White Sun Moon Star North South Royal Grand Old Little Happy Fox Bear Eagle Swan Bell Crown Mill Spring"
 ).split()
 _ROOM_TYPES = ("Entire home/apt",) * 3 + ("Private room",) * 3 + ("Shared room",) * 2
 

@@ -30,6 +30,7 @@ def gate(
     max_latency: float | None = None,
     max_cost: float | None = None,
     slices: Sequence[str] = (),
+    retention: tuple[Evaluation, Evaluation] | None = None,
     judge: JudgeLike | None = None,
     **settings: Any,
 ) -> Decision:
@@ -37,7 +38,8 @@ def gate(
 
     `metric` is success where both sides have it, and else reward. With a `judge`, it is that judge's score. The budgets
     are for the median seconds of an episode and the cost of 1,000. `slices` are task fields to report by, beside
-    `slice`. Keywords are the judge's settings.
+    `slice`. `retention` is a second pair of evaluations, from outside the domain, whose success must keep to the same
+    margin. Keywords are the judge's settings.
     """
     for name, value in {"margin": margin, "max_latency": max_latency, "max_cost": max_cost}.items():
         if value is not None and not 0 <= value < math.inf:
@@ -49,6 +51,7 @@ def gate(
     old, new = _by_task(read_rows(baseline)), _by_task(read_rows(candidate))
     if not (shared := [id for id in old if id in new and _same_task(old[id][0], new[id][0])]):
         raise EtudeError("The two evaluations have no task in common. Evaluate both policies on the same tasks.")
+    kept = gate(*retention, margin=margin, metric="success") if retention else None
     if judge:
         _judge(old, new, shared, judge, settings)
     chosen = "reward" if judge else metric or _metric(old, new)
@@ -66,7 +69,11 @@ def gate(
         _soundness(old, before, margin),
         *_budgets(_all(new), max_latency, max_cost),
     ]
-    return Decision("judge" if judge else chosen, margin, change, checks, _slices(old, new, pairs, slices))
+    parts = _slices(old, new, pairs, slices)
+    if kept:
+        checks += [Check(f"retention {c.name}", c.passed, f"Retention: {c.message}") for c in kept.checks]
+        parts |= {"retention": kept.change} | {f"retention: {name}": part for name, part in kept.slices.items()}
+    return Decision("judge" if judge else chosen, margin, change, checks, parts)
 
 
 def _by_task(rows: Sequence[Row]) -> Tasks:

@@ -1,0 +1,43 @@
+"""How held-out tasks are played: once each, under the limits that the agent was trained with."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from etude.core.episode import Episode
+from etude.core.policy import Policy
+from etude.core.setup import JUDGE, Setup
+from etude.core.task import Task
+from etude.evaluation.progress import Bar
+from etude.rollout.batch import play_groups, require_some_scored
+from etude.storage.run import Run
+
+EPISODE_SETTINGS = {
+    *("max_turns", "max_tokens", "max_episode_tokens", "max_context", "max_result_chars"),
+    *("tool_timeout", "reward_timeout", "options", "reward", "weights"),
+}
+
+
+def episode_settings(run: Run) -> dict[str, Any]:
+    """The limits and options that a run's agent was trained under. Its judge is called only where it is named."""
+    settings = run.settings.model_dump(include=EPISODE_SETTINGS)
+    if run.settings.judge:
+        settings["weights"].pop(JUDGE, None)
+    return settings
+
+
+def play_once(setup: Setup, tasks: Sequence[Task], policy: Policy, label: str, **options: Any) -> list[Episode]:
+    """One episode of each task, at the evaluation temperature."""
+    settings = setup.settings
+    with Bar(label, len(tasks)) as bar:
+        groups = play_groups(
+            setup, tasks, policy, 1, settings.eval_temperature, settings.seed, on_episode=bar.advance, **options
+        )
+    episodes = [episode for (episode,) in groups]
+    require_some_scored(episodes, tasks)
+    return episodes
+
+
+def episode_file(folder: Path | None, number: int, policy: str) -> Path | None:
+    return folder and folder / f"{number}-{re.sub(r'[^A-Za-z0-9.]+', '-', policy).strip('-.')[-60:]}.jsonl"

@@ -1,0 +1,1 @@
+"""Measures what training cost a model outside its domain."""

@@ -1,0 +1,126 @@
+"""Reads IFEval, Multi-IF and NaturalPlan files as the tasks of one environment."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ValidationError
+
+from etude.core.env import Env
+from etude.core.episode import Episode
+from etude.core.errors import EtudeError
+from etude.core.shaping import Constraint
+from etude.core.task import Task, require_distinct_ids
+from etude.evaluation.retention.instructions import Phrase, follows
+from etude.storage.tasks import read_tasks
+
+_MEETING = re.compile(r"([A-Za-z]+), (\d{1,2}):(\d\d) - (\d{1,2}):(\d\d)")
+
+
+class Turn(BaseModel):
+    """A prompt, and what its reply must do: follow the instructions, or propose the meeting."""
+
+    prompt: Phrase
+    instruction_id_list: list[str] = []
+    kwargs: list[dict[str, Any]] = []
+    meeting: str | None = None
+
+    def verdicts(self, reply: str) -> Iterator[tuple[str, bool]]:
+        for kind, arguments in zip(self.instruction_id_list, self.kwargs, strict=True):
+            yield kind, follows(reply, kind, arguments)
+        if self.meeting:
+            yield "meeting", _first_meeting(reply) == _first_meeting(self.meeting)
+
+
+class PromptEnv(Env):
+    """Success is that every reply does all it must. The reward is the share of those demands that are met."""
+
+    categories: ClassVar[Sequence[str]] = ("replies",)
+    defaults: ClassVar[Mapping[str, Any]] = {"max_context": 8192, "weights": {"success": 0, "replies_macro": 0}}
+
+    def __init__(self, task: Mapping[str, Any], data: Any = None) -> None:
+        self.turns = [Turn(**turn) for turn in task["turns"]]
+        self.replies: list[str] = []
+
+    def system(self) -> str:
+        return ""
+
+    def prompt(self) -> str:
+        return self.turns[0].prompt
+
+    def respond(self, text: str) -> str | None:
+        self.replies.append(text)
+        return self.turns[len(self.replies)].prompt if len(self.replies) < len(self.turns) else None
+
+    def well_formed(self, episode: Episode) -> bool:
+        return bool(self.replies)
+
+    def constraints(self, episode: Episode) -> Iterator[Constraint]:
+        """A reply that was cut off is judged as it stands, and one that never came as empty."""
+        for turn, reply in zip(self.turns, self.replies + [""] * len(self.turns), strict=False):
+            yield from (Constraint(name, "replies", met) for name, met in turn.verdicts(reply))
+
+
+def read_prompts(file: Path) -> list[Task]:
+    """The format is told from the fields."""
+    rows = read_tasks(file)
+    if len(rows) == 1 and rows[0] and all(isinstance(value, dict) for value in rows[0].values()):
+        rows = [Task(fields, name, f"{file}, {name}") for name, fields in rows[0].items()]
+    tasks = []
+    for row in rows:
+        try:
+            turns = [_checked(Turn(**turn)).model_dump(exclude_defaults=True) for turn in _turns(row)]
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise EtudeError(f"{row.origin}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None
+        except EtudeError as error:
+            raise EtudeError(f"{row.origin}: {error}") from None
+        tasks.append(Task({"turns": turns}, str(row.get("key") or row.id), row.origin))
+    require_distinct_ids(tasks)
+    return tasks
+
+
+def _turns(row: Task) -> list[dict[str, Any]]:
+    if "golden_plan" in row:
+        if not _first_meeting(str(row["golden_plan"])):
+            raise EtudeError("golden_plan names no day and time. Of NaturalPlan, only calendar scheduling is read.")
+        return [{"prompt": row.get("prompt_5shot") or row.get("prompt_0shot"), "meeting": row["golden_plan"]}]
+    prefixes = [*takewhile(lambda prefix: row.get(f"{prefix}prompt"), (f"turn_{number}_" for number in count(1)))]
+    if not prefixes and "instruction_id_list" not in row:
+        raise EtudeError(f"not a task of IFEval, Multi-IF or NaturalPlan. Its fields are: {', '.join(row)}.")
+    turns = []
+    for prefix in prefixes or [""]:
+        prompt, kinds, arguments = (row.get(prefix + name) for name in ("prompt", "instruction_id_list", "kwargs"))
+        message, arguments = _decoded(prompt) if prefix else prompt, _decoded(arguments)
+        turns.append(
+            {
+                "prompt": message.get("content") if isinstance(message, dict) else prompt,
+                "instruction_id_list": _decoded(kinds),
+                "kwargs": list(map(_decoded, arguments)) if isinstance(arguments, list) else arguments,
+            }
+        )
+    return turns
+
+
+def _decoded(value: Any) -> Any:
+    """A table holds lists and objects as JSON text."""
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return value
+
+
+def _checked(turn: Turn) -> Turn:
+    if len(turn.instruction_id_list) != len(turn.kwargs):
+        raise EtudeError("instruction_id_list and kwargs differ in length.")
+    if not list(turn.verdicts("")):
+        raise EtudeError("a prompt has no instruction, so any reply would pass.")
+    return turn
+
+
+def _first_meeting(text: str) -> tuple[str | int, ...]:
+    found = _MEETING.search(text)
+    return (found[1], *map(int, found.groups()[1:])) if found else ()
