@@ -2,6 +2,11 @@ import runpy
 import sys
 from pathlib import Path
 
+import pytest
+
+from etude.core.setup import Setup
+from etude.storage.config import read_config
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -22,3 +27,9 @@ def test_the_hand_written_loop_changes_the_model_and_saves_it(model, tmp_path, m
     assert all(weight.any() for weight in policy._model.adapter.weights.values())
     assert (tmp_path / "runs/own-loop/adapter_model.safetensors").is_file()
     assert "step 1: solved" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("recipe", sorted((EXAMPLES.parent / "recipes").iterdir()), ids=lambda path: path.name)
+def test_each_recipe_loads_in_the_environment_that_it_is_named_for(recipe):
+    given = read_config(recipe)
+    assert Setup.of(recipe.stem.partition("_")[0], None, given).settings.model == given["model"]

@@ -10,7 +10,7 @@ from etude.storage.config import parse_assignment
 from tests.tiny import Library
 
 PUBLIC = """
-Call Chat Env Episode EtudeError Judge Learner LocalPolicy Opening Policy Recorder Reply Report Result Run
+Call Chat Constraint Env Episode EtudeError Judge Learner LocalPolicy Opening Policy Recorder Reply Report Result Run
 ScriptedPolicy Settings SkipTask ToolError audit check evaluate gate grpo imitation import_logs load_judge load_policy
 read_episodes read_tasks replay reward roll_out score study tool train train_reward_model write_episodes
 """

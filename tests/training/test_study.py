@@ -4,6 +4,10 @@ from statistics import fmean
 
 import pytest
 
+import etude
+
+WEIGHTS = "adapter_model.safetensors"
+
 PLAN = """
 env = "tests.tiny:Colours"
 seeds = [0, 1]
@@ -51,3 +55,16 @@ def test_a_mistake_in_any_variant_is_named_before_the_first_run(command, old, ne
     Path("s.toml").write_text(PLAN.replace(old, new))
     status, _, error = command("study", "s.toml")
     assert (status, message in error, Path("runs").exists()) == (2, True, False)
+
+
+def test_variants_go_on_from_one_start_whose_compute_they_count(command, model):
+    plan = PLAN.replace("MODEL", str(model)).replace("[0, 1]", "[0]").replace("[variants.taught]", "[start]")
+    Path("s.toml").write_text(plan + "[variants.moved]\n")
+    arms = command("study", "s.toml", "--json")[1]["arms"]
+    start, still = etude.Run("runs/s/start"), etude.Run("runs/s/still-0")
+    assert still.summary["warm_start_steps"] == 0 < start.summary["flops"]
+    assert (still.adapter / WEIGHTS).read_bytes() == (start.adapter / WEIGHTS).read_bytes()
+    assert arms[0]["flops"] == start.summary["flops"] + still.summary["flops"]
+    assert arms[0]["peak_memory_mb"] > 100
+    Path("s.toml").write_text(plan.replace("warm_start_steps = 2", "warm_start_steps = 3"))
+    assert "another start" in command("study", "s.toml")[2]
