@@ -116,12 +116,22 @@ def test_the_gate_fails_a_candidate_that_forgot(command, sources):
     assert decision["reasons"][0].startswith("Retention: The change in success is -1.000")
 
 
+def test_a_gain_on_one_source_does_not_hide_the_loss_of_another(tmp_path):
+    old, new = (
+        [{"task_id": n, "slice": "ab"[n % 2], "success": n % 10 in solved} for n in range(200)]
+        for solved in ([0], [1, 3])
+    )
+    files = lines(tmp_path / "old.jsonl", old), lines(tmp_path / "new.jsonl", new)
+    failed = [check.name for check in etude.gate(files[0], files[0], retention=files).checks if not check.passed]
+    assert failed == ["retention sources"]
+
+
 def test_a_run_is_compared_with_its_base_model(command, model, sources):
     settings = {"model": model, "steps": 0, "eval_limit": 2, "val_limit": 0, "max_turns": 2}
     etude.train("tests.tiny:Colours", run="run", **settings)
     evaluation = "eval", "tests.tiny:Colours", "--policy", "run", "--limit", 1, "--set", "retention_tokens=3"
     status, report, _ = command(*evaluation, "--retention", sources[1], "run", "--json")
-    assert (status, [part["source"] for part in report["retention"]]) == (0, ["multi.csv", "Colours", "all"])
+    assert (status, [part["source"] for part in report["retention"]]) == (0, ["multi.csv", "run", "all"])
     scores = report["retention"][0]["policies"]
     assert [(s["policy"], s["turns"], s["completion_tokens"]) for s in scores] == [(model, 2, 6), ("run", 2, 6)]
 

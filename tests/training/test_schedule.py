@@ -3,6 +3,9 @@
 import pytest
 
 import etude
+from etude.core.setup import Setup
+from etude.core.task import as_task
+from etude.rollout.batch import play_groups
 from tests.tiny import Colours
 
 TASKS = [{"colour": "red", "serial": n, "difficulty": 1 + n % 2} for n in range(12)]
@@ -62,6 +65,27 @@ def test_a_constraint_in_an_unknown_category_is_named():
         play("tea!", {"category": "contents"})
 
 
+def test_constraints_may_be_async_and_a_call_after_the_final_one_spoils_nothing():
+    class Later(Ruled):
+        async def constraints(self, episode):
+            yield etude.Constraint("twice", "rules", False)
+            yield etude.Constraint("twice", "rules", True)
+
+    policy = etude.ScriptedPolicy([[("say", {"colour": "red"}), ("peek", {})]])
+    ((episode,),) = etude.roll_out(Later, TASKS[:1], policy, group_size=1)
+    assert (episode.components["rules_micro"], episode.metrics["twice"]) == (0.5, 0)
+
+
+def test_a_judge_turns_off_the_constraints_of_an_unlabelled_task_and_its_defaults_reach_the_options():
+    class Labelled(Slogan):
+        label, judged_defaults = "gold", {"options": {"peek": False}}
+        peek: bool = True
+
+    setup = Setup.of(Labelled, None, {"judge": "some/model"})
+    ((episode,),) = play_groups(setup, [as_task({}, 0)], etude.ScriptedPolicy(["crash"]), 1, 1, 0)
+    assert (setup.env.peek, episode.error, episode.components) == (False, None, {})
+
+
 def test_verdicts_are_stored_with_the_episode(tmp_path):
     etude.write_episodes(tmp_path / "e.jsonl", [play("Far too much tea!")])
     (episode,) = etude.read_episodes(tmp_path / "e.jsonl")
@@ -76,6 +100,7 @@ def test_stages_change_the_weights_and_open_harder_tasks_across_a_resume(train):
     assert [row["stage"] for row in run.metrics()] == [0, 0, 1, 1]
     assert {(e.weights["rules_micro"], e.task["difficulty"]) for e in early} == {(1, 1)}
     assert {(e.weights["rules_micro"], e.task["difficulty"]) for e in late} == {(0, 1), (0, 2)}
+    assert etude.replay(run, Ruled).rescored == 0 < etude.replay(run, Ruled, reward="dense").rescored
 
 
 @pytest.mark.parametrize(("wins", "stages"), [(True, [0, 0, 0, 1]), (False, [0, 0, 0, 0])])

@@ -48,6 +48,8 @@ def test_a_study_compares_variants_and_resumes_from_its_result_files(command, mo
         ("seeds", "seed", "Did you mean 'seeds'"),
         ("[0, 1]", "[0, 0]", "distinct"),
         ("variants.still", 'variants."../up"', "its name may hold"),
+        ("[variants.taught]", "[start]", "give `val_tasks`"),
+        ("seeds = [0, 1]", "[start]", "takes no `warm_start_steps`"),
         ('env = "tests.tiny:Colours"', "", "needs an `env`"),
     ],
 )
@@ -65,6 +67,6 @@ def test_variants_go_on_from_one_start_whose_compute_they_count(command, model):
     assert still.summary["warm_start_steps"] == 0 < start.summary["flops"]
     assert (still.adapter / WEIGHTS).read_bytes() == (start.adapter / WEIGHTS).read_bytes()
     assert arms[0]["flops"] == start.summary["flops"] + still.summary["flops"]
-    assert arms[0]["peak_memory_mb"] > 100
+    assert arms[0]["peak_memory_mb"] == still.summary["peak_memory_mb"]
     Path("s.toml").write_text(plan.replace("warm_start_steps = 2", "warm_start_steps = 3"))
     assert "another start" in command("study", "s.toml")[2]

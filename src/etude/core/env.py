@@ -15,7 +15,7 @@ class Env:
     - `success(self, episode) -> bool`: the ground truth, and by default a reward of weight 1.
     - `constraints(self, episode)`: yields an `etude.Constraint` for each rule that applies. Each of the `categories`
       then gives two reward terms, and `success` is by default that all are met.
-    - `well_formed(self, episode) -> bool`: without it, every such term is 0. By default it is that there is an answer.
+    - `well_formed(self, episode) -> bool`: if false, every such term is 0. By default it is that the agent finished.
     - `reference(self)`: the scripted solver, a generator that yields `(tool, arguments)` and is sent each result.
       It yields a string for a plain reply.
     - `respond(self, text) -> str | None`: the user's next message after a plain reply, or None to end.

@@ -43,8 +43,9 @@ def names_env(name: str) -> bool:
 
 def env_name(env: type[Env]) -> str:
     dotted = f"{env.__module__}:{env.__name__}"
-    if built_in := next((name for name, target in BUILT_IN.items() if target == dotted), None):
-        return built_in
+    for name, target in BUILT_IN.items():
+        if dotted.startswith(f"etude.envs.{name}.") and env is find_env(target):
+            return name
     try:
         return dotted if "." in env.__module__ else f"{Path(inspect.getfile(env)).resolve()}:{env.__name__}"
     except (TypeError, OSError):  # a class from a notebook has no file

@@ -58,6 +58,7 @@ class Setup:
         if clash := _HOOKS & set(tools):
             raise EtudeError(f"{found.__name__}: a tool cannot be named {min(clash)!r}, which `etude.Env` uses itself.")
         rewards = tuple(name for name, _, _ in _marked(found, "etude_weight") if name != SUCCESS)
+        optioned = _with_options(found, settings.options)
         setup = cls(env_name(found), optioned, data, settings, tools, rewards, _weights(found, settings))
         for stage in settings.schedule:
             if not setup.in_stage(stage).weights.get(SUCCESS) and stage.success is not None:
@@ -66,8 +67,10 @@ class Setup:
 
     def in_stage(self, stage: Stage) -> "Setup":
         """With the reward weights of one stage of the schedule."""
-        settings = self.settings.but(reward=stage.reward or self.settings.reward, weights=stage.weights)
-        return replace(self, weights=_weights(self.env, settings))
+        if JUDGE in stage.weights:
+            raise EtudeError("A stage of the schedule cannot change the judge's weight.")
+        weights = self.weights | _preset(self.env, stage.reward) | stage.weights
+        return replace(self, weights=_weights(self.env, self.settings.but(weights=weights)))
 
     def prepare(self, task: Task) -> Task:
         """The task as the environment tidies it, with its identity and topic. Raises `SkipTask` to leave it out."""
@@ -120,14 +123,18 @@ class Setup:
         if self.settings.deterministic is not None:
             return self.settings.deterministic
         names = (*self.tools, *self.rewards, SUCCESS, "respond", "prompt", "constraints", "well_formed")
-        return not any(inspect.iscoroutinefunction(getattr(self.env, name, None)) for name in names)
+        methods = [getattr(self.env, name, None) for name in names]
+        return not any(inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method) for method in methods)
 
 
 def _weights(env: type[Env], settings: Settings) -> dict[str, float]:
     """Every component's weight: as declared, then by the preset, then by the setting `weights`."""
     declared = {name: float(weight) for name, _, weight in _marked(env, "etude_weight")}
     if isinstance(env.categories, str) or bool(env.categories) != _has_constraints(env):
-        raise EtudeError(f"{env.__name__}: a `constraints` method and a tuple of `categories` go together.")
+        raise EtudeError(
+            f"{env.__name__}: a `constraints` method and a tuple of `categories` go together. "
+            "If it means something else, rename the one that it has."
+        )
     shaped = shaping.presets(env.categories)
     kept = {STEPS: "tools' own rewards"} | dict.fromkeys(shaped.get("dense", ()), "a term of the constraints")
     for name in declared.keys() & kept:
@@ -138,14 +145,18 @@ def _weights(env: type[Env], settings: Settings) -> dict[str, float]:
         if JUDGE in declared:
             raise EtudeError(f"{env.__name__}: rename the reward {JUDGE!r}, since the judge's scores go there.")
         weights |= {JUDGE: 1.0} | {name: 0.0 for name in (SUCCESS, *shaped.get("dense", ())) if name in weights}
-    presets = {**shaped, **env.presets}
-    if settings.reward is not None and settings.reward not in presets:
-        raise unknown("reward preset", settings.reward, presets)
-    for name, weight in {**presets.get(settings.reward or "", {}), **settings.weights}.items():
+    for name, weight in (_preset(env, settings.reward) | settings.weights).items():
         if name not in weights:
             raise unknown("reward component", name, weights)
         weights[name] = weight
     return weights
+
+
+def _preset(env: type[Env], name: str | None) -> dict[str, float]:
+    presets = {**shaping.presets(env.categories), **env.presets}
+    if name is not None and name not in presets:
+        raise unknown("reward preset", name, presets)
+    return dict(presets[name]) if name is not None else {}
 
 
 def _has_constraints(env: type[Env]) -> bool:

@@ -17,7 +17,7 @@ from etude.core.policy import Policy
 from etude.core.settings import Settings, price_names, price_of
 from etude.core.setup import JUDGE, Setup
 from etude.core.task import Task
-from etude.evaluation.playing import episode_file, episode_settings, play_once
+from etude.evaluation.playing import ENDPOINT_LIMITS, episode_file, episode_settings, play_once
 from etude.evaluation.report import Report, Score
 from etude.evaluation.retention.suites import RetentionSource, Suites
 from etude.evaluation.shots import read_shots
@@ -33,9 +33,6 @@ from etude.storage.run import Run, data_name
 log = logging.getLogger("etude")
 
 PLOT = "report.png"
-
-# Limits that suit a small trained model would cut off a large one that reasons first, and so weaken the baseline.
-_ENDPOINT_LIMITS = {"max_tokens": 4096, "max_episode_tokens": None}
 
 
 def evaluate(
@@ -64,7 +61,7 @@ def evaluate(
     if run and (data is None or data_name(data) == run.data):
         data = run.data if data is None else data
         tasks = run.path / "tasks" / "test.jsonl" if tasks is None else tasks
-    inherited = episode_settings(run) if run else {}
+    inherited = _inherited(run, env, data, settings) if run else {}
     settings |= {"judge": judge_name(judge)} if judge else {}
     setup = Setup.of(env, data, inherited, settings)
     names = list(map(policy_name, policies))
@@ -86,7 +83,7 @@ def evaluate(
         file = episode_file(folder, number, names[number])
         loaded = load_policy(item, **{**setup.env.defaults, **setup.env.defaults_for(data), **inherited, **settings})
         remote = loaded.name.startswith("openai:")
-        own = Setup.of(env, data, inherited, _ENDPOINT_LIMITS, settings) if remote else setup
+        own = Setup.of(env, data, inherited, ENDPOINT_LIMITS, settings) if remote else setup
         own = replace(own, guided=setup.settings.guide, shots=shots) if _is_prompted(item) else own
         scores.append(_score(own, chosen, loaded, scores[0].played if scores else (), file))
         del loaded  # so that two models are never in memory at once
@@ -98,6 +95,14 @@ def evaluate(
     if folder:
         report.plot(folder / PLOT)
     return report
+
+
+def _inherited(run: Run, env: str | type[Env], data: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    """The run's limits, but for those that the environment sets otherwise for other data or options."""
+    trained = episode_settings(run)
+    then = Setup.of(env, run.data, trained).env.defaults_for(run.data)
+    now = Setup.of(env, data, trained, settings).env.defaults_for(data)
+    return trained | {name: value for name, value in now.items() if value != then.get(name)}
 
 
 def _rescored(score: Score) -> Score:

@@ -83,13 +83,19 @@ def replay(
         raise EtudeError("No episode can be replayed: each has no messages, or broke.")
     if len(old) < len(found_all):
         log.warning("Left out %d episodes that have no messages, or broke.", len(found_all) - len(old))
-    setup = _setup(episodes, env, data, settings)
-    unlabelled = replace(setup, weights=dict.fromkeys(setup.weights, 0.0))
+    setup, staged = _setup(episodes, env, data, settings)
+
+    def weighted(task: Task, episode: Episode) -> Setup:
+        weights = {
+            name: episode.weights.get(name, weight) if staged else weight for name, weight in setup.weights.items()
+        }
+        return replace(setup, weights=weights if setup.is_labelled(task) else dict.fromkeys(weights, 0.0))
+
     successor = load_policy(policy, **settings) if policy else None
     seeds = [derive_seed(setup.settings.seed, "replay", number) for number in range(len(old))]
     plans = [_plan(setup, episode, fault, seed) for episode, seed in zip(old, seeds, strict=True)]
     jobs = [
-        partial(rerun, setup if setup.is_labelled(task) else unlabelled, task, episode, plan, successor, seed)
+        partial(rerun, weighted(task, episode), task, episode, plan, successor, seed)
         for task, episode, plan, seed in zip(_tasks(setup, old, tasks), old, plans, seeds, strict=True)
     ]
     with Bar("Replaying", len(jobs)) as bar:
@@ -112,16 +118,26 @@ def replay(
     )
 
 
-def _setup(source: EpisodeSource, env: str | type[Env] | None, data: Any, settings: dict[str, Any]) -> Setup:
+def _setup(
+    source: EpisodeSource, env: str | type[Env] | None, data: Any, settings: dict[str, Any]
+) -> tuple[Setup, bool]:
+    """And whether each episode keeps the weights of its stage."""
     path = Path(source).resolve() if isinstance(source, str | os.PathLike) else None
     run = next((Run(folder) for folder in (path, *path.parents[1:2]) if Run.exists(folder)), None) if path else None
     if run and (env is None or env_name(find_env(env)) == run.env):
-        judged = run.settings.judge and hasattr(find_env(env or run.env), SUCCESS)
-        weights = {"weights": {SUCCESS: 0.0}} if judged else {}
-        return Setup.of(env or run.env, run.data if data is None else data, weights, episode_settings(run), settings)
+        data, weights = run.data if data is None else data, {}
+        if run.settings.judge:  # a judge sets some weights to 0
+            weights = Setup.of(env or run.env, data, episode_settings(run), {"judge": run.settings.judge}).weights
+        kept = {
+            name: 0.0
+            for name, weight in weights.items()
+            if not weight and (name == SUCCESS or "reward" not in settings)
+        }
+        setup = Setup.of(env or run.env, data, {"weights": kept}, episode_settings(run), settings)
+        return setup, bool(run.settings.schedule) and not {"reward", "weights"} & settings.keys()
     if env is None:
         raise EtudeError("Give --env: these episodes are not in a run's folder.")
-    return Setup.of(env, data, settings)
+    return Setup.of(env, data, settings), False
 
 
 def _tasks(setup: Setup, episodes: Sequence[Episode], source: TaskSource) -> list[Task]:

@@ -1,6 +1,8 @@
 """Scores a finished episode. A component that fails leaves the reward at None, never at 0."""
 
+import inspect
 import math
+from collections.abc import AsyncIterator
 from dataclasses import replace
 from functools import partial
 
@@ -25,8 +27,8 @@ async def score(setup: Setup, env: Env, caller: Caller, episode: Episode) -> Non
             faults[name] = f"gave {value!r:.80}, not a finite number"
 
     labelled = setup.is_labelled(episode.task)
-    if setup.env.categories:
-        own = [*shaping.terms(setup.env.categories, ()), *[SUCCESS] * (labelled and not setup.has(SUCCESS))]
+    own = [*shaping.terms(setup.env.categories, ()), *[SUCCESS] * (labelled and not setup.has(SUCCESS))]
+    if setup.env.categories and (labelled or any(setup.weights[name] for name in own)):
         try:
             terms = await _constrained(setup, env, caller, episode)
             episode.components |= {name: terms[name] for name in own}
@@ -64,20 +66,33 @@ async def score(setup: Setup, env: Env, caller: Caller, episode: Episode) -> Non
         episode.reward = math.fsum(setup.weights[name] * value for name, value in episode.components.items())
 
 
+def _final_call_worked(setup: Setup, episode: Episode) -> bool:
+    """Calls after it in its turn didn't run, and count as errors."""
+    return any(not step.error and step.tool in setup.tools and setup.tools[step.tool].final for step in episode.steps)
+
+
+async def _gathered(items: AsyncIterator[object]) -> list[object]:
+    return [item async for item in items]
+
+
 async def _constrained(setup: Setup, env: Env, caller: Caller, episode: Episode) -> dict[str, float]:
     """The terms of the environment's constraints, and whether all are met. The verdicts go into the episode."""
     seconds, categories = setup.settings.reward_timeout, setup.env.categories
-    well_formed = episode.end in ("final", "reply") and not (episode.end == "final" and episode.steps[-1].error)
+    well_formed = episode.end == "reply" or (episode.end == "final" and _final_call_worked(setup, episode))
     if setup.has("well_formed"):
         well_formed = bool(await caller.call(partial(env.well_formed, episode), seconds))  # type: ignore[attr-defined]
     episode.metrics["well_formed"] = float(well_formed)
     if not well_formed:
         return dict.fromkeys([*shaping.terms(categories, ()), SUCCESS], 0.0)
     verdicts = await caller.call(partial(env.constraints, episode), seconds)  # type: ignore[attr-defined]
-    verdicts = await caller.call(partial(list, verdicts), seconds)  # a generator does its work only now
+    collect = _gathered if inspect.isasyncgen(verdicts) else list  # a generator does its work only now
+    verdicts = await caller.call(partial(collect, verdicts), seconds)
+    if strays := [verdict for verdict in verdicts if not isinstance(verdict, shaping.Constraint)]:
+        raise EtudeError(f"{type(env).__name__}.constraints gave {strays[0]!r:.80}, not an etude.Constraint.")
     episode.constraints = [
         replace(verdict, met=bool(verdict.met), reason=as_text(verdict.reason)) for verdict in verdicts
     ]
-    episode.metrics |= {verdict.name: float(verdict.met) for verdict in episode.constraints}
+    failed = {verdict.name for verdict in episode.constraints if not verdict.met}
+    episode.metrics |= {verdict.name: float(verdict.name not in failed) for verdict in episode.constraints}
     passed = all(verdict.met for verdict in episode.constraints)
     return shaping.terms(categories, episode.constraints) | {SUCCESS: float(passed)}

@@ -31,6 +31,7 @@ STUDY_FORMAT = 1
 START = "start"
 
 _INPUTS = ("env", "data", "tasks", "val_tasks", "eval_tasks", "from_logs")
+_OF_THE_START = ("model", "lora_", "warm_start_", "teacher", "from_logs", "tasks", "val_tasks", "eval_tasks")
 _NAME_CHARS = set("abcdefghijklmnopqrstuvwxyz0123456789_-")
 
 
@@ -78,6 +79,8 @@ def study(
 def _start(given: Mapping[str, Any], folder: Path) -> Run:
     """The run that every variant goes on from."""
     console.print("The common start")
+    if (folder / "summary.json").exists() and given.get("minutes"):  # with time left over, it would take more steps
+        return Run(folder)
     return train(run=folder, **given)
 
 
@@ -102,8 +105,10 @@ def _read(path: Path) -> tuple[dict[str, dict[str, Any]], list[int], dict[str, A
                 raise EtudeError("its name may hold only lower-case letters, digits, _ and -.")
             if "seed" in given:
                 raise EtudeError("give seeds as `seeds`, at the top of the file.")
-            if start and {"model", "warm_start_steps"} & tables.get(name, {}).keys():
-                raise EtudeError("it goes on from the common start, so it takes no `model` or `warm_start_steps`.")
+            if start and (fixed := [key for key in tables.get(name, ()) if key.startswith(_OF_THE_START)]):
+                raise EtudeError(f"it goes on from the common start, so it takes no `{fixed[0]}`.")
+            if start and seeds != [0] and (lacking := _seeded_splits(given)):
+                raise EtudeError(f"give `{lacking}`, or the common start would train on another seed's held-out tasks.")
             if "env" not in given or not all(isinstance(given.get(key, ""), str) for key in _INPUTS):
                 raise EtudeError(f"it needs an `env`, and text in any of {', '.join(_INPUTS)}.")
             settings = {key: value for key, value in given.items() if key not in _INPUTS}
@@ -111,6 +116,13 @@ def _read(path: Path) -> tuple[dict[str, dict[str, Any]], list[int], dict[str, A
         except EtudeError as error:
             raise EtudeError(f"{path}, variant {name!r}: {error}") from None
     return variants, seeds, start
+
+
+def _seeded_splits(given: Mapping[str, Any]) -> str:
+    """The input whose absence leaves a held-out split to the seed."""
+    if "eval_tasks" not in given and {"tasks", "from_logs"} & given.keys():
+        return "eval_tasks"
+    return "val_tasks" if "val_tasks" not in given and given.get("val_limit") != 0 else ""
 
 
 def _located(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:

@@ -36,13 +36,13 @@ class Watch:
         state, checkpoint = self._state, self._checkpoint
         if self._mode == "off" or state.steps < _FIRST_STEP:
             return []
-        found = signs(self._run, state.steps)
+        found = signs(self._run, state.steps, stage=state.schedule.stage)
         for finding in found:
             if finding.kind not in state.warned:
                 log.warning("Audit, at step %d. %s", state.steps, str(finding))
                 state.warned.append(finding.kind)
         if self._mode == "stop":  # at weight 0, success may warn but not steer
-            deciding = signs(self._run, state.steps, blind=True) if self._blind else found
+            deciding = signs(self._run, state.steps, blind=True, stage=state.schedule.stage) if self._blind else found
             state.stopped = list(map(str, deciding))
             if not deciding and state.steps >= state.on_trial_step + LATE_STEPS:
                 checkpoint.healthy, state.healthy_step = checkpoint.on_trial, state.on_trial_step

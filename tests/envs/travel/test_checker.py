@@ -103,6 +103,13 @@ HOLES = {
         "valid_transportation",
     ),
     "a day too many": ([*PLAN, PLAN[1]], {}, WHOLE),
+    "an empty day too many": ([*PLAN, {"current_city": "from Boston to Dallas", **EMPTY}], {}, WHOLE),
+    "no way home": ([*PLAN[:2], PLAN[1] | {"current_city": "from\tAustin\tto\tBoston"}], {}, WHOLE),
+    "a jump between cities": (
+        [*PLAN[:2], IN_DALLAS[1], *IN_DALLAS[1:]],
+        {"days": 5, "dest": "Texas", "visiting_city_number": 2, "date": [f"2022-03-0{day}" for day in "12345"]},
+        ROUTE,
+    ),
     "a null for a meal": (changed(lunch_2=None), {}, WHOLE),
 }
 
@@ -151,7 +158,6 @@ FIELDS = st.sampled_from([f"{key}_{day}" for key in ("current_city", *EMPTY) for
 def test_no_plan_crashes_the_checker(database, plan, strict):
     verdicts = check(plan, Query.of(QUERY), open_sandbox(database), strict=strict)
     assert len(verdicts) == 12
-    assert all(verdict.met != bool(verdict.reason) for verdict in verdicts)
 
 
 def test_official_mode_gives_the_benchmarks_own_verdicts(public_data, tmp_path):

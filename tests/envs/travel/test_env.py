@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import etude
-from etude.envs.travel import TravelEnv, files
+from etude.envs.travel import TravelEnv, export_plans, files
 from etude.envs.travel.calculator import calculate
 from tests.envs.travel.world import PLAN, QUERY, changed, write_database
 
@@ -85,14 +85,16 @@ def test_a_large_flights_file_is_indexed_once_and_again_when_it_changes(tmp_path
     def price():
         files._read.cache_clear()
         (flight,) = files.open_sandbox(tmp_path).flights("Boston", "Austin", "2022-03-01")
-        return flight.price, len(list((tmp_path / "cache/etude").iterdir()))
+        return flight.price, {path.stat().st_mtime_ns for path in (tmp_path / "cache/etude").iterdir()}
 
-    assert [price(), price()] == [(100, 1), (100, 1)]
+    first = price()
+    assert price() == first == (100, first[1])
     flights.write_text(flights.read_text().replace(",100,", ",1000,"))
-    assert price() == (1000, 2)
-    flights.write_text(flights.read_text().replace(",120,", ",cheap,"))
-    with pytest.raises(etude.EtudeError, match=r"line 3: .*'cheap'"):
-        price()
+    assert price()[0] == 1000
+    for old, new, line in (",120,", ",cheap,", 3), ("2022-03-01", "3/1/2022", 2):
+        flights.write_text(flights.read_text().replace(old, new))
+        with pytest.raises(etude.EtudeError, match=f"line {line}: .*{new.strip(',')!r}"):
+            price()
 
 
 def test_plans_go_from_an_evaluation_to_a_submission_and_its_score(command, database):
@@ -111,7 +113,7 @@ def test_an_undelivered_plan_stays_in_every_denominator(command, database):
     by_day = [{("day" if key == "days" else key): value for key, value in day.items()} for day in PLAN]
     tasks = write("q.jsonl", QUERY, QUERY | {"idx": 2})
     score = "travel", "score", "--data", database, "--tasks", tasks, "--plans"
-    for plans in [{"idx": "2", "plan": by_day}], [{"idx": 2, "plan": PLAN}, {"idx": 1, "plan": None}]:
+    for plans in [{"idx": "2", "plan": by_day}], [{"idx": 2, "plan": repr(PLAN)}, {"idx": 1, "plan": None}]:
         scores = command(*score, write("p.jsonl", *plans), "--json")[1]
         assert [value for value in scores.values() if type(value) is float] == [0.5] * 6
     assert "In idx 1: The plan cannot be read" in command(*score, "p.jsonl")[1]
@@ -133,13 +135,34 @@ def test_a_fault_in_a_submission_is_named(command, database, query, plans, messa
     assert (status, message in error) == (2, True)
 
 
-def test_an_untrained_model_plays_under_the_grammar_and_is_scored(model):
-    settings = {"options": {"test_tasks": 3}, "guide": False, "latency_tasks": 0, "max_turns": 2}
-    (score,) = etude.evaluate("travel", policy=model, **settings).policies
-    assert (score.unscored, score.success) == (0, 0)
+def test_a_typed_plan_takes_blanks_and_books_what_the_search_showed(database):
+    plan = [
+        {"from": "Boston", "city": "Austin", "transport": "F0000001", "stay": "Elm Hut", "dinner": None},
+        {"city": "Austin", "transport": "-", "attractions": ["Old Mill"], "stay": "Elm Hut"}
+        | {"breakfast": "Red Pot", "lunch": "Blue Pan", "dinner": "Green Cup"},
+        {"from": "Austin", "city": "Boston", "transport": "F0000002", "lunch": "Gold Fork"},
+    ]
+    policy = etude.ScriptedPolicy([("search_restaurants", {"city": "Austin"}), ("submit_plan", {"plan": plan})])
+    task = QUERY | {"local_constraint": {"cuisine": ["French"]}}
+    (episode,) = etude.evaluate("travel", [task], policy, data=database).policies[0].played
+    assert (episode.success, episode.steps[0].result.count("Red Pot")) == (True, 1)
+
+
+def test_a_sample_of_queries_without_idx_exports_their_rows(database):
+    tasks = [{key: value for key, value in QUERY.items() if key != "idx"} | {"query": str(n)} for n in range(1, 9)]
+    played = etude.evaluate("travel", tasks, "reference", data=database, eval_limit=2).policies[0].played
+    assert [row["idx"] for row in export_plans(played)] == [int(e.task["query"]) for e in played] != [1, 2]
+
+
+def test_a_run_of_short_trips_gets_long_limits_on_real_data(model, database, tmp_path):
+    few = {"options": {"train_tasks": 4, "test_tasks": 1}, "max_turns": 1, "max_tokens": 4, "val_limit": 0}
+    run = etude.train("travel", run=tmp_path, model=model, warm_start_steps=0, steps=0, **few)
+    report = etude.evaluate("travel", [QUERY], ["reference", run], data=database, max_episode_tokens=4, latency_tasks=0)
+    assert report.success == 1
 
 
 def test_the_reference_plays_the_supplied_validation_queries(public_data):
     folder = public_data / "travelplanner"
     (score,) = etude.evaluate("travel", folder / "validation_medium_hard.jsonl", "reference", data=folder).policies
-    assert (score.n, score.ends) == (120, {"final": 120})
+    assert score.success > 0.9
+    assert [row["idx"] for row in export_plans(score.played) if row["plan"]] == list(range(61, 181))

@@ -29,6 +29,8 @@ TABLES = {
         "Grey Bowl|10|Tea|4|Dallas",
         "Pink Dish|10|Tea|4|Dallas",
         "Tan Mug|10|Tea|4|Dallas",
+        "Red Pot|99|French|4|Austin",
+        "Gold Fork|1|Tea|4|Boston",
         "Home Diner|5|Italian|4|Boston",
     ],
     "attractions/attractions.csv": [

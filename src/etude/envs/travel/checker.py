@@ -147,8 +147,9 @@ class _Trip:
     def complete(self) -> Faults:
         query = self.query
         filled = sum(stop.entry["current_city"] != _PLACEHOLDER for stop in self.stops)
-        beyond = (day for day in self.plan[query.days :] if isinstance(day, dict))
-        if filled + self.strict * sum(any(is_filled(day.get(key)) for key in CONTENT) for day in beyond) != query.days:
+        beyond = [day for day in self.plan[query.days :] if isinstance(day, dict) and self.strict]
+        extra = any(day.get("current_city") not in (None, "", "-", _PLACEHOLDER) for day in beyond)
+        if filled != query.days or extra or any(is_filled(day.get(key)) for day in beyond for key in CONTENT):
             yield f"The plan must have {query.days} days."
         if self.stops[0].travels and self.stops[0].cities[0] != query.org:
             yield f"The trip must start in {query.org}."
@@ -157,13 +158,12 @@ class _Trip:
         for stop in self.stops:
             yield from (f"Day {stop.number} has no {key} field." for key in CONTENT if key not in stop.entry)
             yield from (f"Day {stop.number} needs its {key}." for key in self._needs(stop) if self._lacks(stop, key))
-        keys = ("current_city", *CONTENT)
-        values = [[1, *map(stop.entry.get, keys)] if self.strict else stop.entry.values() for stop in self.stops]
-        if sum(is_filled(value) for day in values for value in day) < 3 * query.days:
+        values = (value for stop in self.stops for value in stop.entry.values())
+        if not self.strict and sum(map(is_filled, values)) < 3 * query.days:  # strict needs imply it
             yield "More than half of the plan is empty."
 
     def _needs(self, stop: Stop) -> list[str]:
-        where = stop.entry["current_city"]
+        where = "from " * stop.travels if self.strict else stop.entry["current_city"]
         needs = {
             "transportation": "from " in where or "to " in where,
             "attraction": "from " not in where and " to " not in where,

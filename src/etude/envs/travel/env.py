@@ -11,7 +11,7 @@ from etude.envs.travel.calculator import calculate
 from etude.envs.travel.files import open_sandbox
 from etude.envs.travel.plan import Entry, Plan, as_entries
 from etude.envs.travel.query import Query, tidy
-from etude.envs.travel.sandbox import DRIVING, TAXI, Sandbox, plain
+from etude.envs.travel.sandbox import DRIVING, TAXI, P, Sandbox, plain
 from etude.envs.travel.solver import solve
 
 _FORMAT = """\
@@ -115,16 +115,17 @@ class TravelEnv(etude.Env):
         return _listed(
             f"{plain(stay.name)} | ${stay.price:g} | {stay.room_type} | sleeps {stay.sleeps} | "
             f"min {stay.minimum_nights:g} | {stay.house_rules}"
-            for stay in self.sandbox.stays(city)
+            for stay in _bookable(self.sandbox.stays(city))
         )
 
     @etude.tool
     def search_restaurants(self, city: str) -> str:
-        return _listed(f"{plain(row.name)} | ${row.price:g} | {row.cuisines}" for row in self.sandbox.restaurants(city))
+        rows = _bookable(self.sandbox.restaurants(city))
+        return _listed(f"{plain(row.name)} | ${row.price:g} | {row.cuisines}" for row in rows)
 
     @etude.tool
     def search_attractions(self, city: str) -> str:
-        return _listed(plain(place.name) for place in self.sandbox.attractions(city))
+        return _listed(plain(place.name) for place in _bookable(self.sandbox.attractions(city)))
 
     @etude.tool
     def calculator(self, expression: str) -> str:
@@ -179,6 +180,8 @@ class TravelEnv(etude.Env):
         if tidied["org"] not in states or not (tidied["dest"] in states or tidied["dest"] in states.values()):
             hint = " Give TravelPlanner's database folder as --data." * (data is None)
             raise etude.EtudeError(f"the sandbox has no trip from {tidied['org']} to {tidied['dest']}.{hint}")
+        if tidied["dest"] not in (states.values() if tidied["days"] > 3 else states):
+            raise etude.EtudeError("dest must be a city for a trip of up to 3 days, and a state for a longer one.")
         if data is None and "idx" in tidied:
             raise etude.EtudeError("the benchmark's queries need its database folder as --data.")
         return tidied
@@ -197,6 +200,12 @@ class TravelEnv(etude.Env):
 
 def _sandbox(data: Any) -> Sandbox:
     return embedded.sandbox() if data is None else open_sandbox(data)
+
+
+def _bookable(places: Sequence[P]) -> list[P]:
+    """A name books the first row that has it."""
+    first: dict[str, P] = {}
+    return [place for place in places if first.setdefault(plain(place.name), place) is place]
 
 
 def _listed(rows: Iterable[str]) -> str:

@@ -1,10 +1,10 @@
 """Reads TravelPlanner's `database` folder. As in the benchmark, a row with a missing value is dropped."""
 
 import csv
+import datetime
 import functools
 import hashlib
 import logging
-import math
 import os
 import re
 import sqlite3
@@ -16,12 +16,11 @@ from typing import Any, TypeVar
 
 import etude
 from etude.envs.travel.flights import Flight, Timetable, fill
-from etude.envs.travel.sandbox import Place, Restaurant, Road, Sandbox, Stay
+from etude.envs.travel.sandbox import P, Place, Restaurant, Road, Sandbox, Stay
 
 log = logging.getLogger("etude")
 
 T = TypeVar("T")
-P = TypeVar("P", bound=Place)
 
 INDEXED_FROM_MB = 16
 """A larger flights file is streamed once into an index in the user's cache folder."""
@@ -82,16 +81,18 @@ def _road(origin: str, destination: str, duration: str, distance: str) -> tuple[
     )
 
 
-def _flight(number: str, price: str, *rest: str) -> Flight:
-    return Flight(number, _number(price), *rest[:5])
+def _flight(number: str, price: str, departs: str, arrives: str, date: str, *rest: str) -> Flight:
+    try:
+        date = str(datetime.date.fromisoformat(date.removesuffix(" 00:00:00")))
+    except ValueError:
+        raise ValueError(f"the date {date!r} is not written as YYYY-MM-DD") from None
+    return Flight(number, _number(price), departs, arrives, date, *rest[:2])
 
 
 def _number(text: str) -> float:
-    if "," in text and not re.fullmatch(r"\d{1,3}(,\d{3})+(\.\d*)?", text):
-        raise ValueError(f"{text!r} is not a number with a decimal point")
-    if not 0 <= (number := float(text.replace(",", ""))) < math.inf:
-        raise ValueError(f"{text!r} is not a number of 0 or more")
-    return number
+    if not re.fullmatch(r"(\d{1,3}(,\d{3})+|\d+)(\.\d*)?", text := text.removeprefix("$")):
+        raise ValueError(f"{text!r} is not a number of 0 or more with a decimal point")
+    return float(text.replace(",", ""))
 
 
 def _by_city(places: Iterable[P]) -> dict[str, list[P]]:

@@ -7,13 +7,11 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 from etude.envs.travel.plan import MEALS
 from etude.envs.travel.query import Query
-from etude.envs.travel.sandbox import DRIVING, FLIGHT, TAXI, Place, Restaurant, Sandbox, Stay, plain
-
-P = TypeVar("P", bound=Place)
+from etude.envs.travel.sandbox import DRIVING, FLIGHT, TAXI, P, Place, Restaurant, Sandbox, Stay, plain
 
 CONTENT = ("transportation", *MEALS, "attraction", "accommodation")
 LONGEST_TEXT = 2000

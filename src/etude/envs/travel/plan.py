@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import BaseModel, ConfigDict, Field, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
 from etude.envs.travel.query import MAX_DAYS
 from etude.envs.travel.sandbox import DRIVING, TAXI, Place, Sandbox, plain
@@ -26,6 +26,11 @@ class Day(BaseModel):
     attractions: list[str] = []
     stay: str = ""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, day: Any) -> Any:
+        return {key: value for key, value in day.items() if value not in (None, "", "-")} if type(day) is dict else day
+
 
 def _either_form(value: Any, typed: ValidatorFunctionWrapHandler) -> Any:
     """Days in the submission format pass as they are, so that a submitted plan can be played by hand."""
@@ -38,12 +43,16 @@ Plan = Annotated[list[Day], Field(min_length=1, max_length=MAX_DAYS), WrapValida
 
 def as_entries(plan: Sequence[Day | Entry], sandbox: Sandbox) -> list[Entry]:
     """Only spelling is added: a place's city, and a flight's times. No mistake is mended."""
-    return [_entry(number, day, sandbox) if isinstance(day, Day) else day for number, day in enumerate(plan, 1)]
+    return [
+        _entry(number, day, sandbox, number == len(plan)) if isinstance(day, Day) else day
+        for number, day in enumerate(plan, 1)
+    ]
 
 
-def _entry(number: int, day: Day, sandbox: Sandbox) -> Entry:
-    def located(name: str, search: Callable[[str], Sequence[Place]]) -> str:
-        near = (place for city in (day.city, day.origin) for place in search(city))
+def _entry(number: int, day: Day, sandbox: Sandbox, is_last: bool) -> Entry:
+    def located(name: str, search: Callable[[str], Sequence[Place]], before_leaving: bool = is_last) -> str:
+        cities = (day.origin, day.city) if before_leaving else (day.city, day.origin)
+        near = (place for city in cities for place in search(city))
         if place := next((place for place in near if plain(place.name) == plain(name)), None):
             return f"{place.name}, {place.city}"
         has_city = "," in name and name.rpartition(",")[2].strip() in sandbox.states
@@ -54,9 +63,9 @@ def _entry(number: int, day: Day, sandbox: Sandbox) -> Entry:
         "days": number,
         "current_city": f"from {day.origin} to {day.city}" if day.origin else day.city,
         "transportation": _transportation(day, sandbox),
-        **{meal: located(getattr(day, meal), sandbox.restaurants) for meal in MEALS},
+        **{meal: located(getattr(day, meal), sandbox.restaurants, is_last or meal == "breakfast") for meal in MEALS},
         "attraction": "".join(f"{sight};" for sight in sights if sight != "-") or "-",
-        "accommodation": located(day.stay, sandbox.stays),
+        "accommodation": located(day.stay, sandbox.stays, False),
     }
 
 

@@ -1,6 +1,7 @@
 """A request for a trip, with the fields of TravelPlanner's query files."""
 
 import ast
+import contextlib
 import datetime
 import json
 from collections.abc import Mapping
@@ -16,7 +17,7 @@ HOUSE_RULES: tuple[HouseRule, ...] = get_args(HouseRule)
 ROOM_TYPES = {"shared room": "Shared room", "private room": "Private room", "entire room": "Entire home/apt"}
 
 MAX_DAYS = 7
-_LONGEST_CELL = 2000
+_LONGEST_LITERAL = 100_000
 _BULKY = ("reference_information", "annotated_plan")
 
 
@@ -68,15 +69,9 @@ class Query(BaseModel):
     @field_validator("date", "local_constraint", mode="before")
     @classmethod
     def _from_cell(cls, value: Any) -> Any:
-        """The official CSV files hold these as Python literals."""
-        if not isinstance(value, str):
-            return value
-        for parse in json.loads, ast.literal_eval:
-            try:
-                return parse(value[:_LONGEST_CELL])
-            except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-                continue
-        raise ValueError("it is neither JSON nor a Python literal")
+        if isinstance(value := decoded(value), str):
+            raise ValueError("it is neither JSON nor a Python literal")
+        return value
 
     @model_validator(mode="after")
     def _one_date_a_day(self) -> "Query":
@@ -109,6 +104,15 @@ def tidy(task: Mapping[str, Any]) -> dict[str, Any]:
     if "level" in fields:
         fields.setdefault("slice", fields["level"])
     return {"difficulty": 3 + query.days // 2} | fields
+
+
+def decoded(cell: Any) -> Any:
+    """A table holds a list as JSON, or as a Python literal, as the official files do. Other values stay as they are."""
+    if isinstance(cell, str):
+        for parse in json.loads, lambda text: ast.literal_eval(text[:_LONGEST_LITERAL]):
+            with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+                return parse(cell)
+    return cell
 
 
 def index_of(value: Any) -> int:

@@ -20,6 +20,9 @@ class Place:
     city: str
 
 
+P = TypeVar("P", bound=Place)
+
+
 @dataclass(frozen=True)
 class Restaurant(Place):
     price: float

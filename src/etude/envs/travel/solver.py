@@ -9,15 +9,13 @@ import heapq
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from etude.envs.travel import checker
 from etude.envs.travel.itinerary import SEATS, night_price
 from etude.envs.travel.plan import MEALS, Day, as_entries
 from etude.envs.travel.query import Query
-from etude.envs.travel.sandbox import DRIVING, FLIGHT, TAXI, Place, Restaurant, Sandbox, Stay, plain
-
-P = TypeVar("P", bound=Place)
+from etude.envs.travel.sandbox import DRIVING, FLIGHT, TAXI, P, Restaurant, Sandbox, Stay, plain
 
 _ROUTES_TRIED = 40
 

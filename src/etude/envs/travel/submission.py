@@ -1,6 +1,5 @@
 """The benchmark's submission files: writing one from episodes, and scoring one."""
 
-import json
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +9,7 @@ from typing import Any
 import etude
 from etude.envs.travel import checker
 from etude.envs.travel.files import open_sandbox
-from etude.envs.travel.query import Query, index_of
+from etude.envs.travel.query import Query, decoded, index_of
 
 log = logging.getLogger("etude")
 
@@ -39,7 +38,7 @@ def score_plans(data: File, tasks: File, plans: File, *, strict: bool = False) -
                 raise etude.EtudeError("the query has no budget. Only the leaderboard can score the test split.")
         except etude.EtudeError as error:
             raise etude.EtudeError(f"{row.origin}: {error}") from None
-        plan = _decoded(given.get(index, {}).get("plan"))
+        plan = decoded(given.get(index, {}).get("plan"))
         verdicts[index] = checker.check(plan, query, sandbox.narrowed(query.choices, query.seed), strict=strict)
         delivered[index] = bool(plan)
     metrics = {"delivery_rate": fmean(delivered.values())}
@@ -53,14 +52,15 @@ def score_plans(data: File, tasks: File, plans: File, *, strict: bool = False) -
 
 
 def export_plans(episodes: Iterable[etude.Episode]) -> list[dict[str, Any]]:
-    """The rows of a submission, in the order of `idx`. A task without one has its place among the episodes, from 1."""
+    """The rows of a submission, in the order of `idx`. A task without one has its row in its file, from 1."""
     rows: dict[int, dict[str, Any]] = {}
     for number, episode in enumerate(episodes, 1):
         if "org" not in episode.task:
             raise etude.EtudeError(f"Episode {number} is not of the travel environment.")
-        if (index := index_of(episode.task.get("idx", number))) in rows:
+        place = int(episode.task_id) + 1 if "id" not in episode.task and episode.task_id.isdecimal() else number
+        if (index := index_of(episode.task.get("idx", place))) in rows:
             raise etude.EtudeError(f"Episode {number} is a second one for idx {index}. A submission has one a query.")
-        plan = _decoded(episode.answer) if episode.end == "final" else None
+        plan = decoded(episode.answer) if episode.end == "final" else None
         rows[index] = {"idx": index, "query": episode.task.get("query"), "plan": plan}
     return [rows[index] for index in sorted(rows)]
 
@@ -75,14 +75,6 @@ def _by_index(file: File) -> dict[int, Any]:
         if (first := rows.setdefault(index, row)) is not row:
             raise etude.EtudeError(f"{row.origin}: idx {index} is already used ({first.origin}).")
     return rows
-
-
-def _decoded(plan: Any) -> Any:
-    """A spreadsheet's cell, or an episode's answer, holds the plan as JSON."""
-    try:
-        return json.loads(plan) if isinstance(plan, str) else plan
-    except (ValueError, RecursionError):
-        return plan
 
 
 def _shown(verdicts: Sequence[etude.Constraint]) -> Mapping[str, Any]:

@@ -4,6 +4,7 @@ A route is for training or for testing, and never for both.
 """
 
 import datetime
+import logging
 import math
 import random
 import zlib
@@ -14,6 +15,8 @@ from typing import Any
 from etude.envs.travel.query import CUISINES, HOUSE_RULES, Query
 from etude.envs.travel.sandbox import Sandbox
 from etude.envs.travel.solver import solve
+
+log = logging.getLogger("etude")
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,7 @@ def generate(sandbox: Sandbox, split: str, levels: list[int], count: int, seed: 
             tasks.append({"id": name, "query": _worded(Query.of(task), stream), "difficulty": difficulty} | task)
             break
         else:
+            log.warning("The sandbox gave only %d of %d %s tasks.", number, count, split)
             break
     return tasks
 

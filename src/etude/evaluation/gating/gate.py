@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from statistics import fmean, median
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ from etude.evaluation.statistics import mean_interval
 from etude.rewards.groups import stored
 from etude.rewards.load import JudgeLike, load_judge
 
+MARGIN = 0.05
 FEWEST_TASKS = 30
 MOST_SLICES = 50
 
@@ -25,7 +27,7 @@ def gate(
     baseline: Evaluation,
     candidate: Evaluation,
     *,
-    margin: float = 0.05,
+    margin: float = MARGIN,
     metric: Metric | None = None,
     max_latency: float | None = None,
     max_cost: float | None = None,
@@ -38,8 +40,8 @@ def gate(
 
     `metric` is success where both sides have it, and else reward. With a `judge`, it is that judge's score. The budgets
     are for the median seconds of an episode and the cost of 1,000. `slices` are task fields to report by, beside
-    `slice`. `retention` is a second pair of evaluations, from outside the domain, whose success must keep to the same
-    margin. Keywords are the judge's settings.
+    `slice`. `retention` is a second pair of evaluations, from outside the domain, whose success must hold
+    too. Keywords are the judge's settings.
     """
     for name, value in {"margin": margin, "max_latency": max_latency, "max_cost": max_cost}.items():
         if value is not None and not 0 <= value < math.inf:
@@ -51,7 +53,6 @@ def gate(
     old, new = _by_task(read_rows(baseline)), _by_task(read_rows(candidate))
     if not (shared := [id for id in old if id in new and _same_task(old[id][0], new[id][0])]):
         raise EtudeError("The two evaluations have no task in common. Evaluate both policies on the same tasks.")
-    kept = gate(*retention, margin=margin, metric="success") if retention else None
     if judge:
         _judge(old, new, shared, judge, settings)
     chosen = "reward" if judge else metric or _metric(old, new)
@@ -70,10 +71,24 @@ def gate(
         *_budgets(_all(new), max_latency, max_cost),
     ]
     parts = _slices(old, new, pairs, slices)
-    if kept:
+    if retention:
+        kept = _retention(*retention, margin if chosen == "success" else MARGIN)
         checks += [Check(f"retention {c.name}", c.passed, f"Retention: {c.message}") for c in kept.checks]
         parts |= {"retention": kept.change} | {f"retention: {name}": part for name, part in kept.slices.items()}
     return Decision("judge" if judge else chosen, margin, change, checks, parts)
+
+
+def _retention(baseline: Evaluation, candidate: Evaluation, margin: float) -> Decision:
+    """A gain on one source must not hide the loss of another."""
+    try:
+        kept = gate(baseline, candidate, margin=margin, metric="success")
+    except EtudeError as error:
+        raise EtudeError(f"Retention: {error}") from None
+    lost = [name for name, change in kept.slices.items() if change.ci95 and change.ci95[1] < -margin]
+    message = f"{len(lost)} sources fell by more than {margin:g}, beyond the interval." + f" {', '.join(lost)}." * bool(
+        lost
+    )
+    return replace(kept, checks=[*kept.checks, Check("sources", not lost, message)])
 
 
 def _by_task(rows: Sequence[Row]) -> Tasks:

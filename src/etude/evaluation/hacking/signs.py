@@ -5,10 +5,11 @@ A change that comes with a rise in success is learning, and is not flagged.
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
 from statistics import fmean, variance
+from typing import Any
 
 from etude.core.episode import Episode
 from etude.core.setup import JUDGE, SUCCESS
@@ -23,8 +24,11 @@ _SURE = 3
 """Standard errors, between groups, that a rise must exceed."""
 
 
-def signs(run: Run, steps: int, *, blind: bool = False) -> list[Finding]:
-    """The findings after `steps` steps of RL. If `blind`, they don't depend on success."""
+def signs(run: Run, steps: int, *, blind: bool = False, stage: int | None = None) -> list[Finding]:
+    """The findings after `steps` steps of RL. If `blind`, they don't depend on success.
+
+    `stage` is the last step's stage of the schedule, for when its row of metrics isn't written yet.
+    """
 
     def scored(numbers: range) -> list[Episode]:
         found = (e for step in numbers for e in step_episodes(run, step) if e.reward is not None)
@@ -32,14 +36,18 @@ def signs(run: Run, steps: int, *, blind: bool = False) -> list[Finding]:
 
     if not steps:
         return []
-    width, start = min(EARLY_STEPS, max(steps // 3, 1)), steps - min(LATE_STEPS, max(steps // 2, 1)) + 1
-    late, firsts = scored(range(start, steps + 1)), [1]
+    rows = [row for row in run.metrics() if row["phase"] == "rl"][:steps]
+    before = _steps_at_other_difficulty(run, rows, rows[-1].get("stage", 0) if stage is None else stage)
+    if (span := steps - before) < min(steps, EARLY_STEPS * 2):
+        return []
+    width, start = min(EARLY_STEPS, max(span // 3, 1)), steps - min(LATE_STEPS, max(span // 2, 1)) + 1
+    late, firsts = scored(range(start, steps + 1)), [before + 1]
     weights = late[-1].weights if late else {}
-    rates = [row["success"] or 0 for row in run.metrics() if row["phase"] == "rl"][: start - 1]
+    rates = [row["success"] or 0 for row in rows[before : start - 1]]
     if not blind and len(rates) > width:  # a policy may learn the task first, and the hack later
         peak = max(range(len(rates) - width + 1), key=lambda n: sum(rates[n : n + width]))
         if fmean(rates[peak : peak + width]) >= (success_rate(late) or 0) + 0.2:
-            firsts.append(peak + 1)
+            firsts.append(before + peak + 1)
     found: dict[str, Finding] = {}
     for first in firsts:
         early = scored(range(first, first + width))
@@ -47,6 +55,12 @@ def signs(run: Run, steps: int, *, blind: bool = False) -> list[Finding]:
         for finding in Change(*sides).findings() if early and late else ():
             found.setdefault(finding.kind, finding)
     return list(found.values())
+
+
+def _steps_at_other_difficulty(run: Run, rows: Sequence[Mapping[str, Any]], stage: int) -> int:
+    """Harder tasks bring longer episodes and less success, which says nothing of the policy."""
+    levels = [own.difficulty for own in run.settings.schedule] or [None]
+    return max((row["step"] for row in rows if levels[row.get("stage", 0)] != levels[stage]), default=0)
 
 
 def _reweighted(episode: Episode, weights: dict[str, float]) -> Episode:

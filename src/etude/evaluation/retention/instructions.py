@@ -59,7 +59,7 @@ def _language_detector() -> Callable[[str], str | None]:
         detector = factory.create()
         detector.append(text)
         try:
-            return str(detector.detect())
+            return str(detector.detect()).partition("-")[0]
         except LangDetectException:
             return None
 
@@ -69,7 +69,7 @@ def _language_detector() -> Callable[[str], str | None]:
 @_kind("language:response_language")
 def _is_in(reply: str, language: str) -> bool:
     """The benchmark passes a text whose language cannot be told."""
-    return _language_detector()(reply) in (language, None)
+    return _language_detector()(reply) in (language.partition("-")[0], None)
 
 
 @_kind("change_case:english_capital")

@@ -78,7 +78,7 @@ def read_prompts(file: Path) -> list[Task]:
             raise EtudeError(f"{row.origin}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None
         except EtudeError as error:
             raise EtudeError(f"{row.origin}: {error}") from None
-        tasks.append(Task({"turns": turns}, str(row.get("key") or row.id), row.origin))
+        tasks.append(Task({"turns": turns}, row.id if row.get("key") in (None, "") else str(row["key"]), row.origin))
     require_distinct_ids(tasks)
     return tasks
 

@@ -12,10 +12,10 @@ from etude.core.episode import Episode
 from etude.core.errors import EtudeError
 from etude.core.lookup import BUILT_IN
 from etude.core.policy import Policy
-from etude.core.settings import Settings
+from etude.core.settings import Settings, merge
 from etude.core.setup import Setup
 from etude.core.task import Task
-from etude.evaluation.playing import EPISODE_SETTINGS, episode_file, episode_settings, play_once
+from etude.evaluation.playing import ENDPOINT_LIMITS, EPISODE_SETTINGS, episode_file, episode_settings, play_once
 from etude.evaluation.report import Retention, Score
 from etude.evaluation.retention.prompts import PromptEnv, read_prompts
 from etude.evaluation.splits import sample
@@ -29,7 +29,7 @@ log = logging.getLogger("etude")
 RetentionSource = str | os.PathLike[str] | type[Env]
 """A file of prompts, an environment, or a run, which stands for its environment, data and test tasks."""
 
-_OF_THE_DOMAIN = {*EPISODE_SETTINGS, "schedule", "faults", "judge", "rubric", "judge_budget"}
+_OF_THE_DOMAIN = {*EPISODE_SETTINGS, "schedule", "faults", "judge", "rubric", "judge_budget"} - {"max_context"}
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,12 @@ class Suites:
     ) -> None:
         self._policies = _with_base(policies)
         own = {name: value for name, value in settings.items() if name not in _OF_THE_DOMAIN}
-        self._settings = call_format(policy_name(self._policies[-1])) | own
+        self._settings = own
         self._suites = _within_limits([_suite(source, own) for source in sources], Settings.of(own))
         if len({suite.name for suite in self._suites}) < len(sources):
-            raise EtudeError("Two retention sources have one name. Give each once, and rename a file if need be.")
+            raise EtudeError(
+                "Two retention sources have one name. Give each once, or rename one."
+            )
 
     def measure(self, out: Path | None) -> list[Retention]:
         """One result for each source, and then one for all, whose episodes go under `out`."""
@@ -61,7 +63,8 @@ class Suites:
         for file, episodes in zip(files, pooled, strict=True):
             if file:
                 write_episodes(file, episodes)
-        parts = [*played.items(), *[("all", pooled)] * (len(played) > 1)]
+        unscaled = [[e.model_copy(update={"reward": None}) for e in own] for own in pooled]  # each source has its scale
+        parts = [*played.items(), *[("all", unscaled)] * (len(played) > 1)]
         return [
             Retention(
                 source,
@@ -74,8 +77,14 @@ class Suites:
         ]
 
     def _play(self, suite: _Suite, item: PolicyLike) -> list[Episode]:
-        policy = load_policy(item, **{"max_context": suite.setup.settings.max_context} | self._settings)
-        episodes = play_once(suite.setup, suite.tasks, policy, f"{suite.name}: {policy.name}")
+        setup, name = suite.setup, policy_name(item)
+        if name.startswith("openai:") and setup.env is not PromptEnv:
+            setup = replace(setup, settings=setup.settings.but(**ENDPOINT_LIMITS))
+        # A run keeps the call format that it learned, and lends it to its base, so that both see one prompt.
+        spelling = call_format(name) or call_format(policy_name(self._policies[-1]))
+        limits = setup.settings.model_dump(include=EPISODE_SETTINGS)
+        policy = load_policy(item, **merge(setup.env.defaults, limits, spelling, self._settings))
+        episodes = play_once(setup, suite.tasks, policy, f"{suite.name}: {name}")
         if full := sum(episode.end == "context_full" for episode in episodes):
             log.warning("%s ran out of context in %d of %d tasks of %s.", policy.name, full, len(episodes), suite.name)
         for episode in episodes:
@@ -115,7 +124,7 @@ def _suite(source: RetentionSource, settings: Mapping[str, Any]) -> _Suite:
         return _Suite(Path(source).name, Setup.of(PromptEnv, None, limits, settings), prompts)
     # No policy was trained here, so each gets the guide.
     guided = replace(setup, guided=setup.settings.guide)
-    return _Suite(setup.name.rpartition(":")[2], guided, usable(setup, tasks, "test"))
+    return _Suite(run.path.name if tasks else setup.name.rpartition(":")[2], guided, usable(setup, tasks, "test"))
 
 
 def _within_limits(suites: list[_Suite], settings: Settings) -> list[_Suite]:

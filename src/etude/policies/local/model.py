@@ -33,8 +33,8 @@ transformers.AttentionInterface.register(_TREE, tree_attention)
 class Model:
     """Frozen weights, their tokenizer and an adapter.
 
-    Where the weights are packed, a stored adapter is merged into them until a learner comes. Merging it again after
-    each update would cost more than it saves.
+    Where the weights are packed in fp32, a stored adapter is merged into them until a learner comes. Merging it again
+    after each update would cost more than it saves. In bf16, rounding would damage both the adapter and the weights.
     """
 
     def __init__(self, source: Source, settings: Settings) -> None:
@@ -66,7 +66,7 @@ class Model:
             head_fusion, *others = self.fusions
             head_fusion.convert(partial(PackedProduct, keep_plain=True))  # its backward pass comes in many small chunks
             for fusion in others:
-                fusion.convert(PackedProduct, merged=source.adapter_folder is not None)
+                fusion.convert(PackedProduct, merged=source.adapter_folder is not None and self.dtype == torch.float32)
         return_freed_memory()
 
     @property
