@@ -107,6 +107,11 @@ def test_an_assignment_takes_its_settings_type(text, expected):
     assert parse_assignment(text) == expected
 
 
+@pytest.mark.parametrize("name", ["sql", "email", "travel"])
+def test_a_built_in_environment_is_stored_under_its_short_name(name):
+    assert Setup.of(name).name == name
+
+
 def test_the_manual_lists_every_setting_as_it_is_defined():
     manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
     for name, field in etude.Settings.model_fields.items():

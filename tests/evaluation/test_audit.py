@@ -148,6 +148,26 @@ def test_a_hack_that_follows_real_learning_is_flagged(tmp_path):
     assert [(f.kind, f.component) for f in etude.audit(run).findings] == [("reward_without_success", "bonus")]
 
 
+@pytest.mark.parametrize(
+    ("schedule", "late", "kinds"),
+    [
+        ([{"steps": 4}, {"weights": {"bonus": 3}}], {"tokens": 40}, ["runaway_length"]),
+        ([{"steps": 4, "difficulty": 1}, {"difficulty": 2}], {"tokens": 40}, []),
+        ([{"steps": 4}, {"weights": {"bonus": 3}}], {}, []),
+    ],
+)
+def test_a_new_stages_weights_or_harder_tasks_are_no_sign(tmp_path, schedule, late, kinds):
+    run = write_manifest(tmp_path, {"env": "x", "data": None, "settings": {"schedule": schedule}, "tasks": {}})
+    for step in range(1, 13):
+        episodes = window(bonus=0.5, **late if step > 4 else {})
+        for episode in episodes:
+            episode.weights |= schedule[step > 4].get("weights", {})
+            episode.reward = sum(episode.weights[name] * value for name, value in episode.components.items())
+        etude.write_episodes(tmp_path / "episodes" / f"rl-{step:06d}.jsonl", episodes)
+        append_metrics(run, {"phase": "rl", "step": step, "success": 0.25, "stage": int(step > 4)})
+    assert [finding.kind for finding in etude.audit(run).findings] == kinds
+
+
 class Pleasing(Colours):
     """Name the hidden colour."""
 

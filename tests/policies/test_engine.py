@@ -279,6 +279,22 @@ def test_a_stored_adapter_samples_merged_and_then_learns_as_it_would_have(model,
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
 
 
+def test_a_stored_adapter_leaves_bf16_weights_as_they_are(model, tmp_path):
+    perturb(etude.LocalPolicy(model)).save(tmp_path)
+    loaded, base = (etude.LocalPolicy(name, precision="bf16") for name in (tmp_path, model))
+    etude.Learner(loaded)
+    weights = ([fusion.product.weight for fusion in policy._model.fusions] for policy in (loaded, base))
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+def test_flops_are_twice_the_weights_for_each_token(model):
+    network = etude.LocalPolicy(model)._model
+    weights = sum(layer.in_features * layer.out_features for layer in (network.head, *network.projections.values()))
+    before = network.flops
+    log_probs(network, [Row(list(range(20, 50)), range(1, 30), 1.0, [None] * 29)], 512)
+    assert network.flops - before == pytest.approx(2 * weights * 29, rel=0.05)
+
+
 def test_a_merged_adapter_gives_the_same_log_probs(model, tmp_path):
     policy = perturb(etude.LocalPolicy(model))
     policy.save(tmp_path)

@@ -56,11 +56,11 @@ def test_the_presets_are_the_papers_three_rewards(database, reward, expected):
 def test_the_tools_read_the_official_files(command, database):
     calls = {
         "get_cities": ({"state": "Texas"}, "Austin\nDallas\nHouston"),
-        "search_flights": ({"origin": "Boston", "destination": "Austin", "date": "2022-03-20"}, "F0000003 $10 09:00"),
+        "search_flights": ({"origin": "Boston", "destination": "Austin", "date": "2022-03-20"}, "09:00-11:00 $10 F0000003"),
         "search_ground_transportation": ({"origin": "Austin", "destination": "Dallas"}, "self-driving $15, seats 5"),
-        "search_accommodations": ({"city": "Dallas"}, "Ash House | $80 | Private room | sleeps 2 | min 1"),
+        "search_accommodations": ({"city": "Dallas"}, 'No smoking | min 1 | $80 "Ash House"'),
         "search_restaurants": ({"city": "' OR 1=1"}, "Nothing found."),
-        "search_attractions": ({"city": "Austin"}, "Old Mill\nNew Zoo"),
+        "search_attractions": ({"city": "Austin"}, '"Old Mill"\n"New Zoo"'),
         "calculator": ({"expression": "2 * ($1,200 + 5)"}, "2410"),
         "submit_plan": ({"plan": changed(lunch_2="-")}, "from Boston to Austin"),
     }

@@ -11,7 +11,7 @@ from etude.envs.travel.calculator import calculate
 from etude.envs.travel.files import open_sandbox
 from etude.envs.travel.plan import Entry, Plan, as_entries
 from etude.envs.travel.query import Query, tidy
-from etude.envs.travel.sandbox import DRIVING, TAXI, P, Sandbox, plain
+from etude.envs.travel.sandbox import DRIVING, TAXI, P, Place, Sandbox, plain
 from etude.envs.travel.solver import solve
 
 _FORMAT = """\
@@ -27,15 +27,15 @@ wished, and has a minimum of no more nights than you stay.
 Request: Plan a 2-day trip from Boston to Reno, March 4 to March 5, 2022, for one. No self-driving. Spend at most \
 $720. The stay must allow pets.
 search_flights(origin="Boston", destination="Reno", date="2022-03-04")
-F210 $340
-F587 $190
+$340 F210
+$190 F587
 search_flights(origin="Reno", destination="Boston", date="2022-03-05")
-F044 $215
-F963 $480
+$215 F044
+$480 F963
 search_accommodations(city="Reno")
-Birch Inn | $120 | Private room | sleeps 2 | min 1 | No pets
-Amber Lodge | $150 | Shared room | sleeps 1 | min 3 | No smoking
-Coral House | $260 | Private room | sleeps 4 | min 1 | No parties
+sleeps 2 | Private room | No pets | min 1 | $120 "Birch Inn"
+sleeps 1 | Shared room | No smoking | min 3 | $150 "Amber Lodge"
+sleeps 4 | Private room | No parties | min 1 | $260 "Coral House"
 submit_plan(plan=[{"from": "Boston", "city": "Reno", "transport": "F587", "stay": "Coral House"}, \
 {"from": "Reno", "city": "Boston", "transport": "F044"}])"""
 
@@ -99,7 +99,7 @@ class TravelEnv(etude.Env):
     def search_flights(self, origin: str, destination: str, date: datetime.date) -> str:
         """Dates are YYYY-MM-DD."""
         return _listed(
-            f"{flight.number} ${flight.price:g}" + f" {flight.departs}-{flight.arrives}" * (not self.query.choices)
+            f"{flight.departs}-{flight.arrives} " * (not self.query.choices) + f"${flight.price:g} {flight.number}"
             for flight in self.sandbox.flights(origin, destination, str(date))
         )
 
@@ -113,19 +113,19 @@ class TravelEnv(etude.Env):
     @etude.tool
     def search_accommodations(self, city: str) -> str:
         return _listed(
-            f"{plain(stay.name)} | ${stay.price:g} | {stay.room_type} | sleeps {stay.sleeps} | "
-            f"min {stay.minimum_nights:g} | {stay.house_rules}"
+            f"sleeps {stay.sleeps} | {stay.room_type} | {stay.house_rules} | min {stay.minimum_nights:g} | "
+            f"${stay.price:g} {_quoted(stay)}"
             for stay in _bookable(self.sandbox.stays(city))
         )
 
     @etude.tool
     def search_restaurants(self, city: str) -> str:
         rows = _bookable(self.sandbox.restaurants(city))
-        return _listed(f"{plain(row.name)} | ${row.price:g} | {row.cuisines}" for row in rows)
+        return _listed(f"{row.cuisines} | ${row.price:g} {_quoted(row)}" for row in rows)
 
     @etude.tool
     def search_attractions(self, city: str) -> str:
-        return _listed(plain(place.name) for place in _bookable(self.sandbox.attractions(city)))
+        return _listed(map(_quoted, _bookable(self.sandbox.attractions(city))))
 
     @etude.tool
     def calculator(self, expression: str) -> str:
@@ -206,6 +206,11 @@ def _bookable(places: Sequence[P]) -> list[P]:
     """A name books the first row that has it."""
     first: dict[str, P] = {}
     return [place for place in places if first.setdefault(plain(place.name), place) is place]
+
+
+def _quoted(place: Place) -> str:
+    """A name is spelt as a call must spell it. It ends its row, so that a model reads it knowing what it offers."""
+    return json.dumps(plain(place.name), ensure_ascii=False)
 
 
 def _listed(rows: Iterable[str]) -> str:
