@@ -55,12 +55,15 @@ class TravelEnv(etude.Env):
         "max_turns": 7,
         "max_tokens": 128,
         "max_episode_tokens": 256,
-        "warm_start_steps": 100,
-        "steps": 30,
+        "warm_start_steps": 260,
+        "warm_start_learning_rate": 5e-4,
+        "steps": 10,
         "groups": 8,
         "advantage_scale": "step",
         "learning_rate": 5e-5,
         "val_limit": 60,
+        "tree_tokens": 1536,
+        "cache_mb": 2048,
         "reuse_mb": 3072,
     }
     categories: ClassVar[Sequence[str]] = (checker.COMMONSENSE, checker.HARD)
