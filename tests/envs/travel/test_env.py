@@ -56,7 +56,10 @@ def test_the_presets_are_the_papers_three_rewards(database, reward, expected):
 def test_the_tools_read_the_official_files(command, database):
     calls = {
         "get_cities": ({"state": "Texas"}, "Austin\nDallas\nHouston"),
-        "search_flights": ({"origin": "Boston", "destination": "Austin", "date": "2022-03-20"}, "09:00-11:00 $10 F0000003"),
+        "search_flights": (
+            {"origin": "Boston", "destination": "Austin", "date": "2022-03-20"},
+            "09:00-11:00 $10 F0000003",
+        ),
         "search_ground_transportation": ({"origin": "Austin", "destination": "Dallas"}, "self-driving $15, seats 5"),
         "search_accommodations": ({"city": "Dallas"}, 'No smoking | min 1 | $80 "Ash House"'),
         "search_restaurants": ({"city": "' OR 1=1"}, "Nothing found."),
@@ -91,9 +94,9 @@ def test_a_large_flights_file_is_indexed_once_and_again_when_it_changes(tmp_path
     assert price() == first == (100, first[1])
     flights.write_text(flights.read_text().replace(",100,", ",1000,"))
     assert price()[0] == 1000
-    for old, new, line in (",120,", ",cheap,", 3), ("2022-03-01", "3/1/2022", 2):
+    for old, new, place in (",120,", ",cheap,", "3: the price"), ("2022-03-01", "3/1/2022", "2: the date"):
         flights.write_text(flights.read_text().replace(old, new))
-        with pytest.raises(etude.EtudeError, match=f"line {line}: .*{new.strip(',')!r}"):
+        with pytest.raises(etude.EtudeError, match=f"line {place} {new.strip(',')!r}"):
             price()
 
 

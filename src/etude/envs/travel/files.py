@@ -46,7 +46,7 @@ def _read(root: Path) -> Sandbox:
     restaurants = _parsed(
         root / "restaurants/clean_restaurant_2022.csv",
         "name city average_cost cuisines aggregate_rating",
-        lambda name, city, price, cuisines, _: Restaurant(name, city, _number(price), cuisines),
+        lambda name, city, price, cuisines, _: Restaurant(name, city, _number(price, "average cost"), cuisines),
     )
     attractions = _parsed(
         root / "attractions/attractions.csv",
@@ -69,16 +69,15 @@ def _read(root: Path) -> Sandbox:
 
 
 def _stay(name: str, city: str, price: str, room_type: str, rules: str, nights: str, sleeps: str, _: str) -> Stay:
-    if _number(sleeps) < 1:
+    if (beds := int(_number(sleeps, "maximum occupancy"))) < 1:
         raise ValueError("the maximum occupancy must be at least 1")
-    return Stay(name, city, _number(price), room_type, rules, _number(nights), int(_number(sleeps)))
+    return Stay(name, city, _number(price, "price"), room_type, rules, _number(nights, "minimum nights"), beds)
 
 
 def _road(origin: str, destination: str, duration: str, distance: str) -> tuple[tuple[str, str], Road]:
     metres = re.fullmatch(r"([\d,.]+) m", distance)
-    return (origin, destination), Road(
-        duration, _number(metres[1]) / 1000 if metres else _number(distance.rstrip(" km"))
-    )
+    km = _number(metres[1], "distance") / 1000 if metres else _number(distance.rstrip(" km"), "distance")
+    return (origin, destination), Road(duration, km)
 
 
 def _flight(number: str, price: str, departs: str, arrives: str, date: str, *rest: str) -> Flight:
@@ -86,12 +85,12 @@ def _flight(number: str, price: str, departs: str, arrives: str, date: str, *res
         date = str(datetime.date.fromisoformat(date.removesuffix(" 00:00:00")))
     except ValueError:
         raise ValueError(f"the date {date!r} is not written as YYYY-MM-DD") from None
-    return Flight(number, _number(price), departs, arrives, date, *rest[:2])
+    return Flight(number, _number(price, "price"), departs, arrives, date, *rest[:2])
 
 
-def _number(text: str) -> float:
+def _number(text: str, column: str) -> float:
     if not re.fullmatch(r"(\d{1,3}(,\d{3})+|\d+)(\.\d*)?", text := text.removeprefix("$")):
-        raise ValueError(f"{text!r} is not a number of 0 or more with a decimal point")
+        raise ValueError(f"the {column} {text!r} is not a number of 0 or more with a decimal point")
     return float(text.replace(",", ""))
 
 

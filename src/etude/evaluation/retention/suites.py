@@ -50,9 +50,7 @@ class Suites:
         self._settings = own
         self._suites = _within_limits([_suite(source, own) for source in sources], Settings.of(own))
         if len({suite.name for suite in self._suites}) < len(sources):
-            raise EtudeError(
-                "Two retention sources have one name. Give each once, or rename one."
-            )
+            raise EtudeError("Two retention sources have one name. Give each once, or rename one.")
 
     def measure(self, out: Path | None) -> list[Retention]:
         """One result for each source, and then one for all, whose episodes go under `out`."""
