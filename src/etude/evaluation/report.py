@@ -141,11 +141,13 @@ class Report:
         draw_comparison(self, Path(file))
 
     def as_dict(self) -> dict[str, Any]:
-        parts = {"policies": self.policies, "retention": self.retention}
-        return {name: [item.as_dict() for item in items] for name, items in parts.items()}
+        return {
+            "policies": [score.as_dict() for score in self.policies],
+            "retention": [source.as_dict() for source in self.retention],
+        }
 
     def __rich__(self) -> Group:
-        return Group(self._comparison(), *(["", self._retention()] if self.retention else []))
+        return Group(self._comparison(), "", self._retention()) if self.retention else Group(self._comparison())
 
     def _retention(self) -> Table:
         rows = [(part, score) for part in self.retention for score in part.policies]

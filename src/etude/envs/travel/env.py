@@ -9,6 +9,7 @@ import etude
 from etude.envs.travel import checker, embedded, tasks
 from etude.envs.travel.calculator import calculate
 from etude.envs.travel.files import open_sandbox
+from etude.envs.travel.notes import with_notes
 from etude.envs.travel.plan import Entry, Plan, as_entries
 from etude.envs.travel.query import Query, tidy
 from etude.envs.travel.sandbox import DRIVING, TAXI, P, Place, Sandbox, plain
@@ -53,9 +54,9 @@ class TravelEnv(etude.Env):
 
     defaults: ClassVar[Mapping[str, Any]] = {
         "max_turns": 7,
-        "max_tokens": 128,
-        "max_episode_tokens": 256,
-        "warm_start_steps": 260,
+        "max_tokens": 208,
+        "max_episode_tokens": 320,
+        "warm_start_steps": 160,
         "warm_start_learning_rate": 5e-4,
         "steps": 10,
         "groups": 8,
@@ -164,7 +165,10 @@ class TravelEnv(etude.Env):
                 yield "search_restaurants", {"city": city}
             if whole_days:
                 yield "search_attractions", {"city": city}
-        yield "submit_plan", {"plan": solution.plan}
+        plan = solution.plan
+        if query.choices and not query.to_state:  # a whole city's stays are too many to weigh one by one
+            plan = with_notes(plan, _bookable(self.sandbox.stays(query.dest)), wishes)
+        yield "submit_plan", {"plan": plan}
 
     @classmethod
     def defaults_for(cls, data: Any) -> Mapping[str, Any]:

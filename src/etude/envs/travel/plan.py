@@ -24,6 +24,7 @@ class Day(BaseModel):
     lunch: str = ""
     dinner: str = ""
     attractions: list[str] = []
+    notes: str = ""  # a place to weigh the stays before naming one; nothing reads it
     stay: str = ""
 
     @model_validator(mode="before")

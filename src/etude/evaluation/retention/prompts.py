@@ -7,7 +7,7 @@ from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from etude.core.env import Env
 from etude.core.episode import Episode
@@ -25,11 +25,11 @@ class Turn(BaseModel):
 
     prompt: Phrase
     instruction_id_list: list[str] = []
-    kwargs: list[dict[str, Any]] = []
+    arguments: list[dict[str, Any]] = Field([], alias="kwargs")
     meeting: str | None = None
 
     def verdicts(self, reply: str) -> Iterator[tuple[str, bool]]:
-        for kind, arguments in zip(self.instruction_id_list, self.kwargs, strict=True):
+        for kind, arguments in zip(self.instruction_id_list, self.arguments, strict=True):
             yield kind, follows(reply, kind, arguments)
         if self.meeting:
             yield "meeting", _first_meeting(reply) == _first_meeting(self.meeting)
@@ -72,7 +72,7 @@ def read_prompts(file: Path) -> list[Task]:
     tasks = []
     for row in rows:
         try:
-            turns = [_checked(Turn(**turn)).model_dump(exclude_defaults=True) for turn in _turns(row)]
+            turns = [_checked(Turn(**turn)).model_dump(exclude_defaults=True, by_alias=True) for turn in _turns(row)]
         except ValidationError as error:
             fault = error.errors()[0]
             raise EtudeError(f"{row.origin}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None
@@ -114,7 +114,7 @@ def _decoded(value: Any) -> Any:
 
 
 def _checked(turn: Turn) -> Turn:
-    if len(turn.instruction_id_list) != len(turn.kwargs):
+    if len(turn.instruction_id_list) != len(turn.arguments):
         raise EtudeError("instruction_id_list and kwargs differ in length.")
     if not list(turn.verdicts("")):
         raise EtudeError("a prompt has no instruction, so any reply would pass.")
