@@ -55,9 +55,9 @@ def study(
     for number, ((name, seed), given) in enumerate(arms.items(), 1):
         if not results[name, seed]:
             console.print(f"Run {number} of {len(arms)}: {name}, seed {seed}")
-            located = _located(given, path.parent) | (
-                {"model": os.fspath(origin), "warm_start_steps": 0} if origin else {}
-            )
+            located = _located(given, path.parent)
+            if origin:
+                located |= {"model": os.fspath(origin), "warm_start_steps": 0}
             run = train(run=runs / f"{name}-{seed}", **located)
             results[name, seed] = {
                 "format": STUDY_FORMAT,

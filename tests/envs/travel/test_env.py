@@ -8,6 +8,8 @@ import pytest
 import etude
 from etude.envs.travel import TravelEnv, export_plans, files
 from etude.envs.travel.calculator import calculate
+from etude.envs.travel.plan import Day
+from etude.envs.travel.query import Query
 from tests.envs.travel.world import PLAN, QUERY, changed, write_database
 
 
@@ -20,6 +22,24 @@ def write(name, *rows):
 def test_the_reference_solves_every_generated_task(level):
     (score,) = etude.evaluate("travel", policy="reference", options={"levels": level, "test_tasks": 6}).policies
     assert (score.n, score.success, score.reward) == (6, 1, 5)
+
+
+@pytest.mark.parametrize("level", "123")
+def test_the_references_notes_price_just_the_stays_that_the_checker_accepts(level):
+    few = {"levels": level, "test_tasks": 8}
+    verdicts = []
+    for episode in etude.evaluate("travel", policy="reference", options=few).policies[0].played:
+        plan, env = episode.steps[-1].arguments["plan"], TravelEnv(episode.task | {"budget": 10**6})
+        for stay in env.sandbox.stays(env.query.dest):
+            env.submit_plan([Day(**day | {"stay": stay.name} if "stay" in day else day) for day in plan])
+            verdicts.append(all(verdict.met for verdict in env.constraints(episode)))
+            assert (f"${stay.price:g} {stay.name}." if verdicts[-1] else f"not {stay.name}.") in plan[0]["notes"]
+    assert set(verdicts) == {True, False}
+
+
+@pytest.mark.parametrize("budget", ["1200", " $1,200 ", "1.2E+03", "1200.00"])
+def test_a_query_is_read_as_a_spreadsheet_saves_it(budget):
+    assert Query.of(QUERY | {"budget": budget, "org": " Boston "}) == Query.of(QUERY | {"budget": 1200})
 
 
 def test_training_and_test_tasks_share_no_route():
@@ -130,6 +150,8 @@ def test_an_undelivered_plan_stays_in_every_denominator(command, database):
         (QUERY, [{"idx": 1, "trip": PLAN}], "no row has a `plan`"),
         (QUERY | {"days": 5}, [{"plan": PLAN}], "q.jsonl, line 1: the query: it has 5 days, and 3 dates"),
         (QUERY | {"budget": None}, [{"plan": PLAN}], "has no budget"),
+        (QUERY | {"org": "BOSTON"}, [{"plan": PLAN}], "line 1: the sandbox has no trip from BOSTON to Austin"),
+        (QUERY | {"budget": "1.200"}, [{"plan": PLAN}], "Write 1200 or 1.2000"),
     ],
 )
 def test_a_fault_in_a_submission_is_named(command, database, query, plans, message):

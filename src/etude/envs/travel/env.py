@@ -181,14 +181,11 @@ class TravelEnv(etude.Env):
 
     @classmethod
     def prepare(cls, task: Any, data: Any) -> dict[str, Any]:
-        tidied, states = tidy(task), _sandbox(data).states
+        tidied = tidy(task)
         if not tidied.get("query"):
             raise etude.EtudeError("query: Field required.")
-        if tidied["org"] not in states or not (tidied["dest"] in states or tidied["dest"] in states.values()):
-            hint = " Give TravelPlanner's database folder as --data." * (data is None)
-            raise etude.EtudeError(f"the sandbox has no trip from {tidied['org']} to {tidied['dest']}.{hint}")
-        if tidied["dest"] not in (states.values() if tidied["days"] > 3 else states):
-            raise etude.EtudeError("dest must be a city for a trip of up to 3 days, and a state for a longer one.")
+        hint = " Give TravelPlanner's database folder as --data." * (data is None)
+        Query.of(tidied).require_in(_sandbox(data).states, hint)
         if data is None and "idx" in tidied:
             raise etude.EtudeError("the benchmark's queries need its database folder as --data.")
         return tidied

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 import etude
 from etude.envs.travel.flights import Flight, Timetable, fill
+from etude.envs.travel.query import amount
 from etude.envs.travel.sandbox import P, Place, Restaurant, Road, Sandbox, Stay
 
 log = logging.getLogger("etude")
@@ -46,7 +47,7 @@ def _read(root: Path) -> Sandbox:
     restaurants = _parsed(
         root / "restaurants/clean_restaurant_2022.csv",
         "name city average_cost cuisines aggregate_rating",
-        lambda name, city, price, cuisines, _: Restaurant(name, city, _number(price, "average cost"), cuisines),
+        lambda name, city, price, cuisines, _: Restaurant(name, city, amount(price, "average cost"), cuisines),
     )
     attractions = _parsed(
         root / "attractions/attractions.csv",
@@ -69,14 +70,14 @@ def _read(root: Path) -> Sandbox:
 
 
 def _stay(name: str, city: str, price: str, room_type: str, rules: str, nights: str, sleeps: str, _: str) -> Stay:
-    if (beds := int(_number(sleeps, "maximum occupancy"))) < 1:
+    if (beds := int(amount(sleeps, "maximum occupancy"))) < 1:
         raise ValueError("the maximum occupancy must be at least 1")
-    return Stay(name, city, _number(price, "price"), room_type, rules, _number(nights, "minimum nights"), beds)
+    return Stay(name, city, amount(price, "price"), room_type, rules, amount(nights, "minimum nights"), beds)
 
 
 def _road(origin: str, destination: str, duration: str, distance: str) -> tuple[tuple[str, str], Road]:
     metres = re.fullmatch(r"([\d,.]+) m", distance)
-    km = _number(metres[1], "distance") / 1000 if metres else _number(distance.rstrip(" km"), "distance")
+    km = amount(metres[1], "distance") / 1000 if metres else amount(distance.rstrip(" km"), "distance")
     return (origin, destination), Road(duration, km)
 
 
@@ -85,13 +86,7 @@ def _flight(number: str, price: str, departs: str, arrives: str, date: str, *res
         date = str(datetime.date.fromisoformat(date.removesuffix(" 00:00:00")))
     except ValueError:
         raise ValueError(f"the date {date!r} is not written as YYYY-MM-DD") from None
-    return Flight(number, _number(price, "price"), departs, arrives, date, *rest[:2])
-
-
-def _number(text: str, column: str) -> float:
-    if not re.fullmatch(r"(\d{1,3}(,\d{3})+|\d+)(\.\d*)?", text := text.removeprefix("$")):
-        raise ValueError(f"the {column} {text!r} is not a number of 0 or more with a decimal point")
-    return float(text.replace(",", ""))
+    return Flight(number, amount(price, "price"), departs, arrives, date, *rest[:2])
 
 
 def _by_city(places: Iterable[P]) -> dict[str, list[P]]:

@@ -95,7 +95,7 @@ class Reader:
         if self.strict:
             texts = {key: text for key, text in texts.items() if is_filled(text.strip())}
         where: str = entry["current_city"]
-        cities = _route(where) if "from" in where else (_city(where),)
+        cities: tuple[str, ...] | None = _route(where) if "from" in where else (_city(where),)
         if cities is None:
             raise Malformed(f"the current_city of day {number} has a 'from' and no 'to'")
         cities = tuple(map(str.strip, cities)) if self.strict else cities

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import datetime
 import json
+import re
 from collections.abc import Mapping
 from typing import Any, Literal, get_args
 
@@ -43,7 +44,7 @@ class Wishes(BaseModel):
 class Query(BaseModel):
     """`dest` is a city for a trip of up to 3 days, and otherwise a state. The test split states no `budget`."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, str_strip_whitespace=True)
 
     org: str
     dest: str
@@ -73,11 +74,23 @@ class Query(BaseModel):
             raise ValueError("it is neither JSON nor a Python literal")
         return value
 
+    @field_validator("budget", mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        return amount(value, "value") if isinstance(value, str) else value
+
     @model_validator(mode="after")
     def _one_date_a_day(self) -> "Query":
         if len(self.date) != self.days:
             raise ValueError(f"it has {self.days} days, and {len(self.date)} dates")
         return self
+
+    def require_in(self, states: Mapping[str, str], hint: str = "") -> None:
+        """`states` are a sandbox's, by city."""
+        if self.org not in states or not (self.dest in states or self.dest in states.values()):
+            raise etude.EtudeError(f"the sandbox has no trip from {self.org} to {self.dest}.{hint}")
+        if self.dest not in (states.values() if self.to_state else states):
+            raise etude.EtudeError("dest must be a city for a trip of up to 3 days, and a state for a longer one.")
 
     @property
     def cities(self) -> int:
@@ -113,6 +126,18 @@ def decoded(cell: Any) -> Any:
             with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
                 return parse(cell)
     return cell
+
+
+def amount(cell: str, column: str) -> float:
+    """A number of 0 or more, which a spreadsheet may have saved as $1,200 or 1.2E+03."""
+    text = cell.strip().removeprefix("$")
+    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+        raise ValueError(
+            f"in the {column} {cell!r}, the point could mark thousands. Write {text.replace('.', '')} or {text}0"
+        )
+    if not re.fullmatch(r"(\d{1,3}(,\d{3})+|\d+)(\.\d*)?([eE][+-]?\d\d?)?", text):
+        raise ValueError(f"the {column} {cell!r} is not a number of 0 or more with a decimal point")
+    return float(text.replace(",", ""))
 
 
 def index_of(value: Any) -> int:

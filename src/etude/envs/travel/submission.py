@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -36,6 +36,7 @@ def score_plans(data: File, tasks: File, plans: File, *, strict: bool = False) -
         try:
             if (query := Query.of(row)).budget is None:
                 raise etude.EtudeError("the query has no budget. Only the leaderboard can score the test split.")
+            query.require_in(sandbox.states)
         except etude.EtudeError as error:
             raise etude.EtudeError(f"{row.origin}: {error}") from None
         plan = decoded(given.get(index, {}).get("plan"))
@@ -77,7 +78,7 @@ def _by_index(file: File) -> dict[int, Any]:
     return rows
 
 
-def _shown(verdicts: Sequence[etude.Constraint]) -> Mapping[str, Any]:
+def _shown(verdicts: Sequence[etude.Constraint]) -> dict[str, Any]:
     return {
         "final_pass": checker.passes(verdicts),
         **{

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -25,7 +25,7 @@ class Turn(BaseModel):
 
     prompt: Phrase
     instruction_id_list: list[str] = []
-    arguments: list[dict[str, Any]] = Field([], alias="kwargs")
+    arguments: Annotated[list[dict[str, Any]], Field(alias="kwargs")] = []
     meeting: str | None = None
 
     def verdicts(self, reply: str) -> Iterator[tuple[str, bool]]:
