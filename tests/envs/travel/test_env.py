@@ -37,6 +37,11 @@ def test_the_references_notes_price_just_the_stays_that_the_checker_accepts(leve
     assert set(verdicts) == {True, False}
 
 
+def test_the_reference_can_leave_its_notes_out():
+    (score,) = etude.evaluate("travel", policy="reference", options={"notes": False, "test_tasks": 1}).policies
+    assert (score.success, "notes" in score.played[0].steps[-1].arguments["plan"][0]) == (1, False)
+
+
 @pytest.mark.parametrize("budget", ["1200", " $1,200 ", "1.2E+03", "1200.00"])
 def test_a_query_is_read_as_a_spreadsheet_saves_it(budget):
     assert Query.of(QUERY | {"budget": budget, "org": " Boston "}) == Query.of(QUERY | {"budget": 1200})

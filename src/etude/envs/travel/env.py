@@ -80,6 +80,8 @@ class TravelEnv(etude.Env):
     """Another one generates other tasks."""
     strict: bool = True
     """Whether plans are checked in strict mode, or as the benchmark checks them."""
+    notes: bool = True
+    """Whether the reference weighs each stay in its plan's notes, below level 4."""
 
     def __init__(self, task: Mapping[str, Any], data: Any = None) -> None:
         super().__init__(task, data)
@@ -166,7 +168,7 @@ class TravelEnv(etude.Env):
             if whole_days:
                 yield "search_attractions", {"city": city}
         plan = solution.plan
-        if query.choices and not query.to_state:  # a whole city's stays are too many to weigh one by one
+        if self.notes and query.choices and not query.to_state:  # a whole city's stays are too many to weigh one by one
             plan = with_notes(plan, _bookable(self.sandbox.stays(query.dest)), wishes)
         yield "submit_plan", {"plan": plan}
 
