@@ -7,7 +7,9 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import filelock
 import pytest
@@ -15,6 +17,8 @@ import safetensors.torch
 import torch
 
 import etude
+from etude.evaluation.playing import play_once
+from etude.training import loop
 from etude.training.checkpoint import Checkpoint
 from tests.tiny import Colours, Library
 
@@ -38,7 +42,8 @@ def train(model, tmp_path):
 def assert_same_run(first, second):
     a, b = Checkpoint.load(first.path), Checkpoint.load(second.path)
     torch.testing.assert_close((a.learner, a.best), (b.learner, b.best), atol=0, rtol=0)
-    assert a.state.model_dump(exclude={"seconds"}) == b.state.model_dump(exclude={"seconds"})
+    measured = {"seconds", "peak_memory_mb"}
+    assert a.state.model_dump(exclude=measured) == b.state.model_dump(exclude=measured)
     assert [(e.task_id, e.traces) for e in first.episodes()] == [(e.task_id, e.traces) for e in second.episodes()]
     figures = [[(row["step"], row["learning_rate"], row["loss"]) for row in run.metrics()] for run in (first, second)]
     assert figures[0] == figures[1]
@@ -243,6 +248,16 @@ def test_unscored_episodes_are_counted_and_a_whole_batch_stops_the_run(train):
 
 def test_minutes_end_a_run_that_has_no_steps(train):
     assert train(minutes=1e-9).summary["steps"] == 0
+
+
+@pytest.mark.parametrize(("hours", "steps"), [(3.5, 0), (5.5, 2)])
+def test_rl_starts_only_if_its_closing_evaluation_fits(train, monkeypatch, hours, steps):
+    evaluations = []
+    clock = lambda: time.monotonic() + 3600 * len(evaluations)  # noqa: E731
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=clock, perf_counter=clock))
+    monkeypatch.setattr(loop, "play_once", lambda *given: evaluations.append(given) or play_once(*given))
+    summary = train(warm_start_steps=1, steps=2, minutes=60 * hours).summary
+    assert (summary["steps"], summary["seconds"] < 3600 * hours) == (steps, True)
 
 
 def test_episodes_do_not_pile_up(train, monkeypatch):

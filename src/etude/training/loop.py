@@ -130,7 +130,7 @@ class Loop:
         done, recent = getattr(self.state, counter), deque[float](maxlen=4)
         with Bar("RL" if phase == "rl" else "Warm start", total, done, self._seconds_left()) as bar:
             for step in range(done + 1, total + 1):
-                left = self._seconds_left(closing=step > done + 1)
+                left = self._seconds_left(closing=self.state.warm_start_steps + self.state.steps > 0)
                 if self.state.stopped or (left is not None and left <= 0):
                     break
                 with finishing_first():

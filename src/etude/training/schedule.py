@@ -19,7 +19,7 @@ class Progress(BaseModel):
     steps: int = 0
     """Those taken in this stage."""
     rates: list[float] = []
-    """The success rate of the last few of them."""
+    """The success rate of the last few of them, if the stage ends on it."""
 
 
 class Schedule:
@@ -41,7 +41,9 @@ class Schedule:
 
     def after_step(self, success: float | None) -> None:
         progress, stage = self._progress, self._stages[self._progress.stage]
-        progress.steps, progress.rates = progress.steps + 1, [*progress.rates, success or 0.0][-WINDOW:]
+        progress.steps += 1
+        if stage.success is not None:
+            progress.rates = [*progress.rates, success or 0.0][-WINDOW:]
         is_long = stage.steps is not None and progress.steps >= stage.steps
         is_learned = stage.success is not None and progress.steps >= WINDOW and fmean(progress.rates) >= stage.success
         if (is_long or is_learned) and progress.stage < len(self._stages) - 1:
