@@ -10,7 +10,7 @@ import etude
 from etude.core.episode import Step
 from etude.training import losses
 from etude.training.advantages import advantages
-from etude.training.examples import Example
+from etude.training.examples import Example, advantage_weighted
 from tests.tiny import Library, perturb
 
 
@@ -68,6 +68,14 @@ def test_skipping_ties_changes_no_gradient(model):
     skipping, whole = (learner.update(etude.grpo(groups, skip_ties=skip)) for skip in (True, False))
     assert skipping.computed_tokens < whole.computed_tokens
     assert skipping.grad_norm == pytest.approx(whole.grad_norm, rel=1e-4)
+
+
+@pytest.mark.parametrize(("weight", "expected"), [(0.25, [1, -0.25]), (0, [1])])
+def test_negative_advantages_are_scaled_and_at_0_cost_nothing(model, weight, expected):
+    policy = etude.LocalPolicy(model)
+    pair = [e.model_copy(update={"reward": r}) for e, r in zip(sampled(policy)[0], (1, 0), strict=False)]
+    for examples in etude.grpo([pair], negative_weight=weight), advantage_weighted([pair], policy, "group", weight):
+        assert [example.weights[0] for example in examples] == pytest.approx(expected, abs=1e-4)
 
 
 def test_scaled_by_the_step_a_small_difference_stays_small(model):

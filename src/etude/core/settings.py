@@ -112,6 +112,8 @@ class Settings(BaseModel):
     """The most of a step that goes to tasks whose last group disagreed. 0 keeps the plain shuffled order."""
     advantage_scale: Literal["group", "step"] = "group"
     """Whose spread of rewards divides an advantage. With `step`, small differences among failures stay small."""
+    negative_weight: float = Field(1.0, ge=0, le=1)
+    """Scales the advantages below 0. With 0, only a group's better episodes are trained."""
     skip_ties: bool = True
     """Leave tokens with no advantage out of the update, where they would cost time and teach nothing."""
     optimizer: Literal["adamw", "muon"] = "adamw"
@@ -154,6 +156,8 @@ class Settings(BaseModel):
     """The most tasks in a validation. With 0 there is none, and the last checkpoint is kept."""
     eval_limit: int | None = Field(None, ge=1)
     """The most tasks in an evaluation: a fixed random sample."""
+    test_base: bool = True
+    """Whether training first tests the model that it starts from."""
     guide: bool = True
     """In `evaluate`, give the environment's guide to each model that is named and isn't a run or an adapter."""
     shots: str | None = None

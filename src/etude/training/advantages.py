@@ -44,13 +44,15 @@ def pooled_spread(groups: Sequence[Sequence[Episode]]) -> float:
     return math.sqrt(sum(squares) / len(squares)) if squares else 0.0
 
 
-def advantages(group: Sequence[Episode], scale: float | None = None) -> NDArray[np.float64]:
+def advantages(
+    group: Sequence[Episode], scale: float | None = None, negative_weight: float = 1.0
+) -> NDArray[np.float64]:
     """Episodes x turns. Without per-turn rewards, each row is (reward - mean) / (std + 1e-6).
 
     A `scale` stands in for the group's own std.
     """
     deviations_ET, spread = deviations(group)
-    return deviations_ET / ((spread if scale is None else scale) + 1e-6)
+    return np.maximum(deviations_ET, negative_weight * deviations_ET) / ((spread if scale is None else scale) + 1e-6)
 
 
 def _centred(values: NDArray[np.float64], tolerance: float) -> NDArray[np.float64]:

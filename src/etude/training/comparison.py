@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -33,6 +34,8 @@ class Arm:
     delta_ci95: Interval | None
     slices: dict[str, dict[str, Any]]
     reward: float | None
+    components: dict[str, float | None]
+    """Each one's mean, before its weight. Unlike `reward`, they compare between variants."""
     tool_errors: float
     """In an episode."""
     violations: int
@@ -96,22 +99,27 @@ class Study:
 
         from etude.evaluation.plot import write_png
 
-        panels = [("validation", "RL step"), ("training", "RL step")]
-        panels += [("validation", "TFLOP")] * all(arm.flops for arm in self.arms)
+        validated = any(result["validation"] for results in self.results.values() for result in results)
+        panels = [("validation", "RL step")] * validated + [("training", "RL step")]
+        panels += [(panels[0][0], "TFLOP")] * all(arm.flops for arm in self.arms)
+        top = 0.1  # low rates would be lost on a scale to 100%
         figure = Figure(figsize=(4.4 * len(panels), 3.8), dpi=120, layout="constrained")
-        for axes, (curve, unit) in zip(figure.subplots(1, len(panels), sharey=True), panels, strict=True):
+        for axes, (curve, unit) in zip(
+            figure.subplots(1, len(panels), sharey=True, squeeze=False)[0], panels, strict=True
+        ):
             for number, (name, results) in enumerate(self.results.items()):
                 curves = [{step: rate for step, rate in result[curve] if rate is not None} for result in results]
                 steps = sorted(set.intersection(*map(set, curves)))
                 rates = [[own[step] for own in curves] for step in steps]
                 places = steps if unit == "RL step" else [_teraflops(results, step) for step in steps]
                 axes.plot(places, list(map(fmean, rates)), label=name, color=f"C{number}", marker=".")
+                top = max([top, *(rate for own in rates for rate in own)])
                 if bands := [band for band in map(_interval, rates) if band]:
                     lows, highs = zip(*bands, strict=True)
                     axes.fill_between(places, lows, highs, color=f"C{number}", alpha=0.12, linewidth=0)
-            axes.set(title=f"Success in {curve}", xlabel=unit, ylim=(-0.03, 1.03))
+            axes.set(title=f"Success in {curve}", xlabel=unit, ylim=(-0.03 * top, min(1.3 * top, 1.03)))
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
             axes.spines[["top", "right"]].set_visible(False)
         figure.legend(axes.lines, list(self.results), loc="outside lower center", ncols=6, frameon=False)
         write_png(figure, Path(file))
@@ -143,6 +151,7 @@ def _arm(name: str, results: Sequence[Result], first: Sequence[Result]) -> Arm:
         delta_ci95=mean_interval(list(changes.values())),
         slices={part: {"tasks": len(v), "success": mean(v), "ci95": _interval(v)} for part, v in slices.items()},
         reward=mean(row[1] for result in results for row in result["tasks"].values()),
+        components=_means([result.get("components", {}) for result in results]),
         tool_errors=fmean(result["tool_errors"] for result in results),
         violations=sum(result["violations"] for result in results),
         training_violations=sum(result["training_violations"] for result in results),
@@ -151,6 +160,10 @@ def _arm(name: str, results: Sequence[Result], first: Sequence[Result]) -> Arm:
         flops=mean(result.get("flops") for result in results),
         peak_memory_mb=mean(result.get("peak_memory_mb") for result in results),
     )
+
+
+def _means(tables: Sequence[Mapping[str, float | None]]) -> dict[str, float | None]:
+    return {name: mean(table.get(name) for table in tables) for name in dict.fromkeys(chain(*tables))}
 
 
 def _teraflops(results: Sequence[Result], step: int) -> float:

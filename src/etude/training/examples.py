@@ -28,17 +28,22 @@ class Example:
 
 
 def grpo(
-    groups: Iterable[Sequence[Episode]], *, skip_ties: bool = True, scale: Literal["group", "step"] = "group"
+    groups: Iterable[Sequence[Episode]],
+    *,
+    skip_ties: bool = True,
+    scale: Literal["group", "step"] = "group",
+    negative_weight: float = 1.0,
 ) -> list[Example]:
     """Each sampled token, weighted by its turn's advantage. A token with no advantage costs nothing.
 
-    Advantages are divided by the spread of their own `group`, or by that of the whole `step`. Skipped tokens still
-    count in the loss's mean, so a step in which few groups disagree moves the policy little.
+    Advantages are divided by the spread of their own `group`, or by that of the whole `step`. Those below 0 are
+    scaled by `negative_weight`. Skipped tokens still count in the loss's mean, so a step in which few groups disagree
+    moves the policy little.
     """
     groups, examples, sampled = list(groups), [], 0
     spread = pooled_spread(groups) if scale == "step" else None
     for group in groups:
-        for episode, by_turn in zip(group, advantages(group, spread).tolist(), strict=True):
+        for episode, by_turn in zip(group, advantages(group, spread, negative_weight).tolist(), strict=True):
             if not is_scored(episode):
                 continue
             if episode.turns and not episode.traces:
@@ -74,12 +79,15 @@ def imitation(episodes: Iterable[Episode], policy: LocalPolicy) -> list[Example]
 
 
 def advantage_weighted(
-    groups: Sequence[Sequence[Episode]], policy: LocalPolicy, scale: Literal["group", "step"]
+    groups: Sequence[Sequence[Episode]],
+    policy: LocalPolicy,
+    scale: Literal["group", "step"],
+    negative_weight: float = 1.0,
 ) -> list[Example]:
     """Logged episodes, with each turn's advantage. Stored ids are used if they are in this policy's own tokens."""
     examples, spread = [], pooled_spread(groups) if scale == "step" else None
     for group in groups:
-        for episode, by_turn in zip(group, advantages(group, spread).tolist(), strict=True):
+        for episode, by_turn in zip(group, advantages(group, spread, negative_weight).tolist(), strict=True):
             trace = _transcribed(episode, policy)
             if not (any(by_turn) and trace.spans):
                 continue

@@ -74,7 +74,7 @@ class Loop:
     def train(self) -> tuple[dict[str, list[Episode]], int]:
         """Returns the test episodes of each stage, and the RL step of the checkpoint that was kept."""
         settings, state = self.settings, self.state
-        tested = {"base": self._test("base")}
+        tested = {"base": self._test("base")} if settings.test_base else {}
         if state.warm_start_steps < settings.warm_start_steps:
             self._warm_start()
         if state.warm_start_steps == settings.warm_start_steps:
@@ -85,7 +85,7 @@ class Loop:
             self.watch.start()
             self._phase("rl", settings.steps, self._reinforce)
         kept, weights = self._best()
-        unchanged = kept == 0 and state.warm_start_steps == settings.warm_start_steps
+        unchanged = tested and kept == 0 and state.warm_start_steps == settings.warm_start_steps
         with self.adapter.swapped(weights):
             self.policy.save(self.run.path / "adapter")
             tested["final"] = self._test("final", same_as=list(tested.values())[-1] if unchanged else None)
@@ -122,7 +122,12 @@ class Loop:
             self.judging.score(groups)
             self._took["judging the test"] = self.judging.seconds_each * 2 * len(self.splits.test)
         self.picker.observe(groups)
-        examples = grpo(groups, skip_ties=settings.skip_ties, scale=settings.advantage_scale)
+        examples = grpo(
+            groups,
+            skip_ties=settings.skip_ties,
+            scale=settings.advantage_scale,
+            negative_weight=settings.negative_weight,
+        )
         return groups, examples, settings.learning_rate
 
     def _phase(self, phase: str, total: int, play: Callable[[int], tuple[Groups, list[Example], float]]) -> None:

@@ -17,16 +17,20 @@ WINDOW = 5
 """How many steps a diagnosis looks back over."""
 
 
+def component_means(episodes: Sequence[Episode]) -> dict[str, float | None]:
+    names = dict.fromkeys(name for episode in episodes for name in episode.components)
+    return {name: mean(e.components.get(name, 0) for e in episodes if is_scored(e)) for name in names}
+
+
 def measure(groups: Sequence[Sequence[Episode]], update: Update, seconds: float) -> Row:
     episodes = [episode for group in groups for episode in group]
     compared = [group for group in groups if sum(map(is_scored, group)) > 1]
     usable = sum(deviations(group)[1] > 0 for group in compared)
     logprobs = [p for episode in episodes for trace in episode.traces for p in trace.logprobs if p is not None]
-    names = dict.fromkeys(name for episode in episodes for name in episode.components)
     return {
         "reward": mean(episode.reward for episode in episodes),
         "success": success_rate(episodes),
-        "components": {name: mean(e.components.get(name, 0) for e in episodes if is_scored(e)) for name in names},
+        "components": component_means(episodes),
         "metrics": {name: mean(values) for name, values in metric_values(episodes).items()},
         "episodes": len(episodes),
         "unscored": sum(not is_scored(episode) for episode in episodes),

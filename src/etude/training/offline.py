@@ -58,7 +58,8 @@ class OfflineLoop(Loop):
             else:
                 batch += pools.batches[number - len(pools.groups)]
         groups += [batch] if batch else []
-        return groups, advantage_weighted(groups, self.policy, settings.advantage_scale), settings.learning_rate
+        examples = advantage_weighted(groups, self.policy, settings.advantage_scale, settings.negative_weight)
+        return groups, examples, settings.learning_rate
 
     def _turn(self, total: int, count: int, phase: str, step: int) -> list[int]:
         """A step's part of an endless order of `total` things, which is shuffled anew for each pass."""

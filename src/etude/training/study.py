@@ -24,6 +24,7 @@ from etude.storage.config import read_config
 from etude.storage.episodes import read_episodes
 from etude.storage.run import Run
 from etude.training.comparison import Study, compare
+from etude.training.metrics import component_means
 from etude.training.train import train
 
 STUDY_FORMAT = 1
@@ -57,7 +58,7 @@ def study(
             console.print(f"Run {number} of {len(arms)}: {name}, seed {seed}")
             located = _located(given, path.parent)
             if origin:
-                located |= {"model": os.fspath(origin), "warm_start_steps": 0}
+                located |= {"model": os.fspath(origin), "warm_start_steps": 0, "test_base": False}
             run = train(run=runs / f"{name}-{seed}", **located)
             results[name, seed] = {
                 "format": STUDY_FORMAT,
@@ -177,6 +178,7 @@ def _result(run: Run, given: Mapping[str, Any], origin: Run | None) -> dict[str,
         "latency_p50_s": latency,
         "test_digest": fingerprint([[episode.task_id, episode.task] for episode in final]),
         "tasks": {episode.task_id: [outcome(episode), episode.reward, episode.task.get("slice")] for episode in final},
+        "components": component_means(final),
         "tool_errors": sum(step.error for episode in final for step in episode.steps) / len(final),
         "violations": sum(step.violation for episode in final for step in episode.steps),
         "training_violations": sum(step.violation for episode in run.episodes() for step in episode.steps),

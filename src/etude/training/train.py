@@ -108,7 +108,7 @@ def train(
 
 def compare_stages(tested: Mapping[str, Sequence[Episode]], rates: Sequence[str]) -> Report:
     """Each stage that was tested, paired against the base model."""
-    baselines = {name: () if name == "base" else tested["base"] for name in tested}
+    baselines = {name: () if name == "base" else tested.get("base", ()) for name in tested}
     return Report([Score.of(name, played, baselines[name], rates) for name, played in tested.items() if played])
 
 
@@ -160,7 +160,7 @@ def _digest(tasks: Sequence[Task]) -> dict[str, Any]:
 
 def _summary(run: Run, state: "State", tested: Mapping[str, Sequence[Episode]], rates: Sequence[str]) -> dict[str, Any]:
     scores = {score.policy: score for score in compare_stages(tested, rates).policies}
-    gains = {f"{name}_over_base": score for name, score in scores.items() if name != "base"}
+    gains = {f"{name}_over_base": score for name, score in scores.items() if name != "base" and "base" in scores}
     if "warm_start" in scores:
         gains["final_over_warm_start"] = Score.of("final", tested["final"], tested["warm_start"])
     return {
@@ -172,7 +172,7 @@ def _summary(run: Run, state: "State", tested: Mapping[str, Sequence[Episode]], 
         "seconds": state.seconds,
         "flops": state.flops,
         "peak_memory_mb": state.peak_memory_mb,
-        "test_tasks": len(tested["base"]),
+        "test_tasks": len(tested["final"]),
         **{
             figure: {stage: getattr(scores[stage], figure) if stage in scores else None for stage in STAGES}
             for figure in ("success", "ci95", "reward", "turns", "metrics", "rates")
