@@ -10,6 +10,9 @@ from rich.table import Column
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
+_QUIET_SECONDS = 60
+"""In a log, a bare count gets a line no more often than this."""
+
 
 class Bar:
     """A bar with the time left. `seconds` is a time limit that may end the work before `total` does."""
@@ -17,7 +20,7 @@ class Bar:
     def __init__(self, label: str, total: int, done: int = 0, seconds: float | None = None) -> None:
         self._label, self._total, self._seconds = label, total, seconds
         self._done = self._first = done
-        self._started = time.monotonic()
+        self._started = self._logged = time.monotonic()
         self._live = console.is_terminal or console.is_jupyter
         self._progress = Progress(
             TextColumn("{task.description}", markup=False),
@@ -55,5 +58,6 @@ class Bar:
             count, share = str(self._done), spent / (spent + left)
         status = f"{count}  {timedelta(seconds=round(left))} left  {figures}".rstrip()
         self._progress.update(self._task, completed=share, status=status)
-        if figures and not self._live:
+        if not self._live and (figures or time.monotonic() - self._logged >= _QUIET_SECONDS):
+            self._logged = time.monotonic()
             console.print(f"{self._label} {status}", soft_wrap=True)
