@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -117,3 +118,10 @@ def test_the_manual_lists_every_setting_as_it_is_defined():
     for name, field in etude.Settings.model_fields.items():
         [row] = [line for line in manual.splitlines() if line.startswith(f"| `{name}` |")]
         assert row.endswith(f"| {field.description} |")
+
+
+@pytest.mark.parametrize("name", ["sql", "email", "travel"])
+def test_the_manual_lists_each_built_in_environments_defaults(name):
+    manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
+    listed = manual.partition(f"]({name}.md) has")[2].partition("`.")[0] + "`"
+    assert set(re.findall("`(.+?)`", listed)) == {f"{key}={v}" for key, v in Setup.of(name).env.defaults.items()}
