@@ -32,7 +32,7 @@ def episode_settings(run: Run) -> dict[str, Any]:
 def play_once(setup: Setup, tasks: Sequence[Task], policy: Policy, label: str, **options: Any) -> list[Episode]:
     """One episode of each task, at the evaluation temperature."""
     settings = setup.settings
-    with Bar(label, len(tasks)) as bar:
+    with Bar(label, len(tasks), together=True) as bar:
         groups = play_groups(
             setup, tasks, policy, 1, settings.eval_temperature, settings.seed, on_episode=bar.advance, **options
         )

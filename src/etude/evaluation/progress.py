@@ -15,10 +15,16 @@ _QUIET_SECONDS = 60
 
 
 class Bar:
-    """A bar with the time left. `seconds` is a time limit that may end the work before `total` does."""
+    """A bar with the time left. `seconds` is a time limit that may end the work before `total` does.
 
-    def __init__(self, label: str, total: int, done: int = 0, seconds: float | None = None) -> None:
+    Work that runs `together` ends in clumps, so its first few items say nothing about the time left.
+    """
+
+    def __init__(
+        self, label: str, total: int, done: int = 0, seconds: float | None = None, *, together: bool = False
+    ) -> None:
         self._label, self._total, self._seconds = label, total, seconds
+        self._estimate_from = total / 2 if together else 0
         self._done = self._first = done
         self._started = self._logged = time.monotonic()
         self._live = console.is_terminal or console.is_jupyter
@@ -56,7 +62,8 @@ class Bar:
         if self._seconds is not None and self._seconds - spent < left:
             left = max(self._seconds - spent, 0)
             count, share = str(self._done), spent / (spent + left)
-        status = f"{count}  {timedelta(seconds=round(left))} left  {figures}".rstrip()
+        estimate = f"{timedelta(seconds=round(left))} left" if done >= self._estimate_from else ""
+        status = "  ".join(filter(None, (count, estimate, figures)))
         self._progress.update(self._task, completed=share, status=status)
         if not self._live and (figures or time.monotonic() - self._logged >= _QUIET_SECONDS):
             self._logged = time.monotonic()
