@@ -11,9 +11,13 @@ if TYPE_CHECKING:
     from etude.core.episode import Episode
     from etude.core.errors import EtudeError, SkipTask, ToolError
     from etude.core.policy import Call, Chat, Opening, Policy, Reply
+    from etude.core.program import Program
     from etude.core.settings import Settings
     from etude.core.shaping import Constraint
+    from etude.core.signals import Signal
+    from etude.core.team import Team
     from etude.core.tools import Result, tool
+    from etude.design.design import Design, design_reward
     from etude.evaluation.check import check
     from etude.evaluation.evaluate import evaluate
     from etude.evaluation.gating.gate import gate
@@ -31,8 +35,11 @@ if TYPE_CHECKING:
     from etude.rewards.load import load_judge
     from etude.rollout.batch import roll_out
     from etude.storage.episodes import read_episodes, write_episodes
+    from etude.storage.programs import read_program
     from etude.storage.run import Run
     from etude.storage.tasks import read_tasks
+    from etude.teams.world import World
+    from etude.teams.zoo import PettingZooWorld
     from etude.training.examples import grpo, imitation
     from etude.training.learner import Learner
     from etude.training.study import study
@@ -44,6 +51,7 @@ __all__ = [
     "Call",
     "Chat",
     "Constraint",
+    "Design",
     "Env",
     "Episode",
     "EtudeError",
@@ -51,7 +59,9 @@ __all__ = [
     "Learner",
     "LocalPolicy",
     "Opening",
+    "PettingZooWorld",
     "Policy",
+    "Program",
     "Recorder",
     "Reply",
     "Report",
@@ -59,10 +69,14 @@ __all__ = [
     "Run",
     "ScriptedPolicy",
     "Settings",
+    "Signal",
     "SkipTask",
+    "Team",
     "ToolError",
+    "World",
     "audit",
     "check",
+    "design_reward",
     "evaluate",
     "gate",
     "grpo",
@@ -71,6 +85,7 @@ __all__ = [
     "load_judge",
     "load_policy",
     "read_episodes",
+    "read_program",
     "read_tasks",
     "replay",
     "reward",
@@ -110,6 +125,13 @@ _HOMES = {
     "storage.episodes": ("read_episodes", "write_episodes"),
     "storage.run": ("Run",),
     "storage.tasks": ("read_tasks",),
+    "core.program": ("Program",),
+    "core.signals": ("Signal",),
+    "design.design": ("Design", "design_reward"),
+    "storage.programs": ("read_program",),
+    "teams.world": ("World",),
+    "teams.zoo": ("PettingZooWorld",),
+    "core.team": ("Team",),
     "training.examples": ("grpo", "imitation"),
     "training.learner": ("Learner",),
     "training.study": ("study",),

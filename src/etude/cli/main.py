@@ -20,12 +20,14 @@ from etude.cli import (
     ask,
     audit,
     check,
+    design,
     evaluate,
     gate,
     import_logs,
     import_mail,
     play,
     replay,
+    review,
     reward_model,
     score,
     study,
@@ -50,6 +52,8 @@ _COMMANDS = {
     "replay": replay,
     "gate": gate,
     "study": study,
+    "design": design,
+    "review": review,
 }
 _FAMILIES = {
     "import": ("Bring in mail or logs.", {"mail": import_mail, "logs": import_logs}),
@@ -108,7 +112,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as stop:
         resumes = (
             " Run the same command to go on."
-            if arguments.command in (train.run, study.run, tasks.run, import_mail.run)
+            if arguments.command in (train.run, study.run, design.run, tasks.run, import_mail.run)
             else ""
         )
         print(f"etude: stopped.{resumes}", file=sys.stderr)

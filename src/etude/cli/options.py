@@ -64,10 +64,19 @@ def require_apart(outputs: Sequence[Path | None], inputs: Sequence[str | None]) 
 
 def settings(arguments: argparse.Namespace, **flags: Any) -> dict[str, Any]:
     """The settings that the user gave: `--config`, then `--set`, then the `flags` that have a value."""
-    from etude.core.settings import merge, require_known
+    from etude.core.settings import require_known
+    from etude.storage.programs import read_program
+
+    given = unchecked(arguments, **flags)
+    require_known(given)
+    if isinstance(given.get("program"), str):
+        given["program"] = read_program(given["program"])
+    return given
+
+
+def unchecked(arguments: argparse.Namespace, **flags: Any) -> dict[str, Any]:
+    from etude.core.settings import merge
     from etude.storage.config import parse_assignment, read_config
 
     layers = [read_config(arguments.config)] if arguments.config else []
-    given = merge(*layers, *map(parse_assignment, arguments.set), {n: v for n, v in flags.items() if v is not None})
-    require_known(given)
-    return given
+    return merge(*layers, *map(parse_assignment, arguments.set), {n: v for n, v in flags.items() if v is not None})

@@ -17,11 +17,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--steps", metavar="N", type=int, help="the run's total of RL steps")
     parser.add_argument("--minutes", metavar="M", type=float, help="the run's total time")
     parser.add_argument("--seed", metavar="S", type=int, help="fixes all that is random (default: 0)")
+    parser.add_argument("--program", metavar="FILE", help="a reward program, or the folder of `etude design`")
     options.add_judge(parser)
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    flags = {name: getattr(arguments, name) for name in ("model", "steps", "minutes", "seed")}
+    flags = {name: getattr(arguments, name) for name in ("model", "steps", "minutes", "seed", "program")}
     trained = etude.train(
         arguments.env,
         arguments.tasks,

@@ -7,6 +7,7 @@ import inspect
 import os
 import sys
 import traceback
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 
@@ -22,18 +23,22 @@ BUILT_IN = {
 
 def find_env(env: str | type[Env]) -> type[Env]:
     """The class that a built-in name, `FILE.py:Class` or `package.module:Class` names."""
-    found: object = env
-    if isinstance(env, str):
-        place, _, name = BUILT_IN.get(env, env).rpartition(":")
-        if not place:
-            raise EtudeError(f"{unknown('environment', env, BUILT_IN)} Name your own as FILE.py:Class.")
-        module = _import(place)
-        if not hasattr(module, name):
-            raise EtudeError(f"{place}: {unknown('class', name, (n for n, v in vars(module).items() if _is_env(v)))}")
-        found = getattr(module, name)
+    found = find_class(env, "environment", BUILT_IN, (Env,)) if isinstance(env, str) else env
     if not (isinstance(found, type) and issubclass(found, Env)):
         raise EtudeError(f"{env} is not a subclass of etude.Env.")
     return found
+
+
+def find_class(given: str, kind: str, built_in: Mapping[str, str], bases: tuple[type, ...]) -> object:
+    """Whatever the name leads to. `bases` only choose the classes that an error suggests."""
+    place, _, name = built_in.get(given, given).rpartition(":")
+    if not place:
+        raise EtudeError(f"{unknown(kind, given, built_in)} Name your own as FILE.py:Class.")
+    module = _import(place)
+    if not hasattr(module, name):
+        classes = (n for n, value in vars(module).items() if isinstance(value, type) and issubclass(value, bases))
+        raise EtudeError(f"{place}: {unknown('class', name, classes)}")
+    return getattr(module, name)
 
 
 def names_env(name: str) -> bool:
@@ -50,10 +55,6 @@ def env_name(env: type[Env]) -> str:
         return dotted if "." in env.__module__ else f"{Path(inspect.getfile(env)).resolve()}:{env.__name__}"
     except (TypeError, OSError):  # a class from a notebook has no file
         return dotted
-
-
-def _is_env(value: object) -> bool:
-    return isinstance(value, type) and issubclass(value, Env)
 
 
 def _import(place: str) -> ModuleType:

@@ -72,6 +72,8 @@ class Opening:
     allows_text: bool
     temperature: float
     seed: int
+    grammar: str | None = None
+    """In llguidance's Lark dialect, in place of the tools' own. A policy that cannot keep to one ignores it."""
 
 
 class Chat(ABC):

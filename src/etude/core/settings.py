@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
 
 from etude.core.episode import Fault
 from etude.core.errors import EtudeError, unknown
+from etude.core.program import Program
+
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
 class Stage(BaseModel):
@@ -80,6 +83,8 @@ class Settings(BaseModel):
     """One of the environment's named presets of reward weights."""
     weights: dict[str, float] = {}
     """Weights by component, over the declared ones and the preset. `success` and `steps` are components too."""
+    program: Program | None = None
+    """A reward program, which `--program` reads from a file. The environment's own rewards then have weight 0."""
     schedule: tuple[Stage, ...] = ()
     """Stages of RL, each with a `reward`, `weights` or a highest `difficulty`, until its `steps` or `success`."""
     judge: str | None = None
@@ -202,12 +207,7 @@ class Settings(BaseModel):
         """Settings from mappings and keywords. A later value wins, and tables are merged."""
         values = merge(*layers, keywords)
         require_known(values)
-        try:
-            settings = cls(**values)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            name = ".".join(map(str, fault["loc"]))
-            raise EtudeError(f"Setting {name} = {fault['input']!r}: {fault['msg']}.") from None
+        settings = validated(cls, values)
         if settings.thinking and settings.grammar:
             raise EtudeError("The setting thinking=true needs grammar=false: the grammar allows no reasoning block.")
         if any(stage.steps is None and stage.success is None for stage in settings.schedule[:-1]):
@@ -221,6 +221,15 @@ class Settings(BaseModel):
     def but(self, **changes: Any) -> "Settings":
         """A copy with some settings changed."""
         return self.of(self.model_dump(), changes)
+
+
+def validated(kind: type[_Model], values: Mapping[str, Any]) -> _Model:
+    try:
+        return kind(**values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        name = ".".join(map(str, fault["loc"]))
+        raise EtudeError(f"Setting {name} = {fault['input']!r}: {fault['msg']}.") from None
 
 
 def price_names(policy: str) -> list[str]:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -10,9 +11,12 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from etude.core import shaping
 from etude.core.env import Env
 from etude.core.episode import Fault, Message
+from etude.core.episode_signals import episode_signals
 from etude.core.errors import EtudeError, SkipTask, describe, unknown
 from etude.core.lookup import env_name, find_env
+from etude.core.program import Program, Reward
 from etude.core.settings import Settings, Stage, merge
+from etude.core.signals import Signal
 from etude.core.task import Task, as_task, fingerprint
 from etude.core.tools import Tool, build_tool
 
@@ -20,6 +24,8 @@ SUCCESS = "success"
 JUDGE = "judge"
 STEPS = "steps"
 """The component that sums the rewards which tools give their own turns."""
+PROGRAM = "program."
+"""Starts the name of each component of the setting `program`."""
 
 _LENIENT = ConfigDict(coerce_numbers_to_str=True)
 _HOOKS = {SUCCESS, "reference", "respond", "tasks", "task", "data", *vars(Env)}
@@ -60,10 +66,23 @@ class Setup:
         rewards = tuple(name for name, _, _ in _marked(found, "etude_weight") if name != SUCCESS)
         optioned = _with_options(found, settings.options)
         setup = cls(env_name(found), optioned, data, settings, tools, rewards, _weights(found, settings))
+        setup.program  # noqa: B018 - reading it checks it
         for stage in settings.schedule:
             if not setup.in_stage(stage).weights.get(SUCCESS) and stage.success is not None:
                 raise EtudeError("A stage of the schedule cannot end by `success` while success has no weight.")
         return setup
+
+    @cached_property
+    def signals(self) -> dict[str, Signal]:
+        return episode_signals(self.env, self.tools, self.rewards)
+
+    @cached_property
+    def program(self) -> Reward | None:
+        """Its components have the weight 1, since their own are among the `weights`."""
+        if self.settings.program is None:
+            return None
+        unweighted = tuple(part.model_copy(update={"weight": 1.0}) for part in self.settings.program.components)
+        return Reward(Program(components=unweighted), self.signals)
 
     def in_stage(self, stage: Stage) -> "Setup":
         """With the reward weights of one stage of the schedule."""
@@ -141,6 +160,8 @@ def _weights(env: type[Env], settings: Settings) -> dict[str, float]:
         raise EtudeError(f"{env.__name__}: the reward name {name!r} is kept for {kept[name]}.")
     weights = {SUCCESS: 1.0} if hasattr(env, SUCCESS) or shaped else {}
     weights |= declared | shaped.get("dense", {}) | {STEPS: 1.0}
+    if settings.program:
+        weights = dict.fromkeys(weights, 0.0) | {PROGRAM + c.name: c.weight for c in settings.program.components}
     if settings.judge:
         if JUDGE in declared:
             raise EtudeError(f"{env.__name__}: rename the reward {JUDGE!r}, since the judge's scores go there.")

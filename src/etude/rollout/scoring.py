@@ -9,8 +9,9 @@ from functools import partial
 from etude.core import shaping
 from etude.core.env import Env
 from etude.core.episode import Episode
+from etude.core.episode_signals import readings
 from etude.core.errors import EtudeError, describe
-from etude.core.setup import STEPS, SUCCESS, Setup
+from etude.core.setup import PROGRAM, STEPS, SUCCESS, Setup
 from etude.core.tools import as_text
 from etude.rollout.deadline import Caller
 
@@ -59,6 +60,11 @@ async def score(setup: Setup, env: Env, caller: Caller, episode: Episode) -> Non
         record(STEPS, sum(step.reward for step in episode.steps))
         for step in episode.steps:
             step.reward = step.reward if math.isfinite(step.reward) else 0.0  # JSON has no NaN
+    if setup.program:
+        paid = setup.program.pay(*readings([episode], setup.signals), 1).ravel().tolist()
+        for name, value in zip(setup.program.expressions, paid, strict=True):
+            if labelled or setup.weights[PROGRAM + name]:
+                record(PROGRAM + name, value)
     episode.weights = {name: setup.weights[name] for name in episode.components}
     causes = {fault: [name for name in faults if faults[name] == fault] for fault in faults.values()}
     episode.error = as_text("; ".join(f"{', '.join(names)}: {fault}" for fault, names in causes.items())) or None

@@ -85,6 +85,8 @@ class LocalPolicy(Policy):
                             yield [token for token in turn if token < self._model.head.out_features]
 
     def _grammar(self, opening: Opening) -> str | None:
+        if self.settings.grammar and opening.grammar:
+            return opening.grammar
         if not (self.settings.grammar and opening.tools):
             return None
         key = json.dumps([opening.tools, opening.allows_text])

@@ -1,0 +1,1 @@
+"""Rewards from a goal in words: write, criticise, try, reflect, adapt."""

@@ -1,0 +1,188 @@
+"""`etude.design_reward`: from a goal in words to a reward, and for a world to a team that is trained on it."""
+
+import inspect
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from etude.core.env import Env
+from etude.core.errors import EtudeError
+from etude.core.program import Program, Reward
+from etude.core.settings import Settings
+from etude.core.setup import Setup
+from etude.design.adviser import Adviser
+from etude.design.agents import AgentArena, agent_brief
+from etude.design.arena import Arena
+from etude.design.brief import Brief
+from etude.design.desk import Desk
+from etude.design.memory import Memory
+from etude.design.reviewer import Reviewer
+from etude.design.search import search
+from etude.design.settings import DEFAULT_WRITER, DesignSettings, split_settings
+from etude.design.subject import Subject, find_subject, make_world
+from etude.design.supervisor import supervise
+from etude.design.trail import TRAIL_FILE, Trail, Version
+from etude.design.worlds import Team, WorldArena
+from etude.design.writer import RANDOM, Writer
+from etude.evaluation.splits import Splits, sample
+from etude.evaluation.statistics import Interval, wilson
+from etude.policies.load import PolicyLike, policy_name, require_loadable
+from etude.storage.atomic import write_bytes, writing
+from etude.storage.gather import TaskSource
+from etude.storage.lock import alone
+from etude.storage.programs import read_program
+from etude.teams.animation import animate
+from etude.teams.rollouts import Actor
+
+_MAX_GOAL_CHARS = 2000
+_AGENT_TASKS = 16
+_MAY_CHANGE = {"steps", "animate", "test_episodes"}
+
+
+@dataclass(frozen=True)
+class Design:
+    """`success` and `score` are of the trained team, on new episodes. `act` maps its observations to its actions.
+
+    For a tool agent nothing is trained. Its `success` is that of the episodes which the reward pays best in each group.
+    """
+
+    path: Path
+    reward: Program
+    success: float
+    ci95: Interval | None
+    score: float
+    history: list[dict[str, Any]] = field(repr=False)
+    checks: list[dict[str, Any]] = field(repr=False)
+    notes: list[str]
+    act: Actor | None = field(default=None, repr=False)
+
+    def as_dict(self) -> dict[str, Any]:
+        fields = {name: value for name, value in vars(self).items() if name != "act"}
+        return fields | {"path": str(self.path), "reward": self.reward.model_dump(mode="json")}
+
+
+def design_reward(
+    world: Subject,
+    goal: str | None = None,
+    *,
+    run: str | os.PathLike[str],
+    writer: PolicyLike = DEFAULT_WRITER,
+    reviewer: PolicyLike | None = None,
+    rules: Sequence[str] = (),
+    program: Program | str | os.PathLike[str] | None = None,
+    approve: bool = False,
+    tasks: TaskSource = None,
+    data: Any = None,
+    **settings: Any,
+) -> Design:
+    """Search for a reward, or start from `program`. The same call resumes in the folder `run`. Keywords are settings.
+
+    `world` is a `World`, an `Env`, or the name of either. `rules` are expressions that are true when a safety rule is
+    broken. The `reviewer` is by default the writer's model, asked afresh. With `approve`, a person decides on each
+    version before it is used. `tasks` and `data` are for an `Env`.
+    """
+    found, folder = find_subject(world), Path(run)
+    is_env = isinstance(found, type) and issubclass(found, Env)
+    own, rest = split_settings({} if is_env else found.defaults, settings)
+    rules = [rules] if isinstance(rules, str) else list(rules)
+    goal = " ".join((goal or ("" if is_env else getattr(found, "goal", ""))).split())
+    if not 0 < len(goal) <= _MAX_GOAL_CHARS:
+        raise EtudeError(f"Give the goal in words with --goal, in at most {_MAX_GOAL_CHARS} characters.")
+    start = program if program is None or isinstance(program, Program) else read_program(program)
+    memory = Memory(folder / "work", lambda: desk.save())
+    arena: Arena
+    if isinstance(found, type) and issubclass(found, Env):
+        given = rest | {"options": own.options, "seed": own.seed}
+        setup = Setup.of(found, data, given)
+        chosen = sample(Splits.of(setup, tasks, None, None).train, _AGENT_TASKS)
+        arena = AgentArena(setup, chosen, agent_brief(setup, goal, rules), given, memory)
+        about = {"world": found.__name__, "tasks": [task.identity for task in chosen], "model": setup.settings.model}
+    elif tasks is not None or data is not None:
+        raise EtudeError("--tasks and --data are for a tool agent's environment. A world has its own.")
+    else:
+        made = make_world(found, own.options)
+        brief = Brief(" ".join((inspect.getdoc(made) or "").split()), goal, made.signals, rules)
+        arena, about = WorldArena(made, brief, own, memory), {"world": type(made).__name__}
+    if start:
+        Reward(start, arena.brief.signals)
+    asked = bool(own.calls and not is_env) if start else bool(own.rounds or own.calls)
+    for model in (writer, reviewer or writer) * asked:
+        if policy_name(model) != RANDOM:
+            require_loadable(model, Settings.of(rest))
+    writing_model = Adviser(writer, rest)
+    second = Adviser(reviewer, rest) if reviewer and policy_name(reviewer) != writing_model.name else writing_model
+    job = about | {"goal": goal, "writer": writing_model.name, "reviewer": second.name, "rules": rules}
+    job |= {"program": start and start.model_dump(), **own.model_dump(exclude=_MAY_CHANGE)}
+    job["signals"] = {name: asdict(signal) for name, signal in arena.brief.signals.items()}
+    desk = Desk(
+        folder,
+        Trail(job=json.loads(json.dumps(job, default=repr))),
+        memory,
+        arena,
+        Writer(writing_model, arena.brief, own.temperature),
+        None if second.name == RANDOM else Reviewer(second, arena.brief, arena.draws, memory),
+        own,
+        approve,
+    )
+    _require_ours(folder, desk.trail.job, own)
+    with alone(folder, folder / ".lock", "give --run another folder"):
+        if start is None:
+            search(desk)
+        elif not desk.take(start, "start"):
+            raise EtudeError(desk.trail.notes[-1])
+        result = _trained(desk, arena, folder) if isinstance(arena, WorldArena) else _ranked(desk)
+        desk.save()
+    assert desk.current and desk.current.program
+    stored = desk.trail.model_dump(mode="json")
+    trail = {"history": stored["versions"], "checks": stored["checks"], "notes": stored["notes"]}
+    return Design(folder, desk.current.program, **result, **trail)
+
+
+def _require_ours(folder: Path, job: Mapping[str, Any], settings: DesignSettings) -> None:
+    if (folder / TRAIL_FILE).exists():
+        earlier = Trail.read(folder)
+        changes = [
+            f"{n} was {earlier.job.get(n)!r:.80} and is now {job[n]!r:.80}" for n in job if earlier.job.get(n) != job[n]
+        ]
+        if len(earlier.checks) > 1 and earlier.checks[-2].steps >= settings.steps:
+            changes.append(f"it has trained for {earlier.checks[-1].steps} steps, and steps is now {settings.steps}")
+        if changes:
+            raise EtudeError(f"{folder} holds another design: {'; '.join(changes)}. Give --run another folder.")
+    elif folder.is_dir() and any(not file.name.startswith(".") and file.name != "work" for file in folder.iterdir()):
+        raise EtudeError(f"{folder} holds other files. Give --run a new or empty folder.")
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+
+
+def _trained(desk: Desk, arena: WorldArena, folder: Path) -> dict[str, Any]:
+    def draw(version: Version, team: Team) -> None:
+        if desk.settings.animate:
+            animate(arena.learner(team), f"Reward {version.number}", folder / f"version-{version.number}.gif")
+
+    team = supervise(desk, arena, draw)
+    assert desk.current
+    draw(desk.current, team)
+    learner = arena.learner(team)
+    weights = {name: value.numpy() for name, value in learner.actor.state_dict().items()}
+    write_bytes(folder / "team.safetensors", safetensors.numpy.save(weights, {"format": "1"}))
+    tested = learner.test(desk.settings.test_episodes, desk.settings.seed)
+    return {
+        "success": float(tested.success_B.mean()),
+        "ci95": wilson(tested.success_B.tolist()),
+        "score": float(tested.score_B.mean()),
+        "act": learner.sampler(np.random.default_rng(desk.settings.seed)),
+    }
+
+
+def _ranked(desk: Desk) -> dict[str, Any]:
+    assert desk.current
+    desk.record([version := desk.current], desk.arena.trials([desk.reward(version)], 0, False))
+    desk.adopt(version)
+    assert version.trial
+    return {"success": version.trial.success, "ci95": None, "score": version.trial.score}

@@ -1,0 +1,114 @@
+"""Trains the team, and has the reward rewritten when behaviour drifts from the goal. A bad rewrite is rolled back."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+import numpy as np
+
+from etude.core.program import Reward
+from etude.core.seeds import derive_seed
+from etude.design.desk import Desk, reasons
+from etude.design.draws import gainers
+from etude.design.feedback import process, trajectories
+from etude.design.loops import looped_earnings
+from etude.design.trail import Check, Version
+from etude.design.worlds import Team, WorldArena, last_part, level
+from etude.teams.ppo import Point
+from etude.teams.world import World
+
+log = logging.getLogger("etude")
+
+_FALL = 0.2
+"""How far the level of success must drop below its best."""
+_WORSE = 0.05
+_FAILING = 0.5
+
+
+@dataclass(frozen=True)
+class _Probation:
+    """A rewrite has until the step `end` to regain the `level` of the version and team before it."""
+
+    end: int
+    level: float
+    version: Version
+    team: Team
+
+
+def supervise(desk: Desk, arena: WorldArena, on_retire: Callable[[Version, Team], object]) -> Team:
+    """`on_retire` gets each version that is given up, with the team that it made."""
+    settings, team = desk.settings, Team(derive_seed(desk.settings.seed, "team"))
+    best, calls, probation = 0.0, 0, None
+    while team.steps < settings.steps and (version := desk.current):
+        reward, start = desk.reward(version), team.steps
+        team = arena.train(team, reward, settings.check_steps)
+        assert team.latest and team.state
+        arena.store(team.latest)
+        recent = last_part([point for point in team.points if point.steps > start])
+        findings = [] if probation else audit(arena.world, team, reward, recent, best)
+        best = max(best, level(recent))
+        _record(desk, team, version, recent, findings)
+        if probation and (team.steps >= probation.end or team.steps >= settings.steps):
+            if level(recent) < probation.level - _WORSE and probation.team.state:
+                on_retire(version, team)
+                version.status = "rolled_back"
+                version.note = f"The level of success went from {probation.level:.2f} to {level(recent):.2f}."
+                desk.note(f"Version {version.number} is rolled back, with the team's weights. {version.note}")
+                desk.adopt(probation.version)
+                team = replace(probation.team, state={**probation.team.state, "steps": team.state["steps"]})
+            probation = None
+        elif findings and calls < settings.calls and team.steps < settings.steps:
+            calls += 1
+            if _rewrite(desk, arena, team, findings, level(recent)):
+                on_retire(version, team)
+                probation = _Probation(team.steps + settings.trial_steps, level(recent), version, team)
+    if desk.trail.checks and (left := desk.trail.checks[-1].findings):
+        desk.note(f"Training ended with this unmended, after {calls} of {settings.calls} calls: {' '.join(left)}")
+    return team
+
+
+def audit(world: World, team: Team, reward: Reward, recent: Sequence[Point], best: float) -> list[str]:
+    """Signs that the team is paid for something other than the goal, or has lost its way."""
+    assert team.latest
+    findings, first, now = [], team.points[0], level(recent)
+    earned, success = fmean(point.reward for point in recent), fmean(point.success for point in recent)
+    if success < _FAILING and earned > first.reward:
+        looped_C = looped_earnings(world, team.latest, reward)
+        paid = float(np.maximum(team.latest.earnings(reward).mean(1), 0).sum())
+        if looped_C.sum() > max(paid / 2, 1e-6):
+            findings.append(
+                f"farming: {min(looped_C.sum() / paid, 1):.0%} of the pay comes from loops that change nothing, "
+                f"and {success:.0%} of episodes succeed. Paid by: {gainers(reward, looped_C)[0]}."
+            )
+        elif earned - first.reward > 3 * team.latest.earnings(reward).sum(0).std() + 1e-6 and now <= level([first]):
+            findings.append(
+                f"reward_without_success: the reward rose from {first.reward:.3g} to {earned:.3g}, and success did not."
+            )
+    if now < best - _FALL:
+        findings.append(f"success_fell: the level of success fell from {best:.2f} to {now:.2f}.")
+    return findings
+
+
+def _record(desk: Desk, team: Team, version: Version, recent: Sequence[Point], findings: list[str]) -> None:
+    means = {name: fmean(getattr(point, name) for point in recent) for name in ("success", "score", "reward")}
+    desk.trail.checks.append(Check(steps=team.steps, version=version.number, findings=findings, **means))
+    figures = f"success {means['success']:.0%}, score {means['score']:.2f}, reward {means['reward']:.3g}"
+    log.info("Step %s, version %d: %s. %s", f"{team.steps:,}", version.number, figures, " ".join(findings))
+
+
+def _rewrite(desk: Desk, arena: WorldArena, team: Team, findings: list[str], now: float) -> bool:
+    """Candidates are tried on copies of the team as it is now."""
+    version, stage = desk.current, f"step {team.steps}"
+    assert version and team.latest
+    evidence = [process(team.points), trajectories(arena.world, team.latest, desk.reward(version)), *findings]
+    passed, failed = desk.propose(stage, version, "\n".join(evidence))
+    trials = arena.trials(list(map(desk.reward, passed)), derive_seed(desk.settings.seed, stage), True, team)
+    tried = desk.record(passed, trials)
+    better = [new for new in tried if new.trial and (new.trial.success + new.trial.score) / 2 > now]
+    if desk.offer(better) and desk.current:
+        desk.note(f"At {stage}, version {desk.current.number} replaces {version.number}. {' '.join(findings)}")
+        return True
+    cause = "None was accepted." if better else "None did better in a trial." if tried else reasons(failed + passed)
+    desk.note(f"At {stage}, every rewrite failed, so version {version.number} stays. {cause}")
+    return False

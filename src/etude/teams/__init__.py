@@ -1,0 +1,1 @@
+"""Small fast policies for worlds with several agents."""
