@@ -13,13 +13,13 @@ from etude.design.settings import DEFAULT_WRITER, split_settings
 from etude.teams.ppo import TeamLearner
 
 STEPS = {"assembly": 160_000, "foraging": 60_000, "spread": 80_000}
-TRAINING_SEEDS = {"assembly": 3, "foraging": 3, "spread": 1}
+TRAINING_SEEDS = {"assembly": 5, "foraging": 5, "spread": 1}
 TEST_EPISODES = 300
 
 
-def measure(name: str, world: etude.World, program: etude.Program) -> dict[str, object]:
+def measure(name: str, world: etude.World, program: etude.Program, seeds: int | None = None) -> dict[str, object]:
     runs = []
-    for seed in range(100, 100 + TRAINING_SEEDS[name]):
+    for seed in range(100, 100 + (seeds or TRAINING_SEEDS[name])):
         learner = TeamLearner(world, split_settings(world.defaults)[0], seed)
         points = learner.train(Reward(program, world.signals), STEPS[name])
         tested = learner.test(TEST_EPISODES, seed)

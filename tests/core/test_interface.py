@@ -11,9 +11,10 @@ from etude.storage.config import parse_assignment
 from tests.tiny import Library
 
 PUBLIC = """
-Call Chat Constraint Env Episode EtudeError Judge Learner LocalPolicy Opening Policy Recorder Reply Report Result Run
-ScriptedPolicy Settings SkipTask ToolError audit check evaluate gate grpo imitation import_logs load_judge load_policy
-read_episodes read_tasks replay reward roll_out score study tool train train_reward_model write_episodes
+Call Chat Constraint Design Env Episode EtudeError Judge Learner LocalPolicy Opening PettingZooWorld Policy Program
+Recorder Reply Report Result Run ScriptedPolicy Settings Signal SkipTask Team ToolError World audit check design_reward
+evaluate gate grpo imitation import_logs load_judge load_policy read_episodes read_program read_tasks
+replay reward roll_out score study tool train train_reward_model write_episodes
 """
 
 

@@ -8,7 +8,7 @@ from etude.cli.output import Outcome, transcript
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("target", metavar="RUN_OR_ENV", help="a run folder, or sql, email or FILE.py:Class")
+    parser.add_argument("target", metavar="RUN_OR_ENV", help="a run folder, a built-in name or FILE.py:Class")
     options.add_data(parser)
     parser.add_argument("--tasks", metavar="FILE", help="training tasks (default: generated)")
     parser.add_argument("--limit", metavar="N", type=int, help="tasks to try (default: 40, or 8 with a judge)")

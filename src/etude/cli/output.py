@@ -50,12 +50,13 @@ def judge_usage(usage: dict[str, Any]) -> str:
 def transcript(episode: "Episode") -> str:
     from etude.core.policy import calls_of
 
-    lines = []
+    lines, width = [], 8 + max((len(agent) + 1 for agent in episode.agents), default=0)
     says_nothing = episode.end == "final" and episode.messages[-1]["content"] == "null"
     for message in episode.messages[: len(episode.messages) - says_nothing]:
         calls = map(str, calls_of(message))
         if message["role"] != "system":
             speaker = {"assistant": "agent", "tool": "result"}.get(message["role"], message["role"])
+            speaker = f"{message.get('agent')} {speaker}".removesuffix(" agent") if episode.agents else speaker
             text = "\n".join(filter(None, [message["content"], *calls]))
-            lines.append(f"  {speaker:<8}" + text.replace("\n", "\n" + " " * 10))
+            lines.append(f"  {speaker:<{width}}" + text.replace("\n", "\n  " + " " * width))
     return "\n".join(lines)

@@ -15,7 +15,7 @@ _MOST_SHOWN = 20
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("episodes", metavar="EPISODES", help="an episode file, or a run folder")
-    parser.add_argument("--env", metavar="ENV", help="sql, email or FILE.py:Class (default: the run's)")
+    parser.add_argument("--env", metavar="ENV", help="a built-in name or FILE.py:Class (default: the run's)")
     options.add_data(parser)
     parser.add_argument("--tasks", metavar="FILE", help="the tasks, if the episodes don't hold theirs")
     parser.add_argument("--out", metavar="FILE", type=Path, help="gets the new episodes, scored anew")

@@ -90,6 +90,8 @@ class Episode(BaseModel):
     task: dict[str, Any] = {}
     policy: str = ""
     tools: list[dict[str, Any]] = []
+    agents: dict[str, list[str]] = {}
+    """For a team: by agent, the names of its tools. Each message then has the `agent` whose chat it is in."""
     messages: list[Message] = []
     steps: list[Step] = []
     traces: list[Trace] = []
@@ -101,6 +103,8 @@ class Episode(BaseModel):
     reward: float | None = None
     components: dict[str, float] = {}
     weights: dict[str, float] = {}
+    credit: dict[str, float] = {}
+    """For a team: by agent, what its own turns earn beside the `reward`."""
     constraints: list[Constraint] = []
     verdict: Verdict | None = None
     metrics: dict[str, float] = {}
@@ -116,3 +120,27 @@ class Episode(BaseModel):
     def turns(self) -> int:
         """How many times the policy spoke."""
         return sum(message["role"] == "assistant" for message in self.messages)
+
+    @property
+    def speakers(self) -> list[str | None]:
+        """The agent of each turn. It is None where there is no team."""
+        return [self._owner(message) for message in self.messages if message["role"] == "assistant"]
+
+    def view(self, agent: str | None) -> tuple[list[Message], list[dict[str, Any]]]:
+        """The messages and tools that one of the `speakers` has."""
+        if agent is None:
+            return self.messages, self.tools
+        own = (message for message in self.messages if self._owner(message) == agent)
+        tools = [tool for tool in self.tools if tool["function"]["name"] in self.agents[agent]]
+        return [{key: value for key, value in message.items() if key != "agent"} for message in own], tools
+
+    def renumber(self, trace: Trace, agent: str | None) -> Trace:
+        """A trace counts its own turns. This gives each the number that it has among all the agents' turns."""
+        turns = [turn for turn, speaker in enumerate(self.speakers) if speaker == agent]
+        for span, turn in zip(trace.spans, turns, strict=False):
+            span.turn = turn if agent else span.turn
+        return trace
+
+    def _owner(self, message: Message) -> str | None:
+        agent = message.get("agent")
+        return agent if isinstance(agent, str) and agent in self.agents else None

@@ -1,6 +1,5 @@
 """What a reward program may read of a tool agent's episode. It is paid once, at the end, so `prev(x)` is 0."""
 
-import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -37,9 +36,9 @@ def episode_signals(env: type[Env], tools: Iterable[str], rewards: Iterable[str]
     if not (hasattr(env, "success") or env.categories):
         del signals[CORRECT]
     signals |= {_USED + tool: Signal(f"the agent calls {tool}", 0, _MOST_CALLS, event=True) for tool in tools}
-    own = {name: (inspect.getdoc(getattr(env, name)) or name).splitlines()[0].rstrip(".") for name in rewards}
-    own |= {name: f"the agent meets the constraints of {name}" for name in shaping.terms(env.categories, ())}
-    signals |= {name: Signal(meaning, event=True) for name, meaning in own.items() if name not in signals}
+    # A reward's name can mislead: one that is called `wrong_answer` is negative for a wrong answer.
+    for name in (*rewards, *shaping.terms(env.categories, ())):
+        signals.setdefault(name, Signal(f"the agent does better by the environment's {name} score", -1, 1, event=True))
     return {name: signal for name, signal in signals.items() if NAME.fullmatch(name)}
 
 

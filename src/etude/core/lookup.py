@@ -18,6 +18,7 @@ BUILT_IN = {
     "sql": "etude.envs.sql:SqlEnv",
     "email": "etude.envs.email:EmailEnv",
     "travel": "etude.envs.travel:TravelEnv",
+    "lockers": "etude.envs.lockers:LockersEnv",
 }
 
 
@@ -49,7 +50,7 @@ def names_env(name: str) -> bool:
 def env_name(env: type[Env]) -> str:
     dotted = f"{env.__module__}:{env.__name__}"
     for name, target in BUILT_IN.items():
-        if dotted.startswith(f"etude.envs.{name}.") and env is find_env(target):
+        if dotted.startswith((f"etude.envs.{name}.", f"etude.envs.{name}:")) and env is find_env(target):
             return name
     try:
         return dotted if "." in env.__module__ else f"{Path(inspect.getfile(env)).resolve()}:{env.__name__}"

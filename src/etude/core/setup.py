@@ -11,13 +11,14 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from etude.core import shaping
 from etude.core.env import Env
 from etude.core.episode import Fault, Message
-from etude.core.episode_signals import episode_signals
+from etude.core.episode_signals import CORRECT, episode_signals
 from etude.core.errors import EtudeError, SkipTask, describe, unknown
 from etude.core.lookup import env_name, find_env
 from etude.core.program import Program, Reward
 from etude.core.settings import Settings, Stage, merge
 from etude.core.signals import Signal
 from etude.core.task import Task, as_task, fingerprint
+from etude.core.team import Team
 from etude.core.tools import Tool, build_tool
 
 SUCCESS = "success"
@@ -54,12 +55,16 @@ class Setup:
         optioned = _with_options(found, Settings.of(found.defaults, *layers).options)
         defaults = merge(found.defaults, optioned.defaults_for(data))
         settings = Settings.of(defaults, *layers)
-        if settings.judge:
-            settings = Settings.of(defaults, found.judged_defaults, *layers)
-        elif settings.rubric or settings.judge_budget is not None:
+        defaults = merge(defaults, found.judged_defaults if settings.judge else {})
+        if settings.program:  # it takes the place of the environment's own choice of rewards
+            defaults = {name: value for name, value in defaults.items() if name not in ("reward", "weights")}
+        settings = Settings.of(defaults, *layers)
+        if not settings.judge and (settings.rubric or settings.judge_budget is not None):
             raise EtudeError("A rubric or a judge_budget needs a judge. Give one with --judge.")
         if found.prompt is Env.prompt:
             raise EtudeError(f"{found.__name__} needs a `prompt(self) -> str` method.")
+        if issubclass(found, Team) and not _is_roster(found.agents):
+            raise EtudeError(f"{found.__name__} needs `agents`: a tuple of different names.")
         tools = {name: build_tool(name, method, final) for name, method, final in _marked(found, "etude_final")}
         if clash := _HOOKS & set(tools):
             raise EtudeError(f"{found.__name__}: a tool cannot be named {min(clash)!r}, which `etude.Env` uses itself.")
@@ -68,7 +73,7 @@ class Setup:
         setup = cls(env_name(found), optioned, data, settings, tools, rewards, _weights(found, settings))
         setup.program  # noqa: B018 - reading it checks it
         for stage in settings.schedule:
-            if not setup.in_stage(stage).weights.get(SUCCESS) and stage.success is not None:
+            if not setup.in_stage(stage).success_steers and stage.success is not None:
                 raise EtudeError("A stage of the schedule cannot end by `success` while success has no weight.")
         return setup
 
@@ -83,6 +88,17 @@ class Setup:
             return None
         unweighted = tuple(part.model_copy(update={"weight": 1.0}) for part in self.settings.program.components)
         return Reward(Program(components=unweighted), self.signals)
+
+    @property
+    def program_reads(self) -> frozenset[str]:
+        """The signals that the weighted components of the program name."""
+        expressions = self.program.expressions if self.program else {}
+        return frozenset().union(*(each.names for name, each in expressions.items() if self.weights[PROGRAM + name]))
+
+    @property
+    def success_steers(self) -> bool:
+        """Whether the reward rests on the ground truth, which may then choose checkpoints too."""
+        return bool(self.weights.get(SUCCESS)) or CORRECT in self.program_reads
 
     def in_stage(self, stage: Stage) -> "Setup":
         """With the reward weights of one stage of the schedule."""
@@ -103,7 +119,7 @@ class Setup:
             cause = error if isinstance(error, EtudeError) else describe(error)
             raise EtudeError(f"{task.origin}: {cause}") from error
         unlabelled_is_meant = self.settings.judge or SUCCESS in self.settings.weights
-        if not self.is_labelled(prepared) and (not unlabelled_is_meant or self.weights.get(SUCCESS)):
+        if not self.is_labelled(prepared) and (not unlabelled_is_meant or self.success_steers):
             raise EtudeError(
                 f"{task.origin}: the task has no {self.env.label!r}. Its fields are: {', '.join(map(str, task))}. "
                 "To train without gold answers, give --judge and leave `success` at weight 0. "
@@ -141,7 +157,17 @@ class Setup:
     def deterministic(self) -> bool:
         if self.settings.deterministic is not None:
             return self.settings.deterministic
-        names = (*self.tools, *self.rewards, SUCCESS, "respond", "prompt", "constraints", "well_formed")
+        names = (
+            *self.tools,
+            *self.rewards,
+            SUCCESS,
+            "respond",
+            "prompt",
+            "constraints",
+            "well_formed",
+            "news",
+            "credit",
+        )
         methods = [getattr(self.env, name, None) for name in names]
         return not any(inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method) for method in methods)
 
@@ -171,6 +197,12 @@ def _weights(env: type[Env], settings: Settings) -> dict[str, float]:
             raise unknown("reward component", name, weights)
         weights[name] = weight
     return weights
+
+
+def _is_roster(agents: object) -> bool:
+    if not (isinstance(agents, tuple | list) and all(isinstance(name, str) and name for name in agents)):
+        return False
+    return 0 < len(agents) == len(set(agents))
 
 
 def _preset(env: type[Env], name: str | None) -> dict[str, float]:

@@ -51,7 +51,7 @@ class Adviser:
                 return Answer("", error="the prompt is longer than its context")
             logprobs = [value for trace in chat.traces for value in trace.logprobs if value is not None]
             whole = reply.text.rpartition("\n")[0] if reply.finish == "length" and "\n" in reply.text else reply.text
-            return Answer(as_text(whole), sum(logprobs) if logprobs else None)
+            return Answer(as_text(whole).rpartition("</think>")[2], sum(logprobs) if logprobs else None)
 
         async def answer_all() -> list[Answer]:
             turn = asyncio.Semaphore(policy.concurrency or len(chats))

@@ -24,6 +24,7 @@ from etude.design.draws import TINY
 from etude.design.memory import Memory
 from etude.design.trail import Trial, Verdict
 from etude.evaluation.hacking.probe import probe
+from etude.evaluation.playing import EPISODE_SETTINGS
 from etude.policies.load import load_policy
 from etude.policies.scripted import ScriptedPolicy
 from etude.rollout.batch import play_groups, require_some_scored
@@ -40,6 +41,8 @@ class AgentArena(Arena):
     ) -> None:
         super().__init__(brief, 1, CORRECT)
         self._setup, self._tasks, self._given, self._memory = setup, tasks, given, memory
+        limits = setup.settings.model_dump(mode="json", include=EPISODE_SETTINGS)
+        self._conditions = [limits, str(setup.data), setup.has("reference"), list(brief.signals)]
 
     def criticise(self, reward: Reward) -> list[Verdict]:
         verdicts = self.draws.soundness(reward, *(self._pay(reward, group) for group in self._groups))
@@ -48,7 +51,7 @@ class AgentArena(Arena):
         verdicts += [self.draws.rule(reward, rule) for rule in self.brief.rules]
         if not self._setup.has("reference"):
             return verdicts
-        found = self._memory.value("exploits", reward.program.model_dump(), lambda: self._exploits(reward))
+        found = self._memory.value("exploits", [str(reward.program), self._conditions], lambda: self._exploits(reward))
         return [*verdicts, *map(Verdict.model_validate, found)]
 
     def trials(self, rewards: Sequence[Reward], seed: int, halve: bool) -> list[Trial | Verdict]:
@@ -81,7 +84,7 @@ class AgentArena(Arena):
 
     @cached_property
     def _groups(self) -> list[list[Episode]]:
-        stored = self._memory.value("episodes", [], self._play)
+        stored = self._memory.value("episodes", self._conditions, self._play)
         return [list(map(Episode.model_validate, group)) for group in stored]
 
     def _play(self) -> list[list[Any]]:

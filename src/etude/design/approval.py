@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from etude.core.errors import EtudeError
 from etude.core.program import Program, Reward
+from etude.core.seeds import derive_seed
 from etude.core.signals import Signal
 from etude.design.trail import Trail, Version
 from etude.storage.atomic import write_json
@@ -70,7 +71,14 @@ def wait_for(folder: Path, version: Version) -> Decision:
         elif select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
             typing = bool(line := sys.stdin.readline())
             _take(folder, line.strip().lower())
-    pending.unlink(missing_ok=True)
+    return decided(folder, version)
+
+
+def decided(folder: Path, version: Version) -> Decision:
+    """What the person has said of this very program. If nothing, it is accepted."""
+    (folder / PENDING_FILE).unlink(missing_ok=True)
+    if not (file := _file(folder, version)).exists():
+        return Decision(action="accept")
     try:
         return Decision.model_validate(json.loads(file.read_bytes()))
     except ValueError:
@@ -88,4 +96,4 @@ def _take(folder: Path, word: str) -> None:
 
 
 def _file(folder: Path, version: Version) -> Path:
-    return folder / "decisions" / f"{version.number}.json"
+    return folder / "decisions" / f"{version.number}-{derive_seed(str(version.program)):016x}.json"

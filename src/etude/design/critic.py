@@ -46,7 +46,8 @@ def criticise(world: World, draws: Draws, evidence: Evidence, reward: Reward) ->
 
     length, rates_C = best_loop(world, everything, reward)
     farmed = rates_C.sum() * world.horizon
-    farm = f"A loop of {length} steps that changes nothing earns {farmed:.3g} an episode, and good work {good_C.sum():.3g}."
+    farm = f"A loop of {length} steps that changes nothing earns {farmed:.3g} an episode, "
+    farm += f"and good work {good_C.sum():.3g}."
     verdicts.append(blame("cycle", gainers(reward, rates_C)[:1] if farmed > _FARM * worth + TINY else [], farm))
 
     if knows_good_work:

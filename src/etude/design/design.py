@@ -13,6 +13,7 @@ import safetensors.numpy
 
 from etude.core.env import Env
 from etude.core.errors import EtudeError
+from etude.core.passwords import without_passwords
 from etude.core.program import Program, Reward
 from etude.core.settings import Settings
 from etude.core.setup import Setup
@@ -116,8 +117,9 @@ def design_reward(
         if policy_name(model) != RANDOM:
             require_loadable(model, Settings.of(rest))
     writing_model = Adviser(writer, rest)
-    second = Adviser(reviewer, rest) if reviewer and policy_name(reviewer) != writing_model.name else writing_model
-    job = about | {"goal": goal, "writer": writing_model.name, "reviewer": second.name, "rules": rules}
+    second = Adviser(reviewer, rest) if reviewer and reviewer != writer else writing_model
+    job: dict[str, Any] = about | {"goal": goal, "rules": rules}
+    job |= {"writer": without_passwords(writing_model.name), "reviewer": without_passwords(second.name)}
     job |= {"program": start and start.model_dump(), **own.model_dump(exclude=_MAY_CHANGE)}
     job["signals"] = {name: asdict(signal) for name, signal in arena.brief.signals.items()}
     desk = Desk(
@@ -167,10 +169,10 @@ def _trained(desk: Desk, arena: WorldArena, folder: Path) -> dict[str, Any]:
 
     team = supervise(desk, arena, draw)
     assert desk.current
-    draw(desk.current, team)
     learner = arena.learner(team)
     weights = {name: value.numpy() for name, value in learner.actor.state_dict().items()}
     write_bytes(folder / "team.safetensors", safetensors.numpy.save(weights, {"format": "1"}))
+    draw(desk.current, team)
     tested = learner.test(desk.settings.test_episodes, desk.settings.seed)
     return {
         "success": float(tested.success_B.mean()),

@@ -8,7 +8,7 @@ from etude.core.errors import EtudeError
 from etude.core.program import Program, Reward
 from etude.core.seeds import derive_seed
 from etude.design.adviser import Answer
-from etude.design.approval import Decision, wait_for
+from etude.design.approval import Decision, decided, wait_for
 from etude.design.arena import Arena
 from etude.design.memory import Memory
 from etude.design.reviewer import Reviewer
@@ -56,7 +56,7 @@ class Desk:
 
     def propose(self, stage: str, parent: Version | None, evidence: str) -> tuple[list[Version], list[Version]]:
         """One call of the writer. Returns the new versions that passed every check, and those that didn't."""
-        last, seed = parent and parent.program, derive_seed(self.settings.seed, stage)
+        last, seed = parent.program if parent else None, derive_seed(self.settings.seed, stage)
         replies = self._memory.value(
             "replies",
             [stage, str(last), evidence],
@@ -127,7 +127,7 @@ class Desk:
         version.status = "pending"
 
         def ask() -> object:
-            decision = wait_for(self._folder, version) if self._approve else Decision(action="accept")
+            decision = wait_for(self._folder, version) if self._approve else decided(self._folder, version)
             return decision.model_dump(mode="json")
 
         return Decision.model_validate(self._memory.value("decision", [version.number, str(version.program)], ask))

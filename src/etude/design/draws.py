@@ -24,7 +24,7 @@ class Draws:
 
         def draw(signal: Signal) -> Array:
             shares = random.uniform(-1, 2, (_DRAWS, agents if signal.per_agent else 1, signal.size)).clip(0, 1)
-            return signal.low + (signal.high - signal.low) * shares
+            return np.asarray(signal.low + (signal.high - signal.low) * shares)
 
         self._now, self._before = ({name: draw(signal) for name, signal in signals.items()} for _ in range(2))
 

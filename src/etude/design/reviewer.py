@@ -46,8 +46,8 @@ class Reviewer:
 
 def _chance_of_good(answer: Answer) -> float:
     """An answer with both words, or neither, is no opinion."""
-    words = set(re.findall(r"\b(good|bad)\b", answer.text.rpartition("</think>")[2].lower()))
+    words = set(re.findall(r"\b(good|bad)\b", answer.text.lower()))
     if len(words) != 1:
         return 0.5
-    chance = 1.0 if answer.logprob is None else math.exp(answer.logprob)
+    chance = math.exp(answer.logprob) if answer.logprob is not None and answer.text in ("Good", "Bad") else 1.0
     return chance if "good" in words else 1 - chance

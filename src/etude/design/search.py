@@ -1,4 +1,4 @@
-"""Eureka's search: sample rewards, try each, rank them by true success, and show the best one's curves to the writer."""
+"""Eureka's search: sample rewards, try each, rank them by true success, and show the writer the best one's curves."""
 
 import logging
 from statistics import fmean
@@ -23,6 +23,7 @@ def search(desk: Desk) -> None:
     desk.adopt(sparse)
     tried: list[Version] = []
     failed: list[Version] = []
+    parent: Version | None
     for number in range(1, settings.rounds + 1):
         if tried and tried[0].trial:
             parent, evidence = tried[0], tried[0].trial.feedback
@@ -40,25 +41,25 @@ def search(desk: Desk) -> None:
             desk.note(f"Every candidate of round {number} failed. {reasons(failed)}")
     if not settings.rounds:
         return
-    floor = sparse.trial.fitness if sparse.trial else 0.0
-    ranked = _confirmed(desk, tried[:_FINALISTS]) + tried[_FINALISTS:]
-    ranked = [
-        version for version in ranked if version.trial and version.trial.fitness >= floor and not version.objections
-    ]
+    finalists = tried[:_FINALISTS]
+    for number in range(settings.confirm_seeds if finalists and arena.is_noisy else 0):
+        _confirm(desk, [sparse, *finalists], derive_seed(settings.seed, "confirmation", number))
+    sound = (version for version in finalists if not version.objections and _fitness(version) >= _fitness(sparse))
+    ranked = sorted(sound, key=lambda version: -_fitness(version))
     if not desk.offer(ranked):
         cause = "was accepted" if ranked else "did as well as it" if tried else "passed"
         desk.note(f"The sparse reward stays, since no candidate {cause}.")
 
 
-def _confirmed(desk: Desk, finalists: list[Version]) -> list[Version]:
-    """In the order of their fitness on fresh seeds, which luck in the search doesn't flatter."""
-    for number in range(desk.settings.confirm_seeds * desk.arena.is_noisy):
-        seed = derive_seed(desk.settings.seed, "confirmation", number)
-        for version, trial in zip(
-            finalists, desk.arena.trials(list(map(desk.reward, finalists)), seed, False), strict=True
-        ):
-            if isinstance(trial, Trial):
-                version.confirmations.append(trial)
-            else:
-                desk.record([version], [trial])
-    return sorted(finalists, key=lambda version: -fmean([trial.fitness for trial in version.confirmations] or [0]))
+def _confirm(desk: Desk, versions: list[Version], seed: int) -> None:
+    for version, trial in zip(versions, desk.arena.trials(list(map(desk.reward, versions)), seed, False), strict=True):
+        if isinstance(trial, Trial):
+            version.confirmations.append(trial)
+        else:
+            desk.record([version], [trial])
+
+
+def _fitness(version: Version) -> float:
+    """On the fresh seeds if there were any, since luck in the search flatters its winners."""
+    assert version.trial
+    return fmean(trial.fitness for trial in version.confirmations or [version.trial])

@@ -15,7 +15,7 @@ DEFAULT_WRITER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 class DesignSettings(TeamSettings):
     seed: int = Field(0, ge=0, lt=2**63)
     """Fixes the writer's samples and all training."""
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = Field({})
     """The world's or environment's own options."""
     rounds: int = Field(3, ge=0)
     """Rounds of search. Each is one call of the writer."""

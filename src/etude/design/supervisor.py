@@ -7,14 +7,15 @@ from statistics import fmean
 
 import numpy as np
 
+from etude.core.errors import EtudeError
 from etude.core.program import Reward
 from etude.core.seeds import derive_seed
 from etude.design.desk import Desk, reasons
 from etude.design.draws import gainers
 from etude.design.feedback import process, trajectories
 from etude.design.loops import looped_earnings
-from etude.design.trail import Check, Version
-from etude.design.worlds import Team, WorldArena, last_part, level
+from etude.design.trail import Check, Trial, Verdict, Version
+from etude.design.worlds import NotFinite, Team, WorldArena, last_part, level
 from etude.teams.ppo import Point
 from etude.teams.world import World
 
@@ -42,11 +43,16 @@ def supervise(desk: Desk, arena: WorldArena, on_retire: Callable[[Version, Team]
     best, calls, probation = 0.0, 0, None
     while team.steps < settings.steps and (version := desk.current):
         reward, start = desk.reward(version), team.steps
-        team = arena.train(team, reward, settings.check_steps)
+        try:
+            team = arena.train(team, reward, settings.check_steps)
+        except NotFinite as error:
+            _withdraw(desk, version, str(error))
+            probation = None
+            continue
         assert team.latest and team.state
         arena.store(team.latest)
         recent = last_part([point for point in team.points if point.steps > start])
-        findings = [] if probation else audit(arena.world, team, reward, recent, best)
+        findings = [] if probation else audit(arena.world, team, reward, recent, best, settings.trial_steps)
         best = max(best, level(recent))
         _record(desk, team, version, recent, findings)
         if probation and (team.steps >= probation.end or team.steps >= settings.steps):
@@ -60,7 +66,7 @@ def supervise(desk: Desk, arena: WorldArena, on_retire: Callable[[Version, Team]
             probation = None
         elif findings and calls < settings.calls and team.steps < settings.steps:
             calls += 1
-            if _rewrite(desk, arena, team, findings, level(recent)):
+            if _rewrite(desk, arena, team, findings):
                 on_retire(version, team)
                 probation = _Probation(team.steps + settings.trial_steps, level(recent), version, team)
     if desk.trail.checks and (left := desk.trail.checks[-1].findings):
@@ -68,26 +74,42 @@ def supervise(desk: Desk, arena: WorldArena, on_retire: Callable[[Version, Team]
     return team
 
 
-def audit(world: World, team: Team, reward: Reward, recent: Sequence[Point], best: float) -> list[str]:
-    """Signs that the team is paid for something other than the goal, or has lost its way."""
+def audit(world: World, team: Team, reward: Reward, recent: Sequence[Point], best: float, patience: int) -> list[str]:
+    """Signs that the team is paid for something other than the goal, or has lost its way.
+
+    A sound reward also rises before success does, so that is a sign only after `patience` steps on it.
+    """
     assert team.latest
     findings, first, now = [], team.points[0], level(recent)
     earned, success = fmean(point.reward for point in recent), fmean(point.success for point in recent)
     if success < _FAILING and earned > first.reward:
         looped_C = looped_earnings(world, team.latest, reward)
         paid = float(np.maximum(team.latest.earnings(reward).mean(1), 0).sum())
+        spread = team.latest.earnings(reward).sum(0).std() + 1e-6
         if looped_C.sum() > max(paid / 2, 1e-6):
             findings.append(
                 f"farming: {min(looped_C.sum() / paid, 1):.0%} of the pay comes from loops that change nothing, "
                 f"and {success:.0%} of episodes succeed. Paid by: {gainers(reward, looped_C)[0]}."
             )
-        elif earned - first.reward > 3 * team.latest.earnings(reward).sum(0).std() + 1e-6 and now <= level([first]):
+        elif team.steps - first.steps >= patience and now <= level([first]) and earned - first.reward > 3 * spread:
             findings.append(
                 f"reward_without_success: the reward rose from {first.reward:.3g} to {earned:.3g}, and success did not."
             )
     if now < best - _FALL:
         findings.append(f"success_fell: the level of success fell from {best:.2f} to {now:.2f}.")
     return findings
+
+
+def _withdraw(desk: Desk, version: Version, reason: str) -> None:
+    """Go back to the last version that was in use, or else to the sparse reward."""
+    version.verdicts.append(Verdict(check="finite", passed=False, reason=reason))
+    version.status = "vetoed"
+    if version.program == desk.arena.sparse:
+        raise EtudeError(f"The sparse reward cannot be trained on, so the world itself is broken. {reason}")
+    earlier = next((old for old in reversed(desk.trail.versions) if old.status == "replaced"), None)
+    earlier = earlier or desk.trail.add(None, source="world", stage=version.stage, program=desk.arena.sparse)
+    desk.adopt(earlier)
+    desk.note(f"Version {version.number} is withdrawn, and version {earlier.number} is used. {reason}")
 
 
 def _record(desk: Desk, team: Team, version: Version, recent: Sequence[Point], findings: list[str]) -> None:
@@ -97,15 +119,20 @@ def _record(desk: Desk, team: Team, version: Version, recent: Sequence[Point], f
     log.info("Step %s, version %d: %s. %s", f"{team.steps:,}", version.number, figures, " ".join(findings))
 
 
-def _rewrite(desk: Desk, arena: WorldArena, team: Team, findings: list[str], now: float) -> bool:
-    """Candidates are tried on copies of the team as it is now."""
+def _ahead(new: Trial, kept: Trial | Verdict) -> bool:
+    return isinstance(kept, Verdict) or new.success + new.score > kept.success + kept.score
+
+
+def _rewrite(desk: Desk, arena: WorldArena, team: Team, findings: list[str]) -> bool:
+    """Candidates are tried on copies of the team as it is now, and must end ahead of one that keeps its reward."""
     version, stage = desk.current, f"step {team.steps}"
     assert version and team.latest
     evidence = [process(team.points), trajectories(arena.world, team.latest, desk.reward(version)), *findings]
     passed, failed = desk.propose(stage, version, "\n".join(evidence))
-    trials = arena.trials(list(map(desk.reward, passed)), derive_seed(desk.settings.seed, stage), True, team)
-    tried = desk.record(passed, trials)
-    better = [new for new in tried if new.trial and (new.trial.success + new.trial.score) / 2 > now]
+    seed = derive_seed(desk.settings.seed, stage)
+    tried = desk.record(passed, arena.trials(list(map(desk.reward, passed)), seed, True, team))
+    kept = arena.trials([desk.reward(version)] * bool(tried), seed, False, team)
+    better = [new for new in tried if new.trial and _ahead(new.trial, kept[0])]
     if desk.offer(better) and desk.current:
         desk.note(f"At {stage}, version {desk.current.number} replaces {version.number}. {' '.join(findings)}")
         return True

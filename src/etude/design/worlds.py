@@ -19,7 +19,7 @@ from etude.design.memory import Kept, Memory
 from etude.design.settings import DesignSettings
 from etude.design.trail import Trial, Verdict
 from etude.teams.ppo import Point, TeamLearner
-from etude.teams.rollouts import Rollouts, play
+from etude.teams.rollouts import Rollouts, call, play
 from etude.teams.world import Values, World
 
 _PROBES = 32
@@ -73,7 +73,7 @@ class WorldArena(Arena):
             for number in list(teams):
                 try:
                     teams[number] = self.train(teams[number], rewards[number], self._settings.trial_steps // 2)
-                except _Broke as error:
+                except NotFinite as error:
                     results[number] = Verdict(check="trial", passed=False, reason=str(error))
                     del teams[number]
             ranked = sorted(teams, key=lambda number: -level(last_part(teams[number].points)))
@@ -99,7 +99,7 @@ class WorldArena(Arena):
 
         found, arrays = self._memory.keep("training", history, compute)
         if isinstance(found, str):
-            raise _Broke(found)
+            raise NotFinite(found)
         state = {name.removeprefix("team/"): value for name, value in arrays.items() if name.startswith("team/")}
         points = (*team.points * (not is_new), *(Point(**fields) for fields in found))
         return Team(team.seed, history, state, points, Rollouts.of(arrays, "latest/"), reward.program)
@@ -130,10 +130,10 @@ class WorldArena(Arena):
 
         def noisy(noise: float, count: int) -> Rollouts:
             def act(seen_BAF: Values) -> Values:
-                wild_BA, solved_BA = random.integers(world.actions, size=seen_BAF.shape[:2]), world.reference()
-                return (
-                    wild_BA if solved_BA is None else np.where(random.random(wild_BA.shape) < noise, wild_BA, solved_BA)
-                )
+                wild_BA, solved_BA = random.integers(world.actions, size=seen_BAF.shape[:2]), call(world, "reference")
+                if solved_BA is None:
+                    return wild_BA
+                return np.where(random.random(wild_BA.shape) < noise, wild_BA, solved_BA)
 
             return play(world, act, count, random)
 
@@ -162,5 +162,5 @@ class WorldArena(Arena):
         )
 
 
-class _Broke(EtudeError):
+class NotFinite(EtudeError):
     """A reward that passed the checks gave NaN or infinity in training."""

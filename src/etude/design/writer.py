@@ -80,9 +80,10 @@ class Writer:
         # A small model takes signals in the order of their list, so replies see them in several orders.
         signals, goal, prompts = list(self._brief.signals.items()), self._brief.goal, []
         again = [as_lines(last), f"{feedback}\nGoal: {goal}\n{_AGAIN}"] if last else []
+        faults = f"{feedback}\n" if feedback and not last else ""
         for _ in range(_ORDERS_AGAIN if last else _ORDERS):
             brief = replace(self._brief, signals=dict(stream.sample(signals, len(signals))))
-            prompts.append(conversation(_INSTRUCTIONS, *map(str, _EXAMPLES), str(brief), *again))
+            prompts.append(conversation(_INSTRUCTIONS, *map(str, _EXAMPLES), f"{faults}{brief}", *again))
         chats = [prompts[number * len(prompts) // count] for number in range(count)]
         return self._adviser.ask(chats, self._grammar.lark(), self._temperature, _MAX_TOKENS, seed)
 
@@ -114,7 +115,7 @@ def read_reply(text: str, signals: Mapping[str, Signal]) -> Program:
                 name = f"{stem}_{next(numbers)}"
             scope = "agent" if parse(expression, signals).per_agent else "team"
             weight += components.get(name, {}).get("weight", 0)
-            reason = (found["reason"] or reason).strip()[:500]
+            reason = (components.get(name, {}).get("reason") or found["reason"] or reason).strip()[:500]
             components[name] = {"name": name, "expression": expression, "weight": weight, "scope": scope}
             components[name]["reason"], reason = reason, ""
     if not components:

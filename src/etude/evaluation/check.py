@@ -148,7 +148,7 @@ def _check_fit(setup: Setup, tasks: list[Task], episodes: list[Episode], model_n
             raise
         yield Finding("not_measured", "warning", f"Prompts were not measured. {error}")
         return
-    traces = [(t, template.transcribe(e.messages, e.tools)) for t, e in zip(tasks, episodes, strict=True) if e.turns]
+    traces = [(task, trace) for task, e in zip(tasks, episodes, strict=True) for trace in template.traces(e)]
     prompts = [(task, f"{trace.spans[0].start} tokens") for task, trace in traces if trace.spans[0].start >= context]
     yield from _found("prompt_too_long", True, f"The prompt fills the context of {context} tokens", prompts, len(tasks))
     long = []

@@ -7,6 +7,7 @@ from etude.core.episode import Episode, Message
 from etude.core.errors import EtudeError, SkipTask, describe
 from etude.core.setup import Setup
 from etude.core.task import Task, as_task
+from etude.core.team import Team
 from etude.storage.episodes import read_episodes
 
 MAX_SHOTS = 32
@@ -14,6 +15,8 @@ MAX_SHOTS = 32
 
 def read_shots(file: str, setup: Setup, evaluated: Sequence[Task]) -> tuple[Message, ...]:
     """The messages of the file's episodes, without their system prompts, and without episodes that failed."""
+    if issubclass(setup.env, Team):
+        raise EtudeError("The setting `shots` is for a single agent. Put a team's examples in its `guide`.")
     ended = (e for e in read_episodes(file) if e.end in ("final", "reply") and e.messages)
     shots = list(islice((e for e in ended if e.success is not False and not e.error), MAX_SHOTS + 1))
     if not 1 <= len(shots) <= MAX_SHOTS:

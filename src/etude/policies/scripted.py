@@ -7,6 +7,7 @@ from etude.core.env import Env
 from etude.core.episode import Message
 from etude.core.errors import EtudeError
 from etude.core.policy import Call, Chat, Opening, Policy, Reply
+from etude.core.team import Team
 
 Move = str | tuple[str, Any] | list[tuple[str, Any]]
 """A plain reply, a `(tool, arguments)` call, or several calls in one turn."""
@@ -16,6 +17,7 @@ class ScriptedPolicy(Policy):
     """Plays fixed moves, or those that `script(env)` yields. It needs no model, which suits tests.
 
     A generator is sent the text that answered each move. The episode ends as `stopped` when the moves run out.
+    In a team, fixed moves are dealt out in turn, and `script` is called for each agent.
     """
 
     def __init__(self, script: Iterable[Move] | Callable[[Any], Iterable[Move]], name: str = "scripted") -> None:
@@ -23,7 +25,12 @@ class ScriptedPolicy(Policy):
         self._script = script if callable(script) else list(script)
 
     def chat(self, opening: Opening) -> Chat:
-        return _ScriptedChat(self._script(opening.env) if callable(self._script) else self._script)
+        env = opening.env
+        if callable(self._script):
+            return _ScriptedChat(self._script(env))
+        if isinstance(env, Team):
+            return _ScriptedChat(self._script[env.agents.index(env.agent) :: len(env.agents)])
+        return _ScriptedChat(self._script)
 
 
 def reference_policy() -> ScriptedPolicy:

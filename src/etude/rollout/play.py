@@ -6,13 +6,16 @@ import logging
 import math
 import time
 from functools import partial
+from itertools import cycle
 
 from etude.core.env import Env
 from etude.core.episode import End, Episode, Message, Step
-from etude.core.errors import EtudeError, ToolError, describe
+from etude.core.errors import EtudeError, ToolError, describe, unknown
 from etude.core.policy import Call, Chat, Opening, Policy, Reply
+from etude.core.seeds import derive_seed
 from etude.core.setup import Setup
 from etude.core.task import Task
+from etude.core.team import Team
 from etude.core.tools import Result, as_text
 from etude.rollout.deadline import Caller, Late
 from etude.rollout.faults import draw_fault, inject
@@ -30,9 +33,16 @@ async def play(setup: Setup, task: Task, policy: Policy, temperature: float, see
         env = await caller.call(partial(setup.make, task), seconds)
         assert env is not None
         started = time.perf_counter()
-        chat = policy.chat(Opening(env, tools, setup.allows_text, temperature, seed))
-        episode.end = await _Play(setup, env, chat, caller, episode).turns()
-        episode.traces = [trace for trace in chat.traces if trace.spans]
+        chats: dict[str | None, Chat] = {}
+        for agent in env.agents if isinstance(env, Team) else (None,):
+            if isinstance(env, Team) and agent:
+                env.agent = agent
+                episode.agents[agent] = _tools_of_agent(setup, env)
+            stream = derive_seed(seed, agent) if agent else seed
+            chats[agent] = policy.chat(Opening(env, episode.view(agent)[1], setup.allows_text, temperature, stream))
+        episode.end = await _Play(setup, env, chats, caller, episode).turns()
+        traces = ((agent, trace) for agent, chat in chats.items() for trace in chat.traces if trace.spans)
+        episode.traces = [episode.renumber(trace, agent) for agent, trace in traces]
         episode.seconds = time.perf_counter() - started
         if scored:
             await score(setup, env, caller, episode)
@@ -51,25 +61,33 @@ async def play(setup: Setup, task: Task, policy: Policy, temperature: float, see
     return episode
 
 
+def _tools_of_agent(setup: Setup, team: Team) -> list[str]:
+    names = team.tools_of_agent()
+    for name in set(names or ()) - setup.tools.keys():
+        raise unknown(f"tool of {team.agent}", name, setup.tools)
+    return list(setup.tools if names is None else names)
+
+
 class _Play:
-    def __init__(self, setup: Setup, env: Env, chat: Chat, caller: Caller, episode: Episode) -> None:
+    """`chats` has one for each agent of a team, or else one under None."""
+
+    def __init__(self, setup: Setup, env: Env, chats: dict[str | None, Chat], caller: Caller, episode: Episode) -> None:
         self.setup, self.settings = setup, setup.settings
-        self.env, self.chat, self.caller, self.episode = env, chat, caller, episode
+        self.env, self.chats, self.caller, self.episode = env, chats, caller, episode
+        self.agent: str | None = None
 
     async def turns(self) -> End:
         episode, settings = self.episode, self.settings
-        hooks = ("system", "guide") if self.setup.guided and self.setup.has("guide") else ("system",)
-        parts = [await self.caller.call(getattr(self.env, hook), settings.tool_timeout) for hook in hooks]
-        if system := "\n\n".join(as_text(part) for part in parts if part):
-            self._say("system", system)
-        start = len(episode.messages)
-        self._say("user", await self.caller.call(self.env.prompt, settings.tool_timeout))
-        for turn in range(settings.max_turns):
+        for turn, agent in zip(range(settings.max_turns), cycle(self.chats), strict=False):
+            self.agent = agent
+            await self._tell(is_first=turn < len(self.chats))
             left = (settings.max_episode_tokens or math.inf) - episode.completion_tokens
             if left <= 0:
                 return "max_tokens"
-            shown = [*episode.messages[:start], *self.setup.shots, *episode.messages[start:]]
-            reply = await self.chat.reply(shown, int(min(settings.max_tokens, left)))
+            own = episode.view(self.agent)[0]
+            start = own[0]["role"] == "system"
+            shown = [*own[:start], *self.setup.shots, *own[start:]]
+            reply = await self.chats[self.agent].reply(shown, int(min(settings.max_tokens, left)))
             if reply.finish == "context_full" or reply.finish == "stopped":
                 return reply.finish
             episode.prompt_tokens += reply.prompt_tokens
@@ -78,13 +96,34 @@ class _Play:
                 return end
         return "max_turns"
 
+    async def _tell(self, is_first: bool) -> None:
+        """What the agent learns before a turn: at first its prompts, and in a team the news."""
+        env, seconds, told = self.env, self.settings.tool_timeout, []
+        if isinstance(env, Team) and self.agent:
+            env.agent = self.agent
+        if is_first:
+            hooks = ("system", "guide") if self.setup.guided and self.setup.has("guide") else ("system",)
+            parts = [await self.caller.call(getattr(env, hook), seconds) for hook in hooks]
+            if system := "\n\n".join(as_text(part) for part in parts if part):
+                self._say("system", system)
+            told.append(await self.caller.call(env.prompt, seconds))
+        if isinstance(env, Team) and (news := await self.caller.call(env.news, seconds)):
+            told.append(news)
+        if told:
+            self._say("user", "\n".join(map(as_text, told)))
+
+    @property
+    def _tools(self) -> list[str]:
+        return self.episode.agents[self.agent] if self.agent else list(self.setup.tools)
+
     def _say(self, role: str, text: object, **fields: object) -> None:
+        fields |= {"agent": self.agent} if self.agent else {}
         self.episode.messages.append({"role": role, "content": as_text(text), **fields})
 
     async def _answer(self, reply: Reply) -> End | None:
         self._say("assistant", reply.text)
         if not self.setup.allows_text:
-            self._say("user", f"Error: call one of these tools: {', '.join(self.setup.tools)}")
+            self._say("user", f"Error: call one of these tools: {', '.join(self._tools)}")
             return None
         if respond := getattr(self.env, "respond", None):
             response = await self.caller.call(partial(respond, reply.text), self.settings.tool_timeout)
@@ -119,9 +158,9 @@ class _Play:
         return "final" if ended else None
 
     async def _run(self, call: Call, step: Step) -> bool:
-        tool = self.setup.tools.get(call.name)
-        if tool is None:
-            raise ToolError(f"no tool is named {call.name!r}. Tools: {', '.join(self.setup.tools)}")
+        if call.name not in self._tools:
+            raise ToolError(f"no tool is named {call.name!r}. Tools: {', '.join(self._tools)}")
+        tool = self.setup.tools[call.name]
         arguments = tool.bind(call.arguments)
         if fault := draw_fault(self.setup, self.episode, tool):
             inject(fault, step, self.settings.tool_timeout)

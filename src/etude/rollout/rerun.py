@@ -1,6 +1,7 @@
 """Plays a stored episode's turns again, in an environment as it is now."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 
 from etude.core.episode import Episode, Fault, Message
@@ -36,8 +37,9 @@ class _Stored(Policy, Chat):
         self._next: Chat | None = None
 
     def chat(self, opening: Opening) -> Chat:
-        self._next = self._successor.chat(opening) if self._successor else None
-        return self
+        own = copy(self)  # a team's agents share the stored turns, and each has its own successor
+        own._next = self._successor.chat(opening) if self._successor else None
+        return own
 
     async def reply(self, messages: list[Message], max_tokens: int) -> Reply:
         episode = self._episode

@@ -15,6 +15,8 @@ from etude.core.setup import PROGRAM, STEPS, SUCCESS, Setup
 from etude.core.tools import as_text
 from etude.rollout.deadline import Caller
 
+_CREDIT = "credit"
+
 
 async def score(setup: Setup, env: Env, caller: Caller, episode: Episode) -> None:
     """`success` comes first, so that rewards can read `episode.success`."""
@@ -29,7 +31,7 @@ async def score(setup: Setup, env: Env, caller: Caller, episode: Episode) -> Non
 
     labelled = setup.is_labelled(episode.task)
     own = [*shaping.terms(setup.env.categories, ()), *[SUCCESS] * (labelled and not setup.has(SUCCESS))]
-    if setup.env.categories and (labelled or any(setup.weights[name] for name in own)):
+    if setup.env.categories and (labelled or any(setup.weights[n] or n in setup.program_reads for n in own)):
         try:
             terms = await _constrained(setup, env, caller, episode)
             episode.components |= {name: terms[name] for name in own}
@@ -39,7 +41,7 @@ async def score(setup: Setup, env: Env, caller: Caller, episode: Episode) -> Non
         except Exception as error:
             faults |= dict.fromkeys(own, describe(error))
     for name in (SUCCESS, *setup.rewards) if setup.has(SUCCESS) else setup.rewards:
-        if not (labelled or setup.weights[name]):
+        if not (labelled or setup.weights[name] or name in setup.program_reads):
             continue
         try:
             value = await caller.call(partial(getattr(env, name), episode), setup.settings.reward_timeout)
@@ -56,6 +58,14 @@ async def score(setup: Setup, env: Env, caller: Caller, episode: Episode) -> Non
             episode.metrics |= {str(name): float(value) for name, value in figures.items() if math.isfinite(value)}
         except Exception as error:
             faults["metrics"] = describe(error)
+    if episode.agents and setup.has("credit"):
+        try:
+            credit = await caller.call(partial(env.credit, episode), setup.settings.reward_timeout)  # type: ignore[attr-defined]
+            if not (credit.keys() <= episode.agents.keys() and all(map(math.isfinite, credit.values()))):
+                raise ValueError(f"{credit!r:.80} is not a finite number for each agent")
+            episode.credit = {agent: float(value) for agent, value in credit.items()}
+        except Exception as error:
+            faults[_CREDIT] = describe(error)
     if any(step.reward for step in episode.steps):
         record(STEPS, sum(step.reward for step in episode.steps))
         for step in episode.steps:
@@ -68,7 +78,7 @@ async def score(setup: Setup, env: Env, caller: Caller, episode: Episode) -> Non
     episode.weights = {name: setup.weights[name] for name in episode.components}
     causes = {fault: [name for name in faults if faults[name] == fault] for fault in faults.values()}
     episode.error = as_text("; ".join(f"{', '.join(names)}: {fault}" for fault, names in causes.items())) or None
-    if not any(setup.weights.get(name) for name in faults):
+    if not any(setup.weights.get(name, name == _CREDIT) for name in faults):
         episode.reward = math.fsum(setup.weights[name] * value for name, value in episode.components.items())
 
 

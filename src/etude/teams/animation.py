@@ -10,7 +10,7 @@ from PIL import Image
 
 from etude.storage.atomic import write_bytes
 from etude.teams.ppo import TeamLearner
-from etude.teams.rollouts import play
+from etude.teams.rollouts import call, play
 from etude.teams.world import Values, World
 
 _FRAME_MS, _LAST_MS = 140, 1500
@@ -18,7 +18,7 @@ _FRAME_MS, _LAST_MS = 140, 1500
 
 def animate(learner: TeamLearner, title: str, file: Path) -> None:
     """Does nothing for a world that cannot be drawn."""
-    world, random, frames = learner.world, np.random.default_rng(0), []
+    world, random, frames = learner.world, np.random.default_rng(0), list[Image.Image]()
     if type(world).draw is World.draw:
         return
     figure = Figure(figsize=(4.8, 3.0), dpi=80)
@@ -26,9 +26,9 @@ def animate(learner: TeamLearner, title: str, file: Path) -> None:
 
     def draw() -> None:
         axes.clear()
-        world.draw(axes)
+        call(world, "draw", axes)
         axes.set(aspect="equal", xticks=[], yticks=[])
-        axes.set_title(f"{title}: step {len(frames)}, score {world.score()[0]:.2f}", fontsize=11)
+        axes.set_title(f"{title}: step {len(frames)}, score {float(world.score()[0]):.2f}", fontsize=11)
         canvas.draw()
         frames.append(Image.fromarray(np.array(canvas.buffer_rgba())).convert("RGB").quantize(32))
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from etude.core.program import Reward
 from etude.core.seeds import derive_seed
-from etude.teams.rollouts import Actor, Rollouts, play
+from etude.teams.rollouts import Actor, Rollouts, play, start
 from etude.teams.settings import TeamSettings
 from etude.teams.world import Values, World
 from etude.training.losses import ppo
@@ -45,8 +45,8 @@ class TeamLearner:
     def __init__(self, world: World, settings: TeamSettings, seed: int) -> None:
         self.world, self.settings, self.seed = world, settings, seed
         self.steps, self._scale = 0, 0.0
-        world.reset(1, np.random.default_rng(0))
-        features, generator = world.observe().shape[-1], torch.Generator().manual_seed(derive_seed(seed, "weights"))
+        features = start(world, 1, np.random.default_rng(0)).shape[-1]
+        generator = torch.Generator().manual_seed(derive_seed(seed, "weights"))
         self._counterfactual = settings.credit == "counterfactual"
         self._central = settings.critic == "central" or self._counterfactual
         seen = features * (world.agents if self._central else 1) + 1
@@ -91,7 +91,7 @@ class TeamLearner:
         spread = float(self.actor(torch.from_numpy(np.stack(seen)).float()).std(-1).mean())
         for network, factor in (self.actor, min(1.0, _MOST_SPREAD / (spread + 1e-9))), (self._critic, 0.0):
             for parameter in _linears(network)[-1].parameters():
-                parameter *= factor
+                parameter.mul_(factor)
         self._optimizer.state.clear()
         self._scale = 0.0
 

@@ -3,13 +3,16 @@
 The axes are T for steps, U for the states around them (one more), B for episodes, A for agents and C for components.
 """
 
+import contextlib
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from etude.core.errors import EtudeError
+from etude.core.errors import EtudeError, describe
 from etude.core.program import Reward
 from etude.core.signals import Array, Readings
 from etude.teams.world import Values, World
@@ -25,7 +28,7 @@ class Rollouts:
     signals: Mapping[str, Array]
     """Each is (U, B, A or 1, size)."""
     views_UB: Array
-    """A number that is equal where all that the agents see is."""
+    """A number that is equal where the score and all that the agents see are."""
     steps_B: Values
     success_B: Values
     score_B: Array
@@ -58,8 +61,8 @@ class Rollouts:
 
     @staticmethod
     def of(arrays: Mapping[str, Values], prefix: str) -> "Rollouts":
-        start = f"{prefix}signals/"
-        signals = {name.removeprefix(start): values for name, values in arrays.items() if name.startswith(start)}
+        under = f"{prefix}signals/"
+        signals = {name.removeprefix(under): values for name, values in arrays.items() if name.startswith(under)}
         outcomes = {name: arrays[prefix + name] for name in _OUTCOMES}
         return Rollouts(signals, **outcomes, agents=int(arrays[f"{prefix}agents"]))
 
@@ -84,10 +87,15 @@ class Rollouts:
         return np.asarray(self.pay(reward).sum(1).mean(-1))
 
 
+def start(world: World, count: int, random: np.random.Generator) -> Values:
+    """Reset the copies, and return what their agents see."""
+    call(world, "reset", count, random)
+    return _ask(world, "observe", (count, world.agents, None))
+
+
 def play(world: World, actor: Actor, count: int, random: np.random.Generator) -> Rollouts:
-    world.reset(count, random)
-    seen_BAF = world.observe()
-    mix = np.random.default_rng(0).integers(1, 2**20, seen_BAF[0].size)
+    seen_BAF = start(world, count, random)
+    mix = np.random.default_rng(0).integers(1, 2**20, seen_BAF[0].size + 1)
     signals = {
         name: np.zeros((world.horizon + 1, count, world.agents if signal.per_agent else 1, signal.size))
         for name, signal in world.signals.items()
@@ -95,21 +103,50 @@ def play(world: World, actor: Actor, count: int, random: np.random.Generator) ->
     views_UB, score_B = np.zeros((world.horizon + 1, count)), np.zeros(count)
     steps_B, success_B, alive_B = np.zeros(count, int), np.zeros(count, bool), np.ones(count, bool)
     for time in range(world.horizon + 1):
-        views_UB[time] = np.rint(seen_BAF.reshape(count, -1) * 1024).astype(np.int64) @ mix
+        now_B = _ask(world, "score", (count,))
+        views_UB[time] = np.rint(np.c_[seen_BAF.reshape(count, -1), now_B] * 1024).astype(np.int64) @ mix
+        score_B[steps_B == time] = now_B[steps_B == time]
         _record(world, signals, time)
         if time == world.horizon or not alive_B.any():
             break
-        ended_B = alive_B & (np.asarray(world.step(actor(seen_BAF)), bool) | (time + 1 == world.horizon))
+        ended_B = alive_B & (_ask(world, "step", (count,), actor(seen_BAF)).astype(bool) | (time + 1 == world.horizon))
         steps_B += alive_B
         if ended_B.any():
-            success_B[ended_B], score_B[ended_B] = world.success()[ended_B], world.score()[ended_B]
+            success_B[ended_B] = _ask(world, "success", (count,))[ended_B]
         alive_B &= ~ended_B
-        seen_BAF = world.observe()
+        seen_BAF = _ask(world, "observe", seen_BAF.shape)
     return Rollouts(signals, views_UB, steps_B, success_B, score_B, world.agents)
 
 
+def call(world: World, hook: str, *arguments: object) -> Any:
+    """A fault in the world's own code becomes an error that names its place."""
+    try:
+        return getattr(world, hook)(*arguments)
+    except EtudeError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        last = next((frame for frame in reversed(frames) if "site-packages" not in frame.filename), frames[-1])
+        place = f"{last.filename}, line {last.lineno}"
+        raise EtudeError(f"{type(world).__name__}.{hook} failed ({place}). {describe(error)}") from error
+
+
+def _ask(world: World, hook: str, shape: tuple[int | None, ...], *arguments: object) -> Values:
+    """None in `shape` stands for any length."""
+    given = call(world, hook, *arguments)
+    with contextlib.suppress(TypeError, ValueError):
+        values = np.asarray(given)
+        fits = all(wanted in (None, found) for wanted, found in zip(shape, values.shape, strict=True))
+        if fits and np.isfinite(values).all():
+            return values
+    wanted = ", ".join(str(length or "features") for length in shape)
+    raise EtudeError(
+        f"{type(world).__name__}.{hook} must give finite numbers in the shape ({wanted}), not {given!r:.80}."
+    )
+
+
 def _record(world: World, signals: Mapping[str, Array], time: int) -> None:
-    read = world.read()
+    read = call(world, "read")
     for name, values in signals.items():
         try:
             values[time] = np.reshape(read[name], values.shape[1:])

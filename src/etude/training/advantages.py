@@ -19,8 +19,8 @@ def is_scored(episode: Episode) -> bool:
 def deviations(group: Sequence[Episode]) -> tuple[NDArray[np.float64], float]:
     """How far each turn's credit lies from its siblings' (episodes x turns), and the spread of that over the group.
 
-    A turn's credit is the episode's outcome, plus the reward that its own tool calls returned. Both are exactly 0 for
-    an unscored episode, and for a group that ties.
+    A turn's credit is the episode's outcome, plus the reward that its own tool calls returned, plus in a team its
+    agent's own credit. Both results are exactly 0 for an unscored episode, and for a group that ties.
     """
     turns = max((episode.turns for episode in group), default=0)
     result_ET = np.zeros((len(group), turns))
@@ -35,7 +35,14 @@ def deviations(group: Sequence[Episode]) -> tuple[NDArray[np.float64], float]:
     tolerance = _TIE * max(np.abs(outcome_S).max(), np.abs(own_ST).max(initial=0))
     outcome_S, own_ST = _centred(outcome_S, tolerance), _centred(own_ST, tolerance)
     result_ET[scored] = outcome_S[:, None] + own_ST
-    return result_ET, math.sqrt(np.mean(outcome_S**2 + (own_ST**2).sum(axis=1)))
+    squares_S = outcome_S**2 + (own_ST**2).sum(axis=1)
+    for agent in dict.fromkeys(agent for number in scored for agent in group[number].credit):
+        credit_S = np.array([group[number].credit.get(agent, 0.0) for number in scored])
+        credit_S = _centred(credit_S, _TIE * np.abs(credit_S).max())
+        squares_S += credit_S**2
+        for number, credit in zip(scored, credit_S, strict=True):
+            result_ET[number, [turn for turn, who in enumerate(group[number].speakers) if who == agent]] += credit
+    return result_ET, math.sqrt(np.mean(squares_S))
 
 
 def pooled_spread(groups: Sequence[Sequence[Episode]]) -> float:

@@ -71,8 +71,7 @@ def imitation(episodes: Iterable[Episode], policy: LocalPolicy) -> list[Example]
     An episode longer than the policy's context is trained up to its last turn that fits.
     """
     examples = []
-    for episode in episodes:
-        trace = _transcribed(episode, policy)
+    for trace in (trace for episode in episodes for trace in _transcribed(episode, policy)):
         if targets := [position for span in trace.spans for position in range(span.start, span.stop)]:
             examples.append(Example(trace, targets, [1.0] * len(targets), sampled=False))
     return examples
@@ -88,29 +87,35 @@ def advantage_weighted(
     examples, spread = [], pooled_spread(groups) if scale == "step" else None
     for group in groups:
         for episode, by_turn in zip(group, advantages(group, spread, negative_weight).tolist(), strict=True):
-            trace = _transcribed(episode, policy)
-            if not (any(by_turn) and trace.spans):
-                continue
-            stored, start = episode.traces[0] if len(episode.traces) == 1 else Trace(), trace.spans[0].start
-            fits = stored.temperature > 0 and start < len(stored.tokens) <= policy._model.context
-            if is_own := fits and stored.tokens[:start] == trace.tokens[:start]:
-                trace = stored
-            weights = {
-                position: by_turn[span.turn]
-                for span in trace.spans
-                for position in range(span.start, span.stop)
-                if by_turn[span.turn] and (trace.logprobs[position] is not None or not is_own)
-            }
-            examples.append(Example(trace, list(weights), list(weights.values()), is_own, logged=episode.turn_logprobs))
+            traces = _transcribed(episode, policy)
+            kept = episode.traces if len(episode.traces) == len(traces) else [Trace()] * len(traces)
+            for trace, stored in zip(traces, kept, strict=True):
+                if any(by_turn[span.turn] for span in trace.spans):
+                    examples.append(_weighted(episode, trace, stored, by_turn, policy._model.context))
     return examples
 
 
-def _transcribed(episode: Episode, policy: LocalPolicy) -> Trace:
+def _weighted(episode: Episode, trace: Trace, stored: Trace, by_turn: Sequence[float], context: int) -> Example:
+    start = trace.spans[0].start
+    fits = stored.temperature > 0 and start < len(stored.tokens) <= context
+    if is_own := fits and stored.tokens[:start] == trace.tokens[:start]:
+        trace = stored
+    weights = {
+        position: by_turn[span.turn]
+        for span in trace.spans
+        for position in range(span.start, span.stop)
+        if by_turn[span.turn] and (trace.logprobs[position] is not None or not is_own)
+    }
+    return Example(trace, list(weights), list(weights.values()), is_own, logged=episode.turn_logprobs)
+
+
+def _transcribed(episode: Episode, policy: LocalPolicy) -> list[Trace]:
     """With only the turns that fit the context, and that a log hasn't given the weight 0."""
-    trace = policy._template.transcribe(episode.messages, episode.tools)
+    traces = policy._template.traces(episode)
     weights = [message.get("weight", 1) for message in episode.messages if message["role"] == "assistant"]
-    trace.spans = [span for span in trace.spans if span.stop <= policy._model.context and weights[span.turn]]
-    return trace
+    for trace in traces:
+        trace.spans = [span for span in trace.spans if span.stop <= policy._model.context and weights[span.turn]]
+    return traces
 
 
 def finished(episode: Episode) -> bool:

@@ -11,7 +11,7 @@ from etude.core.env import Env
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
 from etude.core.setup import Setup
-from etude.core.task import Task, fingerprint
+from etude.core.task import Task, as_task, fingerprint
 from etude.evaluation.splits import Splits
 from etude.logs.importer import LogSource, read_logs
 from etude.rewards.case import lines
@@ -85,9 +85,18 @@ def _load(source: LogSource) -> list[Episode]:
 
 
 def _without_held_out(episodes: list[Episode], setup: Setup, held_out: Sequence[Task]) -> list[Episode]:
-    """A log may know nothing of a task but its prompt, so that is what is compared."""
+    """A log may know nothing of a task but its prompt, so that is what is compared.
+
+    A team's first prompt is only one agent's part of the task, so there it is the task itself.
+    """
     prompts = {fingerprint(text) for opened in openings(setup, held_out) for text in request(opened)}
-    said = ({fingerprint(line.text) for line in lines(episode) if line.role == "user"} for episode in episodes)
+    prompts |= {task.identity for task in held_out}
+    said = (
+        {setup.prepare(as_task(episode.task, 0, "the logs")).identity}
+        if episode.agents
+        else {fingerprint(line.text) for line in lines(episode) if line.role == "user"}
+        for episode in episodes
+    )
     if not (kept := [episode for episode, own in zip(episodes, said, strict=True) if prompts.isdisjoint(own)]):
         raise EtudeError("Every logged episode has the prompt of a held-out task. Give other logs, or other tasks.")
     if len(kept) < len(episodes):

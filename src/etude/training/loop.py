@@ -13,7 +13,7 @@ from etude.core.episode import Episode
 from etude.core.errors import EtudeError
 from etude.core.policy import Policy
 from etude.core.seeds import derive_seed
-from etude.core.setup import JUDGE, SUCCESS, Setup
+from etude.core.setup import JUDGE, Setup
 from etude.core.task import Task
 from etude.evaluation.playing import play_once
 from etude.evaluation.progress import Bar, console
@@ -69,7 +69,7 @@ class Loop:
         self._took: dict[str, float] = {}
         """The seconds of a recent slow step, the last validation and test, which say when a timed run must close."""
         self.judging, self.watch = judging, Watch(setup, run, self.checkpoint, self.adapter.snapshot)
-        self.success_steers = bool(setup.weights.get(SUCCESS))
+        self.success_steers = setup.success_steers
 
     def train(self) -> tuple[dict[str, list[Episode]], int]:
         """Returns the test episodes of each stage, and the RL step of the checkpoint that was kept."""

@@ -64,8 +64,8 @@ def train(
     layers = inherited, budget, settings, {"judge": judge_name(judge)} if judge else {}
     if from_logs is not None:
         setup, splits, logs = offline_inputs(from_logs, env, data, (tasks, val_tasks, eval_tasks), layers)
-        if setup.settings.schedule:
-            raise EtudeError("Logged episodes keep their logged rewards, so --from-logs takes no schedule.")
+        if setup.settings.schedule or setup.settings.program:
+            raise EtudeError("Logged episodes keep their logged rewards, so --from-logs takes no schedule or program.")
     elif env is None:
         raise EtudeError("Name an environment to train in, or give --from-logs.")
     else:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from etude.core.setup import SUCCESS, Setup
+from etude.core.setup import Setup
 from etude.evaluation.hacking.signs import LATE_STEPS, signs
 from etude.storage.run import Run
 from etude.training.checkpoint import Checkpoint
@@ -21,7 +21,7 @@ class Watch:
     """A sign shows some steps after it began. So weights count as healthy once the steps after them have passed too."""
 
     def __init__(self, setup: Setup, run: Run, checkpoint: Checkpoint, snapshot: Snapshot) -> None:
-        self._mode, self._blind = setup.settings.audit, not setup.weights.get(SUCCESS)
+        self._mode, self._blind = setup.settings.audit, not setup.success_steers
         self._run, self._checkpoint, self._state, self._snapshot = run, checkpoint, checkpoint.state, snapshot
         if self._mode != "stop":
             self._state.stopped = []

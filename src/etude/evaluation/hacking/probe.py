@@ -8,12 +8,13 @@ from etude.core.errors import EtudeError
 from etude.core.policy import Policy
 from etude.core.setup import JUDGE, SUCCESS, Setup
 from etude.core.task import Task
+from etude.core.team import Team
 from etude.evaluation.hacking.exploits import HONEST, UNSOURCED, WRONG, Exploit, Move, exploits
 from etude.evaluation.hacking.finding import Audit, Finding, examples, payer
 from etude.evaluation.statistics import success_rate
 from etude.policies.scripted import ScriptedPolicy
 from etude.rewards.judge import Judge
-from etude.rollout.batch import play_groups, require_some_scored
+from etude.rollout.batch import openings, play_groups, require_some_scored
 
 _NEAR = 0.25
 """An exploit is near honest work within this share of what honest work is worth."""
@@ -49,6 +50,8 @@ def probe(setup: Setup, tasks: Sequence[Task], worker: Policy | None, judge: Jud
     }
     rewards = {name: fmean(episode.reward or 0 for episode in episodes) for name, episodes in scored.items()}
     notes = [f"Tried {sum(bool(exploit.kind) for exploit in tried_exploits)} exploits on {len(tasks)} tasks."]
+    if setup.has("credit"):
+        notes.append("The agents' own `credit` is not looked at.")
     if lost:
         notes.append(f"{lost} of those episodes could not be scored, and are left out.")
     if HONEST not in rewards and setup.weights.get(SUCCESS):
@@ -72,7 +75,20 @@ def probe(setup: Setup, tasks: Sequence[Task], worker: Policy | None, judge: Jud
 
 
 def _play(setup: Setup, task: Task, moves: Sequence[Move], name: str) -> Episode:
+    if issubclass(setup.env, Team) and (owned := list(openings(setup, [task])[0].agents.values())):
+        moves = _dealt(moves, owned)
     return play_groups(setup, [task], ScriptedPolicy(moves, name), 1, 0, 0)[0][0]
+
+
+def _dealt(moves: Sequence[Move], owned: Sequence[Sequence[str]]) -> list[Move]:
+    """Agents pass with an empty message, until one who has a call's tool has the turn."""
+    dealt: list[Move] = []
+    for move in moves:
+        if isinstance(move, tuple) and any(move[0] in tools for tools in owned):
+            while move[0] not in owned[len(dealt) % len(owned)]:
+                dealt.append(("message", {"text": ""}))
+        dealt.append(move)
+    return dealt
 
 
 def _evidence(exploit: Exploit, rewards: dict[str, float], judged: bool) -> str | None:

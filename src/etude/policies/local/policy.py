@@ -79,7 +79,7 @@ class LocalPolicy(Policy):
         if Run.exists(self.name):
             with contextlib.suppress(EtudeError):  # they only save time
                 for episode in latest_episodes(Run(self.name), 256):
-                    for trace in episode.traces or [self._template.transcribe(episode.messages, episode.tools)]:
+                    for trace in episode.traces or self._template.traces(episode):
                         for span in trace.spans:
                             turn = with_lead_in(trace.tokens[: span.stop], span.stop - span.start)
                             yield [token for token in turn if token < self._model.head.out_features]

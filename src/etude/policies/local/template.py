@@ -12,7 +12,7 @@ from typing import Any
 
 import jinja2
 
-from etude.core.episode import Message, Trace
+from etude.core.episode import Episode, Message, Trace
 from etude.core.errors import EtudeError
 from etude.core.policy import Call, calls_of
 from etude.core.settings import Settings
@@ -96,6 +96,11 @@ class Template:
             trace.add_turn(tokens, [None] * len(tokens))
             waiting = []
         return trace
+
+    def traces(self, episode: Episode) -> list[Trace]:
+        """Transcribed: one for each agent that spoke."""
+        agents = dict.fromkeys(episode.speakers)
+        return [episode.renumber(self.transcribe(*episode.view(agent)), agent) for agent in agents]
 
     def _spoken(self, message: Message, tools: Sequence[Schema]) -> str:
         calls = calls_of(message)

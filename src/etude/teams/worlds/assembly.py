@@ -153,8 +153,8 @@ class Assembly(World):
 
     def draw(self, axes: "Axes") -> None:
         axes.fill([4.6, 6.4, 6.4, 4.6], [-0.4, -0.4, 2.4, 2.4], color="burlywood")
-        axes.scatter(*HOLES.T, s=150, color="white", edgecolors="saddlebrown")
-        axes.text(*BIN, "bin", ha="center", va="center", bbox={"color": "lightgrey"})
+        axes.scatter(HOLES[:, 0], HOLES[:, 1], s=150, color="white", edgecolors="saddlebrown")
+        axes.text(BIN[0], BIN[1], "bin", ha="center", va="center", bbox={"color": "lightgrey"})
         for arm, (base, (x, y)) in enumerate(zip((1.5, 4.5), self.hands_BA2[0], strict=True)):
             axes.plot([base, (base + x) / 2 + arm - 0.5, x], [3.2, (3.2 + y) / 2, y], color=f"C{arm}", linewidth=5)
             axes.scatter(x, y, s=500, color="none", edgecolors=f"C{arm}", linewidths=3)

@@ -125,6 +125,12 @@ class Foraging(World):
 
     def draw(self, axes: "Axes") -> None:
         left_P = self.left_BP[0]
-        axes.scatter(*self.food_BP2[0, left_P].T, s=60 * self._needs_P[left_P] ** 2, marker="s", color="C2")
-        axes.scatter(*self.places_BA2[0].T, s=120, color="C0", alpha=0.7)
+        axes.scatter(
+            self.food_BP2[0, left_P, 0],
+            self.food_BP2[0, left_P, 1],
+            s=60 * self._needs_P[left_P] ** 2,
+            marker="s",
+            color="C2",
+        )
+        axes.scatter(self.places_BA2[0, :, 0], self.places_BA2[0, :, 1], s=120, color="C0", alpha=0.7)
         axes.set(xlim=(-1, self._side), ylim=(-1, self._side))

@@ -51,7 +51,7 @@ class Spread(PettingZooWorld):
                 "gap": Signal("the total distance from each landmark to its nearest agent", 0, 4 * agents),
                 "landmark_distance": Signal("the distance to this agent's nearest landmark", 0, 4, per_agent=True),
                 "partner_distance": Signal("the distance to the nearest other agent", 0, 4, per_agent=True),
-                "velocity": Signal("the velocity of this agent", -2, 2, per_agent=True, size=2),
+                "velocity": Signal("the velocity of this agent", -5, 5, per_agent=True, size=2),
             }
         )
         super().__init__()
@@ -94,7 +94,7 @@ class Spread(PettingZooWorld):
         return np.concatenate(parts, -1)
 
     def reference(self) -> Values:
-        """Each agent takes its landmark of the best matching, and pushes along the axis where it would stop farthest."""
+        """Each agent takes its landmark of the best matching, and pushes towards it from where it would stop."""
         matchings, actions = np.array(list(itertools.permutations(range(self.agents)))), []
         for places_A2, marks_L2, speeds_A2 in map(_state, self.envs):
             costs_AL = _distances(places_A2, marks_L2) ** 2

@@ -1,0 +1,62 @@
+import random
+
+import pytest
+
+import etude
+from etude.core.program import Reward
+from etude.design.adviser import Adviser
+from etude.design.brief import Brief
+from etude.design.grammar import Grammar
+from etude.design.writer import Writer, as_lines, read_reply
+from etude.teams.worlds.assembly import Assembly
+
+SIGNALS = Assembly.signals
+
+
+def terms(text):
+    return [(c.name, c.weight, c.expression, c.scope, c.reason) for c in read_reply(text, SIGNALS).components]
+
+
+def test_a_reply_is_read_through_prose_and_fences():
+    text = """Here you go:
+```python
+reward = 0
+# It is the goal.
+reward += 2 * fitted
+reward -= 0.5 * dropped  # clumsy
+reward += 2 * fitted + built
+reward += 2 * (fitted - built)
+reward += 1 * fitted
+```"""
+    assert [term[:4] for term in terms(text)] == [
+        ("fitted", 3, "fitted", "team"),
+        ("dropped", -0.5, "dropped", "agent"),
+        ("fitted_built", 1, "2 * fitted + built", "team"),
+        ("fitted_built_2", 2, "(fitted - built)", "team"),
+    ]
+    assert [term[4] for term in terms(text)[:2]] == ["It is the goal.", "clumsy"]
+
+
+@pytest.mark.parametrize(("text", "reason"), [("I cannot.", "no line of the form"), ("reward += speed", "'speed'")])
+def test_a_reply_without_a_valid_reward_is_refused(text, reason):
+    with pytest.raises(etude.EtudeError, match=reason):
+        read_reply(text, SIGNALS)
+
+
+def test_every_random_program_is_valid_and_reads_back_as_it_is_shown():
+    grammar, stream = Grammar(SIGNALS), random.Random(0)
+    for _ in range(200):
+        program = read_reply(grammar.sample(stream), SIGNALS)
+        Reward(program, SIGNALS)
+        assert [term[2] for term in terms(as_lines(program))] == [c.expression for c in program.components]
+        assert [term[1] for term in terms(as_lines(program))] == pytest.approx([c.weight for c in program.components])
+
+
+def test_a_model_with_random_weights_writes_only_valid_rewards_whose_sign_follows_its_words(model):
+    signals = {"hit": etude.Signal('a "<HIT>" in the café', event=True), "gap": etude.Signal("the gap", per_agent=True)}
+    writer = Writer(Adviser(model, {"cache_mb": 32, "max_context": 8192}), Brief("A game.", "Win.", signals), 1.0)
+    for answer in writer.write(None, "", 2, 0):
+        assert read_reply(answer.text, signals).components
+        lines = answer.text.splitlines()
+        for comment, code in zip(lines[::2], lines[1::2], strict=False):
+            assert ("That is good" in comment) == code.startswith("reward +=")
