@@ -4,8 +4,12 @@ from pathlib import Path
 
 import pytest
 
+import etude
+from etude.core.program import Reward
 from etude.core.setup import Setup
 from etude.storage.config import read_config
+from etude.teams.ppo import TeamLearner
+from etude.teams.settings import TeamSettings
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -33,3 +37,13 @@ def test_the_hand_written_loop_changes_the_model_and_saves_it(model, tmp_path, m
 def test_each_recipe_loads_in_the_environment_that_it_is_named_for(recipe):
     given = read_config(recipe)
     assert Setup.of(recipe.stem.partition("_")[0], None, given).settings.model == given["model"]
+
+
+def test_the_manuals_pettingzoo_world_trains_on_the_manuals_kind_of_program(tmp_path):
+    manual, names = (EXAMPLES.parent / "docs/teams.md").read_text(), {}
+    exec(manual.partition("```python")[2].partition("```")[0], names)
+    shown = (EXAMPLES.parent / "docs/design.md").read_text().partition("```toml")[2].partition("```")[0]
+    (tmp_path / "reward.toml").write_text(shown.replace("table_distance", "distance"))
+    learner = TeamLearner(world := names["Reference"](), TeamSettings(copies=2), 0)
+    [point] = learner.train(Reward(etude.read_program(tmp_path), world.signals), 1)
+    assert (point.steps, world.actions) == (50, 50) and point.components["progress"] != 0

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import etude
-from benchmarks.design.rewards import SHAPED, program_of, record
+from benchmarks.design.rewards import program_of, record
 from etude.core.program import Reward
 from etude.teams.ppo import TeamLearner
 from etude.teams.settings import TeamSettings
@@ -21,7 +21,7 @@ from etude.teams.worlds.assembly import GRIP, RELEASE, Assembly
 from etude.teams.worlds.grid import towards
 
 BEFORE, AFTER = 200_000, 400_000
-REWARD = SHAPED["assembly"] | {"dropped": -0.5}
+REWARD = {"fitted": 1, "decrease(table_distance)": 0.2, "thrown": -1, "collided": -0.1, "built": 2, "dropped": -0.5}
 WAITING = np.array((5, 1))
 
 

@@ -10,11 +10,20 @@ from etude.design.subject import find_subject, make_world
 RESULTS = Path(__file__).with_name("results")
 
 SHAPED = {
-    "assembly": {"fitted": 1, "decrease(table_distance)": 0.2, "thrown": -1, "collided": -0.1, "built": 2},
+    "assembly": {
+        "fitted": 1,
+        "built": 2,
+        "decrease(table_distance)": 0.2,
+        "decrease(screw_distance)": 0.05,
+        "picked": 0.2,
+        "dropped": -0.2,
+        "thrown": -1,
+        "collided": -0.1,
+    },
     "foraging": {"collected": 1, "decrease(food_distance)": 0.1, "cleared": 2},
     "spread": {"gap": -0.5, "collided": -0.5, "covered": 0.5},
 }
-"""Written directly, with the world's code at hand, and not searched."""
+"""Written directly, with the world's code at hand. That of `assembly` was the fastest of three, on other seeds."""
 
 
 def world_of(name: str, **options: object) -> etude.World:

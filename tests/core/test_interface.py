@@ -115,7 +115,7 @@ def test_a_built_in_environment_is_stored_under_its_short_name(name):
 
 
 def test_the_manual_lists_every_setting_as_it_is_defined():
-    manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/settings.md").read_text().partition("## Reward design")[0]
     for name, field in etude.Settings.model_fields.items():
         [row] = [line for line in manual.splitlines() if line.startswith(f"| `{name}` |")]
         assert row.endswith(f"| {field.description} |")

@@ -100,7 +100,7 @@ def test_any_text_is_refused_or_gives_a_number_for_each_agent(text):
 
 @given(st.text(st.characters(codec="utf-8"), max_size=30), st.floats(-1e6, 1e6))
 def test_a_program_comes_back_from_its_file(tmp_path_factory, reason, weight):
-    program = etude.Program.of({"name": "x", "expression": "a", "reason": reason, "weight": weight})
+    program = etude.Program.of({"name": "grüß dich", "expression": "a", "reason": reason, "weight": weight})
     folder = tmp_path_factory.getbasetemp()
     write_program(folder / "reward.toml", program)
     assert etude.read_program(folder) == program

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from etude.core.errors import EtudeError
 from etude.core.expression import MAX_NUMBER, parse
-from etude.core.signals import NAME, Array, Readings, Signal
+from etude.core.signals import Array, Readings, Signal
 
 PROGRAM_FORMAT = 1
 MAX_COMPONENTS = 32
@@ -19,7 +19,7 @@ class Component(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    name: str = Field(pattern=f"^{NAME.pattern}$")
+    name: str = Field(pattern=r"^\w[\w -]*$", max_length=64)
     expression: str
     weight: float = Field(1.0, ge=-MAX_NUMBER, le=MAX_NUMBER)
     scope: Literal["team", "agent"] = "team"

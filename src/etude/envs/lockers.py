@@ -20,7 +20,7 @@ class LockersEnv(etude.Team):
         "max_turns": 3,
         "max_tokens": 24,
         "warm_start_steps": 4,
-        "steps": 20,
+        "steps": 10,
         "groups": 6,
         "learning_rate": 1e-4,
         "val_limit": 32,
