@@ -314,3 +314,13 @@ def test_a_rewrite_must_beat_training_on_with_the_old_reward(tmp_path, monkeypat
     monkeypatch.setattr("etude.design.supervisor.audit", lambda *_: ["A false alarm."])
     result = design(tmp_path, Replies("reward += arrived"), program=WALKING, steps=1000, check_steps=700, calls=1)
     assert fates(result) == ["adopted", "tried"] and "None did better in a trial" in result.notes[0]
+
+
+def test_a_team_that_gets_nowhere_has_its_reward_rewritten(tmp_path):
+    silent = etude.Program.of({"name": "nothing", "expression": "0 * rang"})
+    result = design(tmp_path, Replies(GOOD), program=silent, steps=12_000)
+    assert [[finding.partition(":")[0] for finding in check["findings"]] for check in result.checks[:2]] == [
+        [],
+        ["stalled"],
+    ]
+    assert result.success > 0.9

@@ -24,6 +24,7 @@ log = logging.getLogger("etude")
 _FALL = 0.2
 """How far the level of success must drop below its best."""
 _WORSE = 0.05
+_PROGRESS = 0.02
 _FAILING = 0.5
 
 
@@ -97,6 +98,9 @@ def audit(world: World, team: Team, reward: Reward, recent: Sequence[Point], bes
             )
     if now < best - _FALL:
         findings.append(f"success_fell: the level of success fell from {best:.2f} to {now:.2f}.")
+    earlier = [point for point in team.points if point.steps <= team.steps - patience][-len(recent) :]
+    if success < _FAILING and earlier and not findings and now < level(earlier) + _PROGRESS:
+        findings.append(f"stalled: {success:.0%} of episodes succeed, and {patience} steps have brought no progress.")
     return findings
 
 
