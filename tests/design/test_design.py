@@ -287,7 +287,7 @@ def test_a_reward_that_turns_out_not_finite_in_training_is_withdrawn(tmp_path):
     program = etude.Program.of({"name": "x", "expression": "decrease(distance) + 0 * sqrt(max(distance) - 0.5)"})
     result = design(tmp_path, Replies(GOOD), Understated, program=program)
     assert fates(result) == ["vetoed", "adopted"] and result.reward.components[0].name == "sparse"
-    assert "Version 0 is withdrawn" in result.notes[-1]
+    assert "Version 0 is withdrawn" in " ".join(result.notes)
 
 
 def test_a_writers_thoughts_are_not_read_and_it_hears_why_it_was_refused(tmp_path):
@@ -324,3 +324,17 @@ def test_a_team_that_gets_nowhere_has_its_reward_rewritten(tmp_path):
         ["stalled"],
     ]
     assert result.success > 0.9
+
+
+def test_a_team_that_is_only_set_in_its_ways_is_loosened_and_keeps_its_reward(tmp_path):
+    class Turning(Corridor):
+        turned = False
+
+        def step(self, actions):
+            return super().step(3 - actions if self.turned else actions)
+
+    world, settings = Turning(), {"program": WALKING, "calls": 1, "entropy": 0}
+    design(tmp_path, Replies("No."), world, steps=15_000, **settings)
+    world.turned = True
+    result = design(tmp_path, Replies("No."), world, steps=27_000, **settings)
+    assert "policy is flattened" in result.notes[-1] and result.reward == WALKING and result.success > 0.9

@@ -76,7 +76,11 @@ class AgentArena(Arena):
         means = zip(reward.expressions, *(np.concatenate(side, 1).mean(1) for side in (wins, losses)), strict=True)
         lines = [f"- {name}: {won:.2g} in successes, {lost:.2g} in failures" for name, won, lost in means]
         feedback = "\n".join([f"It ranks a success above a failure {fmean(ranks):.0%} of the time.", *lines])
-        return Trial(fitness=fmean(ranks), success=fmean(picks), score=fmean(ranks), feedback=feedback)
+        won_S, lost_F = (np.concatenate(side, 1).sum(0) for side in (wins, losses))
+        margin = (won_S.mean() - lost_F.mean()) / (np.concatenate([won_S, lost_F]).std() + TINY)
+        return Trial(
+            fitness=fmean(ranks), success=fmean(picks), score=fmean(ranks), tie_break=margin, feedback=feedback
+        )
 
     def _pay(self, reward: Reward, group: Sequence[Episode]) -> Array:
         now, before = readings(group, self.brief.signals)

@@ -159,7 +159,7 @@ class Desk:
 
 
 def by_fitness(versions: Iterable[Version]) -> list[Version]:
-    return sorted(versions, key=lambda version: -version.trial.fitness if version.trial else 0)
+    return sorted(versions, key=lambda v: (-v.trial.fitness, -v.trial.tie_break) if v.trial else (0, 0))
 
 
 def reasons(failed: Sequence[Version]) -> str:

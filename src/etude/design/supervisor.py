@@ -58,18 +58,22 @@ def supervise(desk: Desk, arena: WorldArena, on_retire: Callable[[Version, Team]
         _record(desk, team, version, recent, findings)
         if probation and (team.steps >= probation.end or team.steps >= settings.steps):
             if level(recent) < probation.level - _WORSE and probation.team.state:
-                on_retire(version, team)
-                version.status = "rolled_back"
-                version.note = f"The level of success went from {probation.level:.2f} to {level(recent):.2f}."
-                desk.note(f"Version {version.number} is rolled back, with the team's weights. {version.note}")
-                desk.adopt(probation.version)
+                fall = f"The level of success went from {probation.level:.2f} to {level(recent):.2f}."
+                desk.note(f"At step {team.steps}, the last change is rolled back, with the team's weights. {fall}")
+                if version is not probation.version:
+                    on_retire(version, team)
+                    version.status, version.note = "rolled_back", fall
+                    desk.adopt(probation.version)
                 team = replace(probation.team, state={**probation.team.state, "steps": team.state["steps"]})
             probation = None
         elif findings and calls < settings.calls and team.steps < settings.steps:
             calls += 1
-            if _rewrite(desk, arena, team, findings):
-                on_retire(version, team)
+            if _adapt(desk, arena, team, findings):
                 probation = _Probation(team.steps + settings.trial_steps, level(recent), version, team)
+                if desk.current is version:
+                    team = replace(team, restless=True)
+                else:
+                    on_retire(version, team)
     if desk.trail.checks and (left := desk.trail.checks[-1].findings):
         desk.note(f"Training ended with this unmended, after {calls} of {settings.calls} calls: {' '.join(left)}")
     return team
@@ -127,19 +131,26 @@ def _ahead(new: Trial, kept: Trial | Verdict) -> bool:
     return isinstance(kept, Verdict) or new.success + new.score > kept.success + kept.score
 
 
-def _rewrite(desk: Desk, arena: WorldArena, team: Team, findings: list[str]) -> bool:
-    """Candidates are tried on copies of the team as it is now, and must end ahead of one that keeps its reward."""
+def _adapt(desk: Desk, arena: WorldArena, team: Team, findings: list[str]) -> bool:
+    """Whether the team is to go on loosened, under `desk.current`.
+
+    Rewrites are tried on copies of the team as it is now. One must end ahead of two copies that keep the reward: one as
+    it is, and one loosened, since a team that is only set in its ways needs no new reward.
+    """
     version, stage = desk.current, f"step {team.steps}"
     assert version and team.latest
     evidence = [process(team.points), trajectories(arena.world, team.latest, desk.reward(version)), *findings]
     passed, failed = desk.propose(stage, version, "\n".join(evidence))
     seed = derive_seed(desk.settings.seed, stage)
     tried = desk.record(passed, arena.trials(list(map(desk.reward, passed)), seed, True, team))
-    kept = arena.trials([desk.reward(version)] * bool(tried), seed, False, team)
-    better = [new for new in tried if new.trial and _ahead(new.trial, kept[0])]
+    copies = team, replace(team, restless=True)
+    kept, loosened = (arena.trials([desk.reward(version)], seed, False, copy)[0] for copy in copies)
+    better = [new for new in tried if new.trial and _ahead(new.trial, kept) and _ahead(new.trial, loosened)]
     if desk.offer(better) and desk.current:
         desk.note(f"At {stage}, version {desk.current.number} replaces {version.number}. {' '.join(findings)}")
         return True
     cause = "None was accepted." if better else "None did better in a trial." if tried else reasons(failed + passed)
     desk.note(f"At {stage}, every rewrite failed, so version {version.number} stays. {cause}")
-    return False
+    if loosens := isinstance(loosened, Trial) and _ahead(loosened, kept):
+        desk.note("The team's policy is flattened, which did better in a trial than leaving it.")
+    return loosens

@@ -31,11 +31,12 @@ class Verdict(BaseModel):
 
 
 class Trial(BaseModel):
-    """`fitness` ranks rewards, from 0 to 1. `feedback` is what the writer is told of the trial."""
+    """`fitness` ranks rewards, from 0 to 1, and `tie_break` those that are level. `feedback` is for the writer."""
 
     fitness: float
     success: float
     score: float
+    tie_break: float = 0.0
     steps: int = 0
     stopped: bool = False
     feedback: str = ""

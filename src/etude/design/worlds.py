@@ -39,6 +39,8 @@ class Team:
     points: tuple[Point, ...] = ()
     latest: Rollouts | None = None
     reward: Program | None = None
+    restless: bool = False
+    """Whether it is to be loosened before it trains on."""
 
     @property
     def steps(self) -> int:
@@ -83,8 +85,12 @@ class WorldArena(Arena):
 
     def train(self, team: Team, reward: Reward, steps: int) -> Team:
         """A team that trained on another reward is loosened first."""
-        is_new = team.reward not in (None, reward.program)
-        history = (*team.history, [team.seed, team.steps, reward.program.model_dump(), steps])
+        is_new = team.restless or team.reward not in (None, reward.program)
+        history = (
+            *team.history,
+            *["loosened"] * team.restless,
+            [team.seed, team.steps, reward.program.model_dump(), steps],
+        )
 
         def compute() -> Kept:
             learner = self.learner(team)
