@@ -8,6 +8,7 @@ import pytest
 import etude
 from etude.design import approval
 from etude.design.settings import DesignSettings
+from etude.envs.lockers import LockersEnv
 from etude.storage.programs import write_program
 from examples.corridor import Corridor
 
@@ -338,3 +339,18 @@ def test_a_team_that_is_only_set_in_its_ways_is_loosened_and_keeps_its_reward(tm
     world.turned = True
     result = design(tmp_path, Replies("No."), world, steps=27_000, **settings)
     assert "policy is flattened" in result.notes[-1] and result.reward == WALKING and result.success > 0.9
+
+
+def test_a_tool_agents_design_resumes_though_its_tasks_identities_differ_by_process(tmp_path, model):
+    class Moving(LockersEnv):
+        place = "here"
+
+        @classmethod
+        def identity(cls, task, data):
+            return [task["id"], cls.place]
+
+    tasks = [{"id": str(n), "wanted": "hat", "lockers": {"hat": n}} for n in range(2)]
+    settings = {"goal": "Open it.", "tasks": tasks, "model": model, "max_tokens": 4}
+    first = design(tmp_path, Replies("reward += 2 * correct"), Moving, **settings)
+    Moving.place = "there"
+    assert design(tmp_path, Replies(OSError()), Moving, **settings).history == first.history

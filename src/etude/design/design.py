@@ -17,6 +17,7 @@ from etude.core.passwords import without_passwords
 from etude.core.program import Program, Reward
 from etude.core.settings import Settings
 from etude.core.setup import Setup
+from etude.core.task import fingerprint
 from etude.design.adviser import Adviser
 from etude.design.agents import AgentArena, agent_brief
 from etude.design.arena import Arena
@@ -103,7 +104,9 @@ def design_reward(
         setup = Setup.of(found, data, given)
         chosen = sample(Splits.of(setup, tasks, None, None).train, _AGENT_TASKS)
         arena = AgentArena(setup, chosen, agent_brief(setup, goal, rules), given, memory)
-        about = {"world": found.__name__, "tasks": [task.identity for task in chosen], "model": setup.settings.model}
+        # Not their identities, which may hold the path of a temporary file.
+        stored = [fingerprint(task.stored()) for task in chosen]
+        about = {"world": found.__name__, "tasks": stored, "model": setup.settings.model}
     elif tasks is not None or data is not None:
         raise EtudeError("--tasks and --data are for a tool agent's environment. A world has its own.")
     else:
@@ -141,8 +144,8 @@ def design_reward(
         result = _trained(desk, arena, folder) if isinstance(arena, WorldArena) else _ranked(desk)
         desk.save()
     assert desk.current and desk.current.program
-    stored = desk.trail.model_dump(mode="json")
-    trail = {"history": stored["versions"], "checks": stored["checks"], "notes": stored["notes"]}
+    kept = desk.trail.model_dump(mode="json")
+    trail = {"history": kept["versions"], "checks": kept["checks"], "notes": kept["notes"]}
     return Design(folder, desk.current.program, **result, **trail)
 
 
