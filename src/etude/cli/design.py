@@ -32,11 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    from etude.design.settings import DEFAULT_WRITER, require_known
+    from etude.design.settings import DEFAULT_WRITER, DesignSettings
 
-    given = options.unchecked(arguments, steps=arguments.steps, seed=arguments.seed)
-    require_known(given)
-    from_config = given.pop("program", None)
+    flags = {name: getattr(arguments, name) for name in ("steps", "seed", "program")}
+    given = options.settings(arguments, DesignSettings.model_fields, **flags)
     design = etude.design_reward(
         arguments.world,
         arguments.goal,
@@ -44,7 +43,6 @@ def run(arguments: argparse.Namespace) -> Outcome:
         writer=arguments.writer or DEFAULT_WRITER,
         reviewer=arguments.reviewer,
         rules=arguments.rule,
-        program=arguments.program or from_config,
         approve=arguments.approve,
         tasks=arguments.tasks,
         data=arguments.data,

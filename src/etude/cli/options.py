@@ -1,7 +1,7 @@
 """The arguments that several commands share."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -62,21 +62,18 @@ def require_apart(outputs: Sequence[Path | None], inputs: Sequence[str | None]) 
         taken.add(file.resolve())
 
 
-def settings(arguments: argparse.Namespace, **flags: Any) -> dict[str, Any]:
-    """The settings that the user gave: `--config`, then `--set`, then the `flags` that have a value."""
-    from etude.core.settings import require_known
+def settings(arguments: argparse.Namespace, also: Iterable[str] = (), /, **flags: Any) -> dict[str, Any]:
+    """The settings that the user gave: `--config`, then `--set`, then the `flags` that have a value.
+
+    `also` names settings that only this command has.
+    """
+    from etude.core.settings import merge, require_known
+    from etude.storage.config import parse_assignment, read_config
     from etude.storage.programs import read_program
 
-    given = unchecked(arguments, **flags)
-    require_known(given)
+    layers = [read_config(arguments.config)] if arguments.config else []
+    given = merge(*layers, *map(parse_assignment, arguments.set), {n: v for n, v in flags.items() if v is not None})
+    require_known(given, also)
     if isinstance(given.get("program"), str):
         given["program"] = read_program(given["program"])
     return given
-
-
-def unchecked(arguments: argparse.Namespace, **flags: Any) -> dict[str, Any]:
-    from etude.core.settings import merge
-    from etude.storage.config import parse_assignment, read_config
-
-    layers = [read_config(arguments.config)] if arguments.config else []
-    return merge(*layers, *map(parse_assignment, arguments.set), {n: v for n, v in flags.items() if v is not None})

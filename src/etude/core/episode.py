@@ -136,9 +136,10 @@ class Episode(BaseModel):
 
     def renumber(self, trace: Trace, agent: str | None) -> Trace:
         """A trace counts its own turns. This gives each the number that it has among all the agents' turns."""
-        turns = [turn for turn, speaker in enumerate(self.speakers) if speaker == agent]
-        for span, turn in zip(trace.spans, turns, strict=False):
-            span.turn = turn if agent else span.turn
+        if agent is not None:
+            turns = [turn for turn, speaker in enumerate(self.speakers) if speaker == agent]
+            for span, turn in zip(trace.spans, turns, strict=False):
+                span.turn = turn
         return trace
 
     def _owner(self, message: Message) -> str | None:

@@ -242,10 +242,11 @@ def price_of(policy: str, settings: Settings) -> tuple[float, float] | None:
     return next((settings.prices[name] for name in price_names(policy) if name in settings.prices), None)
 
 
-def require_known(names: Iterable[str]) -> None:
+def require_known(names: Iterable[str], also: Iterable[str] = ()) -> None:
+    known = {*Settings.model_fields, *also}
     for name in names:
-        if name not in Settings.model_fields:
-            raise unknown("setting", name, Settings.model_fields)
+        if name not in known:
+            raise unknown("setting", name, known)
 
 
 def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:

@@ -30,7 +30,7 @@ from etude.design.settings import DEFAULT_WRITER, DesignSettings, split_settings
 from etude.design.subject import Subject, find_subject, make_world
 from etude.design.supervisor import supervise
 from etude.design.trail import TRAIL_FILE, Trail, Version
-from etude.design.worlds import Team, WorldArena
+from etude.design.worlds import Snapshot, WorldArena
 from etude.design.writer import RANDOM, Writer
 from etude.evaluation.splits import Splits, sample
 from etude.evaluation.statistics import Interval, wilson
@@ -96,7 +96,7 @@ def design_reward(
     goal = " ".join((goal or ("" if is_env else getattr(found, "goal", ""))).split())
     if not 0 < len(goal) <= _MAX_GOAL_CHARS:
         raise EtudeError(f"Give the goal in words with --goal, in at most {_MAX_GOAL_CHARS} characters.")
-    start = program if program is None or isinstance(program, Program) else read_program(program)
+    start = read_program(program) if isinstance(program, str | os.PathLike) else Settings.of(program=program).program
     memory = Memory(folder / "work", lambda: desk.save())
     arena: Arena
     if isinstance(found, type) and issubclass(found, Env):
@@ -166,7 +166,7 @@ def _require_ours(folder: Path, job: Mapping[str, Any], settings: DesignSettings
 
 
 def _trained(desk: Desk, arena: WorldArena, folder: Path) -> dict[str, Any]:
-    def draw(version: Version, team: Team) -> None:
+    def draw(version: Version, team: Snapshot) -> None:
         if desk.settings.animate:
             animate(arena.learner(team), f"Reward {version.number}", folder / f"version-{version.number}.gif")
 

@@ -6,6 +6,7 @@ whether each thing that the reward pushes up or down is good or bad for the goal
 
 import math
 import re
+from functools import cached_property
 
 from etude.core.program import Reward
 from etude.design.adviser import Adviser, Answer, conversation
@@ -28,14 +29,18 @@ class Reviewer:
         }
 
     def review(self, reward: Reward) -> Verdict:
-        good = self._memory.value("review", [self._adviser.name, str(self._brief)], self._ask)
-        reasons, blamed = [], []
+        good, reasons, blamed = self._opinions, [], []
         for name, (lean, components) in self._draws.leanings(reward).items():
             if (doubt := 1 - good[name] if lean > 0 else good[name]) >= _SURE:
                 verb, opinion = ("pays", "bad") if lean > 0 else ("charges", "good")
                 reasons.append(f"It {verb} when {self._happenings[name]}, which is {opinion} ({doubt:.0%} sure).")
                 blamed += components
         return blame("review", list(dict.fromkeys(blamed)), " ".join(reasons))
+
+    @cached_property
+    def _opinions(self) -> dict[str, float]:
+        """By signal, the chance that more of it is good."""
+        return dict(self._memory.value("review", [self._adviser.name, str(self._brief)], self._ask))
 
     def _ask(self) -> dict[str, float]:
         start = f"{self._brief.world}\nGoal: {self._brief.goal}\nIs it good or bad when"

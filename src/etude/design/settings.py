@@ -5,8 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
-from etude.core.errors import unknown
-from etude.core.settings import Settings, merge, validated
+from etude.core.settings import Settings, merge, require_known, validated
 from etude.teams.settings import TeamSettings
 
 DEFAULT_WRITER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -42,13 +41,7 @@ class DesignSettings(TeamSettings):
 def split_settings(*layers: Mapping[str, Any]) -> tuple[DesignSettings, dict[str, Any]]:
     """Those of design, and the rest."""
     given, own = merge(*layers), DesignSettings.model_fields
-    require_known(given)
+    require_known(given, own)
     rest = {name: value for name, value in given.items() if name not in own}
     Settings.of(rest)
     return validated(DesignSettings, {name: value for name, value in given.items() if name in own}), rest
-
-
-def require_known(given: Mapping[str, Any]) -> None:
-    known = {*DesignSettings.model_fields, *Settings.model_fields}
-    for name in given.keys() - known:
-        raise unknown("setting", name, known)

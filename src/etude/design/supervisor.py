@@ -15,7 +15,7 @@ from etude.design.draws import gainers
 from etude.design.feedback import process, trajectories
 from etude.design.loops import looped_earnings
 from etude.design.trail import Check, Trial, Verdict, Version
-from etude.design.worlds import NotFinite, Team, WorldArena, last_part, level
+from etude.design.worlds import NotFinite, Snapshot, WorldArena, last_part, level
 from etude.teams.ppo import Point
 from etude.teams.world import World
 
@@ -35,12 +35,12 @@ class _Probation:
     end: int
     level: float
     version: Version
-    team: Team
+    team: Snapshot
 
 
-def supervise(desk: Desk, arena: WorldArena, on_retire: Callable[[Version, Team], object]) -> Team:
+def supervise(desk: Desk, arena: WorldArena, on_retire: Callable[[Version, Snapshot], object]) -> Snapshot:
     """`on_retire` gets each version that is given up, with the team that it made."""
-    settings, team = desk.settings, Team(derive_seed(desk.settings.seed, "team"))
+    settings, team = desk.settings, Snapshot(derive_seed(desk.settings.seed, "team"))
     best, calls, probation = 0.0, 0, None
     while team.steps < settings.steps and (version := desk.current):
         reward, start = desk.reward(version), team.steps
@@ -79,7 +79,9 @@ def supervise(desk: Desk, arena: WorldArena, on_retire: Callable[[Version, Team]
     return team
 
 
-def audit(world: World, team: Team, reward: Reward, recent: Sequence[Point], best: float, patience: int) -> list[str]:
+def audit(
+    world: World, team: Snapshot, reward: Reward, recent: Sequence[Point], best: float, patience: int
+) -> list[str]:
     """Signs that the team is paid for something other than the goal, or has lost its way.
 
     A sound reward also rises before success does, so that is a sign only after `patience` steps on it.
@@ -89,8 +91,8 @@ def audit(world: World, team: Team, reward: Reward, recent: Sequence[Point], bes
     earned, success = fmean(point.reward for point in recent), fmean(point.success for point in recent)
     if success < _FAILING and earned > first.reward:
         looped_C = looped_earnings(world, team.latest, reward)
-        paid = float(np.maximum(team.latest.earnings(reward).mean(1), 0).sum())
-        spread = team.latest.earnings(reward).sum(0).std() + 1e-6
+        earned_CB = team.latest.earnings(reward)
+        paid, spread = float(np.maximum(earned_CB.mean(1), 0).sum()), earned_CB.sum(0).std() + 1e-6
         if looped_C.sum() > max(paid / 2, 1e-6):
             findings.append(
                 f"farming: {min(looped_C.sum() / paid, 1):.0%} of the pay comes from loops that change nothing, "
@@ -120,7 +122,7 @@ def _withdraw(desk: Desk, version: Version, reason: str) -> None:
     desk.note(f"Version {version.number} is withdrawn, and version {earlier.number} is used. {reason}")
 
 
-def _record(desk: Desk, team: Team, version: Version, recent: Sequence[Point], findings: list[str]) -> None:
+def _record(desk: Desk, team: Snapshot, version: Version, recent: Sequence[Point], findings: list[str]) -> None:
     means = {name: fmean(getattr(point, name) for point in recent) for name in ("success", "score", "reward")}
     desk.trail.checks.append(Check(steps=team.steps, version=version.number, findings=findings, **means))
     figures = f"success {means['success']:.0%}, score {means['score']:.2f}, reward {means['reward']:.3g}"
@@ -131,7 +133,7 @@ def _ahead(new: Trial, kept: Trial | Verdict) -> bool:
     return isinstance(kept, Verdict) or new.success + new.score > kept.success + kept.score
 
 
-def _adapt(desk: Desk, arena: WorldArena, team: Team, findings: list[str]) -> bool:
+def _adapt(desk: Desk, arena: WorldArena, team: Snapshot, findings: list[str]) -> bool:
     """Whether the team is to go on loosened, under `desk.current`.
 
     Rewrites are tried on copies of the team as it is now. One must end ahead of two copies that keep the reward: one as

@@ -30,7 +30,7 @@ _NOISE = (0.0, 0.05)
 
 
 @dataclass(frozen=True)
-class Team:
+class Snapshot:
     """A team at one moment. `history` names all that led to it, and `points` are of its training on one reward."""
 
     seed: int
@@ -66,10 +66,10 @@ class WorldArena(Arena):
         return criticise(self.world, self.draws, self.evidence, reward)
 
     def trials(
-        self, rewards: Sequence[Reward], seed: int, halve: bool, start: Team | None = None
+        self, rewards: Sequence[Reward], seed: int, halve: bool, start: Snapshot | None = None
     ) -> list[Trial | Verdict]:
         """From new weights, or from those of `start`. Fitness is the mean `level`, so faster learning counts."""
-        teams = dict.fromkeys(range(len(rewards)), replace(start, seed=seed, points=()) if start else Team(seed))
+        teams = dict.fromkeys(range(len(rewards)), replace(start, seed=seed, points=()) if start else Snapshot(seed))
         results: dict[int, Trial | Verdict] = {}
         for is_last in False, True:
             for number in list(teams):
@@ -83,7 +83,7 @@ class WorldArena(Arena):
                 results[number] = self._trial(teams.pop(number), rewards[number], stopped=not is_last)
         return [results[number] for number in range(len(rewards))]
 
-    def train(self, team: Team, reward: Reward, steps: int) -> Team:
+    def train(self, team: Snapshot, reward: Reward, steps: int) -> Snapshot:
         """A team that trained on another reward is loosened first."""
         is_new = team.restless or team.reward not in (None, reward.program)
         history = (
@@ -108,9 +108,9 @@ class WorldArena(Arena):
             raise NotFinite(found)
         state = {name.removeprefix("team/"): value for name, value in arrays.items() if name.startswith("team/")}
         points = (*team.points * (not is_new), *(Point(**fields) for fields in found))
-        return Team(team.seed, history, state, points, Rollouts.of(arrays, "latest/"), reward.program)
+        return Snapshot(team.seed, history, state, points, Rollouts.of(arrays, "latest/"), reward.program)
 
-    def learner(self, team: Team) -> TeamLearner:
+    def learner(self, team: Snapshot) -> TeamLearner:
         learner = TeamLearner(self.world, self._settings, team.seed)
         if team.state:
             learner.restore({name: torch.from_numpy(value) for name, value in team.state.items()})
@@ -150,11 +150,11 @@ class WorldArena(Arena):
     def _breach(self, rule: str) -> Rollouts:
         """Episodes that break a rule, by a team that was trained to."""
         reward = Reward(Program.of({"name": "breach", "expression": f"({rule}) != 0"}), self.world.signals)
-        played = self.train(Team(derive_seed(self._settings.seed, rule)), reward, self._settings.trial_steps).latest
+        played = self.train(Snapshot(derive_seed(self._settings.seed, rule)), reward, self._settings.trial_steps).latest
         assert played
         return played[played.earnings(reward)[0] > 0]
 
-    def _trial(self, team: Team, reward: Reward, stopped: bool) -> Trial:
+    def _trial(self, team: Snapshot, reward: Reward, stopped: bool) -> Trial:
         assert team.latest
         self.store(team.latest[:_KEPT_OF_TRIAL])
         end = last_part(team.points)
