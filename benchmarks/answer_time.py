@@ -51,7 +51,7 @@ class _Generating(etude.Chat):
         )
         self.tokens, self.cache, self.seen = output.sequences[0].tolist(), output.cache, len(messages) + 1
         written = self.tokens[len(prompt) :]
-        text, calls = template.read([token for token in written if token != template.end], self.tools)
+        text, calls = template.read(template.text([token for token in written if token != template.end]), self.tools)
         return etude.Reply(text, calls, "stop", len(prompt), len(written))
 
 

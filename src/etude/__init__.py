@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from etude.rewards.judge import Judge
     from etude.rewards.load import load_judge
     from etude.rollout.batch import roll_out
+    from etude.serving.export.export import export
     from etude.storage.episodes import read_episodes, write_episodes
     from etude.storage.programs import read_program
     from etude.storage.run import Run
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from etude.training.examples import grpo, imitation
     from etude.training.learner import Learner
     from etude.training.study import study
+    from etude.training.tracking import TensorBoard, scalars
     from etude.training.train import train
 
 __version__ = "0.1.0"
@@ -72,12 +74,14 @@ __all__ = [
     "Signal",
     "SkipTask",
     "Team",
+    "TensorBoard",
     "ToolError",
     "World",
     "audit",
     "check",
     "design_reward",
     "evaluate",
+    "export",
     "gate",
     "grpo",
     "imitation",
@@ -90,6 +94,7 @@ __all__ = [
     "replay",
     "reward",
     "roll_out",
+    "scalars",
     "score",
     "study",
     "tool",
@@ -135,6 +140,8 @@ _HOMES = {
     "training.examples": ("grpo", "imitation"),
     "training.learner": ("Learner",),
     "training.study": ("study",),
+    "serving.export.export": ("export",),
+    "training.tracking": ("TensorBoard", "scalars"),
     "training.train": ("train",),
 }
 

@@ -22,6 +22,7 @@ from etude.cli import (
     check,
     design,
     evaluate,
+    export,
     gate,
     import_logs,
     import_mail,
@@ -30,11 +31,13 @@ from etude.cli import (
     review,
     reward_model,
     score,
+    serve,
     study,
     tasks,
     train,
     travel_export,
     travel_score,
+    view,
 )
 from etude.core.errors import EtudeError
 from etude.core.passwords import without_passwords
@@ -54,6 +57,9 @@ _COMMANDS = {
     "study": study,
     "design": design,
     "review": review,
+    "serve": serve,
+    "view": view,
+    "export": export,
 }
 _FAMILIES = {
     "import": ("Bring in mail or logs.", {"mail": import_mail, "logs": import_logs}),

@@ -10,7 +10,7 @@ from etude.core.errors import EtudeError
 
 def add_env(parser: argparse.ArgumentParser, optional: bool = False) -> None:
     parser.add_argument(
-        "env", metavar="ENV", nargs="?" if optional else None, help="sql, email, travel, lockers, or FILE.py:Class"
+        "env", metavar="ENV", nargs="?" if optional else None, help="sql, email, travel, mcp, lockers, or FILE.py:NAME"
     )
     add_data(parser)
 

@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--minutes", metavar="M", type=float, help="the run's total time")
     parser.add_argument("--seed", metavar="S", type=int, help="fixes all that is random (default: 0)")
     parser.add_argument("--program", metavar="FILE", help="a reward program, or the folder of `etude design`")
+    parser.add_argument("--tensorboard", metavar="DIR", help="also write the metrics there, for TensorBoard")
     options.add_judge(parser)
 
 
@@ -31,6 +32,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
         from_logs=arguments.from_logs,
         val_tasks=arguments.val_tasks,
         eval_tasks=arguments.eval_tasks,
+        on_step=etude.TensorBoard(arguments.tensorboard) if arguments.tensorboard else None,
         **options.settings(arguments, **flags, **options.judge_flags(arguments)),
     )
     return Outcome(trained.summary, _ending(trained, arguments.env), failed=bool(trained.summary["stopped"]))
@@ -66,4 +68,6 @@ def _ending(run: "etude.Run", env: str | None) -> list[object]:
         f"\nLearning curve: {run.path / 'curve.png'}\nAdapter: {summary['adapter']}\n\nNext:",
         "  " + shlex.join(["etude", "ask", folder, "your question", *["--env", "ENV"] * (not env)]),
         "  " + shlex.join(["etude", "eval", env or "ENV", "--policy", run.settings.model, "--policy", folder]),
+        "  " + shlex.join(["etude", "view", folder]),
+        "  " + shlex.join(["etude", "serve", folder]),
     ]

@@ -1,7 +1,7 @@
 """An environment is a plain class, made anew for each episode."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, overload
 
 from etude.core.tools import Method
@@ -69,6 +69,14 @@ class Env:
     def defaults_for(cls, data: Any) -> Mapping[str, Any]:
         """Settings that are laid over `defaults`, where they depend on the data or the options."""
         return {}
+
+    @classmethod
+    def outside_tools(cls, data: Any) -> Iterable[Mapping[str, Any]]:
+        """Tools that are no methods, each with a `name`, a `description` and a JSON Schema as `parameters`.
+
+        The method `call_tool(self, name, arguments)` checks their arguments, and runs them.
+        """
+        return ()
 
     @classmethod
     def prepare(cls, task: Any, data: Any) -> Any:

@@ -16,6 +16,11 @@ Fault = Literal["error", "timeout", "empty"]
 EPISODE_FORMAT = 1
 
 
+def is_turn(message: Message) -> bool:
+    """Whether the policy wrote it. An assistant message is `given` where an agent put it into a history itself."""
+    return message["role"] == "assistant" and not message.get("given")
+
+
 class Step(BaseModel):
     """One tool call and what came back. `result` is the text that the model saw.
 
@@ -119,12 +124,12 @@ class Episode(BaseModel):
     @property
     def turns(self) -> int:
         """How many times the policy spoke."""
-        return sum(message["role"] == "assistant" for message in self.messages)
+        return sum(map(is_turn, self.messages))
 
     @property
     def speakers(self) -> list[str | None]:
         """The agent of each turn. It is None where there is no team."""
-        return [self._owner(message) for message in self.messages if message["role"] == "assistant"]
+        return [self._owner(message) for message in self.messages if is_turn(message)]
 
     def view(self, agent: str | None) -> tuple[list[Message], list[dict[str, Any]]]:
         """The messages and tools that one of the `speakers` has."""

@@ -13,20 +13,26 @@ from types import ModuleType
 
 from etude.core.env import Env
 from etude.core.errors import EtudeError, describe, unknown
+from etude.core.own_agent import AgentFunction, as_env
 
 BUILT_IN = {
     "sql": "etude.envs.sql:SqlEnv",
     "email": "etude.envs.email:EmailEnv",
     "travel": "etude.envs.travel:TravelEnv",
+    "mcp": "etude.envs.mcp:McpEnv",
     "lockers": "etude.envs.lockers:LockersEnv",
 }
 
+EnvLike = str | type[Env] | AgentFunction
 
-def find_env(env: str | type[Env]) -> type[Env]:
-    """The class that a built-in name, `FILE.py:Class` or `package.module:Class` names."""
+
+def find_env(env: EnvLike) -> type[Env]:
+    """The class that a built-in name, `FILE.py:NAME` or `package.module:NAME` names. A function gets one."""
     found = find_class(env, "environment", BUILT_IN, (Env,)) if isinstance(env, str) else env
+    if callable(found) and not isinstance(found, type):
+        return as_env(found)
     if not (isinstance(found, type) and issubclass(found, Env)):
-        raise EtudeError(f"{env} is not a subclass of etude.Env.")
+        raise EtudeError(f"{env} is not a subclass of etude.Env, or an agent's function.")
     return found
 
 

@@ -41,6 +41,11 @@ class Call:
         return f"{self.name}({', '.join(pairs)})"
 
 
+def call_message(id: str, call: Call) -> Message:
+    """An entry of a message's `tool_calls`."""
+    return {"id": id, "type": "function", "function": {"name": call.name, "arguments": as_text(call.arguments)}}
+
+
 def calls_of(message: Message) -> list[Call]:
     calls = message.get("tool_calls") or ()
     return [Call.parse(call["function"]["name"], call["function"]["arguments"], call.get("id")) for call in calls]
@@ -64,6 +69,19 @@ class Reply:
 
 
 @dataclass(frozen=True)
+class Form:
+    """What a client of the OpenAI protocol asks of each reply."""
+
+    tools: tuple[str, ...] | None = None
+    """The names of those that may be called, if not all."""
+    one_call: bool = False
+    schema: dict[str, Any] | None = None
+    """A reply that is no call is JSON of this schema."""
+    stop: tuple[str, ...] = ()
+    """The reply ends before the first of these texts."""
+
+
+@dataclass(frozen=True)
 class Opening:
     """What a policy knows when an episode starts. `seed` is this episode's own random stream."""
 
@@ -74,6 +92,7 @@ class Opening:
     seed: int
     grammar: str | None = None
     """In llguidance's Lark dialect, in place of the tools' own. A policy that cannot keep to one ignores it."""
+    form: Form = Form()
 
 
 class Chat(ABC):

@@ -69,6 +69,8 @@ class Settings(BaseModel):
     """Seconds for one tool call or hook."""
     reward_timeout: float = Field(30, gt=0, le=1e6)
     """Seconds for `success` or one reward."""
+    agent_timeout: float = Field(1800, gt=0, le=1e6)
+    """Seconds for one episode of your own agent."""
     temperature: float = Field(0.8, gt=0)
     """Sampling temperature in training."""
     eval_temperature: float = Field(0, ge=0)

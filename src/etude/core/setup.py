@@ -13,13 +13,13 @@ from etude.core.env import Env
 from etude.core.episode import Fault, Message
 from etude.core.episode_signals import CORRECT, episode_signals
 from etude.core.errors import EtudeError, SkipTask, describe, unknown
-from etude.core.lookup import env_name, find_env
+from etude.core.lookup import EnvLike, env_name, find_env
 from etude.core.program import Program, Reward
 from etude.core.settings import Settings, Stage, merge
 from etude.core.signals import Signal
 from etude.core.task import Task, as_task, fingerprint
 from etude.core.team import Team
-from etude.core.tools import Tool, build_tool
+from etude.core.tools import Tool, build_tool, outside_tool
 
 SUCCESS = "success"
 JUDGE = "judge"
@@ -49,7 +49,7 @@ class Setup:
     """By the number of a call, the fault that it gets. With a plan, the setting `faults` draws none."""
 
     @classmethod
-    def of(cls, env: str | type[Env], data: Any = None, *layers: Mapping[str, Any]) -> "Setup":
+    def of(cls, env: EnvLike, data: Any = None, *layers: Mapping[str, Any]) -> "Setup":
         """`layers` are settings, laid over the environment's defaults."""
         found = find_env(env)
         optioned = _with_options(found, Settings.of(found.defaults, *layers).options)
@@ -68,8 +68,9 @@ class Setup:
         tools = {name: build_tool(name, method, final) for name, method, final in _marked(found, "etude_final")}
         if clash := _HOOKS & set(tools):
             raise EtudeError(f"{found.__name__}: a tool cannot be named {min(clash)!r}, which `etude.Env` uses itself.")
-        rewards = tuple(name for name, _, _ in _marked(found, "etude_weight") if name != SUCCESS)
         optioned = _with_options(found, settings.options)
+        tools |= _outside_tools(optioned, data, tools)
+        rewards = tuple(name for name, _, _ in _marked(found, "etude_weight") if name != SUCCESS)
         setup = cls(env_name(found), optioned, data, settings, tools, rewards, _weights(found, settings))
         setup.program  # noqa: B018 - reading it checks it
         for stage in settings.schedule:
@@ -146,7 +147,8 @@ class Setup:
 
     def has(self, hook: str) -> bool:
         """A tool or a reward that has a hook's name is not that hook."""
-        return callable(getattr(self.env, hook, None)) and hook not in (*self.tools, *self.rewards)
+        is_tool = hook in self.tools and not self.tools[hook].is_outside
+        return callable(getattr(self.env, hook, None)) and not is_tool and hook not in self.rewards
 
     @property
     def allows_text(self) -> bool:
@@ -157,17 +159,8 @@ class Setup:
     def deterministic(self) -> bool:
         if self.settings.deterministic is not None:
             return self.settings.deterministic
-        names = (
-            *self.tools,
-            *self.rewards,
-            SUCCESS,
-            "respond",
-            "prompt",
-            "constraints",
-            "well_formed",
-            "news",
-            "credit",
-        )
+        hooks = SUCCESS, "respond", "prompt", "constraints", "well_formed", "news", "credit", "call_tool", "function"
+        names = (*self.tools, *self.rewards, *hooks)
         methods = [getattr(self.env, name, None) for name in names]
         return not any(inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method) for method in methods)
 
@@ -197,6 +190,17 @@ def _weights(env: type[Env], settings: Settings) -> dict[str, float]:
             raise unknown("reward component", name, weights)
         weights[name] = weight
     return weights
+
+
+def _outside_tools(env: type[Env], data: Any, own: Mapping[str, Tool]) -> dict[str, Tool]:
+    tools: dict[str, Tool] = {}
+    for tool in map(outside_tool, env.outside_tools(data)):
+        if tool.name in own or tool.name in tools:
+            raise EtudeError(f"{env.__name__} has two tools named {tool.name!r}.")
+        if not callable(getattr(env, "call_tool", None)):
+            raise EtudeError(f"{env.__name__} has `outside_tools`, so it needs `call_tool(self, name, arguments)`.")
+        tools[tool.name] = tool
+    return tools
 
 
 def _is_roster(agents: object) -> bool:

@@ -2,8 +2,9 @@
 
 import inspect
 import json
+import re
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, overload
 
@@ -14,6 +15,8 @@ from pydantic_core import to_jsonable_python
 from etude.core.errors import EtudeError, ToolError
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+
+TOOL_NAME = r"[A-Za-z0-9_.-]{1,128}"
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,12 @@ class Tool:
     description: str
     parameters: dict[str, Any]
     final: bool
-    is_async: bool
-    arguments: type[BaseModel]
+    arguments: type[BaseModel] | None
+
+    @property
+    def is_outside(self) -> bool:
+        """Whether `Env.call_tool` runs it, and checks its arguments."""
+        return self.arguments is None
 
     @property
     def schema(self) -> dict[str, Any]:
@@ -49,6 +56,8 @@ class Tool:
         """The model's arguments as keywords for the method, or a `ToolError` that tells the model what is wrong."""
         if not isinstance(arguments, dict):
             raise ToolError(f"the arguments of {self.name} must be a complete JSON object")
+        if self.arguments is None:
+            return arguments
         try:
             bound = self.arguments.model_validate(arguments)
         except ValidationError as error:
@@ -101,7 +110,14 @@ def build_tool(name: str, method: Callable[..., Any], final: bool) -> Tool:
     except PydanticUserError as error:
         raise EtudeError(f"{where}: its type hints have no JSON form. {error.message.splitlines()[0]}") from None
     del parameters["title"]
-    return Tool(name, inspect.getdoc(method) or "", parameters, final, inspect.iscoroutinefunction(method), arguments)
+    return Tool(name, inspect.getdoc(method) or "", parameters, final, arguments)
+
+
+def outside_tool(schema: Mapping[str, Any]) -> Tool:
+    name, parameters = schema.get("name"), schema.get("parameters") or {"type": "object", "properties": {}}
+    if not (isinstance(name, str) and re.fullmatch(TOOL_NAME, name) and isinstance(parameters, dict)):
+        raise EtudeError(f"The tool {name!r} needs a name of letters, digits and `_.-`, and a schema as `parameters`.")
+    return Tool(name, schema.get("description") or "", parameters, False, None)
 
 
 def as_text(value: Any) -> str:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any, Literal
 
-from etude.core.env import Env
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
+from etude.core.lookup import EnvLike
 from etude.core.policy import Policy
 from etude.core.setup import Setup
 from etude.core.task import Task
@@ -42,7 +42,7 @@ class Checked:
 
 
 def check(
-    env: str | type[Env],
+    env: EnvLike,
     tasks: TaskSource = None,
     *,
     data: Any = None,

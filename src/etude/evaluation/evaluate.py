@@ -9,10 +9,9 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from etude.core.env import Env
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError, unknown
-from etude.core.lookup import env_name, find_env
+from etude.core.lookup import EnvLike, env_name, find_env
 from etude.core.policy import Policy
 from etude.core.settings import Settings, price_names, price_of
 from etude.core.setup import JUDGE, Setup
@@ -23,6 +22,7 @@ from etude.evaluation.retention.suites import RetentionSource, Suites
 from etude.evaluation.shots import read_shots
 from etude.evaluation.splits import sample
 from etude.evaluation.statistics import mean
+from etude.policies.exported import Export
 from etude.policies.load import PolicyLike, load_policy, policy_name, require_loadable
 from etude.rewards.judge import Judge
 from etude.rewards.load import JudgeLike, judge_name, load_judge
@@ -36,7 +36,7 @@ PLOT = "report.png"
 
 
 def evaluate(
-    env: str | type[Env],
+    env: EnvLike,
     tasks: TaskSource = None,
     policy: PolicyLike | Sequence[PolicyLike] | None = None,
     *,
@@ -82,7 +82,7 @@ def evaluate(
     for number, item in enumerate(policies):
         file = episode_file(folder, number, names[number])
         loaded = load_policy(item, **{**setup.env.defaults, **setup.env.defaults_for(data), **inherited, **settings})
-        remote = loaded.name.startswith("openai:")
+        remote = loaded.name.startswith("openai:") and not _is_export(loaded.name)
         own = Setup.of(env, data, inherited, ENDPOINT_LIMITS, settings) if remote else setup
         own = replace(own, guided=setup.settings.guide, shots=shots) if _is_prompted(item) else own
         scores.append(_score(own, chosen, loaded, scores[0].played if scores else (), file))
@@ -97,7 +97,7 @@ def evaluate(
     return report
 
 
-def _inherited(run: Run, env: str | type[Env], data: Any, settings: dict[str, Any]) -> dict[str, Any]:
+def _inherited(run: Run, env: EnvLike, data: Any, settings: dict[str, Any]) -> dict[str, Any]:
     """The run's limits, but for those that the environment sets otherwise for other data or options."""
     trained = episode_settings(run)
     then = Setup.of(env, run.data, trained).env.defaults_for(run.data)
@@ -115,7 +115,13 @@ def _rescored(score: Score) -> Score:
 def _is_prompted(policy: PolicyLike) -> bool:
     if isinstance(policy, Policy) or os.fspath(policy) == "reference":
         return False
-    return not (Run.exists(policy) or os.path.isfile(Path(policy) / "adapter_config.json"))  # noqa: PTH113
+    is_adapter = os.path.isfile(Path(policy) / "adapter_config.json")  # noqa: PTH113
+    return not (Run.exists(policy) or is_adapter or _is_export(os.fspath(policy)))
+
+
+def _is_export(policy: str) -> bool:
+    """As a folder, or behind an endpoint."""
+    return any(map(Export.exists, price_names(policy)))
 
 
 def _score(setup: Setup, tasks: list[Task], policy: Policy, baseline: Sequence[Episode], file: Path | None) -> Score:

@@ -17,7 +17,7 @@ from etude.storage.run import Run
 ENDPOINT_LIMITS = {"max_tokens": 4096, "max_episode_tokens": None}
 EPISODE_SETTINGS = {
     *("max_turns", "max_tokens", "max_episode_tokens", "max_context", "max_result_chars"),
-    *("tool_timeout", "reward_timeout", "options", "reward", "weights", "program"),
+    *("tool_timeout", "reward_timeout", "agent_timeout", "options", "reward", "weights", "program"),
 }
 
 

@@ -2,6 +2,9 @@
 
 A passing failure is retried with back-off, and then costs only its own episode. A failure that every request would
 meet, such as a wrong key, stops the job.
+
+If the model's name is the folder of an export, the server only fills in the template. Calls are then held to the
+export's grammar and read here, since a server may not know how that model spells them.
 """
 
 import os
@@ -17,9 +20,11 @@ from etude.core.episode import Message
 from etude.core.errors import EtudeError
 from etude.core.policy import Call, Chat, Opening, Policy, Reply
 from etude.core.settings import Settings
+from etude.policies.exported import Export
 
 _SPEC = re.compile(r"openai:(?P<model>.+?)(?:@(?P<url>https?://\S+))?")
 _CONTEXT_FULL = re.compile(r"context[ _](length|size|window)|maximum context", re.IGNORECASE)
+_UNPARSED = re.compile(r"Failed to parse input at pos \d+: [\w.-]+\(")  # llama.cpp, on a terse call
 
 
 class RemotePolicy(Policy):
@@ -35,6 +40,7 @@ class RemotePolicy(Policy):
         self.concurrency = settings.requests
         self._settings = settings
         self._refused: set[str] = set()
+        self._export = Export.read(self.model) if Export.exists(self.model) else None
 
     @asynccontextmanager
     async def playing(self, deterministic: bool) -> AsyncIterator[None]:
@@ -65,6 +71,13 @@ class RemotePolicy(Policy):
                 self._refused.add(error.param)
                 return await self.complete(request)
             raise
+        except openai.InternalServerError as error:
+            if "tools" in sent and not self._export and _UNPARSED.search(str(error)):
+                raise EtudeError(
+                    f"{self.name} cannot read its model's calls. If that is an export of Etude, "
+                    "name its folder as the model: openai:FOLDER@BASE_URL."
+                ) from None
+            raise
         except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
             variable = self._settings.api_key_env
             raise EtudeError(f"{self.name} refused the key (HTTP {error.status_code}). Set {variable}.") from None
@@ -90,6 +103,19 @@ def _sendable(message: Message) -> Message:
     return message | {"content": message["content"] or None, "tool_calls": calls}
 
 
+def _wishes(opening: Opening) -> dict[str, Any]:
+    form = opening.form
+    wishes: dict[str, Any] = {"stop": list(form.stop)} if form.stop else {}
+    if form.schema is not None:
+        wishes["response_format"] = {"type": "json_schema", "json_schema": {"name": "reply", "schema": form.schema}}
+    if opening.tools:
+        wishes |= {"tools": opening.tools, "tool_choice": "auto" if opening.allows_text else "required"}
+        wishes |= {"parallel_tool_calls": False} if form.one_call else {}
+        if form.tools is not None and len(form.tools) < len(opening.tools):
+            wishes["tool_choice"] = {"type": "function", "function": {"name": form.tools[0]}} if form.tools else "none"
+    return wishes
+
+
 class _RemoteChat(Chat):
     def __init__(self, policy: RemotePolicy, opening: Opening) -> None:
         self._policy, self._opening = policy, opening
@@ -101,20 +127,30 @@ class _RemoteChat(Chat):
             "max_tokens": max_tokens,
             "temperature": opening.temperature,
         }
-        if opening.tools:
-            request |= {"tools": opening.tools, "tool_choice": "auto" if opening.allows_text else "required"}
+        request |= _wishes(opening)
+        if (export := self._policy._export) and opening.tools:
+            held = export.grammar and self._policy._settings.grammar
+            grammar = export.gbnf(opening.tools, opening.allows_text, opening.form) if held else ""
+            request |= {"tool_choice": "none", "extra_body": {"grammar": grammar}}
+            request.pop("response_format", None)
         try:
             response = await self._policy.complete(request)
         except openai.BadRequestError as error:
             if overflows(error):
                 return Reply(finish="context_full")
+            if export and error.param == "grammar":  # Etude's own server, which knows the format
+                self._policy._export = None
+                return await self.reply(messages, max_tokens)
             raise
         if not getattr(response, "choices", None):
             raise ValueError("the endpoint's reply is not a chat completion")
         choice, usage = response.choices[0], response.usage
         calls = [Call.parse(c.function.name or "", c.function.arguments, c.id) for c in choice.message.tool_calls or ()]
+        text = choice.message.content or ""
+        if export and opening.tools and not calls:
+            text, calls = export.syntax.read(text, opening.tools)
         return Reply(
-            choice.message.content or "",
+            text,
             calls,
             "length" if choice.finish_reason == "length" else "stop",
             getattr(usage, "prompt_tokens", None) or 0,

@@ -9,9 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
-from etude.core.env import Env
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
+from etude.core.extras import needing
+from etude.core.lookup import EnvLike
+from etude.core.own_agent import OwnAgent
 from etude.core.policy import Policy
 from etude.core.seeds import derive_seed
 from etude.core.setup import Setup
@@ -25,7 +27,7 @@ T = TypeVar("T")
 
 
 def roll_out(
-    env: str | type[Env],
+    env: EnvLike,
     tasks: TaskSource,
     policy: PolicyLike,
     *,
@@ -97,7 +99,7 @@ def play_all(
                 on_episode()
 
     async def share_out() -> None:
-        async with policy.playing(setup.deterministic):
+        async with policy.playing(setup.deterministic), _endpoint(setup):
             workers = [asyncio.create_task(work()) for _ in range(count)]
             try:
                 await asyncio.gather(*workers)
@@ -108,6 +110,15 @@ def play_all(
 
     run_to_end(share_out())
     return [episodes[number] for number in range(len(jobs))]
+
+
+def _endpoint(setup: Setup) -> contextlib.AbstractAsyncContextManager[None]:
+    """Where a user's own agent reaches the policy."""
+    if not issubclass(setup.env, OwnAgent):
+        return contextlib.nullcontext()
+    with needing("serve", "Your own agent"):
+        from etude.rollout.hosting import hosting
+    return hosting()
 
 
 def openings(setup: Setup, tasks: Sequence[Task]) -> list[Episode]:

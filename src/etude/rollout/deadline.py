@@ -35,12 +35,12 @@ class Caller:
 
     async def call(self, function: Callable[[], Any], seconds: float) -> Any:
         if inspect.iscoroutinefunction(function):
-            return await _awaited(asyncio.ensure_future(function()), seconds)
+            return await awaited(asyncio.ensure_future(function()), seconds)
         if self._blocking and hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread():
             result = _under_alarm(function, seconds)
         else:
             result = await self._on_thread(function, seconds)
-        return await _awaited(asyncio.ensure_future(result), seconds) if inspect.isawaitable(result) else result
+        return await awaited(asyncio.ensure_future(result), seconds) if inspect.isawaitable(result) else result
 
     def close(self) -> None:
         if self._jobs is not None:
@@ -55,7 +55,7 @@ class Caller:
         self._jobs.put((function, future))
         try:
             if not self._blocking:
-                return await _awaited(asyncio.wrap_future(future), seconds)
+                return await awaited(asyncio.wrap_future(future), seconds)
             if not wait([future], seconds).done:
                 raise Late(seconds)
             return future.result()
@@ -74,7 +74,7 @@ def _serve(jobs: queue.SimpleQueue[_Job | None]) -> None:
                 future.set_exception(error)
 
 
-async def _awaited(future: asyncio.Future[Any], seconds: float) -> Any:
+async def awaited(future: asyncio.Future[Any], seconds: float) -> Any:
     try:
         if not (await asyncio.wait([future], timeout=seconds))[0]:
             raise Late(seconds)

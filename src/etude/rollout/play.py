@@ -5,13 +5,15 @@ the policy's service ends that episode unscored. Only an `EtudeError` stops the 
 import logging
 import math
 import time
+from dataclasses import replace
 from functools import partial
 from itertools import cycle
 
 from etude.core.env import Env
-from etude.core.episode import End, Episode, Message, Step
+from etude.core.episode import End, Episode, Step
 from etude.core.errors import EtudeError, ToolError, describe, unknown
-from etude.core.policy import Call, Chat, Opening, Policy, Reply
+from etude.core.own_agent import OwnAgent
+from etude.core.policy import Call, Chat, Opening, Policy, Reply, call_message
 from etude.core.seeds import derive_seed
 from etude.core.setup import Setup
 from etude.core.task import Task
@@ -33,14 +35,14 @@ async def play(setup: Setup, task: Task, policy: Policy, temperature: float, see
         env = await caller.call(partial(setup.make, task), seconds)
         assert env is not None
         started = time.perf_counter()
-        chats: dict[str | None, Chat] = {}
-        for agent in env.agents if isinstance(env, Team) else (None,):
-            if isinstance(env, Team) and agent:
-                env.agent = agent
-                episode.agents[agent] = _tools_of_agent(setup, env)
-            stream = derive_seed(seed, agent) if agent else seed
-            chats[agent] = policy.chat(Opening(env, episode.view(agent)[1], setup.allows_text, temperature, stream))
-        episode.end = await _Play(setup, env, chats, caller, episode).turns()
+        opening = Opening(env, tools, setup.allows_text, temperature, seed)
+        if isinstance(env, OwnAgent):
+            from etude.rollout.hosting import run_agent  # it needs an extra
+
+            chats = await run_agent(env, policy, opening, setup.settings, episode)
+        else:
+            chats = _open_chats(setup, policy, opening, episode)
+            episode.end = await _Play(setup, env, chats, caller, episode).turns()
         traces = ((agent, trace) for agent, chat in chats.items() for trace in chat.traces if trace.spans)
         episode.traces = [episode.renumber(trace, agent) for agent, trace in traces]
         episode.seconds = time.perf_counter() - started
@@ -61,6 +63,19 @@ async def play(setup: Setup, task: Task, policy: Policy, temperature: float, see
     return episode
 
 
+def _open_chats(setup: Setup, policy: Policy, opening: Opening, episode: Episode) -> dict[str | None, Chat]:
+    """One for each agent of a team, or else one under None."""
+    if not isinstance(team := opening.env, Team):
+        return {None: policy.chat(opening)}
+    chats: dict[str | None, Chat] = {}
+    for agent in team.agents:
+        team.agent = agent
+        episode.agents[agent] = _tools_of_agent(setup, team)
+        own = replace(opening, tools=episode.view(agent)[1], seed=derive_seed(opening.seed, agent))
+        chats[agent] = policy.chat(own)
+    return chats
+
+
 def _tools_of_agent(setup: Setup, team: Team) -> list[str]:
     names = team.tools_of_agent()
     for name in set(names or ()) - setup.tools.keys():
@@ -69,8 +84,6 @@ def _tools_of_agent(setup: Setup, team: Team) -> list[str]:
 
 
 class _Play:
-    """`chats` has one for each agent of a team, or else one under None."""
-
     def __init__(self, setup: Setup, env: Env, chats: dict[str | None, Chat], caller: Caller, episode: Episode) -> None:
         self.setup, self.settings = setup, setup.settings
         self.env, self.chats, self.caller, self.episode = env, chats, caller, episode
@@ -136,7 +149,7 @@ class _Play:
     async def _call_tools(self, reply: Reply, turn: int) -> End | None:
         """Calls run in order. Those after a final call don't run, and are told so."""
         ids = [call.id or f"call{turn:03d}{number:02d}" for number, call in enumerate(reply.calls)]
-        self._say("assistant", reply.text, tool_calls=list(map(_call_message, ids, reply.calls)))
+        self._say("assistant", reply.text, tool_calls=list(map(call_message, ids, reply.calls)))
         ended = False
         for id, call in zip(ids, reply.calls, strict=True):
             step = Step(turn=turn, tool=call.name, arguments=call.arguments, result="")
@@ -165,7 +178,11 @@ class _Play:
         if fault := draw_fault(self.setup, self.episode, tool):
             inject(fault, step, self.settings.tool_timeout)
             return False
-        value = await self.caller.call(partial(getattr(self.env, tool.name), **arguments), self.settings.tool_timeout)
+        if tool.is_outside:
+            method = partial(self.env.call_tool, tool.name, arguments)  # type: ignore[attr-defined]
+        else:
+            method = partial(getattr(self.env, tool.name), **arguments)
+        value = await self.caller.call(method, self.settings.tool_timeout)
         if isinstance(value, Result):
             step.reward, step.error, step.violation = float(value.reward), value.error, bool(value.violation)
             value = value.value
@@ -173,7 +190,3 @@ class _Play:
         if tool.final and not step.error:
             self.episode.answer = step.result if value is not None else next(map(as_text, arguments.values()), None)
         return tool.final
-
-
-def _call_message(id: str, call: Call) -> Message:
-    return {"id": id, "type": "function", "function": {"name": call.name, "arguments": as_text(call.arguments)}}

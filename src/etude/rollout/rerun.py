@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
 
-from etude.core.episode import Episode, Fault, Message
+from etude.core.episode import Episode, Fault, Message, is_turn
 from etude.core.policy import Chat, Opening, Policy, Reply, calls_of
 from etude.core.setup import Setup
 from etude.core.task import Task
@@ -32,7 +32,7 @@ async def rerun(
 class _Stored(Policy, Chat):
     def __init__(self, episode: Episode, turns: int, successor: Policy | None) -> None:
         self.name, self._episode, self._successor = successor.name if successor else episode.policy, episode, successor
-        self._turns = [message for message in episode.messages if message["role"] == "assistant"][:turns]
+        self._turns = [message for message in episode.messages if is_turn(message)][:turns]
         self._arguments = (step.arguments for step in episode.steps)
         self._next: Chat | None = None
 

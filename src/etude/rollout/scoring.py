@@ -11,6 +11,7 @@ from etude.core.env import Env
 from etude.core.episode import Episode
 from etude.core.episode_signals import readings
 from etude.core.errors import EtudeError, describe
+from etude.core.own_agent import RETURNED, OwnAgent
 from etude.core.setup import PROGRAM, STEPS, SUCCESS, Setup
 from etude.core.tools import as_text
 from etude.rollout.deadline import Caller
@@ -40,7 +41,12 @@ async def score(setup: Setup, env: Env, caller: Caller, episode: Episode) -> Non
             raise
         except Exception as error:
             faults |= dict.fromkeys(own, describe(error))
-    for name in (SUCCESS, *setup.rewards) if setup.has(SUCCESS) else setup.rewards:
+    names = [*[SUCCESS] * setup.has(SUCCESS), *setup.rewards]
+    if isinstance(env, OwnAgent):
+        names = [name for name in names if name in env.returned]
+        if not (names or setup.settings.judge or setup.program):
+            faults[RETURNED] = "the agent returned none. Return True, False or a number, or give --judge"
+    for name in names:
         if not (labelled or setup.weights[name] or name in setup.program_reads):
             continue
         try:
@@ -77,7 +83,9 @@ async def score(setup: Setup, env: Env, caller: Caller, episode: Episode) -> Non
                 record(PROGRAM + name, value)
     episode.weights = {name: setup.weights[name] for name in episode.components}
     causes = {fault: [name for name in faults if faults[name] == fault] for fault in faults.values()}
-    episode.error = as_text("; ".join(f"{', '.join(names)}: {fault}" for fault, names in causes.items())) or None
+    episode.error = (
+        as_text("; ".join(f"{', '.join(named)}: {fault}" for fault, named in causes.items())) or episode.error
+    )
     if not any(setup.weights.get(name, name == _CREDIT) for name in faults):
         episode.reward = math.fsum(setup.weights[name] * value for name, value in episode.components.items())
 

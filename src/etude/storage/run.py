@@ -17,6 +17,8 @@ from etude.storage.lock import alone
 
 RUN_FORMAT = 1
 
+EXPORT_FILE = "etude.json"
+
 _MANIFEST = "run.json"
 _LOCK = ".lock"
 
@@ -36,7 +38,7 @@ class Run(os.PathLike[str]):
         self.path = Path(path)
         if not self.exists(path):
             raise EtudeError(f"{path} is not a run folder: it has no {_MANIFEST}.")
-        self._manifest = _read_json(self.path / _MANIFEST)
+        self._manifest = read_json(self.path / _MANIFEST)
         if missing := {"env", "data", "settings", "tasks"} - set(self._manifest):
             raise EtudeError(f"{self.path / _MANIFEST} is damaged, or not Etude's: it has no {min(missing)!r}.")
 
@@ -61,6 +63,11 @@ class Run(os.PathLike[str]):
         return data
 
     @property
+    def allows_text(self) -> bool:
+        """Whether its agent could reply in words, as well as call tools."""
+        return bool(self._manifest.get("allows_text", True))
+
+    @property
     def settings(self) -> Settings:
         return Settings.of(self._manifest["settings"])
 
@@ -77,7 +84,7 @@ class Run(os.PathLike[str]):
         """What `etude train --json` prints."""
         if not (self.path / "summary.json").is_file():
             raise EtudeError(f"{self.path} has not finished. Run its `etude train` command again to go on.")
-        return _read_json(self.path / "summary.json")
+        return read_json(self.path / "summary.json")
 
     def metrics(self) -> list[dict[str, Any]]:
         """A row for each step. A last line that a kill cut short is left out."""
@@ -113,8 +120,12 @@ def step_episodes(run: Run, step: int) -> list[Episode]:
 
 
 def call_format(model: str) -> dict[str, Any]:
-    """If `model` is a run, the settings that decide how it spells its calls."""
+    """If `model` is a run or an export, the settings that decide how it spells its calls."""
     names = {"grammar", "tool_format", "calls_per_turn", "thinking"}
+    if model and os.path.isfile(file := Path(model) / EXPORT_FILE):  # noqa: PTH113
+        if not isinstance(stored := read_json(file).get("settings"), dict):
+            raise EtudeError(f"{file} is damaged: it has no `settings`.")
+        return Settings.of(stored).model_dump(include=names)
     return Run(model).settings.model_dump(include=names) if model and Run.exists(model) else {}
 
 
@@ -168,12 +179,12 @@ def _changes(run: Run, manifest: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
         newer = content["format"] > RUN_FORMAT
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise EtudeError(f"{path} is damaged, or not Etude's: {error}.") from None
     if newer:
-        raise EtudeError(f"{path}: run format {content['format']} is from a newer Etude. Upgrade to open it.")
+        raise EtudeError(f"{path}: format {content['format']} is from a newer Etude. Upgrade to open it.")
     return content

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from etude.core.episode import Episode, Trace
+from etude.core.episode import Episode, Trace, is_turn
 from etude.core.errors import EtudeError
 from etude.policies.local.policy import LocalPolicy
 from etude.training.advantages import advantages, is_scored, pooled_spread
@@ -112,7 +112,7 @@ def _weighted(episode: Episode, trace: Trace, stored: Trace, by_turn: Sequence[f
 def _transcribed(episode: Episode, policy: LocalPolicy) -> list[Trace]:
     """With only the turns that fit the context, and that a log hasn't given the weight 0."""
     traces = policy._template.traces(episode)
-    weights = [message.get("weight", 1) for message in episode.messages if message["role"] == "assistant"]
+    weights = [message.get("weight", 1) for message in episode.messages if is_turn(message)]
     for trace in traces:
         trace.spans = [span for span in trace.spans if span.stop <= policy._model.context and weights[span.turn]]
     return traces

@@ -10,6 +10,7 @@ from typing import Any
 from etude.core.env import Env
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
+from etude.core.lookup import EnvLike
 from etude.core.setup import Setup
 from etude.core.task import Task, as_task, fingerprint
 from etude.evaluation.splits import Splits
@@ -48,7 +49,7 @@ class Logs(Env):
 
 def offline_inputs(
     source: LogSource,
-    env: str | type[Env] | None,
+    env: EnvLike | None,
     data: Any,
     tasks: tuple[TaskSource, TaskSource, TaskSource],
     layers: Sequence[Mapping[str, Any]],

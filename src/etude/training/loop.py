@@ -105,7 +105,8 @@ class Loop:
     def _imitate(self, teacher: Policy, step: int) -> tuple[Groups, list[Example], float]:
         settings = self.settings
         groups = self._play(teacher, self.picker.pick(settings.warm_start_batch), 1, "warm_start", step)
-        good = [e for (e,) in groups if e.reward is not None and (e.success if self.success_steers else finished(e))]
+        scored = (episode for (episode,) in groups if episode.reward is not None)
+        good = [e for e in scored if (e.success if self.success_steers and e.success is not None else finished(e))]
         return groups, imitation(good, self.policy), self._imitation_rate(step)
 
     def _imitation_rate(self, step: int) -> float:
@@ -177,17 +178,18 @@ class Loop:
     def _validate(self) -> tuple[list[Episode], float, bool]:
         """The current weights' episodes, the figure that checkpoints are chosen by, and whether none did better."""
         episodes, best = self._evaluate(self.splits.validation, "Validating"), self.state.best
-        to_beat = best.score if best else -math.inf
+        to_beat, success = best.score if best else -math.inf, success_rate(episodes)
+        by_success = self.success_steers and success is not None  # an agent's function may return no success
         if self.judging:
             rivals = list(read_episodes(self._validation_file(best.step))) if best else []
             self.judging.score(zip(*filter(None, (episodes, rivals)), strict=True))
-            if rivals and not self.success_steers:
+            if rivals and not by_success:
                 to_beat = mean(episode.reward for episode in rivals) or 0.0
-        success, reward = success_rate(episodes), mean(episode.reward for episode in episodes)
+        reward = mean(episode.reward for episode in episodes)
         shown = ("" if success is None else f"success {success:.0%}  ") + f"reward {reward or 0:.2f}"
         console.print(f"Validation at RL step {self.state.steps}: {shown}")
-        score = (success if self.success_steers else reward) or 0.0
-        return episodes, score, score >= to_beat and (self.success_steers or reward is not None)
+        score = (success if by_success else reward) or 0.0
+        return episodes, score, score >= to_beat and (by_success or reward is not None)
 
     def _compete(self) -> dict[str, float | None]:
         """Validate, and keep the current weights as the best if none before did better."""

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import etude
-from etude.core.env import Env
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
+from etude.core.lookup import EnvLike
 from etude.core.settings import Settings
 from etude.core.setup import JUDGE, STEPS, Setup
 from etude.core.task import Task, fingerprint
@@ -36,7 +36,7 @@ STAGES = ("base", "warm_start", "final")
 
 
 def train(
-    env: str | type[Env] | None = None,
+    env: EnvLike | None = None,
     tasks: TaskSource = None,
     *,
     run: str | os.PathLike[str] | None = None,
@@ -114,8 +114,9 @@ def compare_stages(tested: Mapping[str, Sequence[Episode]], rates: Sequence[str]
 
 def _require_something_to_learn(setup: Setup) -> None:
     name = setup.env.__name__
-    if not setup.tools and not any(weight for component, weight in setup.weights.items() if component != STEPS):
-        raise EtudeError(f"{name} has no reward. Give it a `success` method or an `@etude.reward`, with a weight.")
+    pay_their_turns = any(not tool.is_outside for tool in setup.tools.values())
+    if not pay_their_turns and not any(weight for component, weight in setup.weights.items() if component != STEPS):
+        raise EtudeError(f"{name} has no reward. Give it a `success` method, a weighted `@etude.reward`, or --judge.")
 
 
 def _require_local_model(settings: Settings) -> None:
@@ -143,6 +144,7 @@ def _manifest(setup: Setup, splits: Splits, logs: Sequence[Episode]) -> dict[str
     return {
         "env": setup.name,
         "data": data_name(setup.data),
+        "allows_text": setup.allows_text,
         "settings": setup.settings.model_dump(mode="json"),
         "tasks": {split: _digest(tasks) for split, tasks in vars(splits).items()} | digests,
         "versions": {

@@ -52,5 +52,7 @@ def _server(scheme: str, url: str) -> Database:
     try:
         from etude.envs.sql.postgres import open_postgres
     except ImportError:
-        raise etude.EtudeError("PostgreSQL needs an extra: pip install 'etude[postgres]'.") from None
+        raise etude.EtudeError(
+            "PostgreSQL needs an extra. In a clone of Etude, run: pip install '.[postgres]'"
+        ) from None
     return open_postgres(url)

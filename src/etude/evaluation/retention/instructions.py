@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveInt, ValidationError, validate_call
 
 from etude.core.errors import EtudeError, unknown
+from etude.core.extras import needing
 
 Relation = Literal["less than", "at least"]
 Phrase = Annotated[str, Field(pattern=r"\S")]
@@ -47,10 +48,8 @@ def _parts(reply: str, divider: str) -> list[str]:
 
 @cache
 def _language_detector() -> Callable[[str], str | None]:
-    try:
+    with needing("retention", "Checking a reply's language"):
         from langdetect import PROFILES_DIRECTORY, DetectorFactory, LangDetectException
-    except ImportError:
-        raise EtudeError("Checking a reply's language needs an extra: pip install 'etude[retention]'.") from None
     factory = DetectorFactory()
     factory.load_profile(PROFILES_DIRECTORY)
     factory.set_seed(0)

@@ -29,6 +29,12 @@ def scores(logits: Tensor, temperatures: Sequence[float], masks: Sequence[Mask |
     return logits
 
 
+def keep_nucleus(row_scores: Tensor, mass: float) -> None:
+    """In place, on one row: ban all but the likeliest tokens that together hold `mass`."""
+    chances, order = row_scores.softmax(-1).sort(descending=True)
+    row_scores[order[1:][chances.cumsum(-1)[:-1] >= mass]] = -torch.inf
+
+
 class LabelLogProbs(torch.autograd.Function):
     """`scores(logits, ...).log_softmax(-1)[rows, labels]`, with a backward pass that needs no new buffer."""
 
@@ -73,6 +79,12 @@ class Distribution:
             inside = probabilities[bucket * _BUCKET : (bucket + 1) * _BUCKET].cumsum(dtype=np.float64)
             token = bucket * _BUCKET + _invert(inside, rest)[0]
         return token, float(np.log(probabilities[token]))
+
+    def likeliest(self, row: int, count: int) -> dict[int, float]:
+        """By token, from the likeliest, the log-probs of up to `count` that are possible."""
+        probabilities = self._probabilities[row]
+        tokens = sorted(np.argpartition(-probabilities, count)[:count].tolist(), key=lambda t: -probabilities[t])
+        return {token: float(np.log(probabilities[token])) for token in tokens if probabilities[token]}
 
 
 _BUCKET = 256

@@ -1,8 +1,7 @@
 """Token masks from a grammar. A mask depends only on the turn's tokens so far, so the learner can rebuild it."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import llguidance
@@ -14,6 +13,7 @@ from etude.core.errors import EtudeError
 from etude.policies.local.distribution import Mask
 
 _FEWEST_IN_PARALLEL = 4
+_KEPT_GRAMMARS = 32  # each of a server's clients may bring its own
 
 
 class Constraint:
@@ -37,6 +37,11 @@ class Constraint:
     def complete(self) -> bool:
         """Whether only the end of the turn can follow."""
         return self._matcher.is_stopped()
+
+    @property
+    def error(self) -> str | None:
+        """A grammar that outgrows llguidance's limits fails midway, and then counts as complete."""
+        return self._matcher.get_error().splitlines()[0] if self._matcher.is_error() else None
 
     def release(self) -> None:
         """A used matcher has built much of its automaton, so it is kept for the next turn."""
@@ -64,7 +69,7 @@ class Grammars:
 
     def __init__(self, tokenizer: Any, vocabulary: int, end: int) -> None:
         self._tokenizer, self._vocabulary, self._end = tokenizer, vocabulary, end
-        self._pools: defaultdict[str, list[llguidance.LLMatcher]] = defaultdict(list)
+        self._pool = lru_cache(_KEPT_GRAMMARS)(lambda grammar: list[llguidance.LLMatcher]())
 
     @cached_property
     def tokens(self) -> llguidance.LLTokenizer:
@@ -74,13 +79,11 @@ class Grammars:
             raise EtudeError(f"This model's tokenizer cannot take a grammar ({error}). Set grammar=false.") from None
 
     def start(self, grammar: str) -> Constraint:
-        pool = self._pools[grammar]
+        pool = self._pool(grammar)
         matcher = pool.pop() if pool else llguidance.LLMatcher(self.tokens, grammar, log_level=0)
         if matcher.is_error():
             cause = matcher.get_error().splitlines()[0]
-            raise EtudeError(
-                f"The tools' schemas cannot be made a grammar: {cause}. Simplify them, or set grammar=false."
-            )
+            raise EtudeError(f"The schemas cannot be made a grammar: {cause}. Simplify them, or set grammar=false.")
         return Constraint(matcher, pool, self._vocabulary)
 
     def replay(self, grammar: str, turn: Sequence[int], offsets: Sequence[int]) -> list[Mask]:

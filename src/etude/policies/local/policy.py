@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import json
 import os
 import random
 from collections.abc import Iterator
@@ -15,12 +14,11 @@ from etude.core.policy import Chat, Opening, Policy, Reply
 from etude.core.settings import Settings
 from etude.policies.local.decoders import Cursor, PlainDecoder, TreeDecoder
 from etude.policies.local.drafts import DraftModel
-from etude.policies.local.grammar import Grammars
 from etude.policies.local.model import Model
 from etude.policies.local.sampler import Sampler, Turn, with_lead_in
 from etude.policies.local.source import Source
 from etude.policies.local.speculation import Speculator
-from etude.policies.local.template import Template
+from etude.policies.local.spelling import Spelling
 from etude.storage.run import Run, call_format, latest_episodes
 
 # How many more rows double the time of a decoding pass. The figure for accelerators is an estimate.
@@ -40,13 +38,12 @@ class LocalPolicy(Policy):
         self.name = source = os.fspath(model or Settings.of(settings).model)
         self.settings = Settings.of(call_format(source), settings)
         self._model = Model(Source.find(source), self.settings)
-        self._template = Template(self._model.tokenizer, self.settings)
-        self._grammars = Grammars(self._model.tokenizer, self._model.head.out_features, self._template.end)
+        self._spelling = Spelling(self._model.tokenizer, self._model.head.out_features, self.settings)
+        self._template, self._grammars = self._spelling.template, self._spelling.grammars
         if self._model.uses_tree:
             self._sampler = Sampler(TreeDecoder(self._model, self.settings.cache_mb), self._speculator())
         else:
             self._sampler = Sampler(PlainDecoder(self._model))
-        self._grammar_texts: dict[str, str] = {}
         self._chats = itertools.count()
 
     def chat(self, opening: Opening) -> Chat:
@@ -87,26 +84,28 @@ class LocalPolicy(Policy):
     def _grammar(self, opening: Opening) -> str | None:
         if self.settings.grammar and opening.grammar:
             return opening.grammar
-        if not (self.settings.grammar and opening.tools):
-            return None
-        key = json.dumps([opening.tools, opening.allows_text])
-        if key not in self._grammar_texts:
-            syntax, most = self._template.syntax, self.settings.calls_per_turn
-            self._grammar_texts[key] = syntax.grammar(opening.tools, opening.allows_text, most, self._spell)
-        return self._grammar_texts[key]
+        return self._spelling.grammar(opening.tools, opening.allows_text, opening.form)
 
-    def _spell(self, text: str) -> str:
-        pieces = []
-        for piece in filter(None, self._template.control_pattern.split(text)):
-            id = self._template.controls.get(piece)
-            special = id is not None and self._grammars.tokens.is_special_token(id)
-            pieces.append(f"<[{id}]>" if special else json.dumps(piece))
-        return " ".join(pieces)
+    def _turn(
+        self, prompt: list[int], limit: int, temperature: float, stream: random.Random, grammar: str | None, order: int
+    ) -> Turn:
+        constraint, ends = (
+            self._grammars.start(grammar) if grammar else None,
+            (self._template.end, self._template.stops),
+        )
+        return Turn(Cursor(prompt[:], trainable=temperature > 0), limit, temperature, stream, constraint, *ends, order)
+
+    async def _write(self, turn: Turn) -> None:
+        await self._sampler.write(turn)
+        if turn.constraint:
+            if cause := turn.constraint.error:
+                raise EtudeError(f"The grammar of the schemas is too complex: {cause}. Simplify them.")
+            turn.constraint.release()
 
 
 class _LocalChat(Chat):
     def __init__(self, policy: LocalPolicy, opening: Opening) -> None:
-        self._policy, self._tools = policy, opening.tools
+        self._policy, self._tools, self._stop = policy, opening.tools, opening.form.stop
         self._stream = random.Random(opening.seed)
         self._trace = Trace(temperature=opening.temperature, grammar=policy._grammar(opening))
         self._seen, self._number = 0, next(policy._chats)
@@ -123,17 +122,11 @@ class _LocalChat(Chat):
         room = policy._model.context - len(prompt)
         if room <= 0:
             return Reply(finish="context_full")
-        constraint = policy._grammars.start(trace.grammar) if trace.grammar else None
-        limit = min(max_tokens, room)
-        cursor = Cursor(prompt[:], trainable=trace.temperature > 0)
-        ends = template.end, template.stops
-        turn = Turn(cursor, limit, trace.temperature, self._stream, constraint, *ends, self._number)
-        await policy._sampler.write(turn)
-        if constraint:
-            constraint.release()
-        written = turn.written
+        turn = policy._turn(prompt, min(max_tokens, room), trace.temperature, self._stream, trace.grammar, self._number)
+        turn.until = policy._spelling.until(self._stop)
+        await policy._write(turn)
         trace.add_context(context)
-        trace.add_turn(written, turn.logprobs)
+        trace.add_turn(turn.written, turn.logprobs)
         self._seen = len(messages) + 1
-        text, calls = template.read(written[:-1] if turn.ended else written, self._tools)
-        return Reply(text, calls, "stop" if turn.ended else "length", len(prompt), len(written))
+        text, calls = template.read(policy._spelling.said(turn.written, self._stop), self._tools)
+        return Reply(text, calls, "stop" if turn.ended else "length", len(prompt), len(turn.written))

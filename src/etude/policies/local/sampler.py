@@ -5,7 +5,7 @@ A turn's tokens depend on its prompt and its own random stream. What shares its 
 
 import asyncio
 import random
-from collections.abc import AsyncIterator, Collection, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from etude.policies.local.decoders import Cursor, Decoder
-from etude.policies.local.distribution import Distribution, Mask, scores
+from etude.policies.local.distribution import Distribution, Mask, keep_nucleus, scores
 from etude.policies.local.grammar import Constraint, batch_masks
 from etude.policies.local.speculation import Speculator
 
@@ -35,6 +35,15 @@ class Turn:
     stops: Collection[int]
     episode: int
     """Earlier episodes go first, so that one which has begun keeps its place in memory from turn to turn."""
+    until: Callable[[list[int]], bool] | None = None
+    """Is given the written tokens after each, and may end the turn there."""
+    top_p: float = 1.0
+    """For serving alone: the learner knows no nucleus."""
+    alternatives: int = 0
+    likeliest: dict[int, dict[int, float]] = field(default_factory=dict)
+    """By the number of a sampled token, that many `alternatives` with their log-probs."""
+    on_progress: Callable[[], object] | None = None
+    """Is called between passes, when the turn stands still."""
     logprobs: list[float | None] = field(default_factory=list)
     mask: Mask | None = None
     ended: bool = False
@@ -50,7 +59,7 @@ class Turn:
     def write(self, token: int, logprob: float | None) -> None:
         self.cursor.tokens.append(token)
         self.logprobs.append(logprob)
-        self.ended = token in self.stops
+        self.ended = token in self.stops or bool(self.until and self.until(self.written))
         if self.constraint and not self.ended:
             self.constraint.consume([token])
 
@@ -59,7 +68,8 @@ class Turn:
             if not (fixed := [self.end] if self.constraint.complete else self.constraint.forced()):
                 return
             for token in fixed[: self.max_tokens - len(self.logprobs)]:
-                self.write(token, None)
+                if not self.ended:
+                    self.write(token, None)
 
 
 def _write_forced(turns: Iterable[Turn]) -> None:
@@ -139,6 +149,8 @@ class Sampler:
                     future.set_exception(failure)
                 elif turn.done and not future.done():
                     future.set_result(None)
+                elif turn.on_progress and not future.done():
+                    turn.on_progress()
 
     @torch.inference_mode()
     def _advance(self, turns: list[Turn]) -> None:
@@ -171,14 +183,19 @@ def with_lead_in(tokens: list[int], written: int) -> list[int]:
 def _draw(rows: dict[Turn, int], logits: Tensor, reused: bool) -> None:
     """Write each turn's next token from its row of `logits`, which are spoilt unless they will be `reused`."""
     # Siblings at the same node, under the same temperature and mask, share one distribution.
-    keys = [(row, turn.temperature, None if turn.mask is None else turn.mask.tobytes()) for turn, row in rows.items()]
+    keys = [(row, t.temperature, t.top_p, None if t.mask is None else t.mask.tobytes()) for t, row in rows.items()]
     distinct = dict(zip(keys, rows, strict=True))
-    order = [row for row, _, _ in distinct]
+    order = [key[0] for key in distinct]
     if reused or order != list(range(len(logits))):
         logits = logits[order]
     temperatures, masks = [t.temperature for t in distinct.values()], [t.mask for t in distinct.values()]
-    distribution = Distribution(scores(logits, temperatures, masks))
-    place = {key: row for row, key in enumerate(distinct)}
+    scored = scores(logits, temperatures, masks)
+    for row, turn in enumerate(distinct.values()):
+        if turn.top_p < 1 and turn.temperature:
+            keep_nucleus(scored[row], turn.top_p)
+    distribution, place = Distribution(scored), {key: row for row, key in enumerate(distinct)}
     for turn, key in zip(rows, keys, strict=True):
+        if turn.alternatives:
+            turn.likeliest[len(turn.logprobs)] = distribution.likeliest(place[key], turn.alternatives)
         turn.write(*distribution.draw(place[key], turn.stream.random() if turn.temperature else None))
     _write_forced(rows)

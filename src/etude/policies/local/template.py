@@ -12,11 +12,12 @@ from typing import Any
 
 import jinja2
 
-from etude.core.episode import Episode, Message, Trace
+from etude.core.episode import Episode, Message, Trace, is_turn
 from etude.core.errors import EtudeError
 from etude.core.policy import Call, calls_of
 from etude.core.settings import Settings
-from etude.policies.local.calls import Native, Schema, Syntax, Terse
+from etude.policies.local.calls import Native, Syntax, Terse
+from etude.policies.local.dialects import Schema
 
 _BREAK = "\ufdd0"  # a Unicode non-character, put inside look-alikes of control tokens; encoding splits there
 _MARK = "etudemark"
@@ -51,19 +52,21 @@ class Template:
         self._end_text: str = closer[0] if closer else tokenizer.eos_token
         self.end: int = tokenizer.convert_tokens_to_ids(self._end_text)
         self.stops = {self.end, tokenizer.eos_token_id}
-        self._has_system = _MARK in (self._try([{"role": "system", "content": _MARK}, _QUESTION], None) or "")
+        self.has_system = _MARK in (self._try([{"role": "system", "content": _MARK}, _QUESTION], None) or "")
         self.syntax: Syntax = (self._native_syntax() if settings.tool_format == "auto" else None) or Terse()
 
     def opening(self, messages: Sequence[Message], tools: Sequence[Schema]) -> list[int]:
         """The ids of the first messages, up to where the assistant writes. Turns among them are transcribed."""
-        if last := max((n for n, message in enumerate(messages) if message["role"] == "assistant"), default=0):
-            return self.transcribe(messages[: last + 1], tools).tokens + self.following(messages[last + 1 :], tools)
+        if end := max((n for n, message in enumerate(messages, 1) if message["role"] == "assistant"), default=0):
+            return self.transcribe(messages[:end], tools).tokens + self.following(messages[end:], tools)
         shown = self._shown(messages)
+        if all(message["role"] != "user" for message in shown):  # as before a logged greeting
+            shown.append({"role": "user", "content": ""})
         if tools and isinstance(self.syntax, Terse):
             # The tools come first, so that tasks with different system prompts still share them.
             system = "\n\n" + shown.pop(0)["content"] if shown[0]["role"] == "system" else ""
             shown.insert(0, {"role": "system", "content": self._as_text(self.syntax.describe(tools)) + system})
-        if shown[0]["role"] == "system" and not self._has_system:
+        if shown[0]["role"] == "system" and not self.has_system:
             shown[:2] = [{"role": "user", "content": f"{shown[0]['content']}\n\n{shown[1]['content']}"}]
         return self._encode(self._render(shown, self._native_tools(tools), prompt=True))
 
@@ -78,8 +81,10 @@ class Template:
         # The end token is encoded too and then dropped, since some tokenizers treat the start of a text specially.
         return self._encode(after[start:] if start >= 0 else self._end_text + after)[1:]
 
-    def read(self, tokens: Sequence[int], tools: Sequence[Schema]) -> tuple[str, list[Call]]:
-        text = self._tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
+    def text(self, tokens: Sequence[int]) -> str:
+        return str(self._tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
+
+    def read(self, text: str, tools: Sequence[Schema]) -> tuple[str, list[Call]]:
         return self.syntax.read(text, tools) if tools else (text, [])
 
     def transcribe(self, messages: Sequence[Message], tools: Sequence[Schema]) -> Trace:
@@ -89,11 +94,12 @@ class Template:
             if message["role"] != "assistant":
                 waiting.append(message)
                 continue
-            if not trace.tokens and all(earlier["role"] != "user" for earlier in waiting):  # a logged greeting
-                waiting.append({"role": "user", "content": ""})
             trace.add_context((self.following if trace.tokens else self.opening)(waiting, tools))
             tokens = [*self._encode(self._spoken(message, tools)), self.end]
-            trace.add_turn(tokens, [None] * len(tokens))
+            if is_turn(message):
+                trace.add_turn(tokens, [None] * len(tokens))
+            else:
+                trace.add_context(tokens)
             waiting = []
         return trace
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from etude.core.errors import EtudeError
+from etude.core.extras import needing
 from etude.core.signals import Signal
 from etude.teams.world import Values
 from etude.teams.zoo import PettingZooWorld
@@ -57,10 +58,8 @@ class Spread(PettingZooWorld):
         super().__init__()
 
     def make(self) -> Any:
-        try:
+        with needing("teams", "The world spread"):
             from mpe2 import simple_spread_v4
-        except ImportError:
-            raise EtudeError("The world spread needs mpe2. Install it with: pip install 'etude[teams]'") from None
         return simple_spread_v4.parallel_env(N=self.agents, max_cycles=self.horizon)
 
     def measure(self, env: Any) -> Mapping[str, Any]:

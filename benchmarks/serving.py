@@ -1,0 +1,86 @@
+"""`etude serve` beside llama.cpp's server, both in fp32, on a trained run's held-out tasks.
+
+    python -m benchmarks.serving RUN --llama-server PATH
+
+Each side gets a fresh server for each count of clients, and plays the same tasks through the same client.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+
+import etude
+
+
+@contextlib.contextmanager
+def started(command, health="/health"):
+    """Gives the process and its base URL."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    process = subprocess.Popen([*map(str, command), "--port", str(port)], stderr=subprocess.DEVNULL)
+    try:
+        while not is_up(f"http://127.0.0.1:{port}{health}"):
+            if process.poll() is not None:
+                raise SystemExit(f"{command} exited with status {process.returncode}")
+            time.sleep(0.05)
+        yield process, f"http://127.0.0.1:{port}/v1"
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def is_up(url):
+    with contextlib.suppress(OSError), urllib.request.urlopen(url):
+        return True
+    return False
+
+
+def play(run, policy, clients, tasks, **settings):
+    began = time.perf_counter()
+    limits = run.settings.model_dump(include={"max_turns", "max_tokens", "max_episode_tokens"})
+    options = {"data": run.data, "requests": clients, "eval_limit": tasks, "guide": False, **limits, **settings}
+    [score] = etude.evaluate(run.env, run.path / "tasks/test.jsonl", policy, **options).policies
+    seconds = time.perf_counter() - began
+    answers = {episode.task_id: episode.answer for episode in etude.read_episodes(run.path / "eval/final.jsonl")}
+    return {
+        "success": score.success,
+        "ci95": score.ci95,
+        "tasks_per_second": score.n / seconds,
+        "latency_p50_s": statistics.median(episode.seconds for episode in score.played),
+        "same_answers": sum(episode.answer == answers[episode.task_id] for episode in score.played),
+        "tasks": score.n,
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=etude.Run)
+    parser.add_argument("--llama-server", default="llama-server")
+    arguments = parser.parse_args()
+    run, threads = arguments.run, len(os.sched_getaffinity(0))
+    with tempfile.TemporaryDirectory() as folder:
+        model = etude.export(run, folder, format="gguf").path
+        for clients, tasks in (1, 40), (16, 100):
+            llama = [arguments.llama_server, "-m", model, "-t", threads, "-np", clients, "-c", 1024 * clients]
+            llama += ["--cache-type-k", "f32", "--cache-type-v", "f32"]
+            sides = {
+                "etude": ([sys.executable, "-m", "etude", "serve", run.path], "any", {}),
+                "llama.cpp": (llama, folder, {}),
+                "llama.cpp, no grammar": (llama, folder, {"grammar": False}),
+            }
+            for side, (command, name, settings) in sides.items():
+                with started(command) as (_, url):
+                    figures = play(run, f"openai:{name}@{url}", clients, tasks, **settings)
+                print(json.dumps({"side": side, "clients": clients, **figures}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

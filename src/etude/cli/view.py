@@ -1,0 +1,35 @@
+"""Look at runs, designs and evaluations in a browser, or write them as one HTML file."""
+
+import argparse
+import contextlib
+import sys
+from pathlib import Path
+
+import etude
+from etude.cli.output import Outcome
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folders", metavar="RUNS", nargs="+", help="runs, designs, evaluations, or folders of them")
+    parser.add_argument("--port", metavar="N", type=int, default=8100, help="0 takes a free one (default: 8100)")
+    parser.add_argument("--export", metavar="FILE", type=Path, help="write a self-contained report, and serve nothing")
+
+
+def run(arguments: argparse.Namespace) -> Outcome:
+    from etude.serving.viewer.folders import find_folders
+    from etude.serving.viewer.page import report
+    from etude.serving.viewer.server import Viewer
+    from etude.storage.atomic import write_bytes
+
+    for root in arguments.folders:
+        if not find_folders([root]):
+            raise etude.EtudeError(f"{root} is no run, design or evaluation, and holds none.")
+    if file := arguments.export:
+        if file.is_file() and file.suffix.lower() not in (".html", ".htm"):
+            raise etude.EtudeError(f"{file} exists, and is no HTML file. Give --export another name.")
+        write_bytes(file, report(find_folders(arguments.folders)).encode())
+        return Outcome({"path": str(file)}, [f"Wrote {file}."])
+    with Viewer(arguments.folders, arguments.port) as viewer, contextlib.suppress(KeyboardInterrupt):
+        print(f"The viewer is at {viewer.url}. Ctrl-C stops it.", file=sys.stderr, flush=True)
+        viewer.serve_forever()
+    return Outcome({}, [])

@@ -1,0 +1,133 @@
+"""A session with an MCP server, through the official SDK.
+
+Sessions live on one thread of their own, since each batch of episodes has a new event loop.
+"""
+
+import asyncio
+import atexit
+import contextlib
+import os
+import shlex
+import sys
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import Future, wait
+from functools import cache
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import httpx2
+import mcp
+from mcp import types
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+
+import etude
+
+T = TypeVar("T")
+
+_START_SECONDS = 60
+_MOST_PAGES = 100
+_KEY = "MCP_API_KEY"
+
+
+class Connection:
+    """`server` is a URL, a Python file or a command. A session opens at the first request, and again after a loss."""
+
+    def __init__(self, server: str) -> None:
+        self._server = server
+        self._is_url = server.startswith(("http://", "https://"))
+        self._name = f"The MCP server {urlsplit(server).hostname if self._is_url else server!r}"
+        self._session: tuple[asyncio.Task[None], asyncio.Future[mcp.Client]] | None = None
+
+    def describe(self) -> tuple[str, list[types.Tool]]:
+        """The server's instructions and its tools."""
+        return _start(self._describe()).result()
+
+    def call(self, name: str, arguments: dict[str, Any]) -> Future[types.CallToolResult]:
+        return _start(self._call(name, arguments))
+
+    def close(self) -> Future[None]:
+        return _start(self._close())
+
+    async def _describe(self) -> tuple[str, list[types.Tool]]:
+        client, tools, cursor = await self._client(), [], None
+        try:
+            for _ in range(_MOST_PAGES):
+                page = await asyncio.wait_for(client.list_tools(cursor=cursor), _START_SECONDS)
+                tools += page.tools
+                if not (cursor := page.next_cursor):
+                    break
+        except Exception as error:
+            raise etude.EtudeError(f"{self._name} did not list its tools: {_cause(error)}.") from None
+        return client.instructions or "", tools
+
+    async def _call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+        """A call that was lost isn't sent again, since it may have had its effect."""
+        client, session = await self._client(), self._session
+        try:
+            return await client.call_tool(name, arguments)
+        except mcp.MCPError as error:
+            if error.code == types.CONNECTION_CLOSED and self._session is session:
+                await self._close()
+            raise etude.ToolError(error.message) from None
+
+    async def _client(self) -> mcp.Client:
+        if self._session is None or self._session[0].done():
+            opened: asyncio.Future[mcp.Client] = asyncio.get_running_loop().create_future()
+            self._session = asyncio.create_task(self._hold(opened)), opened
+        return await asyncio.shield(self._session[1])
+
+    async def _hold(self, opened: asyncio.Future[mcp.Client]) -> None:
+        """The SDK's session must end in the task that began it."""
+        try:
+            async with asyncio.timeout(_START_SECONDS) as deadline, contextlib.AsyncExitStack() as stack:
+                client = await stack.enter_async_context(mcp.Client(await self._transport(stack)))
+                deadline.reschedule(None)
+                opened.set_result(client)
+                await asyncio.Event().wait()
+        except Exception as error:
+            if not opened.done():
+                opened.set_exception(etude.EtudeError(f"{self._name} cannot be reached: {_cause(error)}."))
+        finally:
+            opened.cancel()
+
+    async def _transport(self, stack: contextlib.AsyncExitStack) -> Any:
+        if self._is_url:
+            headers = {"Authorization": f"Bearer {os.environ[_KEY]}"} if os.environ.get(_KEY) else {}
+            http = await stack.enter_async_context(httpx2.AsyncClient(headers=headers, timeout=None))
+            return streamable_http_client(self._server, http_client=http)
+        words = [self._server] if os.path.isfile(self._server) else shlex.split(self._server)  # noqa: PTH113
+        command, *arguments = [sys.executable, *words] if words[0].endswith(".py") else words
+        started = mcp.StdioServerParameters(command=command, args=arguments, env=dict(os.environ))
+        return stdio_client(started, sys.__stderr__ or sys.stderr)  # a notebook's stream has no file
+
+    async def _close(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            session[0].cancel()
+            await asyncio.wait([session[0]])
+
+
+@cache
+def shared(server: str) -> Connection:
+    connection = Connection(server)
+    atexit.register(lambda: wait([connection.close()], 10))
+    return connection
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="etude-mcp", daemon=True).start()
+    return loop
+
+
+def _start(work: Coroutine[Any, Any, T]) -> Future[T]:
+    return asyncio.run_coroutine_threadsafe(work, _loop())
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return str(error).rstrip(".") or type(error).__name__

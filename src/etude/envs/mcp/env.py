@@ -1,0 +1,86 @@
+"""An environment whose tools are an MCP server's."""
+
+import asyncio
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import etude
+from etude.envs.mcp import scenarios
+
+if TYPE_CHECKING:
+    from etude.envs.mcp.connection import Connection
+    from etude.envs.mcp.server import Offer
+
+
+class McpEnv(etude.Env):
+    """Use the tools to do what the user asks. Then answer in one short sentence."""
+
+    defaults: ClassVar[Mapping[str, Any]] = {"max_turns": 6, "max_result_chars": 1000, "group_size": 4}
+
+    server: str = ""
+    """A URL, a Python file or a command, for where `data` gives none."""
+    tools: str = ""
+    """The names of the tools to use, with commas between them. By default, all that aren't marked as destructive."""
+    isolated: bool = False
+    """Give each episode a session of its own, and so its own process if the server is a command."""
+    scenarios: int = 256
+    """How many requests `etude tasks` asks its writer for."""
+
+    _connection: "Connection | None" = None
+
+    def system(self) -> str:
+        return "\n\n".join(filter(None, [super().system(), self._offer(self.data).instructions]))
+
+    def prompt(self) -> str:
+        return str(self.task["question"])
+
+    @classmethod
+    def outside_tools(cls, data: Any) -> Iterable[Mapping[str, Any]]:
+        return cls._offer(data).schemas
+
+    async def call_tool(self, name: str, arguments: dict[str, Any]) -> str:
+        """One of the server's tools. A subclass's `success` may use it too, to look at what the agent did."""
+        from etude.envs.mcp.connection import Connection
+
+        offer = self._offer(self.data)
+        if self.isolated and not self._connection:
+            self._connection = Connection(offer.server)
+        return await offer.call(self._connection, name, arguments)
+
+    async def close(self) -> None:  # type: ignore[override]
+        if self._connection:
+            await asyncio.wrap_future(self._connection.close())
+
+    @classmethod
+    def prepare(cls, task: Any, data: Any) -> Any:
+        if not str(task.get("question") or "").strip():
+            raise etude.EtudeError("a task needs a `question`.")
+        return task
+
+    @classmethod
+    def identity(cls, task: Any, data: Any) -> Any:
+        return task["question"]
+
+    @classmethod
+    def tasks(cls, data: Any, split: str) -> Iterable[Any]:
+        raise etude.EtudeError(
+            "A model writes an MCP server's tasks: run `etude tasks` with --writer, and give its file as --tasks."
+        )
+
+    @classmethod
+    def write_tasks(
+        cls, data: Any, split: str, writer: etude.Policy, earlier: Sequence[Mapping[str, Any]]
+    ) -> Iterator[list[dict[str, Any]]]:
+        offer = cls._offer(data)
+        return scenarios.write(offer.schemas, offer.samples(), split, writer, cls.scenarios, earlier)
+
+    @classmethod
+    def _offer(cls, data: Any) -> "Offer":
+        if not (server := os.fspath(data or cls.server).strip()):
+            raise etude.EtudeError("Name the MCP server with --data: its URL, its Python file or its command.")
+        try:
+            from etude.envs.mcp.server import offer
+        except ImportError:
+            raise etude.EtudeError("MCP needs an extra. In a clone of Etude, run: pip install '.[mcp]'") from None
+        return offer(server, cls.tools)

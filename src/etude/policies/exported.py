@@ -1,0 +1,58 @@
+"""What an export says about itself: how its model was trained to make calls."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from etude.core.errors import EtudeError
+from etude.core.policy import Form
+from etude.core.settings import Settings
+from etude.policies.local.calls import Native, Syntax, Terse
+from etude.policies.local.dialects import Gbnf, Schema
+from etude.storage.run import EXPORT_FILE, read_json
+
+EXPORT_FORMAT = 1
+
+
+class Export(BaseModel):
+    """`native` is the template's own syntax. Without one, calls are terse."""
+
+    format: int = EXPORT_FORMAT
+    kind: str
+    base: str
+    settings: dict[str, Any]
+    native: Native | None
+    tools: list[Schema]
+    allows_text: bool
+
+    @staticmethod
+    def exists(path: str | os.PathLike[str]) -> bool:
+        return os.path.isfile(_description(path))  # noqa: PTH113 - `Path.is_file` raises on an overlong name
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> "Export":
+        try:
+            return cls.model_validate(read_json(_description(path)))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise EtudeError(f"{_description(path)} is damaged: {fault['loc'][0]}: {fault['msg']}.") from None
+
+    @property
+    def syntax(self) -> Syntax:
+        return self.native or Terse()
+
+    @property
+    def grammar(self) -> bool:
+        """Whether it was trained under one."""
+        return Settings.of(self.settings).grammar
+
+    def gbnf(self, tools: Sequence[Schema], allows_text: bool, form: Form) -> str:
+        return self.syntax.grammar(tools, allows_text, Settings.of(self.settings).calls_per_turn, form, Gbnf())
+
+
+def _description(path: str | os.PathLike[str]) -> Path:
+    """An export is named by its folder, or by the GGUF file in it."""
+    return (Path(path).parent if Path(path).suffix == ".gguf" and os.path.isfile(path) else Path(path)) / EXPORT_FILE  # noqa: PTH113

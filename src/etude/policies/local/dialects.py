@@ -1,0 +1,145 @@
+"""Two ways to write down a call grammar: llguidance's Lark, which Etude samples under, and llama.cpp's GBNF."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+Schema = dict[str, Any]
+
+_JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": True}
+
+
+class Dialect(ABC):
+    """The two share their operators: `|`, `( )`, `?` and `{m,n}`. Each method gives a piece of a rule."""
+
+    @abstractmethod
+    def fixed(self, text: str) -> str: ...
+
+    @abstractmethod
+    def json(self, schema: Any, root: Schema) -> str:
+        """A value on one line. `root` holds the definitions that `schema` refers to."""
+
+    @abstractmethod
+    def text(self, openers: Sequence[str], pattern: str) -> str:
+        """Any text that starts with none of the `openers`, which the regular expression `pattern` matches."""
+
+    @abstractmethod
+    def grammar(self, start: str, rules: Mapping[str, str]) -> str: ...
+
+
+class Lark(Dialect):
+    """`spell` writes fixed text with the tokenizer's special tokens by id."""
+
+    def __init__(self, spell: Callable[[str], str]) -> None:
+        self._spell, self._terminals = spell, dict[str, str]()
+
+    def fixed(self, text: str) -> str:
+        return self._spell(text)
+
+    def json(self, schema: Any, root: Schema) -> str:
+        definitions = {name: root[name] for name in ("$defs", "definitions") if name in root}
+        return "%json " + json.dumps({**_as_mapping(schema), **definitions, "x-guidance": _JSON_STYLE})
+
+    def text(self, openers: Sequence[str], pattern: str) -> str:
+        self._terminals["TEXT"] = rf"/(?s:.+)/ & ~/(?s:{pattern}.*)/"
+        return "TEXT"
+
+    def grammar(self, start: str, rules: Mapping[str, str]) -> str:
+        return "\n".join(f"{name}: {rule}" for name, rule in {"start": start, **rules, **self._terminals}.items())
+
+
+_PRIMITIVES = {
+    "string": r""" "\"" ([^"\\\x7F\x00-\x1F] | "\\" (["\\bfnrt] | "u" [0-9a-fA-F]{4}))* "\"" """,
+    "integer": """ "-"? ("0" | [1-9] [0-9]*) """,
+    "number": """ integer ("." [0-9]+)? ([eE] [-+]? [0-9]+)? """,
+    "boolean": """ "true" | "false" """,
+    "null": """ "null" """,
+    "array": """ "[" (value (", " value)*)? "]" """,
+    "object": """ "{" (string ": " value (", " string ": " value)*)? "}" """,
+    "value": "string | number | boolean | null | array | object",
+}
+
+
+class Gbnf(Dialect):
+    """It keeps a schema's types, choices and properties, and none of its bounds, patterns or formats."""
+
+    def __init__(self) -> None:
+        self._named: dict[str, str] = {}
+        self._names: dict[str, str] = {}
+
+    def fixed(self, text: str) -> str:
+        return '"' + "".join(c if c.isprintable() and c not in '"\\' else _escaped(c) for c in text) + '"'
+
+    def json(self, schema: Any, root: Schema) -> str:
+        schema = _as_mapping(schema)
+        if "$ref" in schema:
+            return self._referred(resolve(schema["$ref"], root), root)
+        if "enum" in schema or "const" in schema:
+            values = schema.get("enum") or [schema.get("const")]
+            return _either([self.fixed(json.dumps(value, ensure_ascii=False)) for value in values])
+        if choices := schema.get("anyOf") or schema.get("oneOf"):
+            return _either([self.json(choice, root) for choice in choices])
+        kind = schema.get("type", "object" if "properties" in schema else "value")
+        if isinstance(kind, list):
+            return _either([self.json(schema | {"type": each}, root) for each in kind])
+        if kind == "array" and "items" in schema:
+            item = self._referred(schema["items"], root)
+            return f'"[" ({item} (", " {item})*)? "]"'
+        if kind == "object" and "properties" in schema:
+            pairs = {
+                name: f"{self.fixed(json.dumps(name, ensure_ascii=False) + ': ')} {self.json(value, root)}"
+                for name, value in schema["properties"].items()
+            }
+            return f'"{{" {listing(pairs, schema.get("required", ()))} "}}"'
+        return str(kind) if kind in _PRIMITIVES else "value"
+
+    def text(self, openers: Sequence[str], pattern: str) -> str:
+        firsts = sorted({opener[0] for opener in openers})
+        ways = [f"[^{''.join(map(_escaped, firsts))}] [^\\x00]*"]
+        for first in firsts:
+            if all(rests := [opener[1:] for opener in openers if opener[0] == first]):
+                ways.append(f"{self.fixed(first)} {self.text(rests, pattern)}?")
+        return _either(ways)
+
+    def grammar(self, start: str, rules: Mapping[str, str]) -> str:
+        whole = {"root": start, **rules, **self._named, **_PRIMITIVES}
+        return "".join(f"{name} ::= {rule.strip()}\n" for name, rule in whole.items())
+
+    def _referred(self, schema: Any, root: Schema) -> str:
+        """A rule of its own, which may contain itself."""
+        key = json.dumps([schema, root])
+        if key not in self._names:
+            name = self._names[key] = f"part{len(self._names)}"
+            self._named[name] = self.json(schema, root)
+        return self._names[key]
+
+
+def listing(pairs: Mapping[str, str], required: Sequence[str]) -> str:
+    """The pieces in their order, joined by commas. Those that aren't `required` may be left out."""
+    names, ways = list(pairs), []
+    for number, first in enumerate(names):
+        rest = (f'(", " {pairs[name]}){"" if name in required else "?"}' for name in names[number + 1 :])
+        ways.append(" ".join([pairs[first], *rest]))
+        if first in required:
+            return _either(ways)
+    return f"{_either(ways)}?" if ways else ""
+
+
+def resolve(reference: str, root: Schema) -> Any:
+    """What `#/$defs/NAME` or `#/definitions/NAME` stands for. Anything else allows any value."""
+    return {**root.get("definitions", {}), **root.get("$defs", {})}.get(reference.rpartition("/")[2], {})
+
+
+def _as_mapping(schema: Any) -> Schema:
+    """A schema may be `true`."""
+    return schema if isinstance(schema, dict) else {}
+
+
+def _either(ways: Sequence[str]) -> str:
+    return f"({' | '.join(ways)})"
+
+
+def _escaped(character: str) -> str:
+    code = ord(character)
+    return f"\\x{code:02X}" if code < 0x100 else f"\\u{code:04X}" if code < 0x10000 else f"\\U{code:08X}"

@@ -1,0 +1,1 @@
+"""What leaves a run: the model server, exports, and the viewer."""

@@ -1,0 +1,1 @@
+"""Writes a run as a model that needs no Etude."""

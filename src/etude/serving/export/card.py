@@ -1,0 +1,58 @@
+"""An export's model card."""
+
+import contextlib
+import json
+
+from etude.core.errors import EtudeError
+from etude.evaluation.report import rate_text
+from etude.policies.exported import Export
+from etude.storage.run import Run
+
+_LOADING = {
+    "adapter": """```python
+model = peft.AutoPeftModelForCausalLM.from_pretrained("FOLDER")
+tokenizer = transformers.AutoTokenizer.from_pretrained("FOLDER")
+```""",
+    "merged": """```python
+model = transformers.AutoModelForCausalLM.from_pretrained("FOLDER")
+tokenizer = transformers.AutoTokenizer.from_pretrained("FOLDER")
+```""",
+    "gguf": """```sh
+llama-server --model FOLDER/model.gguf --port 8080FLAGS
+etude eval ENV --policy openai:FOLDER@http://127.0.0.1:8080/v1
+```""",
+}
+
+
+def model_card(run: Run, export: Export, dtype: str, gap: float) -> str:
+    """It names no path of this machine, since cards get published."""
+    base = export.base.rpartition("/")[2] if export.base.startswith("/") else export.base
+    library = {"adapter": "peft", "merged": "transformers", "gguf": "gguf"}[export.kind]
+    spelt = (
+        "as its own chat template does" if export.native else 'on one line, as in `search(words="red fox", limit=3)`'
+    )
+    parts = [
+        f"---\nbase_model: {json.dumps(base)}\nlibrary_name: {library}\ntags: [etude, tool-use]\n---",
+        f"# A tool-using agent for `{run.env.rpartition(':')[2]}`",
+        f"`{base}`, trained with Etude. The base model's licence applies. It was trained for this one environment and "
+        "its prompts, and may have got worse at others.",
+        *_results(run),
+        "## Use",
+        _LOADING[export.kind].replace("FLAGS", "" if export.native else " --skip-chat-parsing"),
+        f"Give the chat template `tools`, as `etude.json` lists them. The model writes a call {spelt}.",
+        *["It was trained under the grammar in `grammar.gbnf` and `grammar.lark`."]
+        * bool(export.grammar and export.tools),
+        f"The weights are in {dtype}. Loaded again, they gave the run's logits on an episode within {gap:.2g}.",
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _results(run: Run) -> list[str]:
+    with contextlib.suppress(EtudeError):  # an unfinished run has none
+        summary = run.summary
+        rates = {stage: rate for stage, rate in summary["success"].items() if rate is not None}
+        rows = [f"| {stage} | {rate_text(rate, summary['ci95'][stage])} |" for stage, rate in rates.items()]
+        table = [f"| Stage | Success on {summary['test_tasks']} held-out tasks (95%) |", "|---|---|", *rows]
+        steps = f"{summary['warm_start_steps']} steps of imitation, then {summary['kept_step']} of RL."
+        return ["## Training", steps, *["\n".join(table)] * bool(rows)]
+    return []

@@ -1,0 +1,152 @@
+"""`etude.export`: writes the model, loads what it wrote, and compares that with the run."""
+
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+from transformers.pytorch_utils import Conv1D
+
+from etude.core.errors import EtudeError, unknown
+from etude.core.extras import needing
+from etude.core.policy import Form
+from etude.policies.exported import Export
+from etude.policies.local.calls import Native
+from etude.policies.local.policy import LocalPolicy
+from etude.policies.local.source import Source
+from etude.serving.export.card import model_card
+from etude.storage.atomic import PARTIAL, write_json, writing
+from etude.storage.run import EXPORT_FILE, Run, call_format, latest_episodes
+
+_DTYPES = {"adapter": ("fp32",), "merged": ("fp32", "bf16", "fp16"), "gguf": ("fp32", "bf16", "fp16", "q8_0")}
+_TORCH_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_GGUF = "model.gguf"
+_COMPARED_TOKENS = 512
+_OWN = "{#- The model's own template: -#}"
+
+
+@dataclass(frozen=True)
+class Exported:
+    """`path` is what to load: the folder, or the GGUF file in it."""
+
+    path: Path
+    max_logit_gap: float
+
+
+def export(
+    run: str | os.PathLike[str], out: str | os.PathLike[str], *, format: str = "adapter", dtype: str = "fp32"
+) -> Exported:
+    """Write a run's best checkpoint to the folder `out`, as an `adapter`, `merged` safetensors, or `gguf`.
+
+    The folder must be new or empty, or hold an earlier export, whose files are then replaced.
+    """
+    trained, out = Run(run), Path(out)
+    if format not in _DTYPES:
+        raise unknown("format", format, _DTYPES)
+    if dtype not in _DTYPES[format]:
+        raise EtudeError(f"The format {format} is written in {', '.join(_DTYPES[format])}, and not in {dtype}.")
+    if out.exists() and (not out.is_dir() or (any(out.iterdir()) and not Export.exists(out))):
+        raise EtudeError(f"{out} exists, and is no export. Give --out a new or empty folder.")
+    if Export.exists(out) and (kind := Export.read(out).kind) != format:
+        raise EtudeError(f"{out} holds an export in the format {kind}. Give --out another folder.")
+    if format == "gguf":
+        with needing("export", "GGUF"):
+            import accelerate  # noqa: F401 - `transformers` reads GGUF with it
+            import gguf  # noqa: F401
+    policy = _plain(trained.path)
+    episode = next(reversed(latest_episodes(trained, 1)), None)
+    traces = policy._template.traces(episode) if episode else []
+    tokens = traces[0].tokens if traces else policy._template.opening([{"role": "user", "content": "Hello."}], ())
+    tokens = tokens[: min(_COMPARED_TOKENS, policy._model.context)]
+    syntax = policy._template.syntax
+    described = Export(
+        kind=format,
+        base=Source.find(os.fspath(run)).base,
+        settings=call_format(os.fspath(run)),
+        native=syntax if isinstance(syntax, Native) else None,
+        tools=episode.tools if episode else [],
+        allows_text=trained.allows_text,
+    )
+    with writing(out):
+        out.absolute().parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(PARTIAL, ".", out.absolute().parent) as scratch:
+            folder = Path(scratch)
+            _write_format(folder, policy, described)
+            gap = float((_write_model(folder, policy, described, dtype, tokens) - _logits(policy, tokens)).abs().max())
+            if not gap < torch.inf:
+                raise EtudeError(f"In {dtype} the model's logits are not finite, so nothing was written. Use fp32.")
+            (folder / "README.md").write_text(model_card(trained, described, dtype, gap), "utf-8")
+            out.mkdir(exist_ok=True)
+            for file in sorted(folder.iterdir(), key=lambda file: file.name != EXPORT_FILE):
+                shutil.move(file, out / file.name)
+    return Exported(out / _GGUF if format == "gguf" else out, gap)
+
+
+def _write_format(folder: Path, policy: LocalPolicy, described: Export) -> None:
+    write_json(folder / EXPORT_FILE, described.model_dump(mode="json"))
+    if described.grammar and described.tools:
+        turn = described.tools, described.allows_text, Form()
+        (folder / "grammar.gbnf").write_text(described.gbnf(*turn), "utf-8")
+        (folder / "grammar.lark").write_text(f"{policy._spelling.grammar(*turn)}\n", "utf-8")
+
+
+def _write_model(folder: Path, policy: LocalPolicy, described: Export, dtype: str, tokens: list[int]) -> Tensor:
+    """Returns the logits of what was written, as it loads again."""
+    source, end = Source(described.base), policy._template.end
+    tokenizer = source.tokenizer()
+    tokenizer.chat_template = _chat_template(policy, tokenizer)
+    if described.kind == "adapter":
+        tokenizer.save_pretrained(folder)
+        policy.save(folder)
+        return _logits(_plain(folder), tokens)
+    network = _merged(source.network(torch.float32), policy)
+    config, options = network.config, {}
+    if described.kind == "gguf":
+        from etude.serving.export.gguf import write_gguf
+
+        write_gguf(folder / _GGUF, network, tokenizer, end, dtype)
+        options = {"gguf_file": _GGUF, "config": config}
+    else:
+        tokenizer.save_pretrained(folder)
+        stops = sorted(policy._template.stops - {None})
+        network.generation_config = transformers.GenerationConfig(eos_token_id=stops, pad_token_id=end)
+        network.to(_TORCH_TYPES[dtype]).save_pretrained(folder)
+    del network
+    return _logits(transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, **options), tokens)
+
+
+def _chat_template(policy: LocalPolicy, tokenizer: Any) -> str:
+    """One that gives any program the prompts of training."""
+    template = policy._template
+    parts = [f"{{%- set enable_thinking = {str(policy.settings.thinking).lower()} -%}}"]
+    if not isinstance(template.syntax, Native):
+        parts.append(f"{{%- set has_system_role = {str(template.has_system).lower()} -%}}")
+        parts.append(resources.files(__package__).joinpath("terse.jinja").read_text("utf-8"))
+    own = tokenizer.get_chat_template(tools=[{}] if isinstance(template.syntax, Native) else None)
+    return "\n".join([*parts, _OWN + own.rpartition(_OWN)[2]])  # the base may be an export itself
+
+
+@torch.no_grad()
+def _merged(network: Any, policy: LocalPolicy) -> Any:
+    for name, projection in policy._model.projections.items():
+        if projection.lora:
+            (a, b, scale), layer = projection.lora, network.get_submodule(name)
+            (layer.weight.T if isinstance(layer, Conv1D) else layer.weight).addmm_(b, a, alpha=scale)
+    return network
+
+
+def _plain(folder: Path) -> LocalPolicy:
+    return LocalPolicy(folder, device="cpu", precision="fp32", engine="plain")
+
+
+@torch.no_grad()
+def _logits(model: Any, tokens: list[int]) -> Tensor:
+    network = model._model.network if isinstance(model, LocalPolicy) else model
+    logits: Tensor = network(input_ids=torch.tensor([tokens]), use_cache=False).logits
+    return logits

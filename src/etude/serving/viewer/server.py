@@ -1,0 +1,60 @@
+"""Serves the page and its answers on loopback. No part of a request is ever used as a path."""
+
+import contextlib
+import json
+from collections.abc import Sequence
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl
+
+from etude.core.addresses import bind, names_loopback, url_of
+from etude.core.errors import EtudeError, describe
+from etude.serving.viewer.answers import answer
+from etude.serving.viewer.folders import find_folders
+from etude.serving.viewer.page import page
+
+
+class Viewer(ThreadingHTTPServer):
+    """`roots` are looked through at each request, so a run that starts later appears."""
+
+    def __init__(self, roots: Sequence[str], port: int) -> None:
+        super().__init__(("127.0.0.1", port), _Handler, bind_and_activate=False)
+        self.socket.close()
+        self.socket = bind("127.0.0.1", port)
+        self.roots, self.url = roots, url_of(self.socket)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Viewer
+    timeout = 60
+
+    def do_GET(self) -> None:
+        path, _, query = self.path.partition("?")
+        if not names_loopback(self.headers.get("Host", "")):
+            self._send(403, {"error": "The viewer answers only under a name such as localhost."})
+        elif path == "/":
+            self._send(200, page(), "text/html")
+        elif path.startswith("/api/"):
+            try:
+                folders = find_folders(self.server.roots)
+                self._send(200, answer(folders, path.removeprefix("/api/"), dict(parse_qsl(query))))
+            except EtudeError as error:
+                self._send(400, {"error": str(error)})
+            except Exception as error:  # a file may be damaged in any way, or be replaced while it is read
+                self._send(500, {"error": f"The folder cannot be read. {describe(error)}"})
+        else:
+            self._send(404, {"error": "There is no such page."})
+
+    def _send(self, status: int, content: object, kind: str = "application/json") -> None:
+        body = (content if isinstance(content, str) else json.dumps(content, allow_nan=False)).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", f"{kind}; charset=utf-8")
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Cache-Control", "no-store")
+        self.send_header("X-Content-Type-Options", "nosniff")
+        self.send_header("X-Frame-Options", "DENY")
+        with contextlib.suppress(ConnectionError):
+            self.end_headers()
+            self.wfile.write(body)
+
+    def log_message(self, format: str, *arguments: object) -> None:
+        pass

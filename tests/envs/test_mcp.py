@@ -1,0 +1,112 @@
+import json
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import etude
+from etude.envs.mcp import McpEnv
+
+SERVER = str(Path(__file__).parents[2] / "examples" / "stock_server.py")
+TASKS = [{"question": f"How many of the {item} are there?"} for item in ("bolt", "hinge", "valve", "fuse")]
+
+
+def results(moves, data=SERVER, env=McpEnv, **settings):
+    [group] = etude.roll_out(env, TASKS[:1], etude.ScriptedPolicy(moves), data=data, **{"group_size": 1} | settings)
+    return [step.result for episode in group for step in episode.steps]
+
+
+def test_a_servers_tools_are_called_and_a_bad_call_is_an_observation():
+    moves = [("stock", {"item": "hinge"}), ("stock", {"item": 1}), ("stock", {"item": "x"}), ("write_off", {})]
+    found, bad, missing, destructive = results(moves)
+    assert found == "42 in stock" and "bad arguments for stock" in bad and "no such item: x" in missing
+    assert destructive.endswith("Tools: items, stock, price")
+
+
+def test_isolated_episodes_do_not_see_each_others_changes():
+    moves = [("stock", {"item": "hinge"}), ("write_off", {"item": "hinge"}), ("stock", {"item": "hinge"})]
+    options = {"tools": "stock,write_off", "isolated": True}
+    assert results(moves, options=options, group_size=2, concurrency=1) == ["42 in stock", "done", "0 in stock"] * 2
+
+
+def test_a_server_over_http_works_and_its_loss_stops_the_job():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    url, move = f"http://127.0.0.1:{port}/mcp", ("price", {"item": "hinge"})
+    with subprocess.Popen([sys.executable, SERVER, str(port)]) as process:
+        try:
+            while process.poll() is None and socket.socket().connect_ex(("127.0.0.1", port)):
+                time.sleep(0.05)
+            assert results([move], url) == ["9 euros"]
+        finally:
+            process.kill()
+    with pytest.raises(etude.EtudeError, match="cannot be reached"):
+        results([move] * 3, url)
+
+
+def test_a_server_that_dies_in_a_call_is_started_again(tmp_path):
+    lines = ["import os", "from mcp.server import MCPServer", "s = MCPServer('s')"]
+    lines += ["s.tool('close')(lambda: os._exit(1))", "s.tool('success')(lambda: 'fine')", "s.run()"]
+    (tmp_path / "my server.py").write_text("\n".join(lines))
+    lost, fine = results([("close", {}), ("success", {})], tmp_path / "my server.py")
+    assert lost.startswith("Error") and fine == "fine"
+
+
+def test_a_subclass_adds_its_own_tools_and_success():
+    class Counting(McpEnv):
+        server = SERVER
+
+        @etude.tool(final=True)
+        def answer(self, count: int) -> None:
+            pass
+
+        async def success(self, episode):
+            return await self.call_tool("stock", {"item": "bolt"}) == f"{episode.answer} in stock"
+
+    assert etude.evaluate(Counting, TASKS, etude.ScriptedPolicy([("items", {}), ("answer", {"count": 5})])).success == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ([], "Name the MCP server"),
+        (["--data", "no-such-program --flag"], "cannot be reached"),
+        (["--data", SERVER, "--set=options.tools=stok"], "has no tool 'stok'"),
+        (["--data", SERVER], "or --judge"),
+    ],
+)
+def test_mistakes_are_named(command, flags, words):
+    status, _, errors = command("train", "mcp", *flags)
+    assert status == 2 and words in errors
+
+
+def test_written_scenarios_and_a_judge_train_an_agent_with_no_labels(command, server, model):
+    requests = iter(["Hi", "Will it rain in Lisbon on Friday?", *(f"What do {n // 2} bolts cost?" for n in range(99))])
+
+    def write(request):
+        function = {"name": "write", "arguments": json.dumps({"request": next(requests)})}
+        message = {"tool_calls": [{"id": "1", "type": "function", "function": function}]}
+        return 200, {"choices": [{"message": message, "finish_reason": "tool_calls"}]}
+
+    server.answer = write
+    flags = ["--data", SERVER, "--writer", server.policy, "--out", "t.jsonl", "--set=options.scenarios=20", "--json"]
+    status, written, _ = command("tasks", "mcp", *flags)
+    assert (status, written["written"] + written["rejected"]) == (0, 20)
+    assert [
+        written["reasons"][f"it {fault}"] for fault in ("is no request", "copies the prompt", "repeats another")
+    ] == [1, 1, 9]
+    assert "bolt, hinge" in str(server.seen[0]) and "What one of an item costs." in str(server.seen)
+    limits = ["--set=max_turns=2", "--set=max_tokens=16", "--set=temperature=3", "--set=group_size=8", "--steps", 1]
+    status, summary, _ = command(
+        "train", "mcp", "--data", SERVER, "--tasks", "t.jsonl", "--model", model, "--judge", model, *limits, "--json"
+    )
+    episodes = list(etude.Run(summary["run"]).episodes())
+    assert (
+        status == 0
+        and all(episode.verdict for episode in episodes)
+        and etude.Run(summary["run"]).metrics()[0]["grad_norm"]
+    )
+    assert [tool["function"]["name"] for tool in episodes[0].tools] == ["items", "stock", "price"]

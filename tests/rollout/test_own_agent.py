@@ -1,0 +1,172 @@
+import asyncio
+import json
+import runpy
+from pathlib import Path
+
+import httpx2
+import openai
+import pytest
+
+import etude
+from etude.core.setup import Setup
+from tests.tiny import Colours, dictate, ids, perturb, text
+
+TOOLS = [tool.schema for tool in Setup.of(Colours).tools.values()]
+GO = {"role": "user", "content": "Go"}
+TASKS = Colours.tasks(None, "train")[:8]
+EXAMPLE = Path(__file__).parents[2] / "examples" / "support_agent.py"
+
+
+async def say(client, messages, **options):
+    return (await client.chat.completions.create(model="gpt", messages=messages, **options)).choices[0].message
+
+
+async def looping(task, client):
+    messages = [GO]
+    while (message := await say(client, messages, tools=TOOLS, tool_choice="required")).tool_calls[
+        0
+    ].function.name == "peek":
+        messages += [message, {"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": task["colour"]}]
+    return json.loads(message.tool_calls[0].function.arguments)["colour"] == task["colour"]
+
+
+async def rewriting(task, base_url):
+    async with openai.AsyncOpenAI(base_url=base_url, api_key="mine") as client:
+        first = await say(client, [GO], max_tokens=5, temperature=0.1)
+        edited = [GO, {"role": "assistant", "content": "blue"}, {"role": "user", "content": "red"}]
+        second, third = await asyncio.gather(say(client, edited, max_tokens=5), say(client, edited, max_tokens=5))
+    return sum(map(ord, first.content + second.content + third.content)) % 7
+
+
+def play(agent, policy, **settings):
+    return etude.roll_out(agent, TASKS[:1], policy, group_size=1, seed=0, **settings)[0][0]
+
+
+def test_a_growing_history_is_one_trace_that_keeps_an_unusual_spelling(model, monkeypatch):
+    async def chatting(task, client):
+        async with client:
+            first = await say(client, [GO])
+        stream = await client.chat.completions.create(model="gpt", messages=[GO, first, GO], stream=True)
+        return "".join([chunk.choices[0].delta.content async for chunk in stream]) == "blue"
+
+    policy = etude.LocalPolicy(model)
+    odd = ids(policy, "r", "e", "d", "<|im_end|>")
+    dictate(monkeypatch, odd + ids(policy, "blue", "<|im_end|>"))
+    episode = play(chatting, policy)
+    [trace] = episode.traces
+    assert trace.tokens[trace.spans[0].start : trace.spans[0].stop] == odd != ids(policy, "red", "<|im_end|>")
+    assert [message["content"] for message in episode.messages] == ["Go", "red", "Go", "blue"]
+    assert (episode.success, episode.reward, episode.answer, episode.end, episode.agents) == (
+        True,
+        1,
+        "blue",
+        "reply",
+        {},
+    )
+
+
+def test_a_rewritten_history_trains_each_turn_once_on_what_the_model_saw(model):
+    policy = perturb(etude.LocalPolicy(model, reuse_mb=0))
+    groups = etude.roll_out(rewriting, TASKS[:2], policy, group_size=4, seed=0)
+    for episode in groups[0]:
+        assert episode.turns == 3 and sorted(span.turn for trace in episode.traces for span in trace.spans) == [0, 1, 2]
+        assert "assistant\nblue<|im_end|>" in text(policy, episode.traces[1].tokens[: episode.traces[1].spans[0].start])
+        assert {trace.temperature for trace in episode.traces} == {0.8}
+        assert [len(example.trace.spans) for example in etude.imitation([episode], policy)] == [1, 1, 1]
+    update = etude.Learner(policy).update(etude.grpo(groups, skip_ties=False))
+    assert update.trained_tokens == sum(episode.completion_tokens for group in groups for episode in group)
+    assert update.ratio_gap < 1e-3
+
+
+def test_any_policy_can_play_it_and_its_calls_become_steps():
+    episode = play(looping, etude.ScriptedPolicy([("peek", {}), ("say", {"colour": "red"})]))
+    assert [(step.turn, step.tool, step.result) for step in episode.steps] == [(0, "peek", "red"), (1, "say", "")]
+    assert (episode.success, episode.end, episode.tools) == (True, "final", TOOLS)
+
+
+def test_an_endpoint_baseline_is_asked_what_the_agent_asked(server):
+    wanted = {"tools": TOOLS, "tool_choice": {"type": "function", "function": {"name": "say"}}, "stop": ["x"]}
+
+    async def asking(task, client):
+        return (await say(client, [GO], **wanted)).content == "hi"
+
+    server.answer = lambda request: (200, {"choices": [{"message": {"content": "hi"}, "finish_reason": "stop"}]})
+    assert etude.evaluate(asking, TASKS[:1], server.policy).success == 1
+    assert {name: server.seen[0][name] for name in wanted} == wanted
+
+
+def test_looping_into_the_turn_limit_is_a_failure_and_no_escape_from_the_score():
+    episode = play(looping, etude.ScriptedPolicy([("peek", {})] * 9), max_turns=2)
+    assert (episode.end, episode.turns, episode.reward) == ("max_turns", 2, 0) and "max_turns" in episode.error
+
+
+@pytest.mark.parametrize(
+    ("returned", "success", "reward", "error"),
+    [
+        (False, False, 0, None),
+        (0.25, None, 0.25, None),
+        ({"success": True, "reward": 2, "answer": "a"}, True, 3, None),
+        (float("nan"), None, None, "not a finite number"),
+        (None, None, None, "or give --judge"),
+        (ValueError("broke"), None, None, "ValueError: broke"),
+        ("late", None, None, "timed out"),
+    ],
+)
+def test_what_it_returns_is_its_score_and_a_failure_is_unscored(returned, success, reward, error):
+    async def agent(task, client):
+        if isinstance(returned, Exception):
+            raise returned
+        return await asyncio.Event().wait() if returned == "late" else returned
+
+    episode = play(agent, etude.ScriptedPolicy([]), agent_timeout=0.05 if returned == "late" else 60)
+    assert (episode.success, episode.reward) == (success, reward)
+    assert error in episode.error if error else episode.error is None
+
+
+def test_a_wrong_function_or_result_is_named():
+    async def listing(task, client):
+        return [1]
+
+    for agent, words in (
+        (lambda task, client: 1, "async def"),
+        (lambda task: 1, "two arguments"),
+        (listing, r"returned \[1\]"),
+    ):
+        with pytest.raises(etude.EtudeError, match=words):
+            play(agent, etude.ScriptedPolicy([]))
+
+
+def test_an_episodes_url_ends_with_it():
+    urls = []
+
+    async def reusing(task, base_url):
+        urls.append(base_url)
+        async with httpx2.AsyncClient() as http:
+            return (await http.post(f"{urls[0]}/chat/completions", json={"messages": [GO]})).status_code
+
+    [group] = etude.roll_out(reusing, TASKS[:1], etude.ScriptedPolicy(["hi"]), group_size=2, concurrency=1)
+    assert [episode.reward for episode in group] == [200, 404]
+
+
+def test_training_teaches_a_plain_agent_and_picks_its_checkpoint_by_reward(model, tmp_path):
+    async def wanting_green(task, client):
+        call = {"type": "function", "function": {"name": "say"}}
+        return float(
+            "green" in (await say(client, [GO], tools=TOOLS, tool_choice=call)).tool_calls[0].function.arguments
+        )
+
+    settings = {"steps": 4, "groups": 2, "learning_rate": 0.02, "validate_every": 2, "eval_temperature": 1}
+    run = etude.train(
+        wanting_green, TASKS, eval_tasks=Colours.tasks(None, "test"), model=model, run=tmp_path, **settings
+    )
+    assert run.summary["reward"]["final"] > run.summary["reward"]["base"] + 0.3
+    assert run.summary["success"]["final"] is None and run.metrics()[0]["ratio_gap"] < 1e-3
+
+
+def test_the_agents_sdk_example_trains_from_the_command_line(model, command, tmp_path):
+    example = runpy.run_path(str(EXAMPLE))
+    (tmp_path / "t.json").write_text(json.dumps(example["tickets"](["Re:"])))
+    flags = ["--tasks", "t.json", "--model", model, "--steps", 1, "--set=group_size=6", "--set=temperature=3", "--json"]
+    status, summary, _ = command("train", f"{EXAMPLE}:triage", *flags)
+    [row] = etude.Run(summary["run"]).metrics()
+    assert (status, row["unscored"], row["ends"]) == (0, 0, {"final": 24}) and row["trained_tokens"]
