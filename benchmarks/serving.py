@@ -66,11 +66,12 @@ def main():
     parser.add_argument("--llama-server", default="llama-server")
     arguments = parser.parse_args()
     run, threads = arguments.run, len(os.sched_getaffinity(0))
+    os.environ.setdefault("MKL_THREADING_LAYER", "GNU")  # the fastest of those tried for llama.cpp's MKL build
     with tempfile.TemporaryDirectory() as folder:
         model = etude.export(run, folder, format="gguf").path
-        for clients, tasks in (1, 40), (16, 100):
-            llama = [arguments.llama_server, "-m", model, "-t", threads, "-np", clients, "-c", 1024 * clients]
-            llama += ["--cache-type-k", "f32", "--cache-type-v", "f32"]
+        for clients, tasks in (1, 24), (16, 100):
+            llama = [arguments.llama_server, "-m", model, "-t", threads, "-np", clients, "-c", 512 * clients + 512]
+            llama += ["--kv-unified"]  # so that its slots share prefixes
             sides = {
                 "etude": ([sys.executable, "-m", "etude", "serve", run.path], "any", {}),
                 "llama.cpp": (llama, folder, {}),

@@ -87,26 +87,44 @@ def test_written_scenarios_and_a_judge_train_an_agent_with_no_labels(command, se
     requests = iter(["Hi", "Will it rain in Lisbon on Friday?", *(f"What do {n // 2} bolts cost?" for n in range(99))])
 
     def write(request):
-        function = {"name": "write", "arguments": json.dumps({"request": next(requests)})}
+        text, fields = next(requests), request["tools"][0]["function"]["parameters"]["properties"]
+        item = {"item": "bolt" if len(server.seen) < 15 else "unicorn"} if "item" in fields else {}
+        function = {"name": "write", "arguments": json.dumps({"user_request": text} | item)}
         message = {"tool_calls": [{"id": "1", "type": "function", "function": function}]}
         return 200, {"choices": [{"message": message, "finish_reason": "tool_calls"}]}
 
     server.answer = write
-    flags = ["--data", SERVER, "--writer", server.policy, "--out", "t.jsonl", "--set=options.scenarios=20", "--json"]
+    flags = [
+        "--data",
+        SERVER,
+        "--writer",
+        server.policy,
+        "--out",
+        "t.jsonl",
+        "--set=options.scenarios=21",
+        "--set=requests=1",
+        "--json",
+    ]
     status, written, _ = command("tasks", "mcp", *flags)
-    assert (status, written["written"] + written["rejected"]) == (0, 20)
-    assert [
-        written["reasons"][f"it {fault}"] for fault in ("is no request", "copies the prompt", "repeats another")
-    ] == [1, 1, 9]
+    assert (status, written["written"] + written["rejected"]) == (0, 21)
+    assert {"it is no request", "it copies the prompt", "it repeats another", "its call fails"} <= set(
+        written["reasons"]
+    )
+    assert "unicorn" not in Path("t.jsonl").read_text()
     assert "bolt, hinge" in str(server.seen[0]) and "What one of an item costs." in str(server.seen)
-    limits = ["--set=max_turns=2", "--set=max_tokens=16", "--set=temperature=3", "--set=group_size=8", "--steps", 1]
+    limits = [
+        "--set=warm_start_steps=1",
+        "--set=max_turns=2",
+        "--set=max_tokens=16",
+        "--set=temperature=3",
+        "--set=group_size=8",
+        "--steps",
+        1,
+    ]
     status, summary, _ = command(
         "train", "mcp", "--data", SERVER, "--tasks", "t.jsonl", "--model", model, "--judge", model, *limits, "--json"
     )
-    episodes = list(etude.Run(summary["run"]).episodes())
-    assert (
-        status == 0
-        and all(episode.verdict for episode in episodes)
-        and etude.Run(summary["run"]).metrics()[0]["grad_norm"]
-    )
+    episodes = [e for e in etude.Run(summary["run"]).episodes() if e.policy != "reference"]
+    assert status == 0 and episodes and all(episode.verdict for episode in episodes)
+    assert all(row["grad_norm"] for row in etude.Run(summary["run"]).metrics())
     assert [tool["function"]["name"] for tool in episodes[0].tools] == ["items", "stock", "price"]

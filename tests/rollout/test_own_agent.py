@@ -9,6 +9,7 @@ import pytest
 
 import etude
 from etude.core.setup import Setup
+from etude.rewards.case import lines
 from tests.tiny import Colours, dictate, ids, perturb, text
 
 TOOLS = [tool.schema for tool in Setup.of(Colours).tools.values()]
@@ -121,6 +122,42 @@ def test_what_it_returns_is_its_score_and_a_failure_is_unscored(returned, succes
     episode = play(agent, etude.ScriptedPolicy([]), agent_timeout=0.05 if returned == "late" else 60)
     assert (episode.success, episode.reward) == (success, reward)
     assert error in episode.error if error else episode.error is None
+
+
+def test_failing_at_a_limit_never_beats_a_sibling_even_where_rewards_are_negative():
+    plans = iter([1, 9])
+
+    async def costly(task, client):
+        for _ in range(calls := next(plans)):
+            await say(client, [GO])
+        return -5 * calls
+
+    [group] = etude.roll_out(costly, TASKS[:1], etude.ScriptedPolicy(["hi"]), group_size=2, max_turns=2)
+    assert [(episode.end, episode.reward) for episode in group] == [("reply", -5), ("max_turns", -5)]
+
+
+def test_a_sync_client_is_answered_and_a_judge_sees_a_resent_history_once():
+    async def blocking(task, base_url):
+        ask = openai.OpenAI(base_url=base_url, api_key="mine", timeout=20, max_retries=0).chat.completions.create
+        first = ask(model="gpt", messages=[GO], tools=TOOLS).choices[0].message
+        return bool(ask(model="gpt", messages=[GO, first, {"role": "user", "content": "More"}]).choices)
+
+    episode = play(blocking, etude.ScriptedPolicy(["hi"]))
+    assert episode.success and len(episode.agents) == 2
+    assert [line.text for line in lines(episode)] == ["Go", "hi", "More", "hi"]
+
+
+def test_commands_that_call_tools_say_that_they_cannot(command, tmp_path):
+    (tmp_path / "t.json").write_text('[{"ticket": "t", "team": "access"}]')
+    etude.write_episodes(tmp_path / "e.jsonl", [play(looping, etude.ScriptedPolicy([("say", {"colour": "red"})]))])
+    for words in (
+        ["play", "--task", 0, "--tasks", "t.json"],
+        ["audit", "--tasks", "t.json"],
+        ["replay", "e.jsonl", "--env"],
+    ):
+        status, _, errors = command(*words, f"{EXAMPLE}:triage")
+        assert status == 2 and "runs its tools itself" in errors
+    assert command("check", f"{EXAMPLE}:triage", "--tasks", "t.json")[0] == 0
 
 
 def test_a_wrong_function_or_result_is_named():

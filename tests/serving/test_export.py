@@ -29,6 +29,7 @@ RICH = {
         "words": {"type": "string"},
         "kind": {"enum": ["é", 2]},
         "near": {"type": "array", "items": {"$ref": "#/$defs/Place"}},
+        "like": {"$ref": "#/properties/words"},
         "flag": {"type": ["boolean", "null"]},
     },
     "required": ["words"],
@@ -135,7 +136,7 @@ def test_an_endpoint_that_is_named_for_an_export_gets_its_grammar_and_has_its_ca
     server.answer = lambda request: (200, reply)
     report = etude.evaluate(Colours, [{"colour": "red"}], server.policy.replace("big", str(tmp_path)), grammar=grammar)
     [request] = server.seen
-    assert (report.success, request["tool_choice"], request["max_tokens"]) == (1, "none", 128)
+    assert (report.success, request["tool_choice"], request["max_tokens"]) == (1, "none", LIMITS["max_tokens"])
     assert request.get("grammar") == ((tmp_path / "grammar.gbnf").read_text() if grammar else "")
 
 
@@ -189,6 +190,16 @@ def test_nothing_but_an_export_of_the_same_format_is_replaced(runs, command, tmp
         assert status == 2 and words in errors
     (tmp_path / "out" / "etude.json").write_text(json.dumps({"format": 1}))
     assert "etude.json is damaged" in command("eval", "sql", "--policy", "out", "--limit", 1)[2]
+
+
+def test_a_runs_own_base_is_never_replaced(runs, tmp_path):
+    base = etude.export(runs["smollm2"], tmp_path / "base", format="merged").path
+    run = train(str(base), tmp_path / "run")
+    with pytest.raises(etude.EtudeError, match="is the base model"):
+        etude.export(run, base, format="merged")
+    assert (etude.export(run, tmp_path / "out").path / "chat_template.jinja").read_text() == (
+        base / "chat_template.jinja"
+    ).read_text()
 
 
 def test_gguf_of_another_family_is_refused_and_leaves_nothing(tmp_path):

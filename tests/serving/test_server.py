@@ -195,6 +195,7 @@ def tool(**function):
         ({"grammar": 'root ::= "a"'}, "not supported"),
         ({"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "nope"}}}}, "grammar"),
         (tool(name="a b"), "tools.0.function.name"),
+        (tool(parameters={"properties": {f"p{n}": {} for n in range(2000)}}), "too large"),
         (tool(parameters={"properties": 3}), "schemas"),
         (tool(parameters={"properties": {"a": {"$ref": 1}}}), "schemas"),
     ],
@@ -230,6 +231,9 @@ def test_odd_but_sound_requests_are_answered(client):
     )
     [call] = ask(client, **odd, tool_choice="required", max_tokens=64).choices[0].message.tool_calls
     assert json.loads(call.function.arguments)["a-b"] == 1
+    linked = tool(parameters={"properties": {"a": {"const": 7}, "b": {"$ref": "#/properties/a"}}, "required": ["b"]})
+    [call] = ask(client, **linked, tool_choice="required").choices[0].message.tool_calls
+    assert json.loads(call.function.arguments)["b"] == 7
     body = b'{"messages": [{"role": "system", "content": "\\ud800"}], "max_tokens": 1, "tools": null, "user": "u"}'
     assert httpx2.post(f"{client.base_url}chat/completions", content=body).status_code == 200
     assert [card.id for card in client.models.list()] == [client.models.retrieve("tiny").id] == ["tiny"]

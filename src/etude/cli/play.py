@@ -25,6 +25,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
     moves = [move if isinstance(move, str) else (move[0], move[1]) for move in arguments.moves]
     settings = options.settings(arguments)
     setup = Setup.of(arguments.env, arguments.data, settings)
+    setup.require_tools_at_hand("play")
     if "max_turns" not in settings and len(moves) > setup.settings.max_turns:  # a person may look around at leisure
         setup = Setup.of(arguments.env, arguments.data, settings, {"max_turns": len(moves)})
     task = find_task(setup, [file for file in (arguments.tasks, arguments.eval_tasks) if file], arguments.task)
@@ -39,7 +40,9 @@ def run(arguments: argparse.Namespace) -> Outcome:
         f"{name} {value:.3g}" if type(value) is float else f"{name} {value}" for name, value in scores.items()
     )
     system = [message["content"] for message in episode.messages if message["role"] == "system"]
-    tools = ", ".join(f"{name}({', '.join(tool.parameters['properties'])})" for name, tool in setup.tools.items())
+    tools = ", ".join(
+        f"{name}({', '.join(tool.parameters.get('properties', ()))})" for name, tool in setup.tools.items()
+    )
     unmet = [f"Not met: {rule.name}. {rule.reason}".strip() for rule in episode.constraints if not rule.met]
     notes = [*unmet, *filter(None, [episode.error])]
     parts = [*system, f"Tools: {tools}\n", transcript(episode), f"\n{verdict}", *notes]

@@ -58,6 +58,7 @@ def _ending(run: "etude.Run", env: str | None) -> list[object]:
     if summary["diagnosis"]:
         parts.append(f"\n{summary['diagnosis']}")
     folder = str(run.path)
+    judged = ["--judge", run.settings.judge] if run.settings.judge and summary["success"]["final"] is None else []
     if summary["judge"]:
         parts.append(f"\n{judge_usage(summary['judge'])}")
     if findings := summary["stopped"] or summary["findings"]:
@@ -67,7 +68,7 @@ def _ending(run: "etude.Run", env: str | None) -> list[object]:
         *parts,
         f"\nLearning curve: {run.path / 'curve.png'}\nAdapter: {summary['adapter']}\n\nNext:",
         "  " + shlex.join(["etude", "ask", folder, "your question", *["--env", "ENV"] * (not env)]),
-        "  " + shlex.join(["etude", "eval", env or "ENV", "--policy", run.settings.model, "--policy", folder]),
+        "  " + shlex.join(["etude", "eval", env or "ENV", "--policy", run.settings.model, "--policy", folder, *judged]),
         "  " + shlex.join(["etude", "view", folder]),
         "  " + shlex.join(["etude", "serve", folder]),
     ]

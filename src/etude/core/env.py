@@ -72,7 +72,7 @@ class Env:
 
     @classmethod
     def outside_tools(cls, data: Any) -> Iterable[Mapping[str, Any]]:
-        """Tools that are no methods, each with a `name`, a `description` and a JSON Schema as `parameters`.
+        """Tools that are no methods: each has a `name`, a `description`, `parameters` and perhaps `final`.
 
         The method `call_tool(self, name, arguments)` checks their arguments, and runs them.
         """

@@ -2,7 +2,7 @@
 
 import inspect
 import numbers
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, ClassVar
 
@@ -16,12 +16,14 @@ AgentFunction = Callable[[Any, Any], Awaitable[Any]]
 
 RETURNED = "reward"
 """The component that holds the number which the function returned."""
+CUT_SHORT = "The agent failed at the limit "
+"""Starts the error of such an episode."""
 
 
 class OwnAgent(Env):
     function: ClassVar[AgentFunction]
     takes_url: ClassVar[bool]
-    defaults: ClassVar[Mapping[str, Any]] = {"max_turns": 16, "max_tokens": 256}
+    defaults: ClassVar[Mapping[str, Any]] = {"max_tokens": 256}
 
     returned: Mapping[str, Any] = {}
 
@@ -53,6 +55,15 @@ class OwnAgent(Env):
         return self.returned[RETURNED]
 
 
+def rank_failures_last(group: Sequence[Episode]) -> None:
+    """One that was cut short earns 0, or what its worst sibling returned if that is less."""
+    lowest = min(episode.components.get(RETURNED, 0.0) for episode in group)
+    for episode in group:
+        if lowest < 0 and episode.reward is not None and (episode.error or "").startswith(CUT_SHORT):
+            episode.components[RETURNED] = lowest
+            episode.reward += episode.weights[RETURNED] * lowest
+
+
 @cache
 def as_env(function: AgentFunction) -> type[OwnAgent]:
     name = getattr(function, "__name__", "agent")
@@ -61,7 +72,7 @@ def as_env(function: AgentFunction) -> type[OwnAgent]:
     except (TypeError, ValueError):
         raise EtudeError(f"The agent {name} must take two arguments: a task, and a `client` or a `base_url`.") from None
     if not inspect.iscoroutinefunction(function):
-        raise EtudeError(f"The agent {name} must be an `async def`. It can run sync code in `asyncio.to_thread`.")
+        raise EtudeError(f"The agent {name} must be an `async def`.")
     takes_url = "base_url" in list(inspect.signature(function).parameters)[1:2]
     members = {"function": staticmethod(function), "takes_url": takes_url, "__module__": function.__module__}
     return type(name, (OwnAgent,), members)

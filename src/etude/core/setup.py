@@ -14,6 +14,7 @@ from etude.core.episode import Fault, Message
 from etude.core.episode_signals import CORRECT, episode_signals
 from etude.core.errors import EtudeError, SkipTask, describe, unknown
 from etude.core.lookup import EnvLike, env_name, find_env
+from etude.core.own_agent import OwnAgent
 from etude.core.program import Program, Reward
 from etude.core.settings import Settings, Stage, merge
 from etude.core.signals import Signal
@@ -144,6 +145,10 @@ class Setup:
         takes_task = len(inspect.signature(self.env.__init__).parameters) > 1
         self.env.__init__(env, *((env.task, env.data) if takes_task else ()))
         return env
+
+    def require_tools_at_hand(self, command: str) -> None:
+        if issubclass(self.env, OwnAgent):
+            raise EtudeError(f"{self.env.__name__} runs its tools itself, so `etude {command}` cannot call them.")
 
     def has(self, hook: str) -> bool:
         """A tool or a reward that has a hook's name is not that hook."""

@@ -117,7 +117,7 @@ def outside_tool(schema: Mapping[str, Any]) -> Tool:
     name, parameters = schema.get("name"), schema.get("parameters") or {"type": "object", "properties": {}}
     if not (isinstance(name, str) and re.fullmatch(TOOL_NAME, name) and isinstance(parameters, dict)):
         raise EtudeError(f"The tool {name!r} needs a name of letters, digits and `_.-`, and a schema as `parameters`.")
-    return Tool(name, schema.get("description") or "", parameters, False, None)
+    return Tool(name, schema.get("description") or "", parameters, bool(schema.get("final")), None)
 
 
 def as_text(value: Any) -> str:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
 from etude.core.lookup import EnvLike
+from etude.core.own_agent import OwnAgent
 from etude.core.policy import Policy
 from etude.core.setup import Setup
 from etude.core.task import Task
@@ -58,8 +59,10 @@ def check(
     names = [split for split, source in given.items() if source is not None] or ["train", "test"]
     splits = {split: gather(setup, given[split], split) for split in names}
     usable = [task for gathered in splits.values() for task in gathered.tasks]
-    chosen = sample(usable, _MOST_PLAYED)
+    chosen = [] if issubclass(setup.env, OwnAgent) else sample(usable, _MOST_PLAYED)
     findings = list(_check_tasks(splits))
+    if usable and not chosen:
+        findings.append(Finding("not_measured", "warning", "An agent of your own is not played. Try `etude eval`."))
     if chosen:
         idle = _play(setup, chosen, ScriptedPolicy([""], "doing nothing"))
         solvable = setup.has("reference") and all(map(setup.is_labelled, chosen))

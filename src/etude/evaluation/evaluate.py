@@ -61,7 +61,8 @@ def evaluate(
     if run and (data is None or data_name(data) == run.data):
         data = run.data if data is None else data
         tasks = run.path / "tasks" / "test.jsonl" if tasks is None else tasks
-    inherited = _inherited(run, env, data, settings) if run else {}
+    export = next(filter(None, map(_export, map(policy_name, policies))), None)
+    inherited = _inherited(run, env, data, settings) if run else dict(export.limits) if export else {}
     settings |= {"judge": judge_name(judge)} if judge else {}
     setup = Setup.of(env, data, inherited, settings)
     names = list(map(policy_name, policies))
@@ -82,7 +83,7 @@ def evaluate(
     for number, item in enumerate(policies):
         file = episode_file(folder, number, names[number])
         loaded = load_policy(item, **{**setup.env.defaults, **setup.env.defaults_for(data), **inherited, **settings})
-        remote = loaded.name.startswith("openai:") and not _is_export(loaded.name)
+        remote = loaded.name.startswith("openai:") and not _export(loaded.name)
         own = Setup.of(env, data, inherited, ENDPOINT_LIMITS, settings) if remote else setup
         own = replace(own, guided=setup.settings.guide, shots=shots) if _is_prompted(item) else own
         scores.append(_score(own, chosen, loaded, scores[0].played if scores else (), file))
@@ -116,12 +117,12 @@ def _is_prompted(policy: PolicyLike) -> bool:
     if isinstance(policy, Policy) or os.fspath(policy) == "reference":
         return False
     is_adapter = os.path.isfile(Path(policy) / "adapter_config.json")  # noqa: PTH113
-    return not (Run.exists(policy) or is_adapter or _is_export(os.fspath(policy)))
+    return not (Run.exists(policy) or is_adapter or _export(os.fspath(policy)))
 
 
-def _is_export(policy: str) -> bool:
+def _export(policy: str) -> Export | None:
     """As a folder, or behind an endpoint."""
-    return any(map(Export.exists, price_names(policy)))
+    return next((Export.read(name) for name in price_names(policy) if Export.exists(name)), None)
 
 
 def _score(setup: Setup, tasks: list[Task], policy: Policy, baseline: Sequence[Episode], file: Path | None) -> Score:

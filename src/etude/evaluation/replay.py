@@ -84,6 +84,7 @@ def replay(
     if len(old) < len(found_all):
         log.warning("Left out %d episodes that have no messages, or broke.", len(found_all) - len(old))
     setup, staged = _setup(episodes, env, data, settings)
+    setup.require_tools_at_hand("replay")
 
     def weighted(task: Task, episode: Episode) -> Setup:
         weights = {

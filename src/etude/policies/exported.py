@@ -24,6 +24,7 @@ class Export(BaseModel):
     kind: str
     base: str
     settings: dict[str, Any]
+    limits: dict[str, int | None]
     native: Native | None
     tools: list[Schema]
     allows_text: bool

@@ -49,7 +49,7 @@ def as_case(group: Sequence[Episode]) -> tuple[Case, list[int]]:
 
 def lines(episode: Episode) -> Lines:
     """Calls' ids are left out, since they would make equal episodes differ."""
-    found = [line for message in episode.messages for line in _lines(message)]
+    found = [line for message in episode.messages if not message.get("repeated") for line in _lines(message)]
     if episode.end == "final" and found[-1:] == [Line("result", "null")]:
         found.pop()
     return (*found, *([Line("note", _ENDS[episode.end])] if episode.end in _ENDS else []))

@@ -13,7 +13,7 @@ from etude.core.episode import Episode
 from etude.core.errors import EtudeError
 from etude.core.extras import needing
 from etude.core.lookup import EnvLike
-from etude.core.own_agent import OwnAgent
+from etude.core.own_agent import OwnAgent, rank_failures_last
 from etude.core.policy import Policy
 from etude.core.seeds import derive_seed
 from etude.core.setup import Setup
@@ -74,7 +74,10 @@ def play_groups(
         for number, task in enumerate(repeated)
     ]
     episodes = play_all(jobs, setup, policy, concurrency, on_episode)
-    return [episodes[start : start + size] for start in range(0, len(episodes), size)]
+    groups = [episodes[start : start + size] for start in range(0, len(episodes), size)]
+    for group in groups if issubclass(setup.env, OwnAgent) else ():
+        rank_failures_last(group)
+    return groups
 
 
 def play_all(
@@ -99,7 +102,7 @@ def play_all(
                 on_episode()
 
     async def share_out() -> None:
-        async with policy.playing(setup.deterministic), _endpoint(setup):
+        async with _playing(setup, policy):
             workers = [asyncio.create_task(work()) for _ in range(count)]
             try:
                 await asyncio.gather(*workers)
@@ -112,13 +115,12 @@ def play_all(
     return [episodes[number] for number in range(len(jobs))]
 
 
-def _endpoint(setup: Setup) -> contextlib.AbstractAsyncContextManager[None]:
-    """Where a user's own agent reaches the policy."""
+def _playing(setup: Setup, policy: Policy) -> contextlib.AbstractAsyncContextManager[None]:
     if not issubclass(setup.env, OwnAgent):
-        return contextlib.nullcontext()
+        return policy.playing(setup.deterministic)
     with needing("serve", "Your own agent"):
         from etude.rollout.hosting import hosting
-    return hosting()
+    return hosting(policy)
 
 
 def openings(setup: Setup, tasks: Sequence[Task]) -> list[Episode]:

@@ -55,8 +55,10 @@ class Conversations:
         )
         self._asked, own.busy = self._asked + 1, True
         reply = await own.chat.reply(history, min(settings.max_tokens, max_tokens or left, left))
-        new = (m | {"given": True} if m["role"] == "assistant" else m for m in history[len(own.said) :])
-        episode.messages += [message | {"agent": own.name} for message in new]
+        repeated = max(_shared(each.said, said) for each in self._all)
+        for number, message in list(enumerate(history))[len(own.said) :]:
+            marks = {"given": message["role"] == "assistant", "repeated": number < repeated}
+            episode.messages.append(message | {"agent": own.name} | {mark: True for mark in marks if marks[mark]})
         if reply.finish == "context_full" or reply.finish == "stopped":
             raise self._reached(reply.finish)
         message = self._record(reply)
@@ -104,6 +106,10 @@ def _continues(earlier: _Conversation, opening: Opening, history: list[Message],
     seen = len(earlier.said)
     same = not (earlier.busy or opening.form.stop) and earlier.opening == opening and said[:seen] == earlier.said
     return same and all(message["role"] != "assistant" for message in history[seen:])
+
+
+def _shared(one: list[str], other: list[str]) -> int:
+    return next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 
 def _essence(message: Message) -> str:

@@ -1,11 +1,17 @@
-"""Runs a user's own agent against an endpoint on loopback. While it lasts, an episode has a secret URL there."""
+"""Runs a user's own agent against an endpoint on loopback. While it lasts, an episode has a secret URL there.
+
+The endpoint and the policy have a thread of their own, so an agent that blocks on a sync client still gets its reply.
+"""
 
 import asyncio
 import secrets
+import socket
 from collections.abc import AsyncIterator
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import jinja2
 import openai
@@ -17,9 +23,10 @@ from starlette.routing import Route
 from etude.core.addresses import bind, url_of
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError, describe
-from etude.core.own_agent import RETURNED, OwnAgent
+from etude.core.own_agent import CUT_SHORT, RETURNED, OwnAgent
 from etude.core.policy import Chat, Opening, Policy
 from etude.core.settings import Settings
+from etude.core.tools import as_text
 from etude.policies.endpoint.exchange import HANDLERS, Exchange, Pieces, read_body
 from etude.policies.endpoint.listening import listening
 from etude.policies.endpoint.replies import Piece, finish_reason
@@ -43,6 +50,19 @@ class _Host:
     url: str
     client: openai.AsyncOpenAI
     guests: dict[str, _Guest] = field(default_factory=dict)
+    loop: Future[asyncio.AbstractEventLoop] = field(default_factory=Future)
+
+    async def serve(self, bound: socket.socket, policy: Policy, over: Future[None]) -> None:
+        routes = [Route("/{secret}/v1/chat/completions", self.complete, methods=["POST"])]
+        async with policy.playing(False), listening(Starlette(routes=routes, exception_handlers=HANDLERS), bound, 0):
+            self.loop.set_result(asyncio.get_running_loop())
+            await asyncio.wrap_future(over)
+
+    async def dismiss(self, secret: str) -> dict[str | None, Chat]:
+        guest = self.guests.pop(secret)
+        for call in guest.calls:
+            call.cancel()
+        return guest.conversations.close()
 
     async def complete(self, http: Request) -> Response:
         request = parse(ChatRequest, await read_body(http, _REQUEST_MB))
@@ -79,22 +99,26 @@ _host: ContextVar[_Host] = ContextVar("host")
 
 
 @asynccontextmanager
-async def hosting() -> AsyncIterator[None]:
-    """Around a batch of episodes."""
-    bound = bind("127.0.0.1", 0)
+async def hosting(policy: Policy) -> AsyncIterator[None]:
+    """Around a batch of episodes, in place of `policy.playing`."""
     transport = openai.DefaultAsyncHttpxClient(trust_env=False)  # a proxy could not reach this address
     async with openai.AsyncOpenAI(api_key="etude", max_retries=0, timeout=None, http_client=transport) as client:
-        host = _Host(url_of(bound), client)
-        routes = [Route("/{secret}/v1/chat/completions", host.complete, methods=["POST"])]
-        async with listening(Starlette(routes=routes, exception_handlers=HANDLERS), bound, 0):
-            _host.set(host)
-            yield
+        with bind("127.0.0.1", 0) as bound, ThreadPoolExecutor(1, "etude-endpoint") as thread:
+            host, over = _Host(url_of(bound), client), Future[None]()
+            serving = thread.submit(asyncio.run, host.serve(bound, policy, over))
+            try:
+                starting: list[Future[Any]] = [serving, host.loop]
+                next(as_completed(starting)).result()  # it raises what stopped the start
+                _host.set(host)
+                yield
+            finally:
+                over.set_result(None)
 
 
 async def run_agent(
     env: OwnAgent, policy: Policy, opening: Opening, settings: Settings, episode: Episode
 ) -> dict[str | None, Chat]:
-    """An agent that fails after a limit of the run has refused its call earns 0. Any other failure is unscored."""
+    """An agent that fails after a limit of the run has cut it short is a failure. Any other is left unscored."""
     host, secret = _host.get(), secrets.token_urlsafe(16)
     conversations = Conversations(policy, opening, settings, episode)
     guest = host.guests[secret] = _Guest(conversations)
@@ -106,15 +130,13 @@ async def run_agent(
         playing = type(env).function(env.task, url if env.takes_url else client)
         env.hand_in(await awaited(asyncio.ensure_future(playing), settings.agent_timeout))
     except Exception as error:
-        if guest.fault or isinstance(error, EtudeError) or not conversations.limit:
+        limit = conversations.limit or ("max_tokens" if conversations.last.finish == "length" else None)
+        if guest.fault or isinstance(error, EtudeError) or not limit:
             raise guest.fault or error from None
         env.hand_in({RETURNED: 0.0})
-        episode.error = f"{conversations.limit}: {describe(error)}"
+        episode.error = f"{CUT_SHORT}{limit}: {as_text(describe(error))}"
     finally:
-        del host.guests[secret]
-        for call in guest.calls:
-            call.cancel()
-        chats = conversations.close()
+        chats = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(host.dismiss(secret), host.loop.result()))
     if guest.fault:
         raise guest.fault
     last = conversations.last

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import etude
@@ -11,6 +11,8 @@ from etude.envs.mcp import scenarios
 if TYPE_CHECKING:
     from etude.envs.mcp.connection import Connection
     from etude.envs.mcp.server import Offer
+
+_REPLY_CHARS = 200
 
 
 class McpEnv(etude.Env):
@@ -48,6 +50,12 @@ class McpEnv(etude.Env):
             self._connection = Connection(offer.server)
         return await offer.call(self._connection, name, arguments)
 
+    def reference(self) -> Generator[Any, str, None]:
+        """The call that the task's writer made up, and its result as the reply. It shows a small model how to start."""
+        if "tool" in self.task:
+            result = yield self.task["tool"], self.task.get("arguments", {})
+            yield result[:_REPLY_CHARS]
+
     async def close(self) -> None:  # type: ignore[override]
         if self._connection:
             await asyncio.wrap_future(self._connection.close())
@@ -72,8 +80,7 @@ class McpEnv(etude.Env):
     def write_tasks(
         cls, data: Any, split: str, writer: etude.Policy, earlier: Sequence[Mapping[str, Any]]
     ) -> Iterator[list[dict[str, Any]]]:
-        offer = cls._offer(data)
-        return scenarios.write(offer.schemas, offer.samples(), split, writer, cls.scenarios, earlier)
+        return scenarios.write(cls._offer(data), split, writer, cls.scenarios, earlier)
 
     @classmethod
     def _offer(cls, data: Any) -> "Offer":

@@ -34,15 +34,28 @@ class Offer:
         ]
 
     async def call(self, connection: Connection | None, name: str, arguments: dict[str, Any]) -> str:
+        self._check(name, arguments)
+        result = await asyncio.wrap_future((connection or shared(self.server)).call(name, arguments))
+        if result.is_error:
+            raise etude.ToolError(_text(result))
+        return _text(result)
+
+    def objection(self, name: str, arguments: dict[str, Any]) -> str | None:
+        """To a call that a writer made up. It is tried only if the server marks its tool as read-only."""
+        try:
+            self._check(name, arguments)
+            tried = _hints(self.tools[name]).read_only_hint and shared(self.server).call(name, arguments)
+            failed = tried and tried.result(_SAMPLE_SECONDS).is_error
+        except (etude.ToolError, TimeoutError):
+            failed = True
+        return "its call fails" if failed else None
+
+    def _check(self, name: str, arguments: dict[str, Any]) -> None:
         schema = self.tools[name].input_schema
         # With a registry of its own, a `$ref` to a URL is never fetched.
         validator = jsonschema.validators.validator_for(schema)(schema, registry=referencing.Registry())
         if fault := jsonschema.exceptions.best_match(validator.iter_errors(arguments)):
             raise etude.ToolError(f"bad arguments for {name}: {fault.message:.200}")
-        result = await asyncio.wrap_future((connection or shared(self.server)).call(name, arguments))
-        if result.is_error:
-            raise etude.ToolError(_text(result))
-        return _text(result)
 
     def samples(self) -> dict[str, str]:
         """The results of tools that take no argument, and that the server marks as read-only."""
@@ -65,6 +78,13 @@ def offer(server: str, wanted: str) -> Offer:
         log.warning(
             "Left out as destructive: %s. To train with them, name each tool in options.tools.", ", ".join(left)
         )
+    unsure = [
+        name
+        for name in names
+        if not _hints(tools[name]).read_only_hint and _hints(tools[name]).destructive_hint is None
+    ]
+    if unsure and not wanted:
+        log.warning("These may change things, and will be called: %s. options.tools chooses.", ", ".join(unsure))
     if not names:
         raise etude.EtudeError("The MCP server has no tool to train with.")
     return Offer(server, instructions, {name: tools[name] for name in names})

@@ -34,7 +34,7 @@ def audit(
     All other arguments are for an environment, and keywords are settings. `policy` does the honest work that exploits
     are compared with: by default the reference solver.
     """
-    if not isinstance(target, type) and (Run.exists(target) or not names_env(os.fspath(target))):
+    if not callable(target) and (Run.exists(target) or not names_env(os.fspath(target))):
         if settings or any(given is not None for given in (tasks, data, policy, judge)):
             raise EtudeError(f"{os.fspath(target)} is a run, which is audited as it was trained. Give nothing else.")
         run = Run(target)
@@ -48,8 +48,9 @@ def audit(
         ):
             findings = findings or signs(run, steps, blind=True)  # as training saw it
         return Audit(findings, [f"The run has {steps} steps of RL.{few}"])
-    env = target if isinstance(target, type) else os.fspath(target)
+    env = target if callable(target) else os.fspath(target)
     setup = Setup.of(env, data, settings, {"judge": judge_name(judge)} if judge else {})
+    setup.require_tools_at_hand("audit")
     limit = setup.settings.eval_limit or (_TASKS_JUDGED if judge else _TASKS)
     chosen = sample(usable(setup, tasks, "train"), limit)
     if policy is None and setup.has("reference") and all(map(setup.is_labelled, chosen)):

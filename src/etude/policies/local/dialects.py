@@ -5,8 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from etude.core.errors import EtudeError
+
 Schema = dict[str, Any]
 
+_MOST_CHARACTERS = 2**22
 _JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": True}
 
 
@@ -38,8 +41,10 @@ class Lark(Dialect):
         return self._spell(text)
 
     def json(self, schema: Any, root: Schema) -> str:
-        definitions = {name: root[name] for name in ("$defs", "definitions") if name in root}
-        return "%json " + json.dumps({**_as_mapping(schema), **definitions, "x-guidance": _JSON_STYLE})
+        schema = _as_mapping(schema)
+        if schema is not root and '"$ref"' in json.dumps(schema):
+            schema = _rerooted(schema | {"$defs": {"root": root}})
+        return "%json " + json.dumps({**schema, "x-guidance": _JSON_STYLE})
 
     def text(self, openers: Sequence[str], pattern: str) -> str:
         self._terminals["TEXT"] = rf"/(?s:.+)/ & ~/(?s:{pattern}.*)/"
@@ -118,6 +123,8 @@ class Gbnf(Dialect):
 def listing(pairs: Mapping[str, str], required: Sequence[str]) -> str:
     """The pieces in their order, joined by commas. Those that aren't `required` may be left out."""
     names, ways = list(pairs), []
+    if len(names) * sum(map(len, pairs.values())) > _MOST_CHARACTERS:
+        raise EtudeError("A schema is too large for a grammar. Give it fewer properties, or set grammar=false.")
     for number, first in enumerate(names):
         rest = (f'(", " {pairs[name]}){"" if name in required else "?"}' for name in names[number + 1 :])
         ways.append(" ".join([pairs[first], *rest]))
@@ -127,8 +134,20 @@ def listing(pairs: Mapping[str, str], required: Sequence[str]) -> str:
 
 
 def resolve(reference: str, root: Schema) -> Any:
-    """What `#/$defs/NAME` or `#/definitions/NAME` stands for. Anything else allows any value."""
-    return {**root.get("definitions", {}), **root.get("$defs", {})}.get(reference.rpartition("/")[2], {})
+    """What a pointer such as `#/$defs/NAME` stands for. One that leads nowhere allows any value."""
+    found: Any = root
+    for name in reference.split("/")[1:]:
+        found = _as_mapping(found).get(name, {})
+    return found
+
+
+def _rerooted(value: Any) -> Any:
+    """For a part of a schema, which holds the whole as its definition `root`."""
+    if isinstance(value, dict):
+        reference = value.get("$ref")
+        moved = {"$ref": f"#/$defs/root{reference[1:]}"} if isinstance(reference, str) and reference[:1] == "#" else {}
+        return {name: _rerooted(item) for name, item in value.items()} | moved
+    return list(map(_rerooted, value)) if isinstance(value, list) else value
 
 
 def _as_mapping(schema: Any) -> Schema:

@@ -7,7 +7,7 @@ import asyncio
 import random
 from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -61,7 +61,8 @@ class Turn:
         self.logprobs.append(logprob)
         self.ended = token in self.stops or bool(self.until and self.until(self.written))
         if self.constraint and not self.ended:
-            self.constraint.consume([token])
+            with suppress(RuntimeError):  # its `error` ends this turn, and no other
+                self.constraint.consume([token])
 
     def write_fixed_text(self) -> None:
         while self.constraint and not self.done:

@@ -26,6 +26,7 @@ from etude.storage.run import EXPORT_FILE, Run, call_format, latest_episodes
 
 _DTYPES = {"adapter": ("fp32",), "merged": ("fp32", "bf16", "fp16"), "gguf": ("fp32", "bf16", "fp16", "q8_0")}
 _TORCH_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_LIMITS = {"max_turns", "max_tokens", "max_episode_tokens", "max_context", "max_result_chars"}
 _GGUF = "model.gguf"
 _COMPARED_TOKENS = 512
 _OWN = "{#- The model's own template: -#}"
@@ -55,6 +56,8 @@ def export(
         raise EtudeError(f"{out} exists, and is no export. Give --out a new or empty folder.")
     if Export.exists(out) and (kind := Export.read(out).kind) != format:
         raise EtudeError(f"{out} holds an export in the format {kind}. Give --out another folder.")
+    if out.resolve() == Path(Source.find(os.fspath(run)).base).resolve():
+        raise EtudeError(f"{out} is the base model of {trained.path}. Give --out another folder.")
     if format == "gguf":
         with needing("export", "GGUF"):
             import accelerate  # noqa: F401 - `transformers` reads GGUF with it
@@ -69,6 +72,7 @@ def export(
         kind=format,
         base=Source.find(os.fspath(run)).base,
         settings=call_format(os.fspath(run)),
+        limits=trained.settings.model_dump(include=_LIMITS),
         native=syntax if isinstance(syntax, Native) else None,
         tools=episode.tools if episode else [],
         allows_text=trained.allows_text,
