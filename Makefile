@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-slow lint bench
 
 demo: .venv/base
 	$(BIN)/etude train sql
 
 test: .venv/dev
-	$(BIN)/python -m pytest --numprocesses 2
+	$(BIN)/python -m pytest --numprocesses 2 -m 'not slow'
+
+test-slow: .venv/dev
+	$(BIN)/python -m pytest --numprocesses 2 -m slow
 
 lint: .venv/dev
 	$(BIN)/ruff check .

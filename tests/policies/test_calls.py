@@ -75,7 +75,7 @@ class Rich(etude.Env):
 
 def accepts(policy, written, allows_text=False):
     tools = [tool.schema for tool in Setup.of(Rich).tools.values()]
-    grammar = policy._grammar(etude.Opening(None, tools, allows_text, 1, 0))
+    grammar = policy._spelling.grammar_of(etude.Opening(None, tools, allows_text, 1, 0))
     if not isinstance(written, str):
         syntax = policy._template.syntax
         written = (syntax.separator or "").join(syntax.write(etude.Call(*call), tools) for call in written)

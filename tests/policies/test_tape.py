@@ -23,7 +23,7 @@ def multiplied(monkeypatch):
 
 
 def sampled_rows(policy, learner):
-    return [learner._row(example) for example in etude.grpo(sample(policy), skip_ties=False)]
+    return [learner._gradients._row(example, {}) for example in etude.grpo(sample(policy), skip_ties=False)]
 
 
 @pytest.mark.parametrize(("family", "capacity"), [("smollm2", 10_000), ("qwen2", 150), ("qwen3", 150), ("smollm2", 1)])

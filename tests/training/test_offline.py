@@ -7,9 +7,9 @@ import torch
 
 import etude
 from etude.training.examples import advantage_weighted
-from etude.training.learner import _behaviour
 from etude.training.logged import Pools
 from etude.training.losses import truncated
+from etude.training.objective import _behaviour
 from tests.tiny import Colours, text
 from tests.training.test_judged import LikesGreen
 

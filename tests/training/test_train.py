@@ -17,7 +17,7 @@ import safetensors.torch
 import torch
 
 import etude
-from etude.evaluation.playing import play_once
+from etude.evaluation.playing import awaited_once
 from etude.training import loop
 from etude.training.checkpoint import Checkpoint
 from tests.tiny import Colours, Library
@@ -255,7 +255,7 @@ def test_rl_starts_only_if_its_closing_evaluation_fits(train, monkeypatch, hours
     evaluations = []
     clock = lambda: time.monotonic() + 3600 * len(evaluations)  # noqa: E731
     monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=clock, perf_counter=clock))
-    monkeypatch.setattr(loop, "play_once", lambda *given: evaluations.append(given) or play_once(*given))
+    monkeypatch.setattr(loop, "awaited_once", lambda *given: evaluations.append(given) or awaited_once(*given))
     summary = train(warm_start_steps=1, steps=2, minutes=60 * hours).summary
     assert (summary["steps"], summary["seconds"] < 3600 * hours) == (steps, True)
 

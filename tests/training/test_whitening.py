@@ -2,7 +2,10 @@ import pytest
 import torch
 
 import etude
+from etude.core.episode import Trace
 from etude.policies.local.likelihood import Row, log_probs
+from etude.training.examples import Example
+from etude.training.gradients import Gradients
 from etude.training.whitening import _LEVEL, Whitening, _damper, _first, _strongest
 from tests.policies.test_engine import sample
 from tests.tiny import perturb
@@ -20,24 +23,29 @@ def test_a_direction_that_every_row_has_is_damped_and_the_energy_is_kept():
     assert float(damped.square().sum(1).mean()) == pytest.approx(1, abs=0.02)
 
 
+def example(tokens, targets):
+    return Example(Trace(tokens=tokens), targets, [1.0] * len(targets), sampled=False)
+
+
 def test_measuring_stops_at_enough_distinct_nodes():
-    rows = [Row([*range(300), *[n] * 101], [400], 1.0, [None]) for n in range(9)]
+    rows = [example([*range(300), *[n] * 101], [400]) for n in range(9)]
     assert len(_first(rows)) == 5
-    assert [row.targets for row in _first([Row([1] * 3000, [5, 2999], 1.0, [None] * 2), *rows])] == [[768]]
+    assert [row.targets for row in _first([example([1] * 3000, [5, 2999]), *rows])] == [[768]]
 
 
 @pytest.mark.parametrize("trained", [True, False])
 def test_measuring_changes_no_probability(model, trained):
     policy = perturb(etude.LocalPolicy(model)) if trained else etude.LocalPolicy(model)
     before, start = log_probs(policy._model, ROWS, 512)[0], policy._model.adapter.snapshot()
-    Whitening.measure(policy._model, ROWS, 512)
+    examples = [example(list(row.tokens), row.targets) for row in ROWS]
+    Whitening.measure(policy._model, examples, Gradients(policy, policy.settings).log_probs)
     torch.testing.assert_close(log_probs(policy._model, ROWS, 512)[0], before)
     assert all(map(torch.equal, start.values(), policy._model.adapter.snapshot().values())) == trained
 
 
 def test_a_learner_restored_on_the_plain_path_whitens_the_same_layers(model):
     tree, plain = (etude.Learner(etude.LocalPolicy(model, engine=engine)) for engine in ("tree", "plain"))
-    tree.update(etude.grpo(sample(tree._policy)))
+    tree.update(etude.grpo(sample(tree._gradients._policy)))
     plain.restore(tree.state())
     assert len(plain._whitening._layers) == len(tree._whitening._layers) == 14
 

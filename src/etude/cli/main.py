@@ -104,7 +104,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with _messages(), _terminable(), _stdout_to_stderr():
             outcome = arguments.command(arguments)
-        if arguments.json:
+        if arguments.json and outcome.data is not None:
             print(json.dumps(outcome.data))
         else:
             outcome.show()

@@ -14,9 +14,9 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 @dataclass(frozen=True)
 class Outcome:
-    """`data` is for `--json`. `parts` are for people: text, or a table."""
+    """`data` is for `--json`. `parts` are for people: text, or a table. With no `data`, nothing is said."""
 
-    data: dict[str, Any]
+    data: dict[str, Any] | None
     parts: Sequence[object]
     failed: bool = False
 

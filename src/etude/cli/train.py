@@ -18,12 +18,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--minutes", metavar="M", type=float, help="the run's total time")
     parser.add_argument("--seed", metavar="S", type=int, help="fixes all that is random (default: 0)")
     parser.add_argument("--program", metavar="FILE", help="a reward program, or the folder of `etude design`")
+    parser.add_argument("--workers", metavar="N", type=int, help="play episodes on this many Ray workers")
+    parser.add_argument("--ray-address", metavar="ADDRESS", help="join this Ray cluster, and start none")
+    parser.add_argument("--vllm", metavar="BASE_URL", help="sample through this vLLM server")
     parser.add_argument("--tensorboard", metavar="DIR", help="also write the metrics there, for TensorBoard")
     options.add_judge(parser)
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    flags = {name: getattr(arguments, name) for name in ("model", "steps", "minutes", "seed", "program")}
+    from etude.training.launch import is_follower
+
+    names = "model", "steps", "minutes", "seed", "program", "workers", "ray_address", "vllm"
+    flags = {name: getattr(arguments, name) for name in names}
     trained = etude.train(
         arguments.env,
         arguments.tasks,
@@ -35,6 +41,8 @@ def run(arguments: argparse.Namespace) -> Outcome:
         on_step=etude.TensorBoard(arguments.tensorboard) if arguments.tensorboard else None,
         **options.settings(arguments, **flags, **options.judge_flags(arguments)),
     )
+    if is_follower():
+        return Outcome(None, [])
     return Outcome(trained.summary, _ending(trained, arguments.env), failed=bool(trained.summary["stopped"]))
 
 

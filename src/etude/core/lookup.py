@@ -23,6 +23,8 @@ BUILT_IN = {
     "lockers": "etude.envs.lockers:LockersEnv",
 }
 
+_FILE_MODULE = "etude_env_"
+
 EnvLike = str | type[Env] | AgentFunction
 
 
@@ -64,6 +66,14 @@ def env_name(env: type[Env]) -> str:
         return dotted
 
 
+def portable(env: EnvLike) -> EnvLike:
+    """No other process can import a module that was read from `FILE.py`, so what comes from one goes by its name."""
+    if isinstance(env, str):
+        place, _, name = env.rpartition(":")
+        return f"{Path(place).resolve()}:{name}" if place.endswith(".py") else env
+    return env_name(find_env(env)) if env.__module__.startswith(_FILE_MODULE) else env
+
+
 def _import(place: str) -> ModuleType:
     try:
         return _import_file(Path(place).resolve()) if place.endswith(".py") else importlib.import_module(place)
@@ -76,7 +86,7 @@ def _import(place: str) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
-    name = f"etude_env_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    name = f"{_FILE_MODULE}{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
     if name in sys.modules:
         return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, path)

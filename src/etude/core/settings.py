@@ -204,6 +204,30 @@ class Settings(BaseModel):
     api_key_env: str = "OPENAI_API_KEY"
     """The environment variable that holds the endpoint's key."""
 
+    # Scaling
+    workers: int = Field(0, ge=0, le=4096)
+    """Ray workers that play the policy's episodes in training. `concurrency` is then each one's."""
+    ray_address: str | None = None
+    """A Ray cluster to join, such as `auto`. Without `workers`, there are as many as it has nodes."""
+    worker_cpus: int | None = Field(None, ge=1)
+    """Cores for each worker. Unset, they share this machine's evenly, or get one each in a cluster."""
+    worker_gpus: float = Field(0, ge=0)
+    """GPUs for each worker. With none, it samples on the CPU, or through vLLM."""
+    steps_ahead: int = Field(0, ge=0, le=8)
+    """Steps that workers may sample ahead of learning."""
+    importance_cap: float = Field(2, ge=1)
+    """With `steps_ahead` or `vllm`, a token is weighted by the learner's probability over the sampler's, up to this."""
+    vllm: str | None = Field(None, pattern=r"^https?://\S+$")
+    """The base URL of a vLLM server that samples in training, such as `http://localhost:8000/v1`."""
+    sampler_tolerance: float = Field(0.05, gt=0)
+    """The most that vLLM's log-probs may differ from the learner's at the start, on average."""
+    fsdp: bool = False
+    """Under `torchrun`, share the frozen weights out among the learners. It needs `vllm` or workers."""
+    activation_checkpointing: bool | None = None
+    """Keep only each layer's input, and compute the rest again in the backward pass. Unset, it is on for CUDA."""
+    attention: Literal["auto", "blocks", "flex"] = "auto"
+    """The learner's tree attention. `auto` is FlexAttention on CUDA, if it passes a check at load."""
+
     @classmethod
     def of(cls, *layers: Mapping[str, Any], **keywords: Any) -> "Settings":
         """Settings from mappings and keywords. A later value wins, and tables are merged."""
@@ -214,7 +238,13 @@ class Settings(BaseModel):
             raise EtudeError("The setting thinking=true needs grammar=false: the grammar allows no reasoning block.")
         if any(stage.steps is None and stage.success is None for stage in settings.schedule[:-1]):
             raise EtudeError("Setting schedule: each stage but the last needs `steps` or `success`, or it never ends.")
+        if settings.steps_ahead and not settings.uses_ray:
+            raise EtudeError("The setting steps_ahead needs workers to sample ahead. Give --workers.")
         return settings
+
+    @property
+    def uses_ray(self) -> bool:
+        return bool(self.workers or self.ray_address)
 
     def require_trainable(self) -> None:
         if self.precision == "int8":

@@ -13,7 +13,7 @@ from etude.core.env import Env
 from etude.core.episode import Fault, Message
 from etude.core.episode_signals import CORRECT, episode_signals
 from etude.core.errors import EtudeError, SkipTask, describe, unknown
-from etude.core.lookup import EnvLike, env_name, find_env
+from etude.core.lookup import EnvLike, env_name, find_env, portable
 from etude.core.own_agent import OwnAgent
 from etude.core.program import Program, Reward
 from etude.core.settings import Settings, Stage, merge
@@ -42,6 +42,8 @@ class Setup:
     tools: dict[str, Tool]
     rewards: tuple[str, ...]
     weights: dict[str, float]
+    source: EnvLike
+    """What another process needs to find the environment: its name, or else the class or function itself."""
     guided: bool = False
     """Whether the system prompt ends in the environment's `guide`."""
     shots: tuple[Message, ...] = ()
@@ -72,7 +74,7 @@ class Setup:
         optioned = _with_options(found, settings.options)
         tools |= _outside_tools(optioned, data, tools)
         rewards = tuple(name for name, _, _ in _marked(found, "etude_weight") if name != SUCCESS)
-        setup = cls(env_name(found), optioned, data, settings, tools, rewards, _weights(found, settings))
+        setup = cls(env_name(found), optioned, data, settings, tools, rewards, _weights(found, settings), portable(env))
         setup.program  # noqa: B018 - reading it checks it
         for stage in settings.schedule:
             if not setup.in_stage(stage).success_steers and stage.success is not None:

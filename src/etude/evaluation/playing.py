@@ -1,7 +1,8 @@
 """How held-out tasks are played: once each, under the limits that the agent was trained with."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +32,16 @@ def episode_settings(run: Run) -> dict[str, Any]:
 
 def play_once(setup: Setup, tasks: Sequence[Task], policy: Policy, label: str, **options: Any) -> list[Episode]:
     """One episode of each task, at the evaluation temperature."""
-    settings = setup.settings
+    batch = partial(play_groups, setup, tasks, policy, 1, setup.settings.eval_temperature, setup.settings.seed)
+    return awaited_once(lambda count: batch(on_episode=count, **options), tasks, label)
+
+
+def awaited_once(
+    pending: Callable[[Callable[[], object]], list[list[Episode]]], tasks: Sequence[Task], label: str
+) -> list[Episode]:
+    """`pending` gives a group of one for each task, and calls its argument for each."""
     with Bar(label, len(tasks), together=True) as bar:
-        groups = play_groups(
-            setup, tasks, policy, 1, settings.eval_temperature, settings.seed, on_episode=bar.advance, **options
-        )
+        groups = pending(bar.advance)
     episodes = [episode for (episode,) in groups]
     require_some_scored(episodes, tasks)
     return episodes

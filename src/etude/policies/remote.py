@@ -44,12 +44,7 @@ class RemotePolicy(Policy):
 
     @asynccontextmanager
     async def playing(self, deterministic: bool) -> AsyncIterator[None]:
-        settings = self._settings
-        key = os.environ.get(settings.api_key_env) or "unset"  # local servers need none, and the client needs one
-        client = openai.AsyncOpenAI(
-            base_url=self._url, api_key=key, max_retries=settings.retries, timeout=settings.request_timeout
-        )
-        async with client as self._client:
+        async with openai.AsyncOpenAI(**client_options(self._url, self._settings)) as self._client:
             yield
 
     def chat(self, opening: Opening) -> Chat:
@@ -83,6 +78,11 @@ class RemotePolicy(Policy):
             raise EtudeError(f"{self.name} refused the key (HTTP {error.status_code}). Set {variable}.") from None
         except openai.NotFoundError:
             raise EtudeError(f"{self.name}: no such model or route (HTTP 404). Base URLs often end in /v1.") from None
+
+
+def client_options(url: str | None, settings: Settings) -> dict[str, Any]:
+    key = os.environ.get(settings.api_key_env) or "unset"  # local servers need none, and the client needs one
+    return {"base_url": url, "api_key": key, "max_retries": settings.retries, "timeout": settings.request_timeout}
 
 
 def overflows(error: Exception) -> bool:

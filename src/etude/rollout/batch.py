@@ -65,13 +65,14 @@ def play_groups(
     *,
     concurrency: int | None = None,
     scored: bool = True,
+    first: int = 0,
     on_episode: Callable[[], object] | None = None,
 ) -> list[list[Episode]]:
-    """A group of `size` episodes for each task, in order."""
+    """A group of `size` episodes for each task, in order. `first` is the first one's place in a larger batch."""
     repeated = (task for task in tasks for _ in range(size))
     jobs = [
         partial(play, setup, task, policy, temperature, derive_seed(seed, number), scored)
-        for number, task in enumerate(repeated)
+        for number, task in enumerate(repeated, first * size)
     ]
     episodes = play_all(jobs, setup, policy, concurrency, on_episode)
     groups = [episodes[start : start + size] for start in range(0, len(episodes), size)]

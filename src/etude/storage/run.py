@@ -26,7 +26,8 @@ _MAY_CHANGE = {
     *("steps", "minutes", "device", "engine", "concurrency", "cache_mb", "reuse_mb", "tree_tokens"),
     *("requests", "retries", "request_timeout", "api_key_env", "prices", "price_per_hour", "latency_tasks"),
     *("speculate", "draft_model", "guide", "shots", "judge_budget", "judge_cache", "audit"),
-    *("retention_prompts", "retention_tokens"),
+    *("retention_prompts", "retention_tokens", "workers", "ray_address", "worker_cpus", "worker_gpus", "steps_ahead"),
+    *("vllm", "sampler_tolerance", "fsdp", "activation_checkpointing", "attention"),
 }
 """Settings that a resumed run may change, since they don't alter what a step means."""
 

@@ -32,6 +32,8 @@ class State(BaseModel):
     seconds: float = 0.0
     rl_started: bool = False
     picker: Memory = Memory()
+    picked: list[list[str]] = []
+    """The tasks of the steps that were being sampled ahead."""
     schedule: Progress = Progress()
     flops: int = 0
     peak_memory_mb: float = 0.0

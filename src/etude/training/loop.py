@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from torch import Tensor
@@ -15,7 +15,7 @@ from etude.core.policy import Policy
 from etude.core.seeds import derive_seed
 from etude.core.setup import JUDGE, Setup
 from etude.core.task import Task
-from etude.evaluation.playing import play_once
+from etude.evaluation.playing import awaited_once
 from etude.evaluation.progress import Bar, console
 from etude.evaluation.splits import Splits
 from etude.evaluation.statistics import mean, success_rate
@@ -27,17 +27,17 @@ from etude.storage.run import Run, append_metrics, call_format, keep_metrics
 from etude.training import metrics
 from etude.training.checkpoint import Best, Checkpoint
 from etude.training.examples import Example, finished, grpo, imitation
+from etude.training.gradients import Gradients
 from etude.training.interrupts import finishing_first
 from etude.training.judging import Judging
 from etude.training.learner import Learner
 from etude.training.memory import PeakMemory
 from etude.training.picker import Picker
+from etude.training.sampling import Groups, Pending, Sampling
 from etude.training.schedule import Schedule
 from etude.training.watch import Watch
 
 log = logging.getLogger("etude")
-
-Groups = list[list[Episode]]
 
 
 class Loop:
@@ -46,6 +46,7 @@ class Loop:
         setup: Setup,
         splits: Splits,
         policy: LocalPolicy,
+        gradients: Gradients,
         run: Run,
         started: float,
         on_step: Callable[[metrics.Row], object] | None = None,
@@ -57,7 +58,11 @@ class Loop:
         self.state = self.checkpoint.state
         self.started = started - self.state.seconds
         optimizer = self.settings.optimizer if self.state.rl_started else self.settings.warm_start_optimizer
-        self.learner = Learner(policy, optimizer=optimizer)
+        self.gradients, self.sampling = gradients, Sampling(setup, policy, run.path / "sampler")
+        self._ahead: deque[tuple[Pending, int]] = deque()
+        """The steps that are being sampled, each with the step at which it was started."""
+        self._lag = 0
+        self.learner = self._new_learner(optimizer)
         if self.checkpoint.learner:
             self.learner.restore(self.checkpoint.learner)
         keep_metrics(run, self.state.warm_start_steps + self.state.steps)
@@ -73,6 +78,15 @@ class Loop:
 
     def train(self) -> tuple[dict[str, list[Episode]], int]:
         """Returns the test episodes of each stage, and the RL step of the checkpoint that was kept."""
+        with self.sampling.running(self.gradients):
+            return self._train()
+
+    def _new_learner(self, optimizer: str) -> Learner:
+        learner = Learner(self.policy, optimizer=optimizer)
+        learner._gradients = self.gradients
+        return learner
+
+    def _train(self) -> tuple[dict[str, list[Episode]], int]:
         settings, state = self.settings, self.state
         tested = {"base": self._test("base")} if settings.test_base else {}
         if state.warm_start_steps < settings.warm_start_steps:
@@ -81,7 +95,7 @@ class Loop:
             if settings.warm_start_steps:
                 tested["warm_start"] = self._test("warm_start")
             if not state.rl_started:  # RL gets fresh moments, and its KL reference
-                self.learner, state.rl_started = Learner(self.policy), True
+                self.learner, state.rl_started = self._new_learner(settings.optimizer), True
             self.watch.start()
             self._phase("rl", settings.steps, self._reinforce)
         kept, weights = self._best()
@@ -104,7 +118,9 @@ class Loop:
 
     def _imitate(self, teacher: Policy, step: int) -> tuple[Groups, list[Example], float]:
         settings = self.settings
-        groups = self._play(teacher, self.picker.pick(settings.warm_start_batch), 1, "warm_start", step)
+        tasks, seed = self.picker.pick(settings.warm_start_batch), derive_seed(settings.seed, "warm_start", step)
+        groups = play_groups(self.setup, tasks, teacher, 1, settings.eval_temperature, seed)
+        require_some_scored([episode for (episode,) in groups], tasks)
         scored = (episode for (episode,) in groups if episode.reward is not None)
         good = [e for e in scored if (e.success if self.success_steers and e.success is not None else finished(e))]
         return groups, imitation(good, self.policy), self._imitation_rate(step)
@@ -117,8 +133,7 @@ class Loop:
     def _reinforce(self, step: int) -> tuple[Groups, list[Example], float]:
         settings = self.settings
         self.policy._model.tape.rewind(None)  # a sampled validation may have filled it, which a resume wouldn't know
-        tasks = self.picker.pick(settings.groups, settings.revisit, self.schedule.open_tasks)
-        groups = self._play(self.policy, tasks, settings.group_size, "rl", step)
+        groups = self._sample(step)
         if self.judging:
             self.judging.score(groups)
             self._took["judging the test"] = self.judging.seconds_each * 2 * len(self.splits.test)
@@ -157,6 +172,7 @@ class Loop:
                     self._store(self.run.path / "episodes" / f"{phase}-{step:06d}.jsonl", episodes)
                     if phase == "rl":
                         row["findings"], row["stage"] = self.watch.after_step(), self.state.schedule.stage
+                        row["lag"] = self._lag
                         self.schedule.after_step(row["success"])
                     row["seconds"] = time.monotonic() - self.started
                     append_metrics(self.run, row)
@@ -167,12 +183,22 @@ class Loop:
                 if self.on_step:
                     self.on_step(row)
 
-    def _play(self, policy: Policy, tasks: Sequence[Task], size: int, phase: str, step: int) -> Groups:
-        settings = self.settings
-        setup = self.schedule.setup if phase == "rl" else self.setup
-        temperature = settings.temperature if phase == "rl" else settings.eval_temperature
-        groups = play_groups(setup, tasks, policy, size, temperature, derive_seed(settings.seed, phase, step))
-        require_some_scored([episode for group in groups for episode in group], tasks)
+    def _sample(self, step: int) -> Groups:
+        """A step's groups. First the steps up to `steps_ahead` after it are started, with the weights as they are."""
+        settings, picked = self.settings, self.state.picked
+        for place in range(len(self._ahead), min(settings.steps_ahead, settings.steps - step) + 1):
+            if place == len(picked):
+                picked.append(
+                    [t.id for t in self.picker.pick(settings.groups, settings.revisit, self.schedule.open_tasks)]
+                )
+            batch = self.schedule.setup, [self.picker.tasks[id] for id in picked[place]], settings.group_size
+            pending = self.sampling.start(*batch, settings.temperature, derive_seed(settings.seed, "rl", step + place))
+            self._ahead.append((pending, step))
+        pending, began = self._ahead.popleft()
+        groups, self._lag = pending(None), step - began
+        require_some_scored(
+            [episode for group in groups for episode in group], [self.picker.tasks[id] for id in picked.pop(0)]
+        )
         return groups
 
     def _validate(self) -> tuple[list[Episode], float, bool]:
@@ -244,7 +270,8 @@ class Loop:
 
     def _evaluate(self, tasks: list[Task], label: str) -> list[Episode]:
         started = time.perf_counter()
-        episodes = play_once(self.setup, tasks, self.policy, label)
+        pending = self.sampling.start(self.setup, tasks, 1, self.settings.eval_temperature, self.settings.seed)
+        episodes = awaited_once(pending, tasks, label)
         self._took["test" if tasks is self.splits.test else "validation"] = time.perf_counter() - started
         return episodes
 

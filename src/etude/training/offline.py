@@ -10,7 +10,8 @@ from etude.core.errors import EtudeError
 from etude.core.seeds import derive_seed
 from etude.training.examples import Example, advantage_weighted, imitation
 from etude.training.logged import Pools
-from etude.training.loop import Groups, Loop
+from etude.training.loop import Loop
+from etude.training.sampling import Groups
 
 log = logging.getLogger("etude")
 

@@ -32,13 +32,13 @@ class Picker:
     """Tasks of one `topic` come in short runs, so that a step computes their shared prompt once for several."""
 
     def __init__(self, tasks: Sequence[Task], memory: Memory, seed: int) -> None:
-        self._tasks, self._memory, self._seed = {task.id: task for task in tasks}, memory, seed
+        self.tasks, self._memory, self._seed = {task.id: task for task in tasks}, memory, seed
         self._topics = {task.id: task.topic for task in tasks}
         self._epoch, self._order = -1, list[str]()
 
     def pick(self, count: int, revisit: float = 0, among: Collection[str] | None = None) -> list[Task]:
         """Distinct tasks. As many as would tie, up to the share `revisit`, are drawn by their disagreement instead."""
-        among = self._tasks if among is None else among
+        among = self.tasks if among is None else among
         memory, count = self._memory, min(count, len(among))
         stream = random.Random(derive_seed(self._seed, "pick", memory.position, sum(memory.revisits.values())))
         by_luck = sorted(memory.spread, key=lambda id: stream.expovariate(memory.spread[id]))
@@ -51,7 +51,7 @@ class Picker:
             if id in among and id not in chosen and not held_off:
                 chosen.append(id)
                 memory.revisits.pop(id, None)
-        return [self._tasks[id] for id in chosen]
+        return [self.tasks[id] for id in chosen]
 
     def observe(self, groups: Sequence[Sequence[Episode]]) -> None:
         memory = self._memory
@@ -69,10 +69,10 @@ class Picker:
                 memory.spread[id] = spread * 0.5**revisits
 
     def _next(self) -> str:
-        epoch, index = divmod(self._memory.position, len(self._tasks))
+        epoch, index = divmod(self._memory.position, len(self.tasks))
         if epoch != self._epoch:
             stream = random.Random(derive_seed(self._seed, "epoch", epoch))
-            ids = sorted(stream.sample(list(self._tasks), len(self._tasks)), key=self._topics.__getitem__)
+            ids = sorted(stream.sample(list(self.tasks), len(self.tasks)), key=self._topics.__getitem__)
             alike = [list(members) for _, members in groupby(ids, key=self._topics.__getitem__)]
             runs = [ids[start : start + _RUN_LENGTH] for ids in alike for start in range(0, len(ids), _RUN_LENGTH)]
             self._epoch, self._order = epoch, [id for run in stream.sample(runs, len(runs)) for id in run]

@@ -7,6 +7,7 @@ import os
 import platform
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,7 @@ from etude.rewards.load import JudgeLike, judge_name, load_judge
 from etude.storage.atomic import write_json, write_json_lines
 from etude.storage.gather import TaskSource
 from etude.storage.run import RUN_FORMAT, Run, call_format, claim, data_name, write_manifest
+from etude.training.launch import is_follower, learners
 from etude.training.logged import offline_inputs
 from etude.training.schedule import Progress, Schedule
 
@@ -57,6 +59,10 @@ def train(
     With `from_logs`, it learns from logged episodes alone. An `env` then only validates and tests, and may be left out.
     """
     started = time.monotonic()
+    if is_follower():
+        from etude.training.peers import follow
+
+        return Run(follow(Settings.of(device=settings.get("device", "auto"))))
     if isinstance(settings.get("model"), os.PathLike):
         settings["model"] = os.fspath(settings["model"])
     inherited = call_format(str(settings.get("model", "")))
@@ -75,25 +81,26 @@ def train(
         _require_teacher(setup, splits.train)
         Schedule(setup, splits.train, Progress())  # it checks the tasks' difficulty
     _require_local_model(setup.settings)
+    _require_scalable(setup.settings)
     path = Path(run or Path("runs") / setup.name.rpartition(":")[2].lower())
     manifest = _manifest(setup, splits, logs)
-    with claim(path, manifest):
+    with claim(path, manifest), ExitStack() as stack:
         # These import torch, which takes seconds. Bad input has been refused by now.
-        from etude.policies.local.policy import LocalPolicy
         from etude.training.curve import draw_curve
         from etude.training.judging import Judging
         from etude.training.loop import Loop
         from etude.training.metrics import diagnose
         from etude.training.offline import OfflineLoop
+        from etude.training.peers import leading
 
         loaded = load_judge(judge, **setup.settings.model_dump()) if judge else None
-        policy = LocalPolicy(**setup.settings.model_dump())
+        policy, gradients = stack.enter_context(leading(setup.settings, path))
         opened = write_manifest(path, manifest)
         write_json_lines(
             path / "tasks" / "test.jsonl", (task.stored() | {"id": task.get("id", task.id)} for task in splits.test)
         )
         judging = Judging(loaded, setup.weights[JUDGE], opened) if loaded else None
-        parts = setup, splits, policy, opened, started, on_step, judging
+        parts = setup, splits, policy, gradients, opened, started, on_step, judging
         loop = OfflineLoop(judging.score_logs(logs) if judging else logs, *parts) if logs else Loop(*parts)
         tested, kept = loop.train()
         summary = _summary(opened, loop.state, tested, setup.env.rates) | {"kept_step": kept}
@@ -125,6 +132,15 @@ def _require_local_model(settings: Settings) -> None:
         raise EtudeError(
             f"Only a local model can be trained, and {settings.model} is not one. It can be the `teacher`."
         )
+
+
+def _require_scalable(settings: Settings) -> None:
+    if settings.fsdp and learners() == 1:
+        raise EtudeError(
+            "The setting fsdp needs several learners. Start it with `torchrun --nproc-per-node N -m -- etude`."
+        )
+    if settings.fsdp and not (settings.vllm or settings.uses_ray):
+        raise EtudeError("With fsdp no learner holds the whole model, so none can sample. Give --vllm or --workers.")
 
 
 def _require_teacher(setup: Setup, tasks: Sequence[Task]) -> None:

@@ -12,9 +12,9 @@ from contextlib import ExitStack, contextmanager
 import torch
 from torch import Tensor
 
-from etude.policies.local.likelihood import Row, log_probs
 from etude.policies.local.model import Model
 from etude.policies.local.projection import Fusion, Projection
+from etude.training.examples import Example
 
 _DIRECTIONS = 32
 _LEVEL = 0.003  # a direction with more than this share of the input's energy is damped to it
@@ -35,8 +35,10 @@ class Whitening:
             self._layers += [(lora[0], lora[1], damp) for n in names.split("+") if (lora := model.projections[n].lora)]
 
     @classmethod
-    def measure(cls, model: Model, rows: Sequence[Row], budget: int) -> "Whitening":
-        """From the inputs on the first rows. Adapters that change nothing yet also start from whitened inputs."""
+    def measure(
+        cls, model: Model, examples: Sequence[Example], compute: Callable[[list[Example]], object]
+    ) -> "Whitening":
+        """From the inputs while the first examples are computed. New adapters also start from whitened inputs."""
         names: dict[Fusion, list[str]] = {}
         for name, layer in model.projections.items():
             if layer.lora:
@@ -50,7 +52,7 @@ class Whitening:
         with ExitStack() as hooks:
             for name, *_ in names.values():
                 hooks.enter_context(model.projections[name].register_forward_pre_hook(keep))
-            log_probs(model, _first(rows), budget)
+            compute(_first(examples))
         found = {"+".join(names[fusion]): _strongest(torch.cat(kept).float()) for fusion, kept in inputs.items()}
         whitening = cls(model, found)
         with torch.no_grad():
@@ -72,14 +74,14 @@ class Whitening:
                     a.copy_(start + damp(a - start))
 
 
-def _first(rows: Sequence[Row]) -> list[Row]:
-    """Enough rows to have `_MOST_ROWS` distinct nodes, each with one target, since no logits are needed."""
-    first: list[Row] = []
+def _first(examples: Sequence[Example]) -> list[Example]:
+    """Enough to have `_MOST_ROWS` distinct nodes, each with one target, since no logits are needed."""
+    first: list[Example] = []
     nodes: dict[tuple[int, int], int] = {}
-    for row in filter(lambda row: row.targets, rows):
-        node, last = -1, min(row.targets[-1], _MOST_ROWS)
-        first.append(Row(row.tokens, [last], 1.0, [None]))
-        for token in row.tokens[:last]:
+    for example in filter(lambda example: example.targets, examples):
+        node, last = -1, min(example.targets[-1], _MOST_ROWS)
+        first.append(Example(example.trace, [last], [0.0], sampled=False))
+        for token in example.trace.tokens[:last]:
             node = nodes.setdefault((node, token), len(nodes))
         if len(nodes) >= _MOST_ROWS:
             break

@@ -49,6 +49,12 @@ class Constraint:
             self._pool.append(self._matcher)
 
 
+def only_token(mask: Mask) -> int | None:
+    """The one that it allows, if it leaves no choice."""
+    is_forced = np.count_nonzero(mask) == 1 == np.bitwise_count(mask).sum()
+    return int(np.unpackbits(mask, bitorder="little").argmax()) if is_forced else None
+
+
 def batch_masks(constraints: Sequence[Constraint]) -> list[Mask]:
     """Each one's `mask`, computed in one call on all cores. They must be over one tokenizer."""
     if len(constraints) < _FEWEST_IN_PARALLEL:

@@ -66,6 +66,8 @@ def log_probs(model: Model, rows: Sequence[Row], budget: int, loss: Loss | None 
         if not model.uses_tree:
             for strand in strands:
                 work.plain(strand)
+        elif model.sharded:
+            work.in_step(sorted(strands, key=lambda strand: strand.inputs.tolist()))
         elif strands:
             work.tree(sorted(strands, key=lambda strand: strand.inputs.tolist()), 0, [])
     return work.results, work.computed
@@ -143,6 +145,25 @@ class _Work:
         else:
             for bundle in self._bundles(strands, depth, fork):
                 self.tree(bundle, depth, past)
+
+    def in_step(self, strands: list[_Strand]) -> None:
+        """For sharded weights, which all processes gather together: each makes as many passes, one way and then back.
+
+        So no trunk outlasts its pass, and a strand over the budget is a pass of its own.
+        """
+        bundles: list[list[_Strand]] = []
+        for strand in strands:
+            if not bundles or _nodes([*bundles[-1], strand], 0) > self.budget:
+                bundles.append([])
+            bundles[-1].append(strand)
+        most = torch.tensor(len(bundles))
+        torch.distributed.all_reduce(most, torch.distributed.ReduceOp.MAX)
+        for bundle in bundles:
+            self._pass(bundle, 0, None, [], [])
+        for _ in range(int(most) - len(bundles)):
+            idle = self.model.tree_states([0], [Branch(np.arange(1), 1)], lambda _, new: new)
+            if self.loss is not None:
+                idle.backward(torch.zeros_like(idle))
 
     def _bundles(self, strands: list[_Strand], depth: int, fork: int) -> Iterator[list[_Strand]]:
         """Whole subtrees under the fork, gathered into even bundles that fit the budget where they can."""

@@ -17,9 +17,11 @@ from etude.core.settings import Settings
 from etude.policies.local import adapter
 from etude.policies.local.allocator import keep_freed_memory, return_freed_memory
 from etude.policies.local.attention import Branch, Memory, Plan, Unsupported, tree_attention
+from etude.policies.local.flex import FlexPlan, check_flex
 from etude.policies.local.int8 import Int8Product, require_int8
+from etude.policies.local.layers import checkpoint_layers, shard_layers
 from etude.policies.local.norm import replace_norms
-from etude.policies.local.product import PackedProduct
+from etude.policies.local.product import PackedProduct, Product
 from etude.policies.local.projection import Fusion, Projection, finding_siblings
 from etude.policies.local.source import Source
 from etude.policies.local.tape import Tape
@@ -38,8 +40,8 @@ class Model:
     """
 
     def __init__(self, source: Source, settings: Settings) -> None:
-        self.device = _device(settings.device)
-        self.dtype = _dtype(settings.precision, self.device)
+        self.device = find_device(settings.device)
+        self.dtype = find_dtype(settings.precision, self.device)
         if settings.precision == "int8":
             require_int8(self.device)
         if self.device.type == "cpu":
@@ -57,7 +59,8 @@ class Model:
             self.adapter = adapter.Adapter(self.projections, weights, source.adapter_config)
         else:
             self.adapter = adapter.Adapter.new(self.projections, settings, source.base)
-        self.tape = Tape()
+        self.tape, self.sharded, self._settings = Tape(), False, settings
+        self._learning = self._checkpointing = self._flex = False
         self._plain_attention = self.network.config._attn_implementation
         self.uses_tree = settings.engine != "plain" and self._try_tree(source.base, settings.engine == "tree")
         if settings.precision == "int8":
@@ -80,7 +83,8 @@ class Model:
 
     def tree_states(self, tokens: Sequence[int], branches: Sequence[Branch], memory: Memory) -> Tensor:
         """The last hidden state (nodes x width) of each new node of `branches`, whose tokens are `tokens`."""
-        plan = Plan(branches, memory, self.device)
+        kind = FlexPlan if self._flex and not torch.is_inference_mode_enabled() else Plan
+        plan = kind(branches, memory, self.device)
         output = self.network.base_model(
             input_ids=torch.tensor([tokens], device=self.device),
             position_ids=plan.positions[None],
@@ -92,11 +96,43 @@ class Model:
 
     def prepare_for_learning(self, megabytes: int) -> None:
         """From now on the adapter may change, and sampled nodes go on the tape."""
+        settings = self._settings
+        if not self._learning:
+            self._learning, asked = True, settings.activation_checkpointing
+            self._checkpointing = self.device.type == "cuda" if asked is None else asked
+            if self._checkpointing:
+                checkpoint_layers(self.network)
+            if self.uses_tree and settings.attention != "blocks":
+                self._flex = self._try_flex(settings.attention == "flex")
         node_bytes = sum(projection.out_features for projection in self.projections.values()) * self.dtype.itemsize
-        self.tape.reserve(min(megabytes * 2**20 // node_bytes, 2**18))
+        # A layer that is computed again would not read the tape again.
+        self.tape.reserve(0 if self._checkpointing else min(megabytes * 2**20 // node_bytes, 2**18))
         for fusion in self.fusions:
             if fusion.merged:
                 fusion.convert(PackedProduct)
+
+    def shard(self, device: torch.device) -> None:
+        """Move to `device`, with only this process's part of the layers. From then on it learns, and cannot sample."""
+        head, *others = self.fusions
+        head.convert(lambda weight, bias: Product(weight.to(device), None if bias is None else bias.to(device)))
+        shard_layers(self.network, others, device)
+        for weight in self.adapter.weights.values():
+            weight.data = weight.data.to(device)
+        self.device, self.sharded = device, True
+
+    def _try_flex(self, required: bool) -> bool:
+        if not required and self.device.type != "cuda":
+            return False
+        kv_heads, width = next(iter(self.kv_shapes.values()))
+        try:
+            check_flex(self.device, self.dtype, self.config.num_attention_heads, kv_heads // 2, width)
+        except Exception as error:  # it is compiled on the spot, which can fail in any way
+            reason = describe(error).splitlines()[0]
+            if required:
+                raise EtudeError(f"FlexAttention cannot be used here: {reason} Set attention=auto.") from error
+            log.warning("The learner uses the slower block attention. FlexAttention failed: %s", reason)
+            return False
+        return True
 
     def forget(self) -> None:
         """Drop what sampling derived from the adapter, which may have changed."""
@@ -186,7 +222,7 @@ def _replace_linear_layers(network: nn.Module, head: nn.Module) -> dict[str, Pro
     return projections
 
 
-def _device(name: str) -> torch.device:
+def find_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     try:
@@ -195,7 +231,7 @@ def _device(name: str) -> torch.device:
         raise EtudeError(f"Setting device = {name!r}: not available here. {str(error).splitlines()[0]}") from None
 
 
-def _dtype(precision: str, device: torch.device) -> torch.dtype:
+def find_dtype(precision: str, device: torch.device) -> torch.dtype:
     if precision == "auto":
         native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float32

@@ -1,4 +1,4 @@
-"""A local model as a policy. Each episode's trace holds exactly the ids that the model saw and wrote."""
+"""A local model as a policy."""
 
 import contextlib
 import itertools
@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from etude.core.episode import Message, Trace
 from etude.core.errors import EtudeError
-from etude.core.policy import Chat, Opening, Policy, Reply
+from etude.core.policy import Chat, Opening, Policy
 from etude.core.settings import Settings
+from etude.policies.local.chat import TokenChat, Written
 from etude.policies.local.decoders import Cursor, PlainDecoder, TreeDecoder
 from etude.policies.local.drafts import DraftModel
 from etude.policies.local.model import Model
@@ -47,7 +47,15 @@ class LocalPolicy(Policy):
         self._chats = itertools.count()
 
     def chat(self, opening: Opening) -> Chat:
-        return _LocalChat(self, opening)
+        stream, order = random.Random(opening.seed), next(self._chats)
+
+        async def write(prompt: list[int], limit: int, grammar: str | None) -> Written:
+            turn = self._turn(prompt, limit, opening.temperature, stream, grammar, order)
+            turn.until = self._spelling.until(opening.form.stop)
+            await self._write(turn)
+            return Written(turn.written, turn.logprobs, turn.ended)
+
+        return TokenChat(self._spelling, self._model.context, opening, write)
 
     def playing(self, deterministic: bool) -> contextlib.AbstractAsyncContextManager[None]:
         return self._sampler.running(deterministic)
@@ -81,11 +89,6 @@ class LocalPolicy(Policy):
                             turn = with_lead_in(trace.tokens[: span.stop], span.stop - span.start)
                             yield [token for token in turn if token < self._model.head.out_features]
 
-    def _grammar(self, opening: Opening) -> str | None:
-        if self.settings.grammar and opening.grammar:
-            return opening.grammar
-        return self._spelling.grammar(opening.tools, opening.allows_text, opening.form)
-
     def _turn(
         self, prompt: list[int], limit: int, temperature: float, stream: random.Random, grammar: str | None, order: int
     ) -> Turn:
@@ -101,32 +104,3 @@ class LocalPolicy(Policy):
             if cause := turn.constraint.error:
                 raise EtudeError(f"The grammar of the schemas is too complex: {cause}. Simplify them.")
             turn.constraint.release()
-
-
-class _LocalChat(Chat):
-    def __init__(self, policy: LocalPolicy, opening: Opening) -> None:
-        self._policy, self._tools, self._stop = policy, opening.tools, opening.form.stop
-        self._stream = random.Random(opening.seed)
-        self._trace = Trace(temperature=opening.temperature, grammar=policy._grammar(opening))
-        self._seen, self._number = 0, next(policy._chats)
-        self.traces = [self._trace]
-
-    async def reply(self, messages: list[Message], max_tokens: int) -> Reply:
-        policy, trace, template = self._policy, self._trace, self._policy._template
-        if not trace.tokens:
-            context = template.opening(messages, self._tools)
-        else:
-            unfinished = [] if trace.tokens[-1] in template.stops else [template.end]
-            context = unfinished + template.following(messages[self._seen :], self._tools)
-        prompt = trace.tokens + context
-        room = policy._model.context - len(prompt)
-        if room <= 0:
-            return Reply(finish="context_full")
-        turn = policy._turn(prompt, min(max_tokens, room), trace.temperature, self._stream, trace.grammar, self._number)
-        turn.until = policy._spelling.until(self._stop)
-        await policy._write(turn)
-        trace.add_context(context)
-        trace.add_turn(turn.written, turn.logprobs)
-        self._seen = len(messages) + 1
-        text, calls = template.read(policy._spelling.said(turn.written, self._stop), self._tools)
-        return Reply(text, calls, "stop" if turn.ended else "length", len(prompt), len(turn.written))

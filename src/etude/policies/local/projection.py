@@ -29,7 +29,7 @@ class Fusion:
     """The first member to be given an input computes every member's output, and the others collect theirs."""
 
     def __init__(self, members: Sequence[Projection], tape: Tape | None = None) -> None:
-        self._members, self._tape = members, tape
+        self.members, self._tape = members, tape
         self._sizes = [member.out_features for member in members]
         weight, bias = members[0].weight, members[0].bias
         if len(members) > 1:
@@ -48,12 +48,12 @@ class Fusion:
 
     def take_weights(self) -> None:
         """Leave the members only their shapes. A model that reads a layer's weight itself then gives NaN."""
-        for member in self._members:
+        for member in self.members:
             member.weight = member.weight.new_full((), torch.nan).expand(member.weight.shape)
 
     def dissolve(self) -> None:
         """Give each member its weight back, to compute alone."""
-        for member, rows in zip(self._members, self.product.weight.split(self._sizes), strict=True):
+        for member, rows in zip(self.members, self.product.weight.split(self._sizes), strict=True):
             member.weight = rows
             Fusion([member])
 
@@ -71,10 +71,10 @@ class Fusion:
         self._sampling_lora = None
 
     def output(self, member: Projection, x: Tensor) -> Tensor:
-        if len(self._members) == 1:
+        if len(self.members) == 1:
             return self._compute(x)
         if x is not self._input or member not in self._outputs:
-            self._outputs = dict(zip(self._members, self._compute(x).split_with_sizes(self._sizes, -1), strict=True))
+            self._outputs = dict(zip(self.members, self._compute(x).split_with_sizes(self._sizes, -1), strict=True))
         y = self._outputs.pop(member)
         self._input = x if self._outputs else None
         return y
@@ -102,11 +102,11 @@ class Fusion:
 
     def _lora(self, dtype: torch.dtype) -> tuple[Tensor, ...]:
         """The members' adapters as one pair of matrices, in x ranks and ranks x out. Empty if they have none."""
-        adapters = [member.lora for member in self._members if member.lora]
+        adapters = [member.lora for member in self.members if member.lora]
         if not adapters:
             return ()
         a = torch.cat([a * scale for a, _, scale in adapters])
-        blocks = [member.lora[1] if member.lora else a.new_empty(member.out_features, 0) for member in self._members]
+        blocks = [member.lora[1] if member.lora else a.new_empty(member.out_features, 0) for member in self.members]
         return a.T.to(dtype), (torch.block_diag(*blocks) if len(blocks) > 1 else blocks[0]).T.to(dtype)
 
 

@@ -10,13 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from etude.policies.local.decoders import Cursor, Decoder
 from etude.policies.local.distribution import Distribution, Mask, keep_nucleus, scores
-from etude.policies.local.grammar import Constraint, batch_masks
+from etude.policies.local.grammar import Constraint, batch_masks, only_token
 from etude.policies.local.speculation import Speculator
 
 _LEAD_IN = 4  # tokens of context that are remembered with a turn, so that its start can be looked up
@@ -82,8 +81,8 @@ def _write_forced(turns: Iterable[Turn]) -> None:
         turns = []
         for turn, mask in zip(asking, batch_masks(list(asking.values())), strict=True):
             turn.mask = mask
-            if np.count_nonzero(mask) == 1 == np.bitwise_count(mask).sum():
-                turn.write(int(np.unpackbits(mask, bitorder="little").argmax()), None)
+            if (token := only_token(mask)) is not None:
+                turn.write(token, None)
                 turns.append(turn)
 
 

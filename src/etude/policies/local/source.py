@@ -51,9 +51,12 @@ class Source:
 
     def context(self, settings: Settings) -> int:
         """The most tokens in an episode."""
+        own = getattr(self.config(), "max_position_embeddings", None)
+        return min(settings.max_context, own or settings.max_context)
+
+    def config(self) -> Any:
         with self._loading():
-            config = transformers.AutoConfig.from_pretrained(self.base, trust_remote_code=False).get_text_config()
-        return min(settings.max_context, getattr(config, "max_position_embeddings", None) or settings.max_context)
+            return transformers.AutoConfig.from_pretrained(self.base, trust_remote_code=False).get_text_config()
 
     def network(self, dtype: Any) -> Any:
         with self._loading():

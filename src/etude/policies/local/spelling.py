@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from etude.core.policy import Form
+from etude.core.policy import Form, Opening
 from etude.core.settings import Settings
 from etude.policies.local.dialects import Lark, Schema
 from etude.policies.local.grammar import Grammars
@@ -24,6 +24,10 @@ class Spelling:
         if form.schema is None and not (tools and (self._settings.grammar or form.tools is not None)):
             return None
         return self.template.syntax.grammar(tools, allows_text, self._settings.calls_per_turn, form, Lark(self._spell))
+
+    def grammar_of(self, opening: Opening) -> str | None:
+        own = opening.grammar if self._settings.grammar else None
+        return own or self.grammar(opening.tools, opening.allows_text, opening.form)
 
     def until(self, stop: Sequence[str]) -> Callable[[list[int]], bool] | None:
         """For `Turn.until`. A token has at least one byte."""

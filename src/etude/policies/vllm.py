@@ -1,0 +1,137 @@
+"""A vLLM server as the sampler: token ids in and out, under the learner's own template and grammar."""
+
+import contextlib
+import os
+import random
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+from typing import Any
+
+import openai
+
+from etude.core.errors import EtudeError
+from etude.core.passwords import without_passwords
+from etude.core.policy import Chat, Opening, Policy
+from etude.core.settings import Settings
+from etude.policies.local.chat import TokenChat, Written
+from etude.policies.local.grammar import only_token
+from etude.policies.local.source import Source
+from etude.policies.local.spelling import Spelling
+from etude.policies.remote import client_options
+
+ADVICE = (
+    "Start vLLM on the same model with VLLM_ALLOW_RUNTIME_LORA_UPDATING=True, --enable-lora, a --max-lora-rank of at "
+    "least lora_rank, --logprobs-mode processed_logprobs and --structured-outputs-config.backend guidance. "
+    "It must see the run folder under the same path."
+)
+# The server would otherwise take these from the model's generation_config.json.
+_PLAIN = {
+    "top_p": 1.0,
+    "top_k": 0,
+    "min_p": 0.0,
+    "repetition_penalty": 1.0,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+}
+
+
+class VllmPolicy(Policy):
+    """It loads a tokenizer and no weights. `adapter` is the name under which the server holds the one to sample."""
+
+    batched = True
+
+    def __init__(self, settings: Settings) -> None:
+        self.name, self.adapter, self._settings = settings.model, "", settings
+        source = Source.find(settings.model)
+        self._spelling = Spelling(source.tokenizer(), source.config().vocab_size, settings)
+        self.context = source.context(settings)
+
+    @contextlib.asynccontextmanager
+    async def playing(self, deterministic: bool) -> AsyncIterator[None]:
+        async with openai.AsyncOpenAI(**client_options(self._settings.vllm, self._settings)) as self._client:
+            yield
+
+    def chat(self, opening: Opening) -> Chat:
+        stream = random.Random(opening.seed)
+
+        async def write(prompt: list[int], limit: int, grammar: str | None) -> Written:
+            request = {
+                "model": self.adapter,
+                "prompt": prompt,
+                "max_tokens": limit,
+                "temperature": opening.temperature,
+                "seed": stream.getrandbits(63),
+                "stop": list(opening.form.stop),
+                "stop_token_ids": sorted(self._spelling.template.stops - {None}),
+                "logprobs": 0,
+                "return_token_ids": True,
+                **_PLAIN,
+                **({"structured_outputs": {"grammar": grammar}} if grammar else {}),
+            }
+            with _refusals(self._settings):
+                reply = await self._client.post("/completions", body=request, cast_to=object)
+            return self._read(reply, grammar)
+
+        return TokenChat(self._spelling, self.context, opening, write)
+
+    def _read(self, reply: Any, grammar: str | None) -> Written:
+        """The server samples every token. Those that the grammar forced are found here, since they carry no loss."""
+        try:
+            [choice] = reply["choices"]
+            tokens, logprobs = choice["token_ids"], choice["logprobs"]["token_logprobs"]
+            pairs, finish = list(zip(tokens, map(float, logprobs), strict=True)), choice["finish_reason"]
+        except (KeyError, TypeError, ValueError):
+            raise EtudeError("vLLM's reply lacks `token_ids` or their log-probs. Upgrade vLLM.") from None
+        if finish not in ("stop", "length") or not pairs:
+            raise RuntimeError(f"vLLM ended the request as {finish!r}")
+        if grammar:
+            try:
+                masks = self._spelling.grammars.replay(grammar, tokens, range(len(tokens)))
+            except RuntimeError:
+                masks = []
+            if not masks or not all(mask[id // 8] >> id % 8 & 1 for mask, id in zip(masks, tokens, strict=True)):
+                raise EtudeError(f"vLLM wrote a token that the call grammar forbids. {ADVICE}")
+            logprobs = [p if only_token(mask) is None else None for mask, p in zip(masks, logprobs, strict=True)]
+        return Written(tokens, logprobs, finish == "stop")
+
+
+class VllmAdapters:
+    """Loads and unloads adapters on the server. It reads them from this machine's paths."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._client = openai.OpenAI(**client_options(settings.vllm, settings))
+
+    def models(self) -> list[dict[str, Any]]:
+        """The base model, and each adapter that is loaded."""
+        with _refusals(self._settings, passing=False):
+            listed: Any = self._client.get("/models", cast_to=object)
+        if not (isinstance(listed, dict) and isinstance(listed.get("data"), list)):
+            raise EtudeError(f"{without_passwords(str(self._settings.vllm))} lists no models. Base URLs end in /v1.")
+        return list(listed["data"])
+
+    def load(self, name: str, folder: Path) -> None:
+        with _refusals(self._settings, passing=False):
+            body = {"lora_name": name, "lora_path": os.fspath(folder.resolve())}
+            self._client.post("/load_lora_adapter", body=body, cast_to=str)
+
+    def unload(self, name: str) -> None:
+        """A server that has lost it, or is gone, holds it no more either."""
+        with contextlib.suppress(openai.APIError):
+            self._client.with_options(max_retries=0).post("/unload_lora_adapter", body={"lora_name": name}, cast_to=str)
+
+
+@contextlib.contextmanager
+def _refusals(settings: Settings, passing: bool = True) -> Iterator[None]:
+    """What every request would meet stops the job. A `passing` failure costs only its episode."""
+    server = f"vLLM at {without_passwords(str(settings.vllm))}"
+    try:
+        yield
+    except (openai.AuthenticationError, openai.PermissionDeniedError):
+        raise EtudeError(f"{server} refused the key. Set {settings.api_key_env}.") from None
+    except (openai.BadRequestError, openai.NotFoundError) as error:
+        raise EtudeError(f"{server} refused a request: {error.message:.300} {ADVICE}") from None
+    except openai.APIError as error:
+        if passing:
+            raise
+        raise EtudeError(f"{server} failed: {error.message:.300} {ADVICE}") from None

@@ -1,0 +1,48 @@
+"""Joins a Ray cluster, or starts one on this machine that listens on loopback alone."""
+
+import contextlib
+import logging
+import os
+import signal
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+from etude.core.errors import EtudeError
+from etude.core.extras import needing
+from etude.core.passwords import without_passwords
+from etude.core.settings import Settings
+
+
+@contextlib.contextmanager
+def cluster(settings: Settings) -> Iterator[bool]:
+    """Gives whether it was started here. A Ray session that the program already has is used, and left open."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if not settings.ray_address:  # despite its name, this keeps Ray to loopback on Linux too; it is read at import
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    with needing("ray", "Playing on workers"):
+        import ray
+    if ray.is_initialized():
+        yield False
+        return
+    local: dict[str, Any] = {} if settings.ray_address else {"include_dashboard": False}
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        # Even with no dashboard and no usage statistics, Ray starts a process that asks cloud metadata addresses where
+        # it runs. Workers don't need it.
+        with mock.patch("ray._private.node.Node.start_api_server", _no_api_server, create=True):
+            ray.init(settings.ray_address or "local", logging_level=logging.ERROR, **local)
+    except (ConnectionError, ValueError) as error:
+        raise EtudeError(without_passwords(f"Cannot join Ray at {settings.ray_address}: {error}")) from None
+    if signal.getsignal(signal.SIGTERM) is not handler:  # Ray's own would exit without saving the step
+        signal.signal(signal.SIGTERM, handler)
+    try:
+        if local and settings.workers * settings.worker_gpus > ray.cluster_resources().get("GPU", 0):
+            raise EtudeError("This machine has too few GPUs for the workers. Lower workers or worker_gpus.")
+        yield bool(local)
+    finally:
+        ray.shutdown()
+
+
+def _no_api_server(node: Any, **_: object) -> None:
+    node._webui_url = ""
