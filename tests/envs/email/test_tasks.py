@@ -169,7 +169,7 @@ def test_train_eval_and_ask(command, model, server, monkeypatch):
     assert "hallucination rate" in command(*compare)[1]
 
     def script(env):
-        yield "answer", {"text": "July 4", "sources": [str(next(env.mailbox.ids())), "0"]}
+        yield "answer", {"text": "July 4", "sources": [str(env.mailbox.search("", 1)[0].id), "0"]}
 
     monkeypatch.setattr(etude, "load_policy", lambda *_, **__: etude.ScriptedPolicy(script))
     real, invented = command("ask", "r", "When?", "--json")[1]["sources"]

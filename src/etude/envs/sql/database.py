@@ -36,7 +36,6 @@ class QueryError(etude.ToolError):
 
 @dataclass(frozen=True)
 class Rows:
-    columns: list[str]
     rows: list[Row]
     capped: bool
     """Whether there were more rows or bytes than the caps allow."""

@@ -145,7 +145,7 @@ def _fetch(cursor: psycopg.Cursor[Any], sql: str, max_rows: int) -> Rows:
             if capped := len(rows) == max_rows or size > MAX_BYTES:
                 break
             rows.append(row)
-        return Rows([column.name for column in cursor.description or ()], rows, capped)
+    return Rows(rows, capped)
 
 
 def _cell(value: object) -> object:

@@ -60,7 +60,7 @@ class Sqlite(Database):
         if "error" in reply:
             raise QueryError(reply["error"], reply.get("code"))
         rows = [tuple(bytes.fromhex(c[0]) if isinstance(c, list) else c for c in row) for row in reply["rows"]]
-        return Rows(reply["columns"], rows, reply["capped"])
+        return Rows(rows, reply["capped"])
 
     def _check_pages(self) -> None:
         """Find damage now, and not as wrong rewards later. A large file would take too long."""

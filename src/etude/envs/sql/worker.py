@@ -53,9 +53,9 @@ def _answer(uri: str, stamp: str, sql: str, seconds: float, max_rows: int, max_b
         for row in cursor:
             size += sum(len(cell) if isinstance(cell, str | bytes) else 8 for cell in row)
             if len(rows) == max_rows or size > max_bytes:
-                return {"columns": [column[0] for column in cursor.description], "rows": rows, "capped": True}
+                return {"rows": rows, "capped": True}
             rows.append([[cell.hex()] if isinstance(cell, bytes) else cell for cell in row])
-        return {"columns": [column[0] for column in cursor.description], "rows": rows, "capped": False}
+        return {"rows": rows, "capped": False}
     finally:
         cursor.close()
 

@@ -8,13 +8,13 @@ import logging
 import math
 import random
 import zlib
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 from etude.envs.travel.query import CUISINES, HOUSE_RULES, Query
 from etude.envs.travel.sandbox import Sandbox
 from etude.envs.travel.solver import solve
+from etude.envs.written import Written
 
 log = logging.getLogger("etude")
 
@@ -54,15 +54,9 @@ _ROOMS = {
 }
 
 
-class Generated(list[dict[str, Any]]):
-    def __init__(self) -> None:
-        super().__init__()
-        self.rejected: Counter[str] = Counter()
-
-
-def generate(sandbox: Sandbox, split: str, levels: list[int], count: int, seed: int) -> Generated:
+def generate(sandbox: Sandbox, split: str, levels: list[int], count: int, seed: int) -> Written:
     """The levels take turns. There are fewer than `count` tasks if the sandbox has too few trips."""
-    stream, tasks, seen = random.Random(f"{split} {seed}"), Generated(), set[str]()
+    stream, tasks, seen = random.Random(f"{split} {seed}"), Written(), set[str]()
     for number in range(count):
         difficulty = levels[number % len(levels)]
         for _ in range(_TRIES_FOR_EACH):

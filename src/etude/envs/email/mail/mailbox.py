@@ -9,7 +9,6 @@ import heapq
 import json
 import math
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from etude.envs.email.mail.message import ADDRESS, Mail
@@ -58,12 +57,6 @@ class Mailbox:
     def find(self, name: str) -> int | None:
         shown = "SELECT 1 FROM holdings WHERE key = ? AND date <= ?"
         return next((id for id in self.store.find(name) if self.store.rows(shown, self._first + id, self._until)), None)
-
-    def ids(self) -> Iterator[int]:
-        for (key,) in self.store.rows(
-            "SELECT key FROM holdings WHERE key BETWEEN ? AND ? AND date <= ?", *self._keys, self._until
-        ):
-            yield key - self._first
 
     def search(self, query: str, limit: int, only: Filter | None = None) -> list[Hit]:
         """The best first, except that a thread's hits stand together, newest first.
