@@ -72,6 +72,8 @@ def test_the_team_scope_gives_all_agents_the_weighted_mean():
         ("a\0", "syntax is wrong"),
         ("", "one expression"),
         ("a = 1", "one expression"),
+        ("a  # the team's\n+ own", "no # or ;"),
+        ("a;", "no # or ;"),
         ("'text'", "only numbers"),
         ("[x for x in a]", "only numbers"),
         ("at", "gives a vector"),
@@ -98,6 +100,45 @@ def test_any_text_is_refused_or_gives_a_number_for_each_agent(text):
     assert len(values) == 2
 
 
+FORMS = [
+    *(f"({{}} {operator} {{}})" for operator in "+ - * / < == and or".split()),
+    *(f"{name}({{}})" for name in "abs exp sqrt sum mean min max norm prev increase decrease - not".split()),
+    *("({}) ** -0.5", "min({}, {})", "clip({}, {}, {})", "({} if {} else {})", "({} < {} <= {})"),
+]
+NESTED = st.recursive(
+    st.sampled_from(["a", "own", "at", "0", "1e6", "True"]),
+    lambda inner: st.builds(str.format, st.sampled_from(FORMS), inner, inner, inner),
+    max_leaves=12,
+)
+
+
+@given(NESTED)
+def test_an_accepted_expression_gives_the_shape_that_it_declares(text):
+    try:
+        expression = parse(f"norm({text})", SIGNALS)
+    except etude.EtudeError:
+        return
+    assert expression(NOW, BEFORE).shape == ((1, 1 + expression.per_agent, 1) if expression.names else ())
+
+
+VALUES = ['"a"', '""', "1", "-1", "true", "nan", "1e999", "9" * 400, "[]", "[{}]", "{}", "1979-05-27", "[" * 600]
+KEYS = "format components name expression weight scope reason name.x other".split()
+LINES = st.builds("{} = {}".format, st.sampled_from(KEYS), st.sampled_from(VALUES)) | st.just("[[components]]")
+SOUND = '[[components]]\nname = "x"\nexpression = "a"'
+
+
+@given(st.lists(LINES | st.just(SOUND), max_size=4).map("\n".join).map(str.encode) | st.binary(max_size=20))
+def test_any_file_is_refused_by_name_or_gives_a_program_that_can_be_written_back(tmp_path_factory, content):
+    (file := tmp_path_factory.getbasetemp() / "any.toml").write_bytes(content)
+    try:
+        program = etude.read_program(file)
+    except etude.EtudeError as error:
+        assert "any.toml" in str(error)
+        return
+    write_program(file, program)
+    assert etude.read_program(file) == program
+
+
 @given(st.text(st.characters(codec="utf-8"), max_size=30), st.floats(-1e6, 1e6))
 def test_a_program_comes_back_from_its_file(tmp_path_factory, reason, weight):
     program = etude.Program.of({"name": "grüß dich", "expression": "a", "reason": reason, "weight": weight})
@@ -113,10 +154,15 @@ def test_a_program_comes_back_from_its_file(tmp_path_factory, reason, weight):
         ('[[components]]\nname = "x"\nexpression = "a"\nwieght = 2', "components 1 wieght"),
         ('[[components]]\nname = "x"\nexpression = "a"\nweight = nan', "components 1 weight"),
         ('[[components]]\nname = "x"\nexpression = "a"\n' * 2, "two components are named 'x'"),
-        ('format = 2\n[[components]]\nname = "x"\nexpression = "a"', "Upgrade Etude"),
+        ('format = 2\n[[components]]\nname = "x"\nexpression = "a"\nunit = "m"', "Upgrade Etude"),
     ],
 )
 def test_a_bad_file_is_named_with_its_fault(tmp_path, text, reason):
     (tmp_path / "r.toml").write_text(text)
     with pytest.raises(etude.EtudeError, match=f"r.toml: .*{reason}"):
         etude.read_program(tmp_path / "r.toml")
+
+
+def test_an_overlong_file_name_is_refused():
+    with pytest.raises(etude.EtudeError, match="cannot be read"):
+        etude.read_program("x" * 300)

@@ -86,6 +86,9 @@ def parse(text: str, signals: Mapping[str, Signal]) -> Expression:
 def _tree(text: str) -> ast.AST:
     if len(text) > MAX_CHARS:
         raise EtudeError(f"it is longer than {MAX_CHARS} characters.")
+    # Lines are joined, so a comment would swallow those after it. Either mark also breaks a text in brackets.
+    if "#" in text or ";" in text:
+        raise EtudeError("it must be one expression, with no # or ; in it.")
     try:
         with warnings.catch_warnings(action="ignore"):
             statements = ast.parse(" ".join(text.split())).body

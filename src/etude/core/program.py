@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from etude.core.errors import EtudeError
 from etude.core.expression import MAX_NUMBER, parse
@@ -38,11 +38,17 @@ class Program(BaseModel):
     format: int = Field(PROGRAM_FORMAT, ge=1)
     components: tuple[Component, ...] = Field(min_length=1, max_length=MAX_COMPONENTS)
 
+    @field_validator("format")
+    @classmethod
+    def _is_readable(cls, format: int) -> int:
+        """A field's own check, so that it comes before any complaint about a newer format's fields."""
+        if format > PROGRAM_FORMAT:
+            raise ValueError(f"{format} is newer than this release reads. Upgrade Etude")
+        return format
+
     @model_validator(mode="after")
-    def _is_readable(self) -> Self:
+    def _names_differ(self) -> Self:
         names = [component.name for component in self.components]
-        if self.format > PROGRAM_FORMAT:
-            raise ValueError(f"its format {self.format} is newer than this release reads. Upgrade Etude")
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"two components are named {twice[0]!r}")
         return self

@@ -14,7 +14,8 @@ PROGRAM_FILE = "reward.toml"
 
 def read_program(path: str | os.PathLike[str]) -> Program:
     """From a TOML file, or from the folder of `etude design`."""
-    file = Path(path) / PROGRAM_FILE if Path(path).is_dir() else Path(path)
+    is_folder = os.path.isdir(path)  # noqa: PTH112 - `Path.is_dir` raises on an overlong name
+    file = Path(path) / PROGRAM_FILE if is_folder else Path(path)
     fields = read_config(file)
     try:
         return Program.of(fields=fields)
