@@ -15,7 +15,7 @@ from etude.core.errors import EtudeError
 from etude.core.program import Program, Reward
 from etude.core.seeds import derive_seed
 from etude.core.signals import Signal
-from etude.design.trail import Trail, Version
+from etude.design.trail import TRAIL_FILE, Trail, Version
 from etude.storage.atomic import write_json
 from etude.storage.programs import read_program, write_program
 
@@ -42,7 +42,7 @@ def decide(folder: Path, action: Action, file: Path | None = None, why: str = ""
     program = None
     if action == "edit":
         program = read_program(file or folder / PENDING_FILE)
-        Reward(program, {name: Signal(**fields) for name, fields in trail.job["signals"].items()})
+        Reward(program, _signals(folder, trail))
     elif (
         action == "accept"
         and (folder / PENDING_FILE).exists()
@@ -81,8 +81,17 @@ def decided(folder: Path, version: Version) -> Decision:
         return Decision(action="accept")
     try:
         return Decision.model_validate(json.loads(file.read_bytes()))
-    except ValueError:
+    except (ValueError, RecursionError):
         raise EtudeError(f"{file} is damaged. Delete it, and decide again.") from None
+
+
+def _signals(folder: Path, trail: Trail) -> dict[str, Signal]:
+    """With only their shapes, which is all that an expression is checked against."""
+    try:
+        stored = trail.job["signals"].items()
+        return {name: Signal("", per_agent=bool(s["per_agent"]), size=int(s["size"])) for name, s in stored}
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
+        raise EtudeError(f"{folder / TRAIL_FILE} is damaged, or not Etude's: its signals cannot be read.") from None
 
 
 def _take(folder: Path, word: str) -> None:

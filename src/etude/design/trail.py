@@ -1,6 +1,7 @@
 """The paper trail: every version of a reward that was proposed, with why, and what became of it."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any, Literal
 
@@ -109,13 +110,15 @@ class Trail(BaseModel):
     @classmethod
     def read(cls, folder: Path) -> "Trail":
         path = folder / TRAIL_FILE
-        if not path.is_file():
+        if not os.path.isfile(path):  # noqa: PTH113 - `Path.is_file` raises on an overlong name
             raise EtudeError(f"{folder} is not a folder of `etude design`: it has no {TRAIL_FILE}.")
         try:
             stored = json.loads(read_text(path, _MAX_MB))
             if stored["format"] > TRAIL_FORMAT:
                 raise EtudeError(f"{path} has the format {stored['format']}, from a newer release. Upgrade Etude.")
-            return cls.model_validate(stored)
+            trail = cls.model_validate(stored)
+            trail.model_dump(mode="json", include={"job"})  # it is untyped, and may be too deep to write out again
+            return trail
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
             raise EtudeError(f"{path} is damaged, or not Etude's: {cause}.") from None

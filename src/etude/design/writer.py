@@ -9,7 +9,7 @@ from typing import Any
 
 from etude.core.errors import EtudeError
 from etude.core.expression import parse
-from etude.core.program import Program
+from etude.core.program import MAX_COMPONENTS, Program
 from etude.core.signals import Signal
 from etude.design.adviser import Adviser, Answer, conversation
 from etude.design.brief import Brief
@@ -118,6 +118,8 @@ def read_reply(text: str, signals: Mapping[str, Signal]) -> Program:
             reason = (components.get(name, {}).get("reason") or found["reason"] or reason).strip()[:500]
             components[name] = {"name": name, "expression": expression, "weight": weight, "scope": scope}
             components[name]["reason"], reason = reason, ""
+            if len(components) > MAX_COMPONENTS:
+                raise EtudeError(f"The reply has more than {MAX_COMPONENTS} different terms.")
     if not components:
         raise EtudeError(f"The reply has no line of the form `reward += WEIGHT * EXPRESSION`: {text[:80]!r}")
     return Program.of(*components.values())
@@ -125,6 +127,6 @@ def read_reply(text: str, signals: Mapping[str, Signal]) -> Program:
 
 def _is_one_term(expression: str) -> bool:
     """So that a weight in front of it multiplies all of it."""
-    while (shorter := re.sub(r"\([^()]*\)", "_", expression)) != expression:
+    while (shorter := re.sub(r"\([^()]*\)", "#", expression)) != expression:  # no expression holds a #
         expression = shorter
-    return bool(re.fullmatch(r"[\w.]+", expression))
+    return bool(re.fullmatch(r"[\w.]+|(?!not#|\d)\w*#", expression))
