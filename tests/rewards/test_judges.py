@@ -5,10 +5,14 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
+from hypothesis import given
+from hypothesis import strategies as st
 
 import etude
 from etude.rewards.agreement import agreement
 from etude.rewards.case import Line, lines, shortened
+from etude.rewards.remote import _read
+from tests.design.damage import damaged
 from tests.rewards.judging import by_answer, completion, group, shown
 from tests.tiny import Colours
 
@@ -54,7 +58,10 @@ FAULTS = {
     "not a number": scores(("1", float("nan")), ("2", "high")),
     "bad JSON": completion('{"scores": [{"id": "1"'),
     "deep JSON": completion('{"scores": ' + "[" * 5000 + "]" * 5000 + "}"),
+    "a huge number": scores(("1", 10**400), ("2", 0)),
+    "no end of braces": completion("{" * 200_000),
     "no choices": (200, {"choices": []}),
+    "choices that are no list": (200, {"choices": {"a": 1}}),
     "429": (429, {}),
     "500": (500, {}),
     "time-out": None,
@@ -77,6 +84,25 @@ def test_a_fault_is_retried_and_then_leaves_its_group_unscored(server, fault):
     assert [(episode.reward, episode.verdict) for episode in episodes] == [(None, None)] * 2
     assert server.policy in episodes[0].error
     assert len(server.seen) <= 2 + 3
+
+
+SOUND = {"scores": [{"id": "1", "reason": "Right.", "score": 1}, {"id": "2", "reason": "Wrong.", "score": 0}]}
+
+
+@given(st.text(max_size=3), damaged(SOUND).map(json.dumps), st.text(max_size=3))
+def test_any_reply_is_refused_or_gives_a_score_for_each_id(before, reply, after):
+    try:
+        ratings = _read(before + reply + after, 2)
+    except ValueError:
+        return
+    assert [0 <= rating.score <= 1 and isinstance(rating.reason, str) for rating in ratings] == [True, True]
+
+
+@pytest.mark.parametrize("count", ["many", -(10**6), 10**400, float("nan")], ids=["text", "negative", "huge", "NaN"])
+def test_an_unsound_count_of_tokens_is_estimated(server, count):
+    server.answer = lambda request: (200, by_answer(request)[1] | {"usage": {"prompt_tokens": count}})
+    usage = judged(server, [group("0.2", "0.8")], prices={"big": (1, 1)}).usage
+    assert usage.prompt_tokens == sum(len(message["content"]) for message in server.seen[0]["messages"]) // 3
 
 
 def test_a_judge_that_keeps_failing_stops_the_run_and_is_named(server, command, model):

@@ -115,7 +115,7 @@ def checked(ratings: Ratings, count: int) -> list[Rating]:
     if len(found) != count:
         raise ValueError(f"it gave {len(found)} scores for {count} episodes")
     for score, _ in found:
-        if not (isinstance(score, Real) and 0 <= float(score) <= 1):
+        if not (isinstance(score, Real) and 0 <= score <= 1):
             raise ValueError(f"the score {score!r:.40} is not a number from 0 to 1")
     return [Rating(float(score), str(reason)) for score, reason in found]
 

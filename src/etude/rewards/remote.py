@@ -102,7 +102,7 @@ class RemoteJudge(Judge):
             response = await self._complete({"messages": messages, "max_tokens": 4096, "temperature": 0}, count)
             try:
                 text = str(response.choices[0].message.content or "")
-            except (AttributeError, IndexError, TypeError):
+            except (AttributeError, LookupError, TypeError):
                 text = ""
             self._count(getattr(response, "usage", None), len(instructions) + len(shown), len(text), saved_chars)
             return text
@@ -136,10 +136,9 @@ class RemoteJudge(Judge):
         return affordable and self._in_flight < (1 if dearest is None else self._settings.requests)
 
     def _count(self, reported: Any, sent_chars: int, reply_chars: int, saved_chars: int) -> None:
-        """An endpoint that reports no tokens is taken to use one for every three characters."""
         usage = self.usage
-        prompt = getattr(reported, "prompt_tokens", None) or sent_chars // 3
-        completion = getattr(reported, "completion_tokens", None) or reply_chars // 3
+        prompt = _tokens(getattr(reported, "prompt_tokens", None), sent_chars)
+        completion = _tokens(getattr(reported, "completion_tokens", None), reply_chars)
         usage.requests += 1
         usage.prompt_tokens += prompt
         usage.completion_tokens += completion
@@ -147,6 +146,11 @@ class RemoteJudge(Judge):
         if self._price:
             cost = (prompt * self._price[0] + completion * self._price[1]) / 1e6
             usage.cost, usage.dearest_request = (usage.cost or 0) + cost, max(usage.dearest_request or 0, cost)
+
+
+def _tokens(reported: object, chars: int) -> int:
+    """An endpoint that reports no sound count is taken to use a token for every three characters."""
+    return int(reported) if isinstance(reported, int | float) and 0 < reported < 2**31 else chars // 3
 
 
 def _shown(part: Lines, chars: int) -> list[dict[str, str]]:
@@ -169,8 +173,8 @@ def _schema(count: int) -> dict[str, Any]:
 
 def _read(reply: str, count: int) -> list[Rating]:
     """The ratings of the ids 1 to `count`, from JSON that may follow reasoning or stand in a fence."""
-    found = re.search(r"(?s)\{.*\}", reply.rpartition("</think>")[2])
-    parsed = Call.parse("", found[0]).arguments if found else None
+    said = reply.rpartition("</think>")[2]
+    parsed = Call.parse("", said[said.find("{") : said.rfind("}") + 1]).arguments
     entries = parsed.get("scores") if isinstance(parsed, dict) else None
     if not (isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)):
         raise ValueError(f"its reply is not JSON with a list of scores: {reply[:80]!r}")
