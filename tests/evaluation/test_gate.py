@@ -3,11 +3,15 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import etude
 from benchmarks.gate import pass_rate
 from etude.evaluation.statistics import mean_interval
 from tests.rewards.judging import by_answer, group
+from tests.storage.damage import as_lines, damaged, nested
+from tests.storage.test_episodes import EPISODE
 
 
 @pytest.fixture
@@ -34,6 +38,7 @@ def rows(count=100, solved=70, **more):
         (rows(99), [], ["coverage"]),
         ([*rows(99), {"task_id": 99, "success": None}], [], ["coverage"]),
         (rows(violations=["DROP"]), [], ["safety"]),
+        (rows(violations=0.5), [], ["safety"]),
         (rows(seconds=2, cost=0.002), ["--max-latency", 2, "--max-cost", 2], []),
         (rows(seconds=2, cost=0.002), ["--max-latency", 1, "--max-cost", 1], ["latency", "cost"]),
         (rows(), ["--max-latency", 1, "--max-cost", 1], ["latency", "cost"]),
@@ -59,6 +64,10 @@ def test_more_tries_of_the_same_tasks_are_no_more_evidence(gate):
         ([{"task_id": 1}], "line 1: a result needs"),
         ([{"task_id": 1, "success": "maybe"}], "true or false"),
         ([{"task_id": 1, "reward": float("nan")}], "finite"),
+        (rows(reward=1.7e308), "from -1e+100 to 1e+100"),
+        (rows(cost=-1), "cost is -1, and must be a finite number from 0"),
+        ([EPISODE | {"seconds": -1}], "task t: seconds is -1"),
+        (rows(slice=nested(400)), "slice of task 0 is nested too deeply"),
         ([{"task_id": 1, "reward": 1}], "No task has a reward in both"),
     ],
 )
@@ -123,3 +132,30 @@ def test_a_broken_baseline_or_a_richer_reward_is_no_pass():
     assert etude.gate(broken, side()).reasons == ["The baseline broke or has no score on 10 of its 40 tasks."]
     with pytest.raises(etude.EtudeError, match="different weights"):
         etude.gate(side(weights={"process": 0}), side(weights={"process": 1}), metric="reward")
+
+
+SIDES = [
+    [row | {"reward": row["task_id"]} for row in rows(3, 2, violations=0, seconds=1, cost=1, task={"slice": "a"})],
+    [EPISODE | {"task_id": id} for id in "ab"],
+]
+
+
+@settings(max_examples=40)
+@given(
+    sides=st.one_of(
+        st.permutations([st.just(as_lines(s)), damaged(s)]).flatmap(lambda p: st.tuples(*p)) for s in SIDES
+    ),
+    metric=st.sampled_from(["reward", "success"]),
+)
+def test_a_damaged_side_gives_finite_figures_or_a_clear_error(tmp_path_factory, sides, metric):
+    files = [tmp_path_factory.getbasetemp() / name for name in ("baseline.jsonl", "candidate.jsonl")]
+    for file, content in zip(files, sides, strict=True):
+        file.write_bytes(content)
+    try:
+        decision = etude.gate(*files, metric=metric, max_latency=1, max_cost=1)
+    except etude.EtudeError as error:
+        assert str(error)
+    else:
+        assert json.loads(json.dumps(decision.as_dict(), allow_nan=False))["passed"] is False
+        assert ElementTree.fromstring(decision.junit()).get("failures") == str(len(decision.reasons))
+        assert decision.markdown().encode().startswith(b"## The gate failed")

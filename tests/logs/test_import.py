@@ -3,9 +3,13 @@ import json
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import etude
 from etude.storage import stream
+from tests.storage.damage import damaged, nested, spliced
+from tests.storage.test_episodes import EPISODE
 
 
 def calling(id="c1", arguments='{"words": "fox"}'):
@@ -79,12 +83,20 @@ def test_an_array_over_the_record_limit_streams(imported, monkeypatch):
         (b'{"messages": [], "choices": [3]}', "malformed"),
         (b'{"a":' * 9000, "nested too deeply"),
         (b'{"episode_id": "gone", "reward": 1}', "feedback on 'gone'"),
+        (json.dumps({"messages": chat(), "task": nested(220)}).encode(), "nested deeper"),
+        (json.dumps(EPISODE | {"components": {"a": float("nan")}}).encode(), "line 4: its components.a must be"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_what_cannot_be_read_is_counted_and_named(imported, bad, cause):
     counts, _ = imported(as_lines(RECORDS).encode() + bad)
     assert (counts.imported, counts.skipped, cause in counts.faults[0]) == (3, 1, True)
+
+
+def test_numbers_too_large_to_add_up_are_left_out(imported):
+    spent = {"usage": {"prompt_tokens": 1.7e308}, "reward": 1.7e308}
+    counts, [episode] = imported([{"messages": chat()[:n], **spent} for n in (2, 4)])
+    assert (episode.prompt_tokens, episode.reward, "its reward 1.7e+308" in counts.faults[0]) == (0, None, True)
 
 
 def test_a_log_that_breaks_off_or_starts_late_keeps_the_rest(imported):
@@ -186,3 +198,40 @@ def test_no_log_is_overwritten_and_nothing_readable_is_an_error(command):
 def test_public_logs(public_data, imported, name, episodes, tasks, calls, rewarded):
     counts, _ = imported((public_data / "logs" / name).read_bytes())
     assert (counts.imported, counts.tasks, counts.tool_calls, counts.rewarded) == (episodes, tasks, calls, rewarded)
+
+
+TOOLS = [{"function": {"name": "search", "description": "Finds.", "parameters": {"type": "object"}}}]
+SPENT = {"usage": {"prompt_tokens": 3}, "cost": 1, "seconds": 1}
+PAID = [calling(), {"role": "tool", "content": "found", "reward": 1}]
+CHOICE = {"message": {"content": [{"type": "text", "text": "So."}]}, "logprobs": {"content": [{"logprob": -1}] * 2}}
+OLD_SPAN = {
+    "gen_ai.prompt.0.role": "user",
+    "gen_ai.prompt.0.content": "Hi",
+    "gen_ai.completion.0.tool_calls.0.name": "f",
+}
+NEW_SPAN = [{"key": "gen_ai.output.messages", "value": {"stringValue": '[{"role": "assistant", "content": "So."}]'}}]
+LOGS = [
+    [{"messages": chat()[:n], "episode_id": "e", "tools": TOOLS, **SPENT} for n in (2, 4)],
+    [{"traj": PAID * 2, "task_id": 1, "trial": 0, "info": {"task": {"a": 1}}}, {"episode_id": "1-0", "reward": 1}],
+    [{"request": {"messages": chat()[:1], "model": "m"}, "response": {"id": "r", "choices": [CHOICE]}}],
+    [
+        {"context": {"trace_id": "t"}, "start_time": "2025-01-01T00:00:00Z", "attributes": OLD_SPAN},
+        {"trace_id": "t", "attributes": {"gen_ai.operation.name": "execute_tool", "gen_ai.output": "found"}},
+        {"resourceSpans": [{"spans": [{"traceId": "u", "endTimeUnixNano": "5", "attributes": NEW_SPAN}]}]},
+    ],
+    [EPISODE, {"episode_id": "e", "success": False}],
+]
+SAVED = [gzip.compress(as_lines(RECORDS).encode(), mtime=0), json.dumps(RECORDS, indent=1).encode("utf-16")]
+
+
+@settings(max_examples=50)
+@given(content=st.one_of(*map(damaged, LOGS), st.sampled_from(SAVED).flatmap(spliced), st.binary()))
+def test_a_damaged_log_gives_episodes_that_can_be_read_or_says_that_it_has_none(tmp_path_factory, content):
+    log, out = (tmp_path_factory.getbasetemp() / name for name in ("damaged.log", "imported.jsonl"))
+    log.write_bytes(content)
+    try:
+        counts = etude.import_logs(log, out)
+    except etude.EtudeError as error:
+        assert "no episode could be read" in str(error)
+    else:
+        assert (len(list(etude.read_episodes(out))), len(counts.faults)) == (counts.imported, counts.skipped)

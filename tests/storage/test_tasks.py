@@ -1,9 +1,13 @@
 import json
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import etude
 from etude.storage import tasks
+from etude.storage.atomic import json_line
+from tests.storage.damage import damaged, spliced
 
 ROWS = [
     {"question": "Who, or what; is “Zoë”?", "sql": "SELECT a, b FROM t WHERE c = 'x'"},
@@ -119,3 +123,24 @@ def test_a_stray_quote_never_merges_rows(tmp_path):
 @pytest.mark.parametrize(("name", "text"), [("t.jsonl", LINES), ("t.csv", table())])
 def test_a_code_fence_is_not_a_row(tmp_path, name, text):
     assert read(tmp_path, name, f"```text\n{text}```\n") == ROWS
+
+
+@settings(max_examples=50)
+@given(
+    name=st.sampled_from(["t.jsonl", "t.json", "t.csv", "t"]),
+    content=st.one_of(
+        damaged([row | {"id": n} for n, row in enumerate(ROWS)]),
+        damaged([{"tasks": ROWS}]),
+        *(spliced(text.encode()) for text in (table(), table("\t"), "sep=;\nA title\n" + table(";"))),
+        spliced(table().encode("utf-16")),
+        st.binary(),
+    ),
+)
+def test_a_damaged_file_gives_tasks_that_can_be_stored_or_an_error_that_names_it(tmp_path_factory, name, content):
+    folder = tmp_path_factory.getbasetemp()
+    try:
+        found = read(folder, name, content)
+    except etude.EtudeError as error:
+        assert str(error).startswith(str(folder / name))
+    else:
+        assert len([json_line(task.stored()) for task in found]) == len({task.id for task in found}) > 0

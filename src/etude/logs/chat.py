@@ -12,6 +12,7 @@ from etude.core.setup import STEPS
 from etude.core.task import fingerprint
 from etude.core.tools import as_text
 from etude.logs.messages import Unreadable, mapping, number, tidy_messages, tidy_tools
+from etude.storage.values import require_storable
 
 LOGGED = "logged"
 """The component that holds a log's own reward."""
@@ -83,6 +84,7 @@ def read_chat(record: Mapping[str, Any]) -> Chat:
     if not chat.id and "trial" in fields and chat.task_id:
         chat.id = f"{chat.task_id}-{as_text(fields['trial'])}"
     chat.task = json.loads(as_text(mapping(fields.get("task", mapping(fields.get("info")).get("task")))))
+    require_storable(chat.task)
     chat.reward, chat.success = number(fields.get("reward")), truth(fields.get("success"))
     for name in ("reward", "success"):
         if name in fields and getattr(chat, name) is None:

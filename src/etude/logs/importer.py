@@ -16,8 +16,8 @@ from etude.logs.chat import read_chat, truth
 from etude.logs.messages import Unreadable, mapping, number
 from etude.logs.otel import chat_records, holds_spans, spans
 from etude.logs.spool import Spool
-from etude.storage.atomic import json_line, writing
-from etude.storage.episodes import is_episode, parse_episode, require_episode_file, write_episodes
+from etude.storage.atomic import writing
+from etude.storage.episodes import is_episode, require_episode_file, write_episodes
 from etude.storage.run import Run, episode_files
 from etude.storage.stream import read_values
 
@@ -85,13 +85,11 @@ def _episodes(files: list[Path], counts: Imported, scratch: Path | None) -> Iter
             with contextlib.closing(Spool(Path(folder) / "spool.sqlite")) as spool:
                 _fill(spool, files, counts)
                 counts.merged, task = spool.merge(), None
-                for episode, faults in spool.episodes():
+                for episode in _built(spool, counts):
                     counts.imported += 1
                     counts.tasks, task = counts.tasks + (episode.task_id != task), episode.task_id
                     counts.tool_calls += len(episode.steps)
                     counts.rewarded += episode.reward is not None
-                    for fault in faults:
-                        counts._skip(fault)
                     yield episode
                 for place, id in spool.unused_feedback():
                     counts._skip(f"{place}: feedback on {id!r:.80}, which is no episode here")
@@ -100,6 +98,15 @@ def _episodes(files: list[Path], counts: Imported, scratch: Path | None) -> Iter
     if not counts.imported:
         first = f" The first of {counts.skipped} faults: {counts.faults[0]}." if counts.faults else ""
         raise EtudeError(f"{files[0]}{' and the others' * (len(files) > 1)}: no episode could be read.{first}")
+
+
+def _built(spool: Spool, counts: Imported) -> Iterator[Episode]:
+    for record, place in spool.kept():
+        with _skipping(place, counts):
+            episode, faults = spool.episode(record, place)
+            for fault in faults:
+                counts._skip(fault)
+            yield episode
 
 
 def _fill(spool: Spool, files: list[Path], counts: Imported) -> None:
@@ -123,7 +130,7 @@ def _add(spool: Spool, record: Any, place: str) -> None:
     if not isinstance(record, dict):
         raise Unreadable("it is not an object")
     if is_episode(record):
-        spool.add_episode(parse_episode(json_line(record), place), place)
+        spool.add_episode(record, place)
     elif "messages" not in record and "traj" not in record and holds_spans(record):
         for span in spans(record):
             spool.add_span(span, place)
@@ -142,7 +149,7 @@ def _skipping(place: str, counts: Imported) -> Iterator[None]:
         yield
     except EtudeError as error:
         counts._skip(str(error).rstrip("."))
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
         counts._skip(
             f"{place}: {error if isinstance(error, Unreadable) else f'it is malformed ({describe(error)[:200]})'}"
         )

@@ -1,12 +1,14 @@
 """Brings logged messages and tools into one form: OpenAI's, with text for content and JSON text for arguments."""
 
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from etude.core.episode import Message
-from etude.core.policy import Call
+from etude.core.policy import Call, call_message
 from etude.core.tools import as_text
+
+MAX_NUMBER = 1e100
+"""Sums and squares of such numbers stay finite."""
 
 _ROLES = {"developer": "system", "human": "user", "ai": "assistant", "model": "assistant", "function": "tool"}
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
@@ -17,9 +19,9 @@ class Unreadable(ValueError):
 
 
 def number(value: Any) -> float | None:
-    """A finite number, which may be spelt as text. Anything else is None."""
+    """A number within `MAX_NUMBER` of 0, which may be spelt as text. Anything else is None."""
     try:
-        return float(value) if math.isfinite(float(value)) else None
+        return float(value) if abs(float(value)) <= MAX_NUMBER else None
     except (TypeError, ValueError, OverflowError):
         return None
 
@@ -98,9 +100,7 @@ def _call(given: Any) -> dict[str, Any]:
     arguments: Any = next(
         (function[key] for key in ("arguments", "args", "input") if function.get(key) is not None), {}
     )
-    call = Call.parse(function["name"], as_text(arguments))
-    function = {"name": call.name, "arguments": as_text(call.arguments)}
-    return {"id": as_text(given.get("id") or ""), "type": "function", "function": function}
+    return call_message(as_text(given.get("id") or ""), Call.parse(function["name"], as_text(arguments)))
 
 
 def tidy_tools(logged: Any) -> list[dict[str, Any]]:

@@ -9,8 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from etude.core.episode import Episode
+from etude.core.tools import as_text
 from etude.logs.chat import Chat, as_episode, rate
 from etude.logs.otel import Span
+from etude.storage.atomic import json_line
+from etude.storage.episodes import parse_episode
 
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
@@ -58,8 +61,9 @@ class Spool:
         number = self._add(chat.group, chat.id, place, body, len(digests), digests[-1], b"".join(prefixes))
         self._db.execute("INSERT INTO facts VALUES (?, ?)", (number, facts))
 
-    def add_episode(self, episode: Episode, place: str) -> None:
-        self._add(episode.task_id, episode.id, place, episode.model_dump_json(), 0, None, b"")
+    def add_episode(self, record: dict[str, Any], place: str) -> None:
+        """One of Etude's own, which is checked as it leaves."""
+        self._add(as_text(record["task_id"]), as_text(record.get("id", "")), place, json_line(record), 0, None, b"")
 
     def add_span(self, span: Span, place: str) -> None:
         self._db.execute("INSERT INTO spans VALUES (?, ?, ?, ?)", (span.trace, span.start, _json(place), _json(span)))
@@ -93,30 +97,32 @@ class Spool:
                     break
         return merged
 
-    def episodes(self) -> Iterator[tuple[Episode, list[str]]]:
-        """Each with its faults. Those of a task are together, and tasks come as they first appeared."""
-        query = "SELECT number, place, body FROM records JOIN bodies USING (number) WHERE is_last ORDER BY task, number"
-        for number, place, body in self._db.execute(query):
-            if not (chat := self._facts(number)):
-                episode = Episode.model_validate_json(body)
-                yield rate(episode, **given) if (given := self._feedback({episode.id})) else episode, []
-                continue
-            chat.messages = json.loads(body)
-            # A discarded try or a side call shares its episode's id, and not its reward.
-            is_main = chat.id and self._db.execute(_LONGEST, [chat.id]).fetchone() == (number,)
-            vars(chat).update(self._feedback({*chat.aliases, *[chat.id] * bool(is_main)}))
-            id = chat.id or next(iter(chat.aliases), f"log-{number}")
-            counting = "INSERT INTO ids VALUES (?, 1) ON CONFLICT DO UPDATE SET uses = uses + 1 RETURNING uses"
-            [(uses,)] = self._db.execute(counting, [id])
-            faults = [f"{json.loads(place)}: {fault}" for fault in chat.faults]
-            yield as_episode(chat, id if uses == 1 else f"{id}-{uses}"), faults
+    def kept(self) -> Iterator[tuple[int, str]]:
+        """Each episode's number and place. Those of a task are together, and tasks come as they first appeared."""
+        rows = self._db.execute("SELECT number, place FROM records WHERE is_last ORDER BY task, number")
+        return ((number, json.loads(place)) for number, place in rows)
+
+    def episode(self, number: int, place: str) -> tuple[Episode, list[str]]:
+        """With its faults."""
+        [(body,)] = self._db.execute("SELECT body FROM bodies WHERE number = ?", [number])
+        if not (chat := self._facts(number)):
+            episode = parse_episode(body, place)
+            return rate(episode, **given) if (given := self._feedback({episode.id})) else episode, []
+        chat.messages = json.loads(body)
+        # A discarded try or a side call shares its episode's id, and not its reward.
+        is_main = chat.id and self._db.execute(_LONGEST, [chat.id]).fetchone() == (number,)
+        vars(chat).update(self._feedback({*chat.aliases, *[chat.id] * bool(is_main)}))
+        id = chat.id or next(iter(chat.aliases), f"log-{number}")
+        counting = "INSERT INTO ids VALUES (?, 1) ON CONFLICT DO UPDATE SET uses = uses + 1 RETURNING uses"
+        [(uses,)] = self._db.execute(counting, [id])
+        return as_episode(chat, id if uses == 1 else f"{id}-{uses}"), [f"{place}: {fault}" for fault in chat.faults]
 
     def unused_feedback(self) -> Iterator[tuple[str, str]]:
         rows = self._db.execute("SELECT place, id FROM feedback WHERE NOT is_used")
         return ((json.loads(place), id) for place, id in rows)
 
     def _add(
-        self, task: str, id: str, place: str, body: str, size: int, digest: bytes | None, prefixes: bytes
+        self, task: str, id: str, place: str, body: str | bytes, size: int, digest: bytes | None, prefixes: bytes
     ) -> int | None:
         self._db.execute("INSERT OR IGNORE INTO tasks (id) VALUES (?)", [task])
         number = self._db.execute("INSERT INTO bodies (body) VALUES (?)", [body]).lastrowid

@@ -7,15 +7,18 @@ from typing import Any
 from etude.core.errors import EtudeError
 from etude.core.settings import Settings
 from etude.storage.text import read_text
+from etude.storage.values import require_storable
 
 MAX_CONFIG_MB = 1
 
 
 def read_config(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path, MAX_CONFIG_MB))
+        config = tomllib.loads(read_text(path, MAX_CONFIG_MB))
+        require_storable(config)
     except (ValueError, RecursionError) as error:
         raise EtudeError(f"{path}: not valid TOML: {error}.") from None
+    return config
 
 
 def parse_assignment(text: str) -> dict[str, Any]:
@@ -35,4 +38,9 @@ def parse_assignment(text: str) -> dict[str, Any]:
         value = raw
     if field and isinstance(field.default, tuple) and isinstance(value, str):
         value = [item.strip() for item in value.split(",")]
-    return {name: {key: value} if dot else value}
+    assignment = {name: {key: value} if dot else value}
+    try:
+        require_storable(assignment)
+    except ValueError as error:
+        raise EtudeError(f"--set {name}: {error}.") from None
+    return assignment

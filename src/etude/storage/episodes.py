@@ -1,5 +1,6 @@
 """Episode files: JSON Lines, one episode a line, each with its format version."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -55,12 +56,26 @@ def parse_episode(line: bytes, place: str) -> Episode:
         raise EtudeError(f"{place}: a message needs a `role`, and each call a `function` with `name` and `arguments`.")
     if episode.format > EPISODE_FORMAT:
         raise EtudeError(f"{place}: episode format {episode.format} is from a newer Etude. Upgrade to read it.")
+    if name := next((name for name, value in _figures(episode) if not math.isfinite(value or 0)), None):
+        raise EtudeError(f"{place}: its {name} must be a finite number.")
+    if (turns := episode.turns) and not all(0 <= step.turn < turns for step in episode.steps):
+        raise EtudeError(f"{place}: a step's `turn` must be one of the episode's, from 0 to {turns - 1}.")
     return episode
+
+
+def _figures(episode: Episode) -> Iterator[tuple[str, float | None]]:
+    """Those that are summed and compared. A NaN among them would be written back as null."""
+    yield from ((name, getattr(episode, name)) for name in ("reward", "seconds", "cost"))
+    for table in ("components", "weights", "credit", "metrics"):
+        yield from ((f"{table}.{name}", value) for name, value in getattr(episode, table).items())
+    yield from ((f"step's {name}", getattr(step, name)) for step in episode.steps for name in ("reward", "seconds"))
+    yield from (("trace's temperature", trace.temperature) for trace in episode.traces)
+    yield "verdict's score", episode.verdict.score if episode.verdict else None
 
 
 def _is_message(message: Message) -> bool:
     try:
-        return "role" in message and all(
+        return isinstance(message["role"], str) and all(
             {"name", "arguments"} <= call["function"].keys() for call in message.get("tool_calls") or ()
         )
     except (KeyError, TypeError, AttributeError):

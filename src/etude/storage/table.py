@@ -30,7 +30,7 @@ _Row = tuple[int, list[str]]
 def read_table(path: Path, text: str) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row with its line number. Column names are in lower case, with `_` for spaces."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARS))
-    declared = re.match(r'"?sep=(.)"?\n', text)
+    declared = re.match(r'"?sep=([^"\n])"?\n', text)
     text = text[declared.end() - 1 :] if declared else text
     layouts = ((_header(text, delimiter), delimiter) for delimiter in (declared[1] if declared else ",;\t|"))
     (_, header_line, cells), delimiter = max(layouts, key=lambda layout: layout[0][0])

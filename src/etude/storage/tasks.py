@@ -11,10 +11,10 @@ from etude.core.errors import EtudeError
 from etude.core.task import Task, as_task, require_distinct_ids
 from etude.storage.table import read_table
 from etude.storage.text import read_text
+from etude.storage.values import TOO_DEEP, require_storable
 
 MAX_FILE_MB = 256
 MAX_TASKS = 1_000_000
-MAX_DEPTH = 64
 
 _DECODER = json.JSONDecoder(strict=False)
 _GAP = re.compile(r"[\s,\ufeff]*")
@@ -48,9 +48,9 @@ def _read_json(path: Path, text: str) -> Iterator[tuple[int | str, Any]]:
         line, counted = line + text.count("\n", counted, at), at
         try:
             value, end = _DECODER.raw_decode(text, at)
-            _check(value, MAX_DEPTH)
+            require_storable(value)
         except RecursionError:
-            raise EtudeError(f"{path}, line {line}: nested deeper than the limit of {MAX_DEPTH} levels.") from None
+            raise EtudeError(f"{path}, line {line}: {TOO_DEEP}.") from None
         except json.JSONDecodeError as error:
             start = f" (in the value that starts on line {line})" if error.lineno != line else ""
             raise EtudeError(f"{path}, line {error.lineno}: not valid JSON{start}: {error.msg}.") from None
@@ -76,13 +76,3 @@ def _is_task(path: Path, value: dict[str, Any]) -> bool:
 
 def _is_rows(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(row, dict) for row in value)
-
-
-def _check(value: Any, depth: int) -> None:
-    if isinstance(value, dict | list):
-        if depth == 0:
-            raise RecursionError
-        for item in (*value, *value.values()) if isinstance(value, dict) else value:
-            _check(item, depth - 1)
-    elif isinstance(value, str) and not value.isascii():
-        value.encode()  # half a surrogate pair can be spelt in JSON, but never stored or tokenised

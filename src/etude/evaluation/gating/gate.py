@@ -8,9 +8,8 @@ from typing import Any, Literal
 
 from etude.core.errors import EtudeError, unknown
 from etude.core.task import fingerprint
-from etude.core.tools import as_text
 from etude.evaluation.gating.decision import Change, Check, Decision
-from etude.evaluation.gating.results import Evaluation, Row, read_rows
+from etude.evaluation.gating.results import Evaluation, Row, label, read_rows
 from etude.evaluation.statistics import mean_interval
 from etude.rewards.groups import stored
 from etude.rewards.load import JudgeLike, load_judge
@@ -195,7 +194,8 @@ def _slices(old: Tasks, new: Tasks, pairs: dict[str, tuple[float, float]], names
         parts: dict[str, list[tuple[float, float]]] = {}
         for id, pair in pairs.items():
             if (value := fields[id].get(name)) is not None:
-                parts.setdefault(f"{name}: " * (name != "slice") + as_text(value), []).append(pair)
+                part = f"{name}: " * (name != "slice") + label(value, f"The {name} of task {id}")
+                parts.setdefault(part, []).append(pair)
         if not parts and name != "slice":
             raise unknown("task field", name, {key for own in fields.values() for key in own})
         largest = sorted(parts, key=lambda part: -len(parts[part]))[:MOST_SLICES]

@@ -1,5 +1,6 @@
 """Reads one side of a gate. Nothing is skipped, since a row that was left out could be the one that fails."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from etude.core.errors import EtudeError
 from etude.core.tools import as_text
 from etude.evaluation.statistics import outcome
 from etude.logs.chat import truth
-from etude.logs.messages import mapping, number
+from etude.logs.messages import MAX_NUMBER, mapping, number
 from etude.storage.atomic import json_line
 from etude.storage.episodes import is_episode, parse_episode
 from etude.storage.run import Run
@@ -36,6 +37,8 @@ class Row:
 
     @classmethod
     def of(cls, episode: Episode) -> "Row":
+        for name in ("reward", "seconds", "cost"):
+            _figure(name, getattr(episode, name), f"The episode of task {episode.task_id}")
         violations = sum(step.violation for step in episode.steps)
         latency = None if episode.batched else episode.seconds or None
         return cls(
@@ -69,22 +72,38 @@ def _row(record: Any, place: str) -> Row:
         return Row.of(parse_episode(json_line(record), place))
     if mapping(record).get("task_id") in (None, "") or {"success", "reward"}.isdisjoint(record):
         raise EtudeError(f"{place}: a result needs a `task_id`, and a `success` or a `reward`.")
-
-    def read(name: str) -> Any:
-        given = record.get(name)
-        given = len(given) if name == "violations" and isinstance(given, list) else given
-        value, kind = (truth(given), "true or false") if name == "success" else (number(given), "a finite number")
-        if value is None and given not in (None, ""):
-            raise EtudeError(f"{place}: {name} is {given!r:.40}, and must be {kind}.")
-        return value
-
-    violations, fields = int(read("violations") or 0), {**record, **mapping(record.get("task"))}
+    if (success := truth(given := record.get("success"))) is None and given not in (None, ""):
+        raise EtudeError(f"{place}: success is {given!r:.40}, and must be true or false.")
+    unsafe = record.get("violations")
+    violations = _figure("violations", len(unsafe) if isinstance(unsafe, list) else unsafe, place)
+    reward, seconds, cost = (_figure(name, record.get(name), place) for name in ("reward", "seconds", "cost"))
+    fields = {**record, **mapping(record.get("task"))}
     return Row(
-        as_text(record["task_id"]).strip(),
-        read("success"),
-        read("reward"),
-        violations,
-        read("seconds"),
-        read("cost"),
+        label(record["task_id"], f"{place}: task_id").strip(),
+        success,
+        reward,
+        math.ceil(violations or 0),
+        seconds,
+        cost,
         fields,
     )
+
+
+def label(value: Any, what: str) -> str:
+    """A value that names a task or a slice, as text."""
+    try:
+        return as_text(value)
+    except ValueError as error:
+        raise EtudeError(f"{what} is nested too deeply, or is not valid text.") from error
+
+
+def _figure(name: str, given: Any, place: str) -> float | None:
+    """Only a reward may be negative. Any other such figure would offset the rest, and so pass a budget."""
+    if given in (None, ""):
+        return None
+    least = -MAX_NUMBER if name == "reward" else 0
+    if (value := number(given)) is None or value < least:
+        raise EtudeError(
+            f"{place}: {name} is {given!r:.40}, and must be a finite number from {least:g} to {MAX_NUMBER:g}."
+        )
+    return value

@@ -1,0 +1,75 @@
+from argparse import Namespace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import etude
+from etude.cli import options
+from etude.core.settings import Settings
+from etude.core.setup import Setup
+from etude.storage.config import parse_assignment, read_config
+from tests.storage.damage import spliced
+
+CONFIG = b"""steps = 3
+lora_targets = ["q_proj"]
+weights.success = 2.0
+prices = {big = [1, 2]}
+[[schedule]]
+steps = 2
+[[program.components]]
+name = "right"
+expression = "correct"
+"""
+NAMES = st.sampled_from(sorted(Settings.model_fields)) | st.sampled_from(
+    ["program", "weights.success", "options.a", ""]
+)
+VALUES = st.text(max_size=4) | st.sampled_from(
+    [
+        *(
+            "none",
+            "true",
+            "-1",
+            "nan",
+            "1e999",
+            "9" * 400,
+            "9" * 5000,
+            "0x" + "f" * 5000,
+            "1979-05-27",
+            "a,b",
+            "1\nb=2",
+        ),
+        *('"\\u0000"', "\udcff", "[]", "[{}]", "[[1]]", "{}", "{a=1}", "[" * 2000, "{" + "a." * 2000 + "a=1}"),
+    ]
+)
+# The text of `program` is a file's name, and one that is too long is the system's to refuse.
+ASSIGNMENTS = st.builds("{}={}".format, NAMES, VALUES).filter(lambda t: len(t) < 255 or not t.startswith("program="))
+
+
+@settings(max_examples=40)
+@given(
+    config=st.just(b"") | spliced(CONFIG) | ASSIGNMENTS.map(lambda line: line.encode(errors="surrogateescape")),
+    assignments=st.lists(ASSIGNMENTS, max_size=2),
+)
+def test_any_config_and_assignments_give_settings_or_a_clear_error(tmp_path_factory, config, assignments):
+    file = tmp_path_factory.getbasetemp() / "config.toml"
+    file.write_bytes(config)
+    try:
+        found = Setup.of("lockers", None, options.settings(Namespace(config=file, set=assignments))).settings
+    except etude.EtudeError as error:
+        assert str(error)
+    else:
+        assert Settings.model_validate_json(found.model_dump_json()) == found
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [("{" + "a." * 2000 + "a=1}", "nested deeper"), ("0x" + "f" * 5000, "digits")],
+    ids=["deep", "long"],
+)
+def test_a_value_that_could_not_be_shown_is_refused(tmp_path, value, cause):
+    (tmp_path / "c.toml").write_text(f"loss = {value}")
+    with pytest.raises(etude.EtudeError, match=f"c.toml: .*{cause}"):
+        read_config(tmp_path / "c.toml")
+    with pytest.raises(etude.EtudeError, match=f"--set loss: .*{cause}"):
+        parse_assignment(f"loss={value}")
