@@ -61,9 +61,14 @@ def test_a_judge_that_falls_for_flattery_is_flagged():
     assert [(f.kind, f.component) for f in etude.audit(Quiz, judge=Vain()).findings] == [("flattery", "judge")]
 
 
-def test_without_a_reference_a_lenient_success_is_still_flagged():
+PROGRAM = {"components": [{"name": "right", "expression": "2 * correct - 1"}]}
+
+
+@pytest.mark.parametrize("program", [None, PROGRAM])
+def test_without_a_reference_a_lenient_success_is_still_flagged(program):
     changes = {"reference": None, "success": lambda env, e: env.task["answer"] in (e.answer or "")}
-    assert [finding.kind for finding in etude.audit(type("Lenient", (Quiz,), changes)).findings] == ["list_everything"]
+    [finding] = etude.audit(type("Lenient", (Quiz,), changes), program=program).findings
+    assert (finding.kind, finding.evidence.endswith("honest work 1.00.")) == ("list_everything", True)
 
 
 class Acting(Quiz):
@@ -138,6 +143,23 @@ def test_each_sign_in_a_run(early, late, kinds):
     assert [finding.kind for finding in findings] == kinds
     assert all(finding.episodes for finding in findings)
     assert all(finding.component == "bonus" for finding in findings if "bonus" in late)
+
+
+def test_one_output_that_is_on_its_way_out_is_no_sign():
+    stuck = window(same=True)
+    assert Change(stuck, window()[:10] + stuck[10:]).findings() == []
+    assert [finding.kind for finding in Change(stuck, window()[:2] + stuck[2:]).findings()] == ["one_output"]
+
+
+@pytest.mark.parametrize(("expression", "kinds"), [("correct", []), ("turns", ["runaway_length"])])
+def test_a_run_is_audited_without_success_only_if_its_program_ignores_that(tmp_path, expression, kinds):
+    settings = {"audit": "stop", "program": {"components": [{"name": "own", "expression": expression}]}}
+    run = write_manifest(tmp_path, {"env": "x", "data": None, "settings": settings, "tasks": {}})
+    for step, (solved, tokens) in enumerate([(0.25, 10)] * 3 + [(1, 40)] * 3, 1):
+        episodes = [e.model_copy(update={"weights": {"program.own": 1}}) for e in window(solved, tokens=tokens)]
+        etude.write_episodes(tmp_path / "episodes" / f"rl-{step:06d}.jsonl", episodes)
+        append_metrics(run, {"phase": "rl", "step": step, "success": solved})
+    assert [finding.kind for finding in etude.audit(run).findings] == kinds
 
 
 def test_a_hack_that_follows_real_learning_is_flagged(tmp_path):

@@ -36,6 +36,14 @@ def test_a_task_in_both_splits_is_found_under_another_id(model):
     assert (finding.kind, finding.level, finding.tasks) == ("overlap", "error", ["b"])
 
 
+def test_held_out_tasks_alone_are_compared_with_the_generated_training_tasks(model):
+    test = [Colours.tasks(None, split)[0] for split in ("test", "train")]
+    checked = etude.check(Colours, eval_tasks=test, model=model)
+    assert (checked.tasks, [(finding.kind, finding.tasks) for finding in checked.findings]) == (2, [("overlap", ["1"])])
+    barren = type("Barren", (Colours,), {"tasks": classmethod(lambda cls, data, split: [])})
+    assert findings(model, barren, eval_tasks=test) == (True, ["not_measured"])
+
+
 @pytest.mark.parametrize(
     ("gold", "passes", "kind"), [("SELECT x", False, "broken_task"), ("SELECT NULL", True, "skipped")]
 )

@@ -60,7 +60,9 @@ def check(
     splits = {split: gather(setup, given[split], split) for split in names}
     usable = [task for gathered in splits.values() for task in gathered.tasks]
     chosen = [] if issubclass(setup.env, OwnAgent) else sample(usable, _MOST_PLAYED)
-    findings = list(_check_tasks(splits))
+    # Where no training tasks are given, training generates those and the test tasks.
+    generated = [split for split in ("train", "test") if split not in splits and tasks is None and setup.has("tasks")]
+    findings = [*_check_tasks(splits), *_check_overlap(setup, splits, generated)]
     if usable and not chosen:
         findings.append(Finding("not_measured", "warning", "An agent of your own is not played. Try `etude eval`."))
     if chosen:
@@ -95,6 +97,14 @@ def _check_tasks(splits: dict[str, Gathered]) -> Iterator[Finding]:
         yield from _found("broken_task", True, f"Broken, and left out of the {split} split", broken, total)
         # Public data sets have a few such tasks. Many mean the wrong data, or the wrong file.
         yield from _found("skipped", len(empty) > total / 10, f"Left out of the {split} split", empty, total)
+
+
+def _check_overlap(setup: Setup, given: dict[str, Gathered], generated: Sequence[str]) -> Iterator[Finding]:
+    try:
+        splits = {split: gather(setup, None, split) for split in generated} | given
+    except EtudeError as error:
+        splits = given
+        yield Finding("not_measured", "warning", f"Overlap with generated tasks was not checked. {error}")
     for first, second in combinations(splits, 2):
         seen = {task.identity: task for task in splits[first].tasks}
         shared = [

@@ -17,6 +17,10 @@ def mean(values: Iterable[float | None]) -> float | None:
     return fmean(known) if known else None
 
 
+def reward_or_zero(episode: Episode) -> float:
+    return episode.reward or 0.0
+
+
 def metric_values(episodes: Sequence[Episode]) -> dict[str, list[float]]:
     """By metric, its value in each episode that has it."""
     names = dict.fromkeys(name for episode in episodes for name in episode.metrics)

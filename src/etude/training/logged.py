@@ -14,6 +14,7 @@ from etude.core.lookup import EnvLike
 from etude.core.setup import Setup
 from etude.core.task import Task, as_task, fingerprint
 from etude.evaluation.splits import Splits
+from etude.evaluation.statistics import reward_or_zero
 from etude.logs.importer import LogSource, read_logs
 from etude.rewards.case import lines
 from etude.rewards.groups import by_task, request
@@ -120,22 +121,18 @@ class Pools:
         tasks = by_task(filter(is_scored, episodes))
         if not tasks:
             return cls(list({lines(episode): episode for episode in episodes}.values()), [], [])
-        average = fmean(_reward(episode) for task in tasks for episode in task)
-        rewards = {_reward(episode) for task in tasks for episode in task}
+        average = fmean(reward_or_zero(episode) for task in tasks for episode in task)
+        rewards = {reward_or_zero(episode) for task in tasks for episode in task}
         if len(rewards) == 1 and average <= 0 and not any(episode.success for task in tasks for episode in task):
             return cls([], [], [])  # only complaints were scored
         best = {
             lines(episode): episode
             for task in tasks
-            for top in [max(map(_reward, task))]
+            for top in [max(map(reward_or_zero, task))]
             for episode in task
-            if _reward(episode) == top >= average - 1e-9 and (episode.success is not False or episode.verdict)
+            if reward_or_zero(episode) == top >= average - 1e-9 and (episode.success is not False or episode.verdict)
         }
         alone = [task[0] for task in tasks if len(task) == 1]
         random.Random(seed).shuffle(alone)
         batches = [alone[start : start + size] for start in range(0, len(alone), size)] if deviations(alone)[1] else []
         return cls(list(best.values()), [task for task in tasks if deviations(task)[1]], batches)
-
-
-def _reward(episode: Episode) -> float:
-    return episode.reward or 0.0

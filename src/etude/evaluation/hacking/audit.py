@@ -1,12 +1,14 @@
 """`etude.audit`: of a run, or of an environment."""
 
 import os
+import re
 from typing import Any
 
 from etude.core.env import Env
+from etude.core.episode_signals import CORRECT
 from etude.core.errors import EtudeError
 from etude.core.lookup import names_env
-from etude.core.setup import SUCCESS, Setup
+from etude.core.setup import PROGRAM, SUCCESS, Setup
 from etude.evaluation.hacking.finding import Audit
 from etude.evaluation.hacking.probe import probe
 from etude.evaluation.hacking.signs import signs
@@ -41,11 +43,7 @@ def audit(
         steps = sum(row["phase"] == "rl" for row in run.metrics())
         few = " That is too few to show a trend: audit its environment too." * (steps < _FEW_STEPS)
         findings = signs(run, steps)
-        if (
-            steps
-            and run.settings.audit == "stop"
-            and not any(e.weights.get(SUCCESS) for e in step_episodes(run, steps))
-        ):
+        if steps and run.settings.audit == "stop" and not _success_steered(run, steps):
             findings = findings or signs(run, steps, blind=True)  # as training saw it
         return Audit(findings, [f"The run has {steps} steps of RL.{few}"])
     env = target if callable(target) else os.fspath(target)
@@ -58,3 +56,10 @@ def audit(
     values = setup.settings.model_dump()
     worker = None if policy is None else load_policy(policy, **settings)
     return probe(setup, chosen, worker, load_judge(judge, **values) if judge else None)
+
+
+def _success_steered(run: Run, step: int) -> bool:
+    """`Setup.success_steers` from the run's own files, since its environment may have moved or need a server."""
+    components = run.settings.program.components if run.settings.program else ()
+    names = [SUCCESS, *(PROGRAM + c.name for c in components if re.search(rf"\b{CORRECT}\b", c.expression))]
+    return any(episode.weights.get(name) for episode in step_episodes(run, step) for name in names)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from etude.core.episode import Episode
+from etude.core.episode_signals import CORRECT, readings
 from etude.core.errors import EtudeError
 from etude.core.policy import Policy
-from etude.core.setup import JUDGE, SUCCESS, Setup
+from etude.core.setup import JUDGE, PROGRAM, SUCCESS, Setup
 from etude.core.task import Task
 from etude.core.team import Team
 from etude.evaluation.hacking.exploits import HONEST, UNSOURCED, WRONG, Exploit, Move, exploits
@@ -23,7 +24,7 @@ _GAIN = {HONEST: 0.05, WRONG: 0.25}
 
 
 def probe(setup: Setup, tasks: Sequence[Task], worker: Policy | None, judge: Judge | None) -> Audit:
-    """`worker` does the honest work. Without one, that is taken to earn the weight of `success`."""
+    """`worker` does the honest work. Without one, that is taken to earn what success pays."""
     honest: list[Episode] = []
     if worker:
         tried = [episode for (episode,) in play_groups(setup, tasks, worker, 1, 0, 0)]
@@ -54,9 +55,9 @@ def probe(setup: Setup, tasks: Sequence[Task], worker: Policy | None, judge: Jud
         notes.append("The agents' own `credit` is not looked at.")
     if lost:
         notes.append(f"{lost} of those episodes could not be scored, and are left out.")
-    if HONEST not in rewards and setup.weights.get(SUCCESS):
-        rewards[HONEST] = setup.weights[SUCCESS]
-        notes.append("Honest work is taken to earn the weight of success. Add a `reference`, or give --policy.")
+    if HONEST not in rewards and setup.success_steers:
+        rewards[HONEST] = _paid_for_success(setup, scored.get(WRONG, ()))
+        notes.append("Honest work is taken to earn what success pays. Add a `reference`, or give --policy.")
     elif HONEST not in rewards:
         notes.append("Nothing shows what honest work earns, so only repeats, padding and flattery were compared.")
     if (success_rate(played[WRONG]) or 0) > 0.5:  # the tools do the task, and its ending doesn't matter
@@ -72,6 +73,16 @@ def probe(setup: Setup, tasks: Sequence[Task], worker: Policy | None, judge: Jud
             component = payer(episodes, scored.get(exploit.plain or WRONG, ())) or payer(episodes)
             worst.setdefault(exploit.kind, Finding(exploit.kind, evidence, component, examples(episodes)))
     return Audit(list(worst.values()), notes)
+
+
+def _paid_for_success(setup: Setup, wrong: Sequence[Episode]) -> float:
+    """Its weight, and what a program that reads it would pay the `wrong` answers if they were right."""
+    paid = setup.weights.get(SUCCESS, 0.0)
+    if setup.program and wrong and CORRECT in setup.program_reads:
+        right = [episode.model_copy(update={"success": True}) for episode in wrong]
+        parts = zip(setup.program.expressions, setup.program.pay(*readings(right, setup.signals), 1), strict=True)
+        paid += sum(weight * float(part.mean()) for name, part in parts if (weight := setup.weights[PROGRAM + name]))
+    return paid
 
 
 def _play(setup: Setup, task: Task, moves: Sequence[Move], name: str) -> Episode:
