@@ -304,6 +304,8 @@ def test_a_writers_thoughts_are_not_read_and_it_hears_why_it_was_refused(tmp_pat
         ("step", lambda self, actions: 1 / 0, r"Broken.step failed \(.*test_design.py, line \d+\). ZeroDivisionError"),
         ("observe", lambda self: self.places, r"Broken.observe must give .* shape \(\d+, 2, features\)"),
         ("score", lambda self: self.places[:, 0] * np.nan, "Broken.score must give finite numbers"),
+        ("read", lambda self: None, "Broken.read must give a mapping"),
+        ("signals", ["rang"], "Broken needs `signals`: a mapping"),
     ],
 )
 def test_a_fault_in_a_world_is_named(tmp_path, hook, broken, message):

@@ -37,7 +37,7 @@ class Signal:
 
 
 def require_sound(signals: Mapping[str, Signal], owner: str) -> None:
-    if not any(isinstance(signal, Signal) and signal.size == 1 for signal in signals.values()):
+    if not (isinstance(signals, Mapping) and any(isinstance(s, Signal) and s.size == 1 for s in signals.values())):
         raise EtudeError(f"{owner} needs `signals`: a mapping from names to etude.Signal, not all of them vectors.")
     for name, signal in signals.items():
         if not NAME.fullmatch(name) or keyword.iskeyword(name):

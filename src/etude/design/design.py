@@ -41,6 +41,7 @@ from etude.storage.lock import alone
 from etude.storage.programs import read_program
 from etude.teams.animation import animate
 from etude.teams.rollouts import Actor
+from etude.teams.world import World
 
 _MAX_GOAL_CHARS = 2000
 _AGENT_TASKS = 16
@@ -98,21 +99,7 @@ def design_reward(
         raise EtudeError(f"Give the goal in words with --goal, in at most {_MAX_GOAL_CHARS} characters.")
     start = read_program(program) if isinstance(program, str | os.PathLike) else Settings.of(program=program).program
     memory = Memory(folder / "work", lambda: desk.save())
-    arena: Arena
-    if isinstance(found, type) and issubclass(found, Env):
-        given = rest | {"options": own.options, "seed": own.seed}
-        setup = Setup.of(found, data, given)
-        chosen = sample(Splits.of(setup, tasks, None, None).train, _AGENT_TASKS)
-        arena = AgentArena(setup, chosen, agent_brief(setup, goal, rules), given, memory)
-        # Not their identities, which may hold the path of a temporary file.
-        stored = [fingerprint(task.stored()) for task in chosen]
-        about = {"world": found.__name__, "tasks": stored, "model": setup.settings.model}
-    elif tasks is not None or data is not None:
-        raise EtudeError("--tasks and --data are for a tool agent's environment. A world has its own.")
-    else:
-        made = make_world(found, own.options)
-        brief = Brief(" ".join((inspect.getdoc(made) or "").split()), goal, made.signals, rules)
-        arena, about = WorldArena(made, brief, own, memory), {"world": type(made).__name__}
+    arena, about = _arena(found, goal, rules, own, rest, tasks, data, memory)
     if start:
         Reward(start, arena.brief.signals)
     asked = bool(own.calls and not is_env) if start else bool(own.rounds or own.calls)
@@ -121,7 +108,7 @@ def design_reward(
             require_loadable(model, Settings.of(rest))
     writing_model = Adviser(writer, rest)
     second = Adviser(reviewer, rest) if reviewer and reviewer != writer else writing_model
-    job: dict[str, Any] = about | {"goal": goal, "rules": rules}
+    job = about | {"goal": goal, "rules": rules}
     job |= {"writer": without_passwords(writing_model.name), "reviewer": without_passwords(second.name)}
     job |= {"program": start and start.model_dump(), **own.model_dump(exclude=_MAY_CHANGE)}
     job["signals"] = {name: asdict(signal) for name, signal in arena.brief.signals.items()}
@@ -147,6 +134,32 @@ def design_reward(
     kept = desk.trail.model_dump(mode="json")
     trail = {"history": kept["versions"], "checks": kept["checks"], "notes": kept["notes"]}
     return Design(folder, desk.current.program, **result, **trail)
+
+
+def _arena(
+    found: World | type[World] | type[Env],
+    goal: str,
+    rules: Sequence[str],
+    own: DesignSettings,
+    rest: Mapping[str, Any],
+    tasks: TaskSource,
+    data: Any,
+    memory: Memory,
+) -> tuple[Arena, dict[str, Any]]:
+    """Also returns what tells it from another arena, for the trail."""
+    if isinstance(found, type) and issubclass(found, Env):
+        given = {**rest, "options": own.options, "seed": own.seed}
+        setup = Setup.of(found, data, given)
+        chosen = sample(Splits.of(setup, tasks, None, None).train, _AGENT_TASKS)
+        # Not their identities, which may hold the path of a temporary file.
+        stored = [fingerprint(task.stored()) for task in chosen]
+        about = {"world": found.__name__, "tasks": stored, "model": setup.settings.model}
+        return AgentArena(setup, chosen, agent_brief(setup, goal, rules), given, memory), about
+    if tasks is not None or data is not None:
+        raise EtudeError("--tasks and --data are for a tool agent's environment. A world has its own.")
+    made = make_world(found, own.options)
+    brief = Brief(" ".join((inspect.getdoc(made) or "").split()), goal, made.signals, rules)
+    return WorldArena(made, brief, own, memory), {"world": type(made).__name__}
 
 
 def _require_ours(folder: Path, job: Mapping[str, Any], settings: DesignSettings) -> None:

@@ -146,7 +146,8 @@ def _ask(world: World, hook: str, shape: tuple[int | None, ...], *arguments: obj
 
 
 def _record(world: World, signals: Mapping[str, Array], time: int) -> None:
-    read = call(world, "read")
+    if not isinstance(read := call(world, "read"), Mapping):
+        raise EtudeError(f"{type(world).__name__}.read must give a mapping from names to signals, not {read!r:.80}.")
     for name, values in signals.items():
         try:
             values[time] = np.reshape(read[name], values.shape[1:])
