@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import etude
+from etude.envs.email import EmailEnv
 from etude.envs.email.mail import mailbox
 from tests.envs.email.mails import ANN, found, play, raw, result, store
 
@@ -25,6 +26,18 @@ def test_any_text_is_searched_as_text(seeded, seed):
 @given(st.text(st.sampled_from("\"'*^():-+ \0aAND%\\é")), st.text(max_size=8))
 def test_no_query_or_filter_is_an_error(seeded, query, person):
     assert len(found(seeded, query, sender=person, recipient=query)) <= 5
+
+
+CLOCKS = st.lists(st.sampled_from(["T", " ", "00:00", "23:59", "+23:59", "-23:59", "Z", "٣", "\0"]), max_size=4)
+
+
+@given(st.sampled_from(["0001-01-01", "9999-12-31", "2024/04/01", "2024-W14", "2024-02-30", "x"]), CLOCKS)
+def test_a_date_filters_or_is_refused_with_its_format(seeded, day, clock):
+    env, date = EmailEnv({"question": "When?"}, seeded), day + "".join(clock)
+    try:
+        assert env.search("see", after=date, before=date) == "No mail found. Try the query alone."
+    except etude.ToolError as error:
+        assert "YYYY-MM-DD" in str(error)
 
 
 def test_more_and_rarer_words_rank_first_and_a_partial_hit_says_what_it_lacks(tmp_path):

@@ -43,7 +43,11 @@ def passes(verdicts: Iterable[etude.Constraint]) -> bool:
 
 def _verdicts(category: str, checks: dict[str, Callable[[], Faults]], failure: str = "") -> list[etude.Constraint]:
     reasons = {name: failure or next(faults(), "") for name, faults in checks.items()}
-    return [etude.Constraint(name, category, not reason, reason) for name, reason in reasons.items()]
+    # A reason quotes the plan, in which JSON can spell half a surrogate pair. That cannot be printed.
+    return [
+        etude.Constraint(name, category, not reason, reason.encode(errors="replace").decode())
+        for name, reason in reasons.items()
+    ]
 
 
 class _Trip:

@@ -97,7 +97,10 @@ def _by_city(places: Iterable[P]) -> dict[str, list[P]]:
 
 
 def _states(path: Path) -> dict[str, str]:
-    raw = path.read_bytes()
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise etude.EtudeError(f"{path}: cannot be read: {error.strerror}.") from None
     text = raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", errors="replace")
     states = {}
     for number, line in enumerate(text.splitlines(), 1):
@@ -105,6 +108,8 @@ def _states(path: Path) -> dict[str, str]:
             states[cells[0]] = cells[1]
         elif line.strip():
             raise etude.EtudeError(f"{path}, line {number}: a line must be a city, a tab and a state.")
+    if len(states) < 2:
+        raise etude.EtudeError(f"{path}: a trip needs at least 2 cities, and it lists {len(states)}.")
     return states
 
 

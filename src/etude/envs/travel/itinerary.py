@@ -16,7 +16,7 @@ from etude.envs.travel.sandbox import DRIVING, FLIGHT, TAXI, P, Place, Restauran
 CONTENT = ("transportation", *MEALS, "attraction", "accommodation")
 LONGEST_TEXT = 2000
 
-_ROUTE = re.compile(r"from\s+(\S.*?)\s+to\s+([^,]+)")
+_ROUTE = re.compile(r"from\s+(\S.*?)(?<!\s)\s+to\s+([^,]+)")  # the lookbehind keeps a run of spaces from taking seconds
 SEATS = {DRIVING: 5, TAXI: 4}
 
 

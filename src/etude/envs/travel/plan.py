@@ -9,6 +9,7 @@ from etude.envs.travel.query import MAX_DAYS
 from etude.envs.travel.sandbox import DRIVING, TAXI, Place, Sandbox, plain
 
 MEALS = ("breakfast", "lunch", "dinner")
+FLIGHT_NUMBER = "[A-Z]{1,3}[0-9]{1,8}"
 
 Entry = dict[str, Any]
 """One day in the submission format."""
@@ -19,7 +20,7 @@ class Day(BaseModel):
 
     origin: str = Field("", alias="from")
     city: str
-    transport: str = Field("", pattern=rf"^([A-Z]{{1,3}}[0-9]{{1,8}}|{DRIVING}|{TAXI})$")
+    transport: str = Field("", pattern=rf"^({FLIGHT_NUMBER}|{DRIVING}|{TAXI})$")
     breakfast: str = ""
     lunch: str = ""
     dinner: str = ""

@@ -19,6 +19,7 @@ ROOM_TYPES = {"shared room": "Shared room", "private room": "Private room", "ent
 
 MAX_DAYS = 7
 _LONGEST_LITERAL = 100_000
+_TOO_LARGE = 1e100  # sums and products of smaller amounts stay finite
 _BULKY = ("reference_information", "annotated_plan")
 
 
@@ -123,7 +124,7 @@ def decoded(cell: Any) -> Any:
     """A table holds a list as JSON, or as a Python literal, as the official files do. Other values stay as they are."""
     if isinstance(cell, str):
         for parse in json.loads, lambda text: ast.literal_eval(text[:_LONGEST_LITERAL]):
-            with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            with contextlib.suppress(ValueError, SyntaxError, TypeError, OverflowError, MemoryError, RecursionError):
                 return parse(cell)
     return cell
 
@@ -137,7 +138,9 @@ def amount(cell: str, column: str) -> float:
         )
     if not re.fullmatch(r"(\d{1,3}(,\d{3})+|\d+)(\.\d*)?([eE][+-]?\d\d?)?", text):
         raise ValueError(f"the {column} {cell!r} is not a number of 0 or more with a decimal point")
-    return float(text.replace(",", ""))
+    if (number := float(text.replace(",", ""))) >= _TOO_LARGE:
+        raise ValueError(f"the {column} {cell!r:.40} is too large")
+    return number
 
 
 def index_of(value: Any) -> int:

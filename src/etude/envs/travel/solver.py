@@ -7,13 +7,14 @@ plan is not always the cheapest there is. It books only places that the official
 import functools
 import heapq
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from etude.envs.travel import checker
 from etude.envs.travel.itinerary import SEATS, night_price
-from etude.envs.travel.plan import MEALS, Day, as_entries
+from etude.envs.travel.plan import FLIGHT_NUMBER, MEALS, Day, as_entries
 from etude.envs.travel.query import Query
 from etude.envs.travel.sandbox import DRIVING, FLIGHT, TAXI, P, Restaurant, Sandbox, Stay, plain
 
@@ -84,7 +85,8 @@ class _Search:
         legs: list[tuple[float, str]] = []
         if FLIGHT in modes:
             flights = self.sandbox.flights(origin, city, str(self.query.date[day]))
-            legs += [(flight.price * self.people, flight.number) for flight in flights]
+            bookable = (flight for flight in flights if re.fullmatch(FLIGHT_NUMBER, flight.number))
+            legs += [(flight.price * self.people, flight.number) for flight in bookable]
         if road := self.sandbox.roads.get((origin, city)):
             legs += [(road.price(mode) * math.ceil(self.people / SEATS[mode]), mode) for mode in modes if mode in SEATS]
         return sorted(legs)
