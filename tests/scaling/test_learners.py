@@ -95,8 +95,17 @@ def test_two_learners_give_the_gradient_of_one_and_resume(pair):
 @pytest.mark.slow
 def test_two_learners_with_sharded_weights_do_too(pair, model):
     with standing_in(model) as vllm:
-        assert_alike(*pair(1, {"vllm": vllm.url, "epochs": 2}, fsdp="true"))
-        assert_alike(*pair(2, {"vllm": vllm.url, "epochs": 2}, fsdp="true", activation_checkpointing="true"))
+        # Whitening looks at the first rows that are computed, which are others when no trunk outlasts its pass.
+        shared = {"vllm": vllm.url, "epochs": 2, "whiten": False}
+        assert_alike(*pair(1, shared, fsdp="true"))
+        assert_alike(*pair(2, shared, fsdp="true", activation_checkpointing="true"))
+
+
+@pytest.mark.slow
+def test_sharded_learners_whiten_too(pair, model):
+    with standing_in(model) as vllm:
+        one, two = pair(1, {"vllm": vllm.url}, fsdp="true")
+    assert one[0].keys() == two[0].keys() and any(name.startswith("inputs/") for name in two[0])
 
 
 def test_sharding_is_refused_without_several_learners(model, tmp_path):
