@@ -77,7 +77,7 @@ class LocalJudge(SeparateJudge):
         texts: list[Text] = [(self._prompt(given, attempt, self._question), ())]
         request = "\n".join(line.text for line in given if line.role == "user")
         if self._recalls and request:
-            rest = (*self._template._encode(self._template._as_text(request)), self._template.end)[:_RECALL_TOKENS]
+            rest = (*self._template.tokens(request), self._template.end)[:_RECALL_TOKENS]
             system = tuple(line for line in given if line.role == "system")
             said = tuple(line for line in attempt if line.role in ("assistant", "call"))
             texts += [(self._prompt(system, shown, _RECALL, len(rest)), rest) for shown in (said, ())]

@@ -1,13 +1,11 @@
 """The training loop: an optional warm start, then GRPO. Each step ends in a checkpoint, so a kill loses at most one."""
 
 import logging
-import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
-
-from torch import Tensor
 
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
@@ -16,16 +14,15 @@ from etude.core.seeds import derive_seed
 from etude.core.setup import JUDGE, Setup
 from etude.core.task import Task
 from etude.evaluation.playing import awaited_once
-from etude.evaluation.progress import Bar, console
+from etude.evaluation.progress import Bar
 from etude.evaluation.splits import Splits
-from etude.evaluation.statistics import mean, success_rate
 from etude.policies.load import load_policy
 from etude.policies.local.policy import LocalPolicy
 from etude.rollout.batch import play_groups, require_some_scored
 from etude.storage.episodes import read_episodes, write_episodes
 from etude.storage.run import Run, append_metrics, call_format, keep_metrics
 from etude.training import metrics
-from etude.training.checkpoint import Best, Checkpoint
+from etude.training.checkpoint import Checkpoint
 from etude.training.examples import Example, finished, grpo, imitation
 from etude.training.gradients import Gradients
 from etude.training.interrupts import finishing_first
@@ -35,6 +32,7 @@ from etude.training.memory import PeakMemory
 from etude.training.picker import Picker
 from etude.training.sampling import Groups, Pending, Sampling
 from etude.training.schedule import Schedule
+from etude.training.selection import Selection
 from etude.training.watch import Watch
 
 log = logging.getLogger("etude")
@@ -67,14 +65,13 @@ class Loop:
             self.learner.restore(self.checkpoint.learner)
         keep_metrics(run, self.state.warm_start_steps + self.state.steps)
         self.picker = Picker(splits.train, self.state.picker, self.settings.seed)
-        self.schedule, self._memory = (
-            Schedule(setup, splits.train, self.state.schedule),
-            PeakMemory(policy._model.device),
-        )
+        self.schedule = Schedule(setup, splits.train, self.state.schedule)
+        self._memory = PeakMemory(policy._model.device)
         self._took: dict[str, float] = {}
         """The seconds of a recent slow step, the last validation and test, which say when a timed run must close."""
         self.judging, self.watch = judging, Watch(setup, run, self.checkpoint, self.adapter.snapshot)
-        self.success_steers = setup.success_steers
+        validate = partial(self._evaluate, splits.validation, "Validating")
+        self.selection = Selection(setup, run.path / "eval", self.checkpoint, self.adapter.snapshot, validate, judging)
 
     def train(self) -> tuple[dict[str, list[Episode]], int]:
         """Returns the test episodes of each stage, and the RL step of the checkpoint that was kept."""
@@ -98,7 +95,7 @@ class Loop:
                 self.learner, state.rl_started = self._new_learner(settings.optimizer), True
             self.watch.start()
             self._phase("rl", settings.steps, self._reinforce)
-        kept, weights = self._best()
+        kept, weights = self.selection.best()
         unchanged = tested and kept == 0 and state.warm_start_steps == settings.warm_start_steps
         with self.adapter.swapped(weights):
             self.policy.save(self.run.path / "adapter")
@@ -122,7 +119,8 @@ class Loop:
         groups = play_groups(self.setup, tasks, teacher, 1, settings.eval_temperature, seed)
         require_some_scored([episode for (episode,) in groups], tasks)
         scored = (episode for (episode,) in groups if episode.reward is not None)
-        good = [e for e in scored if (e.success if self.success_steers and e.success is not None else finished(e))]
+        by_success = self.setup.success_steers
+        good = [e for e in scored if (e.success if by_success and e.success is not None else finished(e))]
         return groups, imitation(good, self.policy), self._imitation_rate(step)
 
     def _imitation_rate(self, step: int) -> float:
@@ -167,7 +165,7 @@ class Loop:
                     setattr(self.state, counter, step)
                     due = step % self.settings.validate_every == 0 if phase == "rl" else step == total
                     if due and self.splits.validation:
-                        row["validation"] = self._compete()
+                        row["validation"] = self.selection.compete()
                     episodes = (episode for group in groups for episode in group)
                     self._store(self.run.path / "episodes" / f"{phase}-{step:06d}.jsonl", episodes)
                     if phase == "rl":
@@ -200,46 +198,6 @@ class Loop:
             [episode for group in groups for episode in group], [self.picker.tasks[id] for id in picked.pop(0)]
         )
         return groups
-
-    def _validate(self) -> tuple[list[Episode], float, bool]:
-        """The current weights' episodes, the figure that checkpoints are chosen by, and whether none did better."""
-        episodes, best = self._evaluate(self.splits.validation, "Validating"), self.state.best
-        to_beat, success = best.score if best else -math.inf, success_rate(episodes)
-        by_success = self.success_steers and success is not None  # an agent's function may return no success
-        if self.judging:
-            rivals = list(read_episodes(self._validation_file(best.step))) if best else []
-            self.judging.score(zip(*filter(None, (episodes, rivals)), strict=True))
-            if rivals and not by_success:
-                to_beat = mean(episode.reward for episode in rivals) or 0.0
-        reward = mean(episode.reward for episode in episodes)
-        shown = ("" if success is None else f"success {success:.0%}  ") + f"reward {reward or 0:.2f}"
-        console.print(f"Validation at RL step {self.state.steps}: {shown}")
-        score = (success if by_success else reward) or 0.0
-        return episodes, score, score >= to_beat and (by_success or reward is not None)
-
-    def _compete(self) -> dict[str, float | None]:
-        """Validate, and keep the current weights as the best if none before did better."""
-        episodes, score, wins = self._validate()
-        write_episodes(self._validation_file(self.state.steps), episodes)
-        if wins:
-            self.state.best, self.checkpoint.best = Best(step=self.state.steps, score=score), self.adapter.snapshot()
-        return {"success": success_rate(episodes), "reward": mean(episode.reward for episode in episodes)}
-
-    def _validation_file(self, step: int) -> Path:
-        return self.run.path / "eval" / f"validation-{step:06d}.jsonl"
-
-    def _best(self) -> tuple[int, dict[str, Tensor]]:
-        """The step and weights to hand over.
-
-        The last step competes even off the schedule. That isn't saved, so that a run which is later given more steps
-        equals one that never stopped.
-        """
-        best, off_schedule = self.state.best, self.state.steps % self.settings.validate_every
-        if self.state.stopped and (best is None or best.step > self.state.healthy_step):
-            return self.state.healthy_step, self.checkpoint.healthy
-        if best is None or (off_schedule and not self.state.stopped and self._validate()[2]):
-            return self.state.steps, self.adapter.snapshot()
-        return best.step, self.checkpoint.best
 
     def _publish(self) -> None:
         """Keep the run usable as a policy at every step."""

@@ -92,10 +92,8 @@ class LocalPolicy(Policy):
     def _turn(
         self, prompt: list[int], limit: int, temperature: float, stream: random.Random, grammar: str | None, order: int
     ) -> Turn:
-        constraint, ends = (
-            self._grammars.start(grammar) if grammar else None,
-            (self._template.end, self._template.stops),
-        )
+        constraint = self._grammars.start(grammar) if grammar else None
+        ends = self._template.end, self._template.stops
         return Turn(Cursor(prompt[:], trainable=temperature > 0), limit, temperature, stream, constraint, *ends, order)
 
     async def _write(self, turn: Turn) -> None:

@@ -81,6 +81,10 @@ class Template:
         # The end token is encoded too and then dropped, since some tokenizers treat the start of a text specially.
         return self._encode(after[start:] if start >= 0 else self._end_text + after)[1:]
 
+    def tokens(self, text: str) -> list[int]:
+        """Of a user's or a tool's words."""
+        return self._encode(self._as_text(text))
+
     def text(self, tokens: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
 
