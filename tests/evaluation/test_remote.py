@@ -4,8 +4,11 @@ import json
 import time
 
 import pytest
+from hypothesis import HealthCheck, given, settings
 
 import etude
+from etude.cli.output import transcript
+from tests.storage.damage import mutated
 from tests.tiny import Colours
 
 TASKS = Colours.tasks(None, "test")[:6]
@@ -109,3 +112,23 @@ def test_a_wrong_name_is_refused_before_any_policy_is_paid_for(server, wrong):
     with pytest.raises(etude.EtudeError, match=r"no such folder|not a valid URL"):
         etude.evaluate(Colours, TASKS, [server.policy, wrong])
     assert not server.seen
+
+
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(damaged=mutated([solve({"messages": [{"role": "tool", "content": "red"}]})[1] | {"id": "1"}]))
+def test_a_damaged_reply_costs_at_most_its_episode(server, tmp_path, damaged):
+    replies = iter([(200, damaged[0])])
+    server.answer = lambda request: next(replies, None) or solve(request)
+    limits = {"requests": 1, "retries": 0, "prices": {"big": (2, 8)}}
+    [score] = etude.evaluate(Colours, TASKS[:2], server.policy, out=tmp_path, **limits).policies
+    assert score.played[1].success and 0 < score.cost_per_1k < 1e8
+    assert list(etude.read_episodes(score.episodes)) == list(score.played)
+    assert all(map(transcript, score.played))
+
+
+@pytest.mark.parametrize("flag", ["--judge=openai:m@", "--set=teacher=openai:m@", "--vllm=", "--policy=openai:m@"])
+def test_a_password_in_an_endpoints_url_is_refused_before_it_can_be_stored(command, server, tmp_path, flag):
+    url = f"http://me:sesame@127.0.0.1:{server.server_port}/v1"
+    status, _, errors = command("eval" if "policy" in flag else "train", "lockers", flag + url)
+    assert (status, "sesame" in errors, "api_key_env" in errors) == (2, False, True)
+    assert not any(tmp_path.iterdir())

@@ -1,3 +1,4 @@
+import json
 from typing import Literal
 
 import pytest
@@ -6,6 +7,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 import etude
+from etude.core.policy import call_message, calls_of
 from etude.core.setup import Setup
 from etude.policies.local.calls import Native, Terse
 from tests.tiny import FAMILIES, Library, ids
@@ -53,6 +55,34 @@ def test_hostile_arguments_give_an_episode_that_can_be_stored(value, tmp_path):
     etude.write_episodes(tmp_path / "e.jsonl", group)
     assert list(etude.read_episodes(tmp_path / "e.jsonl")) == group
     assert group[0].end == "stopped"
+
+
+PIECES = st.sampled_from(
+    [
+        *("search(", "answer(", "sea", "words=", "limit", "=", ")", "(", ", ", "\n", " ", "\t", "\r", "Well.", "\\"),
+        *("<tool_call>", "</tool_call>", "<tool", '{"name": "', '{"name":', "search", '", "arguments": '),
+        *('", "parameters": ', '{"words": "a"}', '"', '"a"', "{", "}", "[", "]", "1", "-", "1e999", '"\\ud800"'),
+    ]
+)
+TURNS = st.lists(PIECES | st.text(max_size=2), max_size=14).map("".join)
+
+
+@pytest.mark.parametrize("syntax", SYNTAXES)
+@given(turn=TURNS)
+def test_any_turn_reads_as_words_and_calls_that_survive_storage(syntax, turn):
+    words, calls = syntax.read(turn, TOOLS)
+    assert turn.strip().startswith(words.strip()) and (calls or words == turn)
+    stored = json.loads(json.dumps([call_message("1", call) for call in calls], allow_nan=False).encode())
+    for call, again in zip(calls, calls_of({"tool_calls": stored}), strict=True):
+        assert (again.name, again.arguments) == (call.name, call.arguments)
+
+
+@pytest.mark.parametrize("syntax", SYNTAXES)
+@given(turn=TURNS)
+def test_words_that_were_streamed_are_never_taken_back(syntax, turn):
+    whole = syntax.words(turn, TOOLS, True)
+    assert whole.strip() == syntax.read(turn, TOOLS)[0].strip()
+    assert all(whole.startswith(syntax.words(turn[:cut], TOOLS, False)) for cut in range(len(turn) + 1))
 
 
 class Place(BaseModel):

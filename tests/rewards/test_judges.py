@@ -1,4 +1,6 @@
+import contextlib
 import json
+import sqlite3
 import time
 from pathlib import Path
 
@@ -142,6 +144,14 @@ def test_verdicts_are_cached_by_content_and_rubric(server):
     assert ([episode.reward for episode in again], len(server.seen)) == ([0.9, 0.1, 0.9], 1)
     judged(server, [again], rubric="Be strict.")
     assert len(server.seen) == 2
+
+
+def test_a_damaged_verdict_is_asked_for_again(server, tmp_path):
+    server.answer = by_answer
+    judged(server, [group("0.1", "0.9")], judge_cache=(file := str(tmp_path / "verdicts")))
+    with contextlib.closing(sqlite3.connect(file)) as cache, cache:
+        cache.execute("UPDATE verdicts_1 SET value = '[[0.1'")
+    assert judged(server, [group("0.1", "0.9")], judge_cache=file).usage.requests == 1
 
 
 def test_a_damaged_cache_is_passed_over(server, tmp_path, caplog):

@@ -12,12 +12,15 @@ import httpx2
 import openai
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pydantic import BaseModel
 
 import etude
 from benchmarks.load import load
 from etude.core.setup import Setup
 from tests.serving.hosted import served
+from tests.storage.damage import mutated
 from tests.tiny import FAMILIES, Colours, dictate, ids, perturb, text
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client's word on /v1/completions
@@ -318,3 +321,32 @@ def test_an_agent_of_the_agents_sdk_runs_its_tool_loop_unchanged(client):
 
     streamed, plain = asyncio.run(both_ways())
     assert streamed == plain != "" and len(looked) == 2
+
+
+_CALL = {"id": "1", "type": "function", "function": {"name": "say", "arguments": '{"colour": "red"}'}}
+_CHAT = {
+    "messages": [
+        {"role": "system", "content": [{"type": "text", "text": "Be brief."}]},
+        *HELLO,
+        {"role": "assistant", "content": None, "tool_calls": [_CALL]},
+        {"role": "tool", "tool_call_id": "1", "content": "no"},
+    ],
+    "tools": TOOLS,
+    "response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "array", "items": {"$ref": "#"}}}},
+}
+_TEXT = {"prompt": [[1, 2], "Go"], "logprobs": 1}
+_SAMPLING = {"temperature": 0.5, "top_p": 0.9, "seed": 1, "n": 2, "stop": ["x"], "stream": False}
+
+
+@pytest.mark.parametrize(
+    ("route", "sound"),
+    [("chat/completions", _CHAT), ("chat/completions", _CHAT | {"tool_choice": SAY}), ("completions", _TEXT)],
+)
+@settings(max_examples=40)
+@given(data=st.data())
+def test_a_damaged_request_is_answered_or_refused_and_is_never_the_servers_failure(client, route, sound, data):
+    [request] = data.draw(mutated([sound | _SAMPLING]))
+    request = request | {"max_tokens": 3} if isinstance(request, dict) else request
+    reply = httpx2.post(f"{client.base_url}{route}", content=json.dumps(request), timeout=60)
+    assert reply.status_code in (200, 400), reply.text
+    assert ("choices" if reply.is_success else "error") in reply.json()

@@ -42,8 +42,7 @@ VALUES = st.text(max_size=4) | st.sampled_from(
         *('"\\u0000"', "\udcff", "[]", "[{}]", "[[1]]", "{}", "{a=1}", "[" * 2000, "{" + "a." * 2000 + "a=1}"),
     ]
 )
-# The text of `program` is a file's name, and one that is too long is the system's to refuse.
-ASSIGNMENTS = st.builds("{}={}".format, NAMES, VALUES).filter(lambda t: len(t) < 255 or not t.startswith("program="))
+ASSIGNMENTS = st.builds("{}={}".format, NAMES, VALUES)
 
 
 @settings(max_examples=40)

@@ -71,7 +71,8 @@ def portable(env: EnvLike) -> EnvLike:
     if isinstance(env, str):
         place, _, name = env.rpartition(":")
         return f"{Path(place).resolve()}:{name}" if place.endswith(".py") else env
-    return env_name(find_env(env)) if env.__module__.startswith(_FILE_MODULE) else env
+    from_file = str(getattr(env, "__module__", "")).startswith(_FILE_MODULE)
+    return env_name(find_env(env)) if from_file else env
 
 
 def _import(place: str) -> ModuleType:

@@ -32,7 +32,7 @@ class Call:
                     arguments = json.loads(as_text(json.dumps(parsed, ensure_ascii=False, allow_nan=False)))
             except (ValueError, RecursionError):
                 arguments = as_text(arguments)
-        return cls(as_text(name), arguments, id)
+        return cls(as_text(name), arguments, as_text(id) if id else None)
 
     def __str__(self) -> str:
         if not isinstance(self.arguments, dict):
@@ -42,8 +42,11 @@ class Call:
 
 
 def call_message(id: str, call: Call) -> Message:
-    """An entry of a message's `tool_calls`."""
-    return {"id": id, "type": "function", "function": {"name": call.name, "arguments": as_text(call.arguments)}}
+    """An entry of a message's `tool_calls`, which reads back as the same call."""
+    text = as_text(call.arguments)
+    if isinstance(call.arguments, str) and Call.parse("", text).arguments != text:
+        text = json.dumps(text, ensure_ascii=False)  # or a call cut off at its start would read as one of no arguments
+    return {"id": id, "type": "function", "function": {"name": call.name, "arguments": text}}
 
 
 def calls_of(message: Message) -> list[Call]:

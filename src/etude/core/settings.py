@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationE
 
 from etude.core.episode import Fault
 from etude.core.errors import EtudeError, unknown
+from etude.core.passwords import require_no_password
 from etude.core.program import Program
 
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -234,6 +235,8 @@ class Settings(BaseModel):
         values = merge(*layers, keywords)
         require_known(values)
         settings = validated(cls, values)
+        for endpoint in filter(None, (settings.judge, settings.teacher, settings.vllm, settings.ray_address)):
+            require_no_password(endpoint)
         if settings.thinking and settings.grammar:
             raise EtudeError("The setting thinking=true needs grammar=false: the grammar allows no reasoning block.")
         if any(stage.steps is None and stage.success is None for stage in settings.schedule[:-1]):
@@ -261,7 +264,7 @@ def validated(kind: type[_Model], values: Mapping[str, Any]) -> _Model:
     except ValidationError as error:
         fault = error.errors()[0]
         name = ".".join(map(str, fault["loc"]))
-        raise EtudeError(f"Setting {name} = {fault['input']!r}: {fault['msg']}.") from None
+        raise EtudeError(f"Setting {name} = {fault['input']!r:.200}: {fault['msg']}.") from None
 
 
 def price_names(policy: str) -> list[str]:

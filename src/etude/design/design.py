@@ -13,7 +13,6 @@ import safetensors.numpy
 
 from etude.core.env import Env
 from etude.core.errors import EtudeError
-from etude.core.passwords import without_passwords
 from etude.core.program import Program, Reward
 from etude.core.settings import Settings
 from etude.core.setup import Setup
@@ -109,7 +108,7 @@ def design_reward(
     writing_model = Adviser(writer, rest)
     second = Adviser(reviewer, rest) if reviewer and reviewer != writer else writing_model
     job = about | {"goal": goal, "rules": rules}
-    job |= {"writer": without_passwords(writing_model.name), "reviewer": without_passwords(second.name)}
+    job |= {"writer": writing_model.name, "reviewer": second.name}
     job |= {"program": start and start.model_dump(), **own.model_dump(exclude=_MAY_CHANGE)}
     job["signals"] = {name: asdict(signal) for name, signal in arena.brief.signals.items()}
     desk = Desk(

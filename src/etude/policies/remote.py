@@ -18,8 +18,10 @@ import openai
 
 from etude.core.episode import Message
 from etude.core.errors import EtudeError
+from etude.core.passwords import require_no_password
 from etude.core.policy import Call, Chat, Opening, Policy, Reply
 from etude.core.settings import Settings
+from etude.core.tools import as_text
 from etude.policies.exported import Export
 
 _SPEC = re.compile(r"openai:(?P<model>.+?)(?:@(?P<url>https?://\S+))?")
@@ -29,6 +31,7 @@ _UNPARSED = re.compile(r"Failed to parse input at pos \d+: [\w.-]+\(")  # llama.
 
 class RemotePolicy(Policy):
     def __init__(self, spec: str, settings: Settings) -> None:
+        require_no_password(spec)
         parts = _SPEC.fullmatch(spec)
         if not parts or (not parts["url"] and "@" in spec):
             raise EtudeError(f"{spec!r}: write an endpoint as openai:MODEL@BASE_URL, with a URL that starts with http.")
@@ -90,6 +93,12 @@ def overflows(error: Exception) -> bool:
     return bool(_CONTEXT_FULL.search(str(error)))
 
 
+def reported_tokens(usage: object, name: str) -> int:
+    """0 where the endpoint gave no sound count."""
+    count = getattr(usage, name, None)
+    return int(count) if isinstance(count, int | float) and 0 < count < 2**31 else 0
+
+
 def _sendable(message: Message) -> Message:
     """Some servers refuse a whole history that holds a call whose arguments aren't a JSON object."""
     if "tool_calls" not in message:
@@ -145,14 +154,15 @@ class _RemoteChat(Chat):
         if not getattr(response, "choices", None):
             raise ValueError("the endpoint's reply is not a chat completion")
         choice, usage = response.choices[0], response.usage
-        calls = [Call.parse(c.function.name or "", c.function.arguments, c.id) for c in choice.message.tool_calls or ()]
-        text = choice.message.content or ""
+        made = choice.message.tool_calls or ()  # the client checks none of these types
+        calls = [Call.parse(c.function.name or "", as_text(c.function.arguments), c.id) for c in made]
+        text = as_text(choice.message.content or "")
         if export and opening.tools and not calls:
             text, calls = export.syntax.read(text, opening.tools)
         return Reply(
             text,
             calls,
             "length" if choice.finish_reason == "length" else "stop",
-            getattr(usage, "prompt_tokens", None) or 0,
-            getattr(usage, "completion_tokens", None) or 0,
+            reported_tokens(usage, "prompt_tokens"),
+            reported_tokens(usage, "completion_tokens"),
         )

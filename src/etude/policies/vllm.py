@@ -10,7 +10,6 @@ from typing import Any
 import openai
 
 from etude.core.errors import EtudeError
-from etude.core.passwords import without_passwords
 from etude.core.policy import Chat, Opening, Policy
 from etude.core.settings import Settings
 from etude.policies.local.chat import TokenChat, Written
@@ -107,7 +106,7 @@ class VllmAdapters:
         with _refusals(self._settings, passing=False):
             listed: Any = self._client.get("/models", cast_to=object)
         if not (isinstance(listed, dict) and isinstance(listed.get("data"), list)):
-            raise EtudeError(f"{without_passwords(str(self._settings.vllm))} lists no models. Base URLs end in /v1.")
+            raise EtudeError(f"{self._settings.vllm} lists no models. Base URLs end in /v1.")
         return list(listed["data"])
 
     def load(self, name: str, folder: Path) -> None:
@@ -124,7 +123,7 @@ class VllmAdapters:
 @contextlib.contextmanager
 def _refusals(settings: Settings, passing: bool = True) -> Iterator[None]:
     """What every request would meet stops the job. A `passing` failure costs only its episode."""
-    server = f"vLLM at {without_passwords(str(settings.vllm))}"
+    server = f"vLLM at {settings.vllm}"
     try:
         yield
     except (openai.AuthenticationError, openai.PermissionDeniedError):

@@ -26,7 +26,10 @@ class Cache:
 
     def get(self, key: str) -> Any:
         rows = self._execute("SELECT value FROM verdicts_1 WHERE key = ?", key)
-        return json.loads(rows[0][0]) if rows else None
+        try:
+            return json.loads(rows[0][0]) if rows else None
+        except ValueError:  # a damaged verdict is asked for again
+            return None
 
     def put(self, key: str, value: Any) -> None:
         self._execute("INSERT OR REPLACE INTO verdicts_1 VALUES (?, ?)", key, json.dumps(value))

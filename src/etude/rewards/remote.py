@@ -15,7 +15,7 @@ import openai
 from etude.core.errors import EtudeError, describe
 from etude.core.policy import Call
 from etude.core.settings import Settings, price_of
-from etude.policies.remote import RemotePolicy, overflows
+from etude.policies.remote import RemotePolicy, overflows, reported_tokens
 from etude.rewards.cache import Cache, digest
 from etude.rewards.case import Case, Lines, shortened
 from etude.rewards.judge import Judge, Rating, checked
@@ -136,9 +136,10 @@ class RemoteJudge(Judge):
         return affordable and self._in_flight < (1 if dearest is None else self._settings.requests)
 
     def _count(self, reported: Any, sent_chars: int, reply_chars: int, saved_chars: int) -> None:
+        """An endpoint that reports no count is taken to use a token for every three characters."""
         usage = self.usage
-        prompt = _tokens(getattr(reported, "prompt_tokens", None), sent_chars)
-        completion = _tokens(getattr(reported, "completion_tokens", None), reply_chars)
+        prompt = reported_tokens(reported, "prompt_tokens") or sent_chars // 3
+        completion = reported_tokens(reported, "completion_tokens") or reply_chars // 3
         usage.requests += 1
         usage.prompt_tokens += prompt
         usage.completion_tokens += completion
@@ -146,11 +147,6 @@ class RemoteJudge(Judge):
         if self._price:
             cost = (prompt * self._price[0] + completion * self._price[1]) / 1e6
             usage.cost, usage.dearest_request = (usage.cost or 0) + cost, max(usage.dearest_request or 0, cost)
-
-
-def _tokens(reported: object, chars: int) -> int:
-    """An endpoint that reports no sound count is taken to use a token for every three characters."""
-    return int(reported) if isinstance(reported, int | float) and 0 < reported < 2**31 else chars // 3
 
 
 def _shown(part: Lines, chars: int) -> list[dict[str, str]]:

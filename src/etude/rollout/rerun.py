@@ -33,7 +33,6 @@ class _Stored(Policy, Chat):
     def __init__(self, episode: Episode, turns: int, successor: Policy | None) -> None:
         self.name, self._episode, self._successor = successor.name if successor else episode.policy, episode, successor
         self._turns = [message for message in episode.messages if is_turn(message)][:turns]
-        self._arguments = (step.arguments for step in episode.steps)
         self._next: Chat | None = None
 
     def chat(self, opening: Opening) -> Chat:
@@ -48,9 +47,7 @@ class _Stored(Policy, Chat):
         if not self._turns:
             return Reply(finish="context_full" if episode.end == "context_full" else "stopped")
         turn = self._turns.pop(0)
-        # A step has the arguments as the tool got them. Parsed again, the text of a broken call could read otherwise.
-        calls = [replace(call, arguments=next(self._arguments, call.arguments)) for call in calls_of(turn)]
-        reply = Reply(turn.get("content") or "", calls)
+        reply = Reply(turn.get("content") or "", calls_of(turn))
         if self._turns or self._next:
             return reply
         # Rewards may read the token counts, which are known only for the whole episode.
