@@ -34,9 +34,10 @@ def test_the_hand_written_loop_changes_the_model_and_saves_it(model, tmp_path, m
 
 
 @pytest.mark.parametrize("recipe", sorted((EXAMPLES.parent / "recipes").iterdir()), ids=lambda path: path.name)
-def test_each_recipe_loads_in_the_environment_that_it_is_named_for(recipe):
+def test_each_recipe_loads_and_replaces_its_environments_limits_for_a_tiny_model(recipe):
     given = read_config(recipe)
     assert Setup.of(recipe.stem.partition("_")[0], None, given).settings.model == given["model"]
+    assert {"steps", "warm_start_steps", "max_tokens", "max_episode_tokens", "tree_tokens", "cache_mb"} <= set(given)
 
 
 def test_the_manuals_pettingzoo_world_trains_on_the_manuals_kind_of_program(tmp_path):

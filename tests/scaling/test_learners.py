@@ -102,9 +102,9 @@ def test_two_learners_with_sharded_weights_do_too(pair, model):
 
 
 @pytest.mark.slow
-def test_sharded_learners_whiten_too(pair, model):
-    with standing_in(model) as vllm:
-        one, two = pair(1, {"vllm": vllm.url}, fsdp="true")
+def test_sharded_learners_whiten_and_sample_on_a_ray_worker(pair):
+    one, two = pair(1, fsdp="true", workers=1)
+    assert two[1][0]["reward"] == pytest.approx(one[1][0]["reward"])
     assert one[0].keys() == two[0].keys() and any(name.startswith("inputs/") for name in two[0])
 
 

@@ -27,7 +27,7 @@ _MAY_CHANGE = {
     *("requests", "retries", "request_timeout", "api_key_env", "prices", "price_per_hour", "latency_tasks"),
     *("speculate", "draft_model", "guide", "shots", "judge_budget", "judge_cache", "audit"),
     *("retention_prompts", "retention_tokens", "workers", "ray_address", "worker_cpus", "worker_gpus", "steps_ahead"),
-    *("vllm", "sampler_tolerance", "fsdp", "activation_checkpointing", "attention"),
+    *("importance_cap", "vllm", "sampler_tolerance", "fsdp", "activation_checkpointing", "attention"),
 }
 """Settings that a resumed run may change, since they don't alter what a step means."""
 

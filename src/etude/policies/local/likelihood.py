@@ -226,6 +226,8 @@ class _Work:
                 edges.setdefault(key, []).append((strand.first + index, row.tokens[target]))
         keys = list(edges)
         size = max(_LOGITS_AT_ONCE // self.model.head.out_features, 16)
+        if not states.is_cpu:  # there, small chunks would spend their time reading the output layer's weights
+            size = max(size, self.budget // 16)
         for chunk in (keys[start : start + size] for start in range(0, len(keys), size)):
             logits = self.model.head(states[[node for node, _, _ in chunk]])
             masks = [None if mask is None else np.frombuffer(mask, np.uint8) for _, _, mask in chunk]
