@@ -12,6 +12,5 @@ def needing(extra: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise EtudeError(
-            f"{purpose} needs the extra `{extra}` ({error}). In a clone of Etude, run: pip install '.[{extra}]'"
-        ) from None
+        advice = f"Where Etude is installed, run: pip install 'etude[{extra}]'"
+        raise EtudeError(f"{purpose} needs the extra `{extra}` ({error}). {advice}") from None

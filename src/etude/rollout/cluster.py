@@ -10,7 +10,6 @@ from unittest import mock
 
 from etude.core.errors import EtudeError
 from etude.core.extras import needing
-from etude.core.passwords import without_passwords
 from etude.core.settings import Settings
 
 
@@ -33,7 +32,7 @@ def cluster(settings: Settings) -> Iterator[bool]:
         with mock.patch("ray._private.node.Node.start_api_server", _no_api_server, create=True):
             ray.init(settings.ray_address or "local", logging_level=logging.ERROR, **local)
     except (ConnectionError, ValueError) as error:
-        raise EtudeError(without_passwords(f"Cannot join Ray at {settings.ray_address}: {error}")) from None
+        raise EtudeError(f"Cannot join Ray at {settings.ray_address}: {error}") from None
     if signal.getsignal(signal.SIGTERM) is not handler:  # Ray's own would exit without saving the step
         signal.signal(signal.SIGTERM, handler)
     try:

@@ -89,5 +89,7 @@ class McpEnv(etude.Env):
         try:
             from etude.envs.mcp.server import offer
         except ImportError:
-            raise etude.EtudeError("MCP needs an extra. In a clone of Etude, run: pip install '.[mcp]'") from None
+            raise etude.EtudeError(
+                "MCP needs an extra. Where Etude is installed, run: pip install 'etude[mcp]'"
+            ) from None
         return offer(server, cls.tools)

@@ -53,6 +53,6 @@ def _server(scheme: str, url: str) -> Database:
         from etude.envs.sql.postgres import open_postgres
     except ImportError:
         raise etude.EtudeError(
-            "PostgreSQL needs an extra. In a clone of Etude, run: pip install '.[postgres]'"
+            "PostgreSQL needs an extra. Where Etude is installed, run: pip install 'etude[postgres]'"
         ) from None
     return open_postgres(url)
