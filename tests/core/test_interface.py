@@ -1,3 +1,4 @@
+import inspect
 import re
 import subprocess
 import sys
@@ -112,6 +113,13 @@ def test_an_assignment_takes_its_settings_type(text, expected):
 @pytest.mark.parametrize("name", ["sql", "email", "travel"])
 def test_a_built_in_environment_is_stored_under_its_short_name(name):
     assert Setup.of(name).name == name
+
+
+def test_the_manual_lists_every_public_name_with_arguments_that_it_has():
+    manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    assert set(re.findall(r"`(\w+)[`(]", manual)) >= set(etude.__all__)
+    for name, arguments in re.findall(r"(?m)^\| `(\w+)\((.*?)\)`", manual):
+        assert set(re.findall(r"\w+", arguments)) <= set(inspect.signature(getattr(etude, name)).parameters)
 
 
 def test_the_manual_lists_every_setting_as_it_is_defined():

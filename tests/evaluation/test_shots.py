@@ -54,7 +54,7 @@ def test_every_template_shows_them(models, family, shots):
         (lambda shot: [shot.model_copy(update={"error": "success: broke"})], "has none"),
         (lambda shot: [shot] * 33, "has more"),
         (lambda shot: [shot.model_copy(update={"task": TASKS[0] | {"split": "train"}})], "being evaluated"),
-        (lambda shot: [shot.model_copy(update={"messages": shot.messages[3:]})], "damaged message"),
+        (lambda shot: [shot.model_copy(update={"messages": shot.messages[3:], "steps": []})], "damaged message"),
         (lambda shot: [shot.model_copy(update={"steps": [shot.steps[0].model_copy(update={"tool": "x"})]})], "calls x"),
     ],
 )

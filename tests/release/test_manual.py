@@ -127,6 +127,9 @@ def test_every_command_has_flags_and_settings_that_exist(page, monkeypatch):
         ("docs/judges.md", 4, []),
         ("docs/logs.md", 3, ["eval sql --policy reference --out ."]),
         ("docs/travel.md", 1, []),
+        ("docs/serving.md", 3, ["train sql"]),
+        ("docs/viewer.md", 2, ["train sql"]),
+        ("docs/audit.md", 1, []),
     ],
 )
 def test_a_pages_first_commands_run_in_their_order(home, command, server, monkeypatch, page, count, before):
@@ -139,6 +142,8 @@ def test_a_pages_first_commands_run_in_their_order(home, command, server, monkey
     shown = list(commands(page))[:count]
     assert len(shown) == count
     for words in shown:
+        if words[0] == "serve" or words == ["view", "runs"]:  # these never end, and have tests of their own
+            continue
         monkeypatch.setitem(SMALL, "max_tokens", 200 if words[0] == "check" else 12)  # it checks that answers fit
         status, _, errors = command(*(w.replace("localhost:8000", f"127.0.0.1:{server.server_port}") for w in words))
         assert status == 0 or (words[0], status) == ("gate", 1), errors  # two tasks prove nothing to a gate

@@ -108,6 +108,12 @@ def test_sharded_learners_whiten_and_sample_on_a_ray_worker(pair):
     assert one[0].keys() == two[0].keys() and any(name.startswith("inputs/") for name in two[0])
 
 
+@pytest.mark.slow
+def test_a_follower_can_be_stopped_when_the_first_process_refuses_its_input(model, tmp_path):
+    done = torchrun("train", ENV, "--model", model, "--run", tmp_path, "--tasks", tmp_path / "absent.jsonl")
+    assert done.returncode and "absent.jsonl" in done.stderr and "forcefully" not in done.stderr
+
+
 def test_sharding_is_refused_without_several_learners(model, tmp_path):
     with pytest.raises(etude.EtudeError, match="torchrun"):
         etude.train(ENV, [{"question": "a"}], model=model, run=tmp_path, fsdp=True)

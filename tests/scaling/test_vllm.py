@@ -51,3 +51,8 @@ def test_a_server_that_is_gone_is_named_and_the_run_goes_on_without_it(model, tm
     with pytest.raises(etude.EtudeError, match=r"vLLM at http.* failed: Connection error"):
         etude.train(Colours, model=model, run=tmp_path, vllm=vllm.url, retries=0, steps=1, **QUICK)
     assert etude.train(Colours, model=model, run=tmp_path, steps=1, **QUICK).summary["steps"] == 1
+
+
+def test_a_load_whose_reply_was_lost_counts_as_done(model, tmp_path):
+    with standing_in(model, "lost_reply") as vllm:
+        assert etude.train(Colours, model=model, run=tmp_path, vllm=vllm.url, steps=1, **QUICK).summary["steps"] == 1

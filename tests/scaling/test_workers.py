@@ -7,8 +7,10 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 
 import etude
+from etude.rollout.workers import _Worker
 from tests.scaling.vllm_stand_in import standing_in
 
 ENV = """
@@ -101,3 +103,26 @@ with cluster(etude.Settings(workers=1)):
 def test_sampling_ahead_needs_workers(train):
     with pytest.raises(etude.EtudeError, match="Give --workers"):
         train("run", steps_ahead=1)
+
+
+@pytest.mark.slow
+def test_no_step_that_was_sampled_ahead_counts_in_the_next_stage(train):
+    schedule = [{"weights": {"success": 2}, "steps": 2}, {"weights": {"success": 3}}]
+    run = train("staged", steps=5, workers=1, steps_ahead=2, schedule=schedule)
+    assert [(row["stage"], row["lag"]) for row in run.metrics()] == [(0, 0), (0, 1), (1, 0), (1, 1), (1, 2)]
+    assert [episode.weights["success"] for episode in run.episodes()][::16] == [2, 2, 3, 3, 3]
+
+
+def worker(**settings):
+    return _Worker("tests.tiny:Colours", None, etude.Settings.of(settings), str(Path.cwd()), torch.get_num_threads())
+
+
+def test_a_worker_that_cannot_reach_vllm_says_so_before_it_plays(model):
+    with standing_in(model) as vllm:
+        worker(model=model, vllm=vllm.url).ready()
+    with pytest.raises(etude.EtudeError, match=r"On a worker: vLLM at http.* failed"):
+        worker(model=model, vllm=vllm.url, retries=0).ready()
+
+
+def test_a_worker_on_a_cpu_serves_a_learner_with_a_gpus_settings(model):
+    assert worker(model=model, device="cuda", attention="flex")._policy._model.device.type == "cpu"

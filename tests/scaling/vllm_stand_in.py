@@ -50,7 +50,7 @@ class Load(Strict):
 
 
 class StandIn:
-    """`fault` is `raw_logprobs`, `no_adapter`, `no_grammar`, `no_updating`, `no_ids` or `short`."""
+    """`fault` is `raw_logprobs`, `no_adapter`, `no_grammar`, `no_updating`, `no_ids`, `short` or `lost_reply`."""
 
     def __init__(self, model, fault=None):
         self.model, self.fault, self.lock = model, fault, threading.Lock()
@@ -76,7 +76,7 @@ class StandIn:
             self.adapters[load.lora_name] = peft.PeftModel.from_pretrained(fresh, load.lora_path).eval()
             self.loaded.append(load.lora_name)
             self.most_at_once = max(self.most_at_once, len(self.adapters))
-            return 200, "Success"
+            return (504, "Gateway Timeout") if self.fault == "lost_reply" else (200, "Success")
         if path == "/v1/unload_lora_adapter" and self.adapters.pop(body["lora_name"], None):
             return 200, "Success"
         return 404, {"error": {"message": "Not Found"}}

@@ -193,6 +193,8 @@ def tool(**function):
         ({"temperature": -1}, "temperature"),
         ({"n": 0}, "n:"),
         ({"presence_penalty": 1}, "not supported"),
+        ({"repetition_penalty": 1, "top_k": 5}, "top_k is not supported"),
+        ({"repetition_penalty": 1.1, "top_k": -1, "min_p": 0}, "repetition_penalty is not supported"),
         ({"tool_choice": "required"}, "not among the tools"),
         ({"top_logprobs": 2}, "needs logprobs"),
         ({"grammar": 'root ::= "a"'}, "not supported"),
@@ -287,6 +289,19 @@ def test_the_command_serves_until_it_is_told_to_stop(model):
         finally:
             process.send_signal(signal.SIGTERM)
     assert process.returncode == 0
+
+
+def test_a_run_and_its_export_are_served_with_the_context_of_their_training(command, model, monkeypatch):
+    contexts = []
+
+    async def note(server, bound):
+        contexts.append(server._generator.policy._model.context)
+
+    monkeypatch.setattr("etude.serving.server.Server.run", note)
+    run = etude.train(Colours, model=model, run="run", steps=0, eval_limit=1, max_turns=1, max_context=700)
+    etude.export(run, "export")
+    assert [command("serve", name, "--port", 0)[0] for name in ("run", "export")] == [0, 0]
+    assert contexts == [700, 700]
 
 
 def test_the_command_refuses_an_open_address_without_a_key_and_a_taken_port(command, model, client, monkeypatch):

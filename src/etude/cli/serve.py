@@ -26,6 +26,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
 
     from etude.core.addresses import bind, is_loopback
     from etude.core.extras import needing
+    from etude.policies.exported import Export
 
     key, settings = arguments.api_key or os.environ.get(_KEY), options.settings(arguments)
     if not (key or is_loopback(arguments.host)):
@@ -39,6 +40,8 @@ def run(arguments: argparse.Namespace) -> Outcome:
 
     if etude.Run.exists(arguments.model):
         settings = {"max_context": etude.Run(arguments.model).settings.max_context} | settings
+    elif Export.exists(arguments.model) and (context := Export.read(arguments.model).limits.get("max_context")):
+        settings = {"max_context": context} | settings
     with bind(arguments.host, arguments.port) as bound:
         policy = etude.LocalPolicy(**settings | {"model": arguments.model})
         server = Server(policy, arguments.name or arguments.model, key, arguments.queue, arguments.request_mb)

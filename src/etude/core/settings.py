@@ -39,7 +39,7 @@ class Settings(BaseModel):
     precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
     """`auto` is bf16 on a CUDA device that has it, and fp32 elsewhere. `int8` is for x86 CPUs, and cannot train."""
     engine: Literal["auto", "tree", "plain"] = "auto"
-    """`auto` uses the token tree if the model passes the parity check at load, and the plain path if not."""
+    """`auto` is `tree`, the token tree, if the model passes the parity check at load, and `plain` if not."""
     grammar: bool = True
     """Constrain tool calls to the tools' schemas."""
     tool_format: Literal["auto", "terse"] = "auto"
@@ -79,7 +79,7 @@ class Settings(BaseModel):
     faults: dict[Fault, Annotated[float, Field(ge=0, le=1)]] = {}
     """The chance that a call gets an injected `error`, `timeout` or `empty` result. It follows from the seed."""
     options: dict[str, Any] = {}
-    """The environment's own options."""
+    """The environment's own options. They are stored with the run, so they are no place for a secret."""
 
     # Reward
     reward: str | None = None
@@ -125,13 +125,13 @@ class Settings(BaseModel):
     skip_ties: bool = True
     """Leave tokens with no advantage out of the update, where they would cost time and teach nothing."""
     optimizer: Literal["adamw", "muon"] = "adamw"
-    """The optimiser of RL. Muon steps as far on one noisy group as on many, so it needs many groups."""
+    """The optimiser of RL. `muon` steps as far on one noisy group as on many, so it needs many groups."""
     whiten: bool = True
     """Damp the directions that all tokens share in a layer's input, so that a step changes fewer other answers."""
     learning_rate: float = Field(3e-4, ge=0)
     """The rate of RL. The default suits a 135M model; lower it for larger ones."""
     loss: Literal["ppo", "cispo"] = "ppo"
-    """The form of the clipped loss."""
+    """The form of the clipped loss: `ppo` or `cispo`."""
     clip_low: float = Field(0.2, ge=0, le=1)
     """The ratio is clipped below at 1 minus this."""
     clip_high: float = Field(0.28, ge=0)
@@ -227,7 +227,7 @@ class Settings(BaseModel):
     activation_checkpointing: bool | None = None
     """Keep only each layer's input, and compute the rest again in the backward pass. Unset, it is on for CUDA."""
     attention: Literal["auto", "blocks", "flex"] = "auto"
-    """The learner's tree attention. `auto` is FlexAttention on CUDA, if it passes a check at load."""
+    """The learner's tree attention. `auto` is `flex` on CUDA if that passes a check at load, and else `blocks`."""
 
     @classmethod
     def of(cls, *layers: Mapping[str, Any], **keywords: Any) -> "Settings":

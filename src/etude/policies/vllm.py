@@ -112,7 +112,11 @@ class VllmAdapters:
     def load(self, name: str, folder: Path) -> None:
         with _refusals(self._settings, passing=False):
             body = {"lora_name": name, "lora_path": os.fspath(folder.resolve())}
-            self._client.post("/load_lora_adapter", body=body, cast_to=str)
+            try:
+                self._client.post("/load_lora_adapter", body=body, cast_to=str)
+            except openai.BadRequestError:
+                if not any(model.get("id") == name for model in self.models()):  # a retry of a load that did succeed
+                    raise
 
     def unload(self, name: str) -> None:
         """A server that has lost it, or is gone, holds it no more either."""

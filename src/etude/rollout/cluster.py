@@ -17,8 +17,6 @@ from etude.core.settings import Settings
 def cluster(settings: Settings) -> Iterator[bool]:
     """Gives whether it was started here. A Ray session that the program already has is used, and left open."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    if not settings.ray_address:  # despite its name, this keeps Ray to loopback on Linux too; it is read at import
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     with needing("ray", "Playing on workers"):
         import ray
     if ray.is_initialized():
@@ -29,7 +27,10 @@ def cluster(settings: Settings) -> Iterator[bool]:
     try:
         # Even with no dashboard and no usage statistics, Ray starts a process that asks cloud metadata addresses where
         # it runs. Workers don't need it.
-        with mock.patch("ray._private.node.Node.start_api_server", _no_api_server, create=True):
+        with (
+            mock.patch("ray._private.node.Node.start_api_server", _no_api_server, create=True),
+            _on_loopback() if local else contextlib.nullcontext(),
+        ):
             ray.init(settings.ray_address or "local", logging_level=logging.ERROR, **local)
     except (ConnectionError, ValueError) as error:
         raise EtudeError(f"Cannot join Ray at {settings.ray_address}: {error}") from None
@@ -41,6 +42,19 @@ def cluster(settings: Settings) -> Iterator[bool]:
         yield bool(local)
     finally:
         ray.shutdown()
+
+
+@contextlib.contextmanager
+def _on_loopback() -> Iterator[None]:
+    """Despite its name, the variable acts on Linux too. Ray reads it at import, so it reaches only new processes."""
+    name = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+    given, os.environ[name] = os.environ.get(name), "0"
+    try:
+        with mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
+            yield
+    finally:
+        del os.environ[name]
+        os.environ.update({} if given is None else {name: given})
 
 
 def _no_api_server(node: Any, **_: object) -> None:

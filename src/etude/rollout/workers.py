@@ -26,7 +26,7 @@ from etude.core.settings import Settings
 from etude.core.setup import Setup
 from etude.core.task import Task
 from etude.policies.local.policy import LocalPolicy
-from etude.policies.vllm import VllmPolicy
+from etude.policies.vllm import VllmAdapters, VllmPolicy
 from etude.rollout.batch import play_groups
 
 log = logging.getLogger("etude")
@@ -50,9 +50,15 @@ class _Worker:
 
     @cached_property
     def _policy(self) -> LocalPolicy | VllmPolicy:
-        if self._settings.vllm:
-            return VllmPolicy(self._settings)
-        policy = LocalPolicy(**self._settings.model_dump() | ({} if self._settings.worker_gpus else {"device": "cpu"}))
+        settings = self._settings
+        if settings.vllm:
+            try:  # or each of its episodes would fail, and count as the model's failure
+                VllmAdapters(settings).models()
+            except EtudeError as error:
+                raise EtudeError(f"Every node needs the way to vLLM, and its key. On a worker: {error}") from None
+            return VllmPolicy(settings)
+        own = {"attention": "blocks", "device": settings.device if settings.worker_gpus else "cpu"}  # it never learns
+        policy = LocalPolicy(**settings.model_dump() | own)
         policy._model.prepare_for_learning(0)
         return policy
 

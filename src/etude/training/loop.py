@@ -171,7 +171,8 @@ class Loop:
                     if phase == "rl":
                         row["findings"], row["stage"] = self.watch.after_step(), self.state.schedule.stage
                         row["lag"] = self._lag
-                        self.schedule.after_step(row["success"])
+                        if self.schedule.after_step(row["success"]):
+                            self._drop_ahead()
                     row["seconds"] = time.monotonic() - self.started
                     append_metrics(self.run, row)
                     self._save()
@@ -198,6 +199,12 @@ class Loop:
             [episode for group in groups for episode in group], [self.picker.tasks[id] for id in picked.pop(0)]
         )
         return groups
+
+    def _drop_ahead(self) -> None:
+        """Steps in flight have the tasks and the rewards of the stage that has ended."""
+        while self._ahead:
+            self._ahead.popleft()[0](None)
+        self.state.picked.clear()
 
     def _publish(self) -> None:
         """Keep the run usable as a policy at every step."""

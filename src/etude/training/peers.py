@@ -66,7 +66,8 @@ class SharedGradients(Gradients):
         numbers = torch.tensor(share.numbers, dtype=torch.int64, device=device)
         objective = share.objective and share.objective.to(device)
         own, computed = self._compute(share.examples, objective and (lambda n, found: objective(numbers[n], found)))
-        logprobs, tokens = torch.zeros(share.total, device=device).index_copy_(0, numbers, own), torch.tensor(computed)
+        logprobs = torch.zeros(share.total, device=device).index_copy_(0, numbers, own)
+        tokens = torch.tensor(computed, device=device)  # the program's own group may have NCCL alone
         dist.all_reduce(logprobs)
         dist.all_reduce(tokens)
         if objective:
@@ -114,10 +115,13 @@ def leading(settings: Settings, folder: Path) -> Iterator[tuple[LocalPolicy, Gra
 def follow(settings: Settings) -> Path:
     """Compute for the first process until it has finished. Returns its run folder."""
     numbers = signal.SIGINT, signal.SIGTERM
-    handlers = [signal.signal(number, signal.SIG_IGN) for number in numbers]  # it needs this one to finish its step
+    # The first process may refuse its input and never join. Python's own handlers cannot end that wait.
+    handlers = [signal.signal(number, signal.SIG_DFL) for number in numbers]
     try:
         with _joined(settings):
             settings, folder = _scatter(None)
+            for number in numbers:  # from now on, it needs this process to finish its step
+                signal.signal(number, signal.SIG_IGN)
             gradients = _load(settings)[1]
             while share := _scatter(None):
                 gradients.take_part(share)

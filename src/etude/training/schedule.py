@@ -39,7 +39,8 @@ class Schedule:
         """The ids of the tasks that this stage trains on."""
         return self._open[self._progress.stage]
 
-    def after_step(self, success: float | None) -> None:
+    def after_step(self, success: float | None) -> bool:
+        """Whether a new stage begins."""
         progress, stage = self._progress, self._stages[self._progress.stage]
         progress.steps += 1
         if stage.success is not None:
@@ -48,6 +49,7 @@ class Schedule:
         is_learned = stage.success is not None and progress.steps >= WINDOW and fmean(progress.rates) >= stage.success
         if (is_long or is_learned) and progress.stage < len(self._stages) - 1:
             progress.stage, progress.steps, progress.rates = progress.stage + 1, 0, []
+        return progress.steps == 0
 
 
 def _open_tasks(tasks: Sequence[Task], hardest: float | None) -> set[str]:

@@ -29,9 +29,10 @@ VALUES = TEXTS | st.sampled_from([None, True, -1, 2, 3, 2.5, math.nan, 10**400, 
 
 
 @given(joined(*"+-*/().,$ 019e_\n", "000", HUGE, "(" * 150, ")" * 150, "-" * 390, "٣", "\0", "\ud800"))
+@example("-0")
 def test_the_calculator_gives_a_finite_number_or_an_error(text):
     with contextlib.suppress(etude.ToolError):
-        assert math.isfinite(float(calculate(text)))
+        assert math.isfinite(float(calculate(text))) and calculate(text) != "-0"
 
 
 @given(st.dictionaries(st.sampled_from([*QUERY, "choices", "level", "id"]), VALUES, min_size=1, max_size=2))

@@ -32,7 +32,7 @@ def calculate(expression: str) -> str:
         raise etude.ToolError("the result is not a finite number") from None
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise etude.ToolError(f"use only numbers, + - * / and brackets, in up to {LONGEST} characters") from None
-    return f"{result:.12g}"
+    return f"{result:z.12g}"
 
 
 def _value(node: ast.AST) -> float:

@@ -13,8 +13,9 @@ from etude.core.tools import TOOL_NAME, as_text
 MAX_DEPTH = 64
 _UNSUPPORTED = (
     *("frequency_penalty", "presence_penalty", "logit_bias", "functions", "function_call"),
-    *("audio", "web_search_options", "echo", "suffix"),
+    *("audio", "web_search_options", "echo", "suffix", "min_p"),
 )
+_NEUTRAL = {"repetition_penalty": (1,), "top_k": (0, -1)}
 _Name = Annotated[str, Field(pattern=f"^{TOOL_NAME}$")]
 _Request = TypeVar("_Request", bound="Request")
 
@@ -192,7 +193,8 @@ def parse(kind: type[_Request], body: bytes) -> _Request:
         raise Refusal(f"The body is not JSON, or is nested over {MAX_DEPTH} levels deep: {error}.") from None
     if not isinstance(given, Mapping):
         raise Refusal("The body must be a JSON object.")
-    for name in [*filter(given.get, _UNSUPPORTED), *given.keys() & {"grammar"}]:
+    changed = [name for name, neutral in _NEUTRAL.items() if given.get(name) not in (None, *neutral)]
+    for name in [*filter(given.get, _UNSUPPORTED), *changed, *given.keys() & {"grammar"}]:
         raise Refusal(f"{name} is not supported. Leave it out.", param=name, code="unsupported_parameter")
     try:
         return kind.model_validate(given)

@@ -156,7 +156,7 @@ class _Work:
             if not bundles or _nodes([*bundles[-1], strand], 0) > self.budget:
                 bundles.append([])
             bundles[-1].append(strand)
-        most = torch.tensor(len(bundles))
+        most = torch.tensor(len(bundles), device=self.model.device)
         torch.distributed.all_reduce(most, torch.distributed.ReduceOp.MAX)
         for bundle in bundles:
             self._pass(bundle, 0, None, [], [])
