@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import gc
 import json
 import os
 import threading
@@ -16,6 +17,10 @@ from tests.tiny import make_model
 torch.set_num_threads(1)  # tiny models gain nothing from more
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all that torch and transformers have imported
 
 
 @pytest.fixture(scope="session")

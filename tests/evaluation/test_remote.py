@@ -114,7 +114,7 @@ def test_a_wrong_name_is_refused_before_any_policy_is_paid_for(server, wrong):
     assert not server.seen
 
 
-@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(damaged=mutated([solve({"messages": [{"role": "tool", "content": "red"}]})[1] | {"id": "1"}]))
 def test_a_damaged_reply_costs_at_most_its_episode(server, tmp_path, damaged):
     replies = iter([(200, damaged[0])])

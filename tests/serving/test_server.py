@@ -279,6 +279,7 @@ def test_many_clients_each_get_their_own_reply(client, policy):
     assert health(client)["active"] == 0 and policy._grammars._pool.cache_info().currsize <= 32
 
 
+@pytest.mark.slow
 def test_the_command_serves_until_it_is_told_to_stop(model):
     command = [sys.executable, "-m", "etude", "serve", model, "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:

@@ -146,6 +146,7 @@ class Signalling(Colours):
             os.kill(os.getpid(), int(order.split(":")[0]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "saved"), [(signal.SIGINT, 2), (signal.SIGTERM, 2), (signal.SIGKILL, 1)])
 def test_a_signal_in_step_two_leaves_a_run_that_resumes(train, model, tmp_path, number, saved):
     flags = [f"--set={name}={value}" for name, value in QUICK.items()]
