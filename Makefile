@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow test-package lint bench
 
 demo: .venv/base
 	$(BIN)/etude train sql
@@ -12,6 +12,9 @@ test: .venv/dev
 
 test-slow: .venv/dev
 	$(BIN)/python -m pytest --numprocesses 2 -m slow
+
+test-package: .venv/dev
+	.ci/package
 
 lint: .venv/dev
 	$(BIN)/ruff check .

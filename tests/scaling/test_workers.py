@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 import subprocess
 import sys
 from collections import Counter
@@ -95,9 +96,17 @@ with cluster(etude.Settings(workers=1)):
     sys.exit(subprocess.call([sys.executable, "-m", "etude", "train", *flags, "--ray-address", address]))
 """
     local = {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")])}
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=os.environ | local)
+    local["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # or the one who joins swaps loopback for this machine's address
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | local, timeout=240)
     assert done.returncode == 2 and "died 4 times on the same tasks" in done.stderr, done.stderr
     assert len([json.loads(line) for line in (tmp_path / "run/eval/base.jsonl").open()]) == 2
+
+
+def test_an_address_where_nothing_listens_is_refused_at_once(train):
+    with socket.socket() as idle, pytest.raises(etude.EtudeError, match=r"Cannot join Ray at 127.*refused"):
+        idle.bind(("127.0.0.1", 0))
+        train("run", ray_address=f"127.0.0.1:{idle.getsockname()[1]}")
 
 
 def test_sampling_ahead_needs_workers(train):

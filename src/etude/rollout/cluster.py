@@ -3,7 +3,9 @@
 import contextlib
 import logging
 import os
+import re
 import signal
+import socket
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -23,6 +25,7 @@ def cluster(settings: Settings) -> Iterator[bool]:
         yield False
         return
     local: dict[str, Any] = {} if settings.ray_address else {"include_dashboard": False}
+    _require_listener(settings.ray_address or "")
     handler = signal.getsignal(signal.SIGTERM)
     try:
         # Even with no dashboard and no usage statistics, Ray starts a process that asks cloud metadata addresses where
@@ -42,6 +45,17 @@ def cluster(settings: Settings) -> Iterator[bool]:
         yield bool(local)
     finally:
         ray.shutdown()
+
+
+def _require_listener(address: str) -> None:
+    """Ray itself would try a mistyped address for a quarter of an hour."""
+    if found := re.fullmatch(r"([\w.-]+):(\d{1,5})", address):
+        try:
+            socket.create_connection((found[1], int(found[2])), timeout=10).close()
+        except (OSError, OverflowError, UnicodeError) as error:
+            raise EtudeError(
+                f"Cannot join Ray at {address}: {error}. Give the address that `ray start` shows."
+            ) from None
 
 
 @contextlib.contextmanager
