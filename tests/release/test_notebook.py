@@ -1,3 +1,4 @@
+import importlib.util
 from pathlib import Path
 
 import nbclient
@@ -21,3 +22,4 @@ def test_the_notebook_trains_a_tiny_model_with_a_judge_as_its_only_reward(model,
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert any("image/png" in output.get("data", ()) for output in outputs)
     assert any("runs/judged" in output.get("text", "") for output in outputs)
+    assert importlib.util.find_spec("ipywidgets") or "RL 2/2" in str(outputs)

@@ -365,4 +365,7 @@ def test_a_damaged_request_is_answered_or_refused_and_is_never_the_servers_failu
     request = request | {"max_tokens": 3} if isinstance(request, dict) else request
     reply = httpx2.post(f"{client.base_url}{route}", content=json.dumps(request), timeout=60)
     assert reply.status_code in (200, 400), reply.text
-    assert ("choices" if reply.is_success else "error") in reply.json()
+    if reply.headers["content-type"].startswith("text/event-stream"):
+        assert reply.text.endswith("data: [DONE]\n\n") and "server_error" not in reply.text
+    else:
+        assert ("choices" if reply.is_success else "error") in reply.json()

@@ -1,5 +1,6 @@
 """Progress, always on standard error: a live bar on a terminal, and plain lines in a log."""
 
+import importlib.util
 import time
 from datetime import timedelta
 from types import TracebackType
@@ -27,7 +28,8 @@ class Bar:
         self._estimate_from = total / 2 if together else 0
         self._done = self._first = done
         self._started = self._logged = time.monotonic()
-        self._live = console.is_terminal or console.is_jupyter
+        # In a notebook, Rich draws a live bar with ipywidgets, and shows nothing without it.
+        self._live = bool(importlib.util.find_spec("ipywidgets")) if console.is_jupyter else console.is_terminal
         self._progress = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=16),
