@@ -122,8 +122,9 @@ def test_every_page_works_in_chromium_and_shows_markup_as_text(page, root, url, 
     expect(page.get_by_role("img", name="against latency").locator("circle")).to_have_count(2)
     expect(page.get_by_role("img", name="against cost").locator("circle")).to_have_count(1)
 
-    page.locator("aside").get_by_role("link", name="design").click()
-    page.get_by_role("link", name="Reward trail").click()
+    links = page.locator("aside").get_by_role("link", name="design"), page.get_by_role("link", name="Reward trail")
+    # The second click comes before the first one's page is drawn.
+    page.evaluate("links => links.forEach(link => link.click())", [link.element_handle() for link in links])
     expect(page.locator("h2")).to_have_text(MARKUP)
     expect(page.locator(".removed")).to_contain_text("near")
     expect(page.locator(".added")).to_contain_text("far")

@@ -8,13 +8,19 @@ const REFRESH_MS = 3000;
 const UNSET = {file: null, line: null, task: null};
 let drawn = 0;
 
+// The frame stays while the next page loads, so its links take the rest of the address as it is at the click.
+function leadingTo(changes) {
+  const current = () => address({...UNSET, ...changes});
+  return {href: current(), click: (event) => (event.currentTarget.href = current())};
+}
+
 function sidebar({known, folder, overlaid}) {
   const toggled = (name) => (overlaid.includes(name) ? overlaid.filter((other) => other !== name) : [...overlaid, name]);
   const entries = known.folders.map(({name, kind}, n) => html("li", {class: name === folder && "chosen"},
     html("input", {type: "checkbox", "aria-label": `Overlay ${name}`, checked: overlaid.includes(name),
       change: () => go({overlaid: JSON.stringify(toggled(name))})}),
     swatch(colourOf(n)),
-    html("a", {href: address({...UNSET, folder: name})}, name, html("small", {}, kind))));
+    html("a", leadingTo({folder: name}), name, html("small", {}, kind))));
   return html("aside", {}, html("h1", {}, "Etude"), html("ul", {}, entries));
 }
 
@@ -34,7 +40,7 @@ async function draw() {
   }
   if (mine !== drawn) return;
   const tabs = Object.entries(PAGES).map(([name, [title]]) =>
-    html("a", {href: address({...UNSET, page: name}), "aria-current": name === page && "page"}, title));
+    html("a", {...leadingTo({page: name}), "aria-current": name === page && "page"}, title));
   const parts = [side ?? html("aside"), html("main", {}, html("nav", {}, tabs), content)];
   // An unchanged part stays, and with it the focus and the scroll.
   parts.forEach((part) => {
