@@ -34,7 +34,7 @@ def imported(tmp_path):
     def read(content):
         content = content if isinstance(content, bytes | str) else as_lines(content)
         (tmp_path / "log").write_bytes(content if isinstance(content, bytes) else content.encode())
-        counts = etude.import_logs(tmp_path / "log", tmp_path / "out.jsonl")
+        counts = etude.import_logs(tmp_path / "log", tmp_path / "out.jsonl", force=True)
         assert sorted(file.name for file in tmp_path.iterdir()) == ["log", "out.jsonl"]
         return counts, list(etude.read_episodes(tmp_path / "out.jsonl"))
 
@@ -230,7 +230,7 @@ def test_a_damaged_log_gives_episodes_that_can_be_read_or_says_that_it_has_none(
     log, out = (tmp_path_factory.getbasetemp() / name for name in ("damaged.log", "imported.jsonl"))
     log.write_bytes(content)
     try:
-        counts = etude.import_logs(log, out)
+        counts = etude.import_logs(log, out, force=True)
     except etude.EtudeError as error:
         assert "no episode could be read" in str(error)
     else:

@@ -15,12 +15,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="OpenAI chat JSON Lines, tau-bench trajectories or OpenTelemetry spans, or a folder of them",
     )
     parser.add_argument("--out", metavar="FILE", type=Path, required=True, help="gets the episodes")
+    parser.add_argument("--force", action="store_true", help="replace FILE if it holds other episodes")
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    result = etude.import_logs(arguments.sources, arguments.out)
+    result = etude.import_logs(arguments.sources, arguments.out, force=arguments.force)
     summary = (
         f"{arguments.out}: {result.imported:,} episodes of {result.tasks:,} tasks, with {result.tool_calls:,} calls. "
         f"{result.rewarded:,} have a reward. {result.merged:,} records were merged, and {result.skipped:,} skipped."
     )
-    return Outcome(vars(result) | {"out": str(arguments.out)}, [*skipped(result.faults), summary])
+    lines = skipped(result.faults)
+    if result.given:
+        lines.append(f"{result.given:,} assistant messages are examples or other context, and won't be trained.")
+    return Outcome(vars(result) | {"out": str(arguments.out)}, [*lines, summary])

@@ -30,9 +30,10 @@ def run(arguments: argparse.Namespace) -> Outcome:
             progress=lambda share, so_far: bar.reach(int(100 * share), f"{so_far.imported:,} new mails"),
         )
     guessed = "" if arguments.owner else " (guessed; --owner sets it)"
-    lines = [
-        *skipped(result.faults),
-        *[f"{result.undated:,} messages have no readable date, so every task sees them."] * bool(result.undated),
+    lines = skipped(result.faults)
+    if result.undated:
+        lines.append(f"{result.undated:,} messages have no readable date, so every task sees them.")
+    lines += [
         *(f"Read {count:,} messages into the mailbox of {owner}{guessed}." for owner, count in result.owners.items()),
         f"{arguments.out}: {result.imported:,} new, {result.duplicates:,} already there, {result.skipped:,} skipped.",
     ]

@@ -8,7 +8,6 @@ from pathlib import Path
 import etude
 from etude.cli import options
 from etude.cli.output import Outcome
-from etude.storage.atomic import write_json_lines
 
 _MOST_SHOWN = 20
 
@@ -20,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tasks", metavar="FILE", help="the tasks, if the episodes don't hold theirs")
     parser.add_argument("--out", metavar="FILE", type=Path, help="gets the new episodes, scored anew")
     parser.add_argument("--failures", metavar="FILE", type=Path, help="a new file for the tasks that fail or differ")
+    parser.add_argument("--force", action="store_true", help="replace the episodes that --out holds")
     parser.add_argument("--fault", choices=("error", "timeout", "empty"), help="inject this at a call of each episode")
     parser.add_argument("--policy", metavar="P", help="plays on after the fault (default: the stored calls go on)")
     parser.add_argument("--seed", metavar="S", type=int, help="fixes which calls get the fault (default: 0)")
@@ -27,11 +27,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Outcome:
     from etude.storage.episodes import require_episode_file
+    from etude.storage.output import Output
 
     options.require_apart([arguments.out, arguments.failures], [arguments.episodes, arguments.tasks])
-    if arguments.out:
-        require_episode_file(arguments.out)
-    if arguments.failures and arguments.failures.is_file() and arguments.failures.stat().st_size:
+    sources = [arguments.episodes, arguments.tasks, arguments.data]
+    out = Output(arguments.out, sources, arguments.force) if arguments.out else None
+    failures = Output(arguments.failures, sources) if arguments.failures else None
+    if out:
+        require_episode_file(out.path)
+        if out.is_taken:  # each replay has its own timings, so it never writes the same again
+            raise out.refusal()
+    if failures and failures.is_taken:
         raise etude.EtudeError(f"{arguments.failures} exists. Give --failures a new file.")
     given = {name: getattr(arguments, name) for name in ("data", "tasks", "fault", "policy")}
     result = etude.replay(
@@ -45,17 +51,17 @@ def run(arguments: argparse.Namespace) -> Outcome:
             f"  {side}  {text[start : start + 200]!r}"
             for side, text in (("was", found.stored), ("now", found.replayed))
         ]
-    more = " --json names them all." * (len(result.differences) > _MOST_SHOWN)
+    more = " --json names them all." if len(result.differences) > _MOST_SHOWN else ""
     lines.append(f"Replayed {len(result.episodes)} episodes, and {len(result.differences)} differ.{more}")
     if arguments.fault:
         lines.append(f"{result.injected} got the fault, and were compared up to it.")
     before, after = result.reward_before, result.reward_after
     if result.rescored and before is not None and after is not None:
         lines.append(f"{result.rescored} rewards changed. The mean went from {before:.3f} to {after:.3f}.")
-    if arguments.out:
-        etude.write_episodes(arguments.out, result.episodes)
-    if arguments.failures:
-        write_json_lines(arguments.failures, result.failures)
+    if out:
+        out.write_episodes(result.episodes)
+    if failures:
+        failures.write_rows(result.failures)
         lines.append(f"Wrote {len(result.failures)} tasks to {arguments.failures}.")
     data = {name: getattr(result, name) for name in ("rescored", "injected", "reward_before", "reward_after")}
     counts = {"replayed": len(result.episodes), "diverged": len(result.differences), "failures": len(result.failures)}

@@ -12,17 +12,15 @@ from etude.cli.output import Outcome, judge_usage
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("episodes", metavar="EPISODES", help="an episode file, or a run folder")
     parser.add_argument("--out", metavar="FILE", type=Path, required=True, help="gets the scored episodes")
+    parser.add_argument("--force", action="store_true", help="replace FILE if it holds other episodes or scores")
     options.add_judge(parser, required=True)
     options.add_settings(parser)
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    from etude.storage.episodes import require_episode_file
-
     out: Path = arguments.out
-    require_episode_file(out)
     settings = options.settings(arguments, **options.judge_flags(arguments))
-    scored = etude.score(arguments.episodes, settings.pop("judge"), out=out, **settings)
+    scored = etude.score(arguments.episodes, settings.pop("judge"), out=out, force=arguments.force, **settings)
     usage = asdict(scored.usage)
     lines = [f"Scored {scored.scored} episodes into {out}.", judge_usage(usage)]
     if scored.unscored:

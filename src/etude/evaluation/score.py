@@ -3,6 +3,7 @@
 import os
 import time
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from etude.core.episode import Episode
@@ -14,7 +15,8 @@ from etude.rewards.agreement import Agreement, judge_agreement
 from etude.rewards.groups import EpisodeSource, judged_together, stored
 from etude.rewards.judge import Usage
 from etude.rewards.load import JudgeLike, load_judge
-from etude.storage.episodes import write_episodes
+from etude.storage.episodes import read_episodes, require_episode_file
+from etude.storage.output import Output
 
 _GROUPS_AT_ONCE = 16
 
@@ -32,14 +34,21 @@ class Scored:
 
 
 def score(
-    episodes: EpisodeSource, judge: JudgeLike, *, out: str | os.PathLike[str] | None = None, **settings: Any
+    episodes: EpisodeSource,
+    judge: JudgeLike,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    force: bool = False,
+    **settings: Any,
 ) -> Scored:
     """Judge each task's episodes against one another, and write them all to `out` in their order. Keywords are
     settings.
 
     The reward becomes the judge's score. Other components stay, at weight 0 unless `weights` names them.
+    `out` may be the episodes' own file. Any other that holds different episodes or scores is replaced only by `force`.
     """
     found = stored(episodes)
+    output = _output(Path(out), episodes, found, force) if out else None
     weights = _weights(found, settings)
     loaded = load_judge(judge, **settings)
     for episode in found:
@@ -53,10 +62,22 @@ def score(
             loaded.score(batch, weights.get(JUDGE, 1.0))
             bar.reach(start + len(batch), f"{loaded.usage.prompt_tokens:,} tokens")
     seconds = time.perf_counter() - started
-    if out:
-        write_episodes(out, found)
+    if output:
+        output.write_episodes(found)
     count = sum(episode.verdict is not None for episode in found)
     return Scored(count, len(found) - count, judge_agreement(found), replace(loaded.usage), seconds, found)
+
+
+def _output(out: Path, source: EpisodeSource, episodes: list[Episode], force: bool) -> Output:
+    """A file of other episodes is refused here, before the judge has cost anything."""
+    require_episode_file(out)
+    is_in_place = isinstance(source, str | os.PathLike) and Path(source).resolve() == out.resolve()
+    output = Output(out, [source], force or is_in_place)
+    if output.is_taken:
+        held = [episode.messages for episode in read_episodes(out)]
+        if held != [episode.messages for episode in episodes[: len(held)]]:
+            raise output.refusal()
+    return output
 
 
 def _weights(episodes: list[Episode], settings: dict[str, Any]) -> dict[str, float]:

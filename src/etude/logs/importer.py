@@ -2,9 +2,8 @@
 
 import contextlib
 import os
-import sqlite3
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,8 @@ from etude.logs.messages import Unreadable, mapping, number
 from etude.logs.otel import chat_records, holds_spans, spans
 from etude.logs.spool import Spool
 from etude.storage.atomic import writing
-from etude.storage.episodes import is_episode, require_episode_file, write_episodes
+from etude.storage.episodes import is_episode, require_episode_file
+from etude.storage.output import Output
 from etude.storage.run import Run, episode_files
 from etude.storage.stream import read_values
 
@@ -38,6 +38,8 @@ class Imported:
     rewarded: int = 0
     merged: int = 0
     """Records that a later one extended."""
+    given: int = 0
+    """Assistant messages that are context, such as few-shot examples, and no turns."""
     skipped: int = 0
     faults: list[str] = field(default_factory=list)
 
@@ -47,8 +49,11 @@ class Imported:
             self.faults.append(as_text(fault))
 
 
-def import_logs(sources: LogSource, out: str | os.PathLike[str]) -> Imported:
-    """Read files, or folders of them, in any format that `docs/logs.md` lists, and write their episodes to `out`."""
+def import_logs(sources: LogSource, out: str | os.PathLike[str], *, force: bool = False) -> Imported:
+    """Read files, or folders of them, in any format that `docs/logs.md` lists, and write their episodes to `out`.
+
+    If that holds other episodes, only `force` replaces them.
+    """
     files, out, counts = _files(sources), Path(out), Imported()
     if out.exists() and any(file.exists() and file.samefile(out) for file in files):
         raise EtudeError(f"{out} is one of the logs. Give --out another file.")
@@ -56,7 +61,9 @@ def import_logs(sources: LogSource, out: str | os.PathLike[str]) -> Imported:
     with writing(out):
         out.parent.mkdir(parents=True, exist_ok=True)
     # Beside the output, since the temporary folder is often in memory.
-    write_episodes(out, _episodes(files, counts, out.parent if out.is_file() or not out.exists() else None))
+    scratch = out.parent if out.is_file() or not out.exists() else None
+    with contextlib.closing(_episodes(files, counts, scratch)) as episodes:
+        Output(out, files, force).write_episodes(episodes)
     return counts
 
 
@@ -79,25 +86,29 @@ def _files(sources: LogSource) -> list[Path]:
     return list({file.resolve(): file for file in files}.values())
 
 
-def _episodes(files: list[Path], counts: Imported, scratch: Path | None) -> Iterator[Episode]:
-    with tempfile.TemporaryDirectory(prefix=".etude-", dir=scratch) as folder:
-        try:
-            with contextlib.closing(Spool(Path(folder) / "spool.sqlite")) as spool:
-                _fill(spool, files, counts)
-                counts.merged, task = spool.merge(), None
-                for episode in _built(spool, counts):
-                    counts.imported += 1
-                    counts.tasks, task = counts.tasks + (episode.task_id != task), episode.task_id
-                    counts.tool_calls += len(episode.steps)
-                    counts.rewarded += episode.reward is not None
-                    yield episode
-                for place, id in spool.unused_feedback():
-                    counts._skip(f"{place}: feedback on {id!r:.80}, which is no episode here")
-        except sqlite3.OperationalError as error:
-            raise EtudeError(f"Cannot sort the logs in {Path(folder).parent}: {error}.") from None
+def _episodes(files: list[Path], counts: Imported, scratch: Path | None) -> Generator[Episode, None, None]:
+    folder = scratch or Path(tempfile.gettempdir())
+    with writing(folder), contextlib.closing(Spool(folder)) as spool:
+        _fill(spool, files, counts)
+        counts.merged = spool.merge()
+        spool.group()
+        task = None
+        for episode in _built(spool, counts):
+            counts.imported += 1
+            counts.tool_calls += len(episode.steps)
+            counts.given += sum(1 for message in episode.messages if message.get("given"))
+            if episode.reward is not None:
+                counts.rewarded += 1
+            if episode.task_id != task:
+                counts.tasks += 1
+                task = episode.task_id
+            yield episode
+        for fault in spool.unused_feedback():
+            counts._skip(fault)
     if not counts.imported:
+        others = " and the others" if len(files) > 1 else ""
         first = f" The first of {counts.skipped} faults: {counts.faults[0]}." if counts.faults else ""
-        raise EtudeError(f"{files[0]}{' and the others' * (len(files) > 1)}: no episode could be read.{first}")
+        raise EtudeError(f"{files[0]}{others}: no episode could be read.{first}")
 
 
 def _built(spool: Spool, counts: Imported) -> Iterator[Episode]:
@@ -123,7 +134,7 @@ def _fill(spool: Spool, files: list[Path], counts: Imported) -> None:
             if not (records := list(chat_records(trace))):
                 raise Unreadable("no span holds a model's messages. Turn on the capture of content")
             for record in records:
-                spool.add_chat(read_chat(record), place)
+                spool.add_chat(read_chat(record, is_request=True), place)
 
 
 def _add(spool: Spool, record: Any, place: str) -> None:

@@ -85,12 +85,25 @@ def _split(given: Mapping[str, Any]) -> Iterator[Message]:
         message["tool_calls"] = list(map(_call, calls))
     if role == "assistant" and (given.get("weight") == 0 or given.get("finish_reason") == "length"):
         message["weight"] = 0  # as in OpenAI's fine-tuning files, such a turn is not trained
+    if role == "assistant" and (is_given := _is_given(given)) is not None:
+        message["given"] = is_given
     if role == "tool":
         message |= {"tool_call_id": as_text(given.get("tool_call_id") or ""), "name": given.get("name")}
         if (reward := number(given.get("reward", mapping(given.get("metadata")).get("reward")))) is not None:
             message["reward"] = reward
     if texts or calls or not has_results:
         yield message
+
+
+def _is_given(logged: Mapping[str, Any]) -> bool | None:
+    """Whether the agent's program wrote this assistant message, and not the model. None if the log doesn't say."""
+    if isinstance(logged.get("given"), bool):
+        return bool(logged["given"])
+    if logged.get("name") == "example_assistant" or logged.get("example") is True:
+        return True
+    if logged.get("finish_reason") or logged.get("logprobs") or logged.get("weight") == 1:
+        return False
+    return None
 
 
 def _call(given: Any) -> dict[str, Any]:

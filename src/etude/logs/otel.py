@@ -83,6 +83,7 @@ def chat_records(trace: Iterable[Span]) -> Iterator[dict[str, Any]]:
                 "trace_id": span.trace,
                 "id": found.get("gen_ai.response.id"),
                 "model": found.get("gen_ai.request.model"),
+                "time": span.start,
                 "seconds": span.seconds,
                 "prompt_tokens": found.get("gen_ai.usage.input_tokens", found.get("gen_ai.usage.prompt_tokens")),
                 "completion_tokens": found.get(
@@ -91,7 +92,7 @@ def chat_records(trace: Iterable[Span]) -> Iterator[dict[str, Any]]:
             }
             yield record
     if record and len(history) > len(record["messages"]):
-        yield {"messages": history, "episode_id": record["episode_id"]}
+        yield {"messages": history} | {name: record[name] for name in ("episode_id", "trace_id", "time")}
 
 
 def _asked(found: Mapping[str, Any]) -> list[Any]:

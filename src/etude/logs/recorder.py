@@ -23,6 +23,7 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 from pydantic import BaseModel
 
 from etude.core.errors import describe
+from etude.logs.lineage import Lineage
 from etude.storage.atomic import json_line
 
 log = logging.getLogger("etude")
@@ -46,6 +47,7 @@ class Recorder:
         self._file, self._redact = Path(file).absolute(), redact
         self._episode: ContextVar[Record | None] = ContextVar("etude_episode", default=None)
         self._lock, self._warned = threading.Lock(), set[type]()
+        self._lineage = Lineage()
 
     def wrap(self, client: Client) -> Client:
         """A copy of a sync or async client, which shares its connections and logs its chat completions."""
@@ -82,21 +84,29 @@ class Recorder:
             for name in ("messages", "tools"):
                 if isinstance(request.get(name), Iterator):
                     request[name] = list(request[name])
-            record, started = None, time.perf_counter()
+            record = None
+            last_message = None
+            started = time.perf_counter()
             with self._quietly():  # copied now, since the agent goes on to change its messages
                 asked = {name: request.get(name) or None for name in ("model", "messages", "tools")}
                 record = {"time": time.time(), **(self._episode.get() or {}), **asked}
                 record = json.loads(json.dumps(record, default=_plain))
+                messages = list(request["messages"])
+                last_message = messages[-1]
+                if follows := self._lineage.last_completion(messages):
+                    record["follows"] = follows
             result = call(*arguments, **request)
-            watch = functools.partial(self._watch, record, started)
+            watch = functools.partial(self._watch, record, last_message, started)
             return _then(result, watch) if inspect.isawaitable(result) else watch(result)
 
         return logged
 
-    def _watch(self, record: Record | None, started: float, result: Any) -> Any:
+    def _watch(self, record: Record | None, last_message: object, started: float, result: Any) -> Any:
         def write(completion: Any) -> None:
             with self._quietly():
                 self._write({**(record or {}), "seconds": time.perf_counter() - started}, completion)
+                self._lineage.add(last_message, completion.id)
+                self._lineage.add(completion.choices[0].message, completion.id)
 
         with self._quietly():
             # `with_raw_response` keeps what it has parsed, so the agent gets this same object.

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterable
+from itertools import takewhile
 
-from etude.core.episode import Episode
+from etude.core.episode import Episode, is_turn
 from etude.core.errors import EtudeError
 from etude.core.task import fingerprint
-from etude.rewards.case import lines, split
+from etude.rewards.case import lines
 from etude.storage.episodes import read_episodes
 from etude.storage.run import Run
 
@@ -26,8 +27,9 @@ def stored(source: EpisodeSource) -> list[Episode]:
 
 
 def request(episode: Episode) -> list[str]:
-    """What the user said before the first turn."""
-    return [line.text for line in split(lines(episode))[0] if line.role == "user"]
+    """What the user said before the first turn. That includes the questions of any few-shot examples."""
+    opening = list(takewhile(lambda message: not is_turn(message), episode.messages))
+    return [line.text for line in lines(episode.model_copy(update={"messages": opening})) if line.role == "user"]
 
 
 def by_task(episodes: Iterable[Episode]) -> list[list[Episode]]:

@@ -16,7 +16,7 @@ JOURNAL_FORMAT = 1
 class Journal:
     """`records` holds all that were added, in this process and before. A line that a kill cut short is dropped."""
 
-    def __init__(self, path: Path, job: Mapping[str, Any]) -> None:
+    def __init__(self, path: Path, job: Mapping[str, Any], *, private: bool = False) -> None:
         self._path, head = path, {"format": JOURNAL_FORMAT, **job}
         try:
             lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else [json.dumps(head).encode()]
@@ -29,7 +29,7 @@ class Journal:
             raise EtudeError(f"{path} is damaged, or not Etude's: {error}.") from None
         if changes and self.records:
             raise EtudeError(f"{path} is of another job: {'; '.join(changes)}. Give --out another file.")
-        write_json_lines(path, [head, *batches])
+        write_json_lines(path, [head, *batches], private=private)
 
     def add(self, records: Sequence[dict[str, Any]]) -> None:
         append_json_line(self._path, records)
@@ -37,7 +37,7 @@ class Journal:
 
 
 @contextmanager
-def journal(path: Path, job: Mapping[str, Any]) -> Iterator[Journal]:
-    """Open it for this process alone."""
+def journal(path: Path, job: Mapping[str, Any], *, private: bool = False) -> Iterator[Journal]:
+    """Open it for this process alone. A `private` one is readable by its owner alone."""
     with alone(path, path.with_name(f".{path.name}.lock"), "give --out another file"):
-        yield Journal(path, job)
+        yield Journal(path, job, private=private)

@@ -1,5 +1,6 @@
 import csv
 import gzip
+import os
 import signal
 import sqlite3
 import subprocess
@@ -13,6 +14,7 @@ from etude.envs.email import import_mail
 from etude.envs.email.mail import sources
 from etude.envs.email.mail.store import Store
 from tests.envs.email.mails import ANN, found, mbox, raw, result, store
+from tests.storage.limits import mode, usual_umask
 
 THREE = [raw(f"Topic {n}", f"Body {n}\nFrom here on, é", day=n + 1) for n in range(3)]
 
@@ -178,3 +180,32 @@ def test_every_public_sample_imports_with_readable_text(public_data, tmp_path):
     assert (imported.skipped, imported.imported + imported.duplicates) == (0, 41)
     for origin, text in Store(tmp_path / "s").rows("SELECT origin, sender || subject || body FROM mails"):
         assert text.strip() and "\ufffd" not in text and "=?" not in text and "<html" not in text.lower(), origin
+
+
+@pytest.mark.parametrize("is_new", [True, False])
+def test_private_mail_is_in_no_file_that_others_can_read(tmp_path, monkeypatch, is_new):
+    source, out, modes = write(tmp_path / "Inbox", mbox(*THREE)), tmp_path / "store" / "s.db", {}
+    source.chmod(0o600)
+    if not is_new:
+        import_mail(write(tmp_path / "Public", mbox(raw("News"))), out)
+        out.chmod(0o644)
+    hold = Store._hold
+
+    def watching(*arguments):  # in the middle of a transaction
+        modes.update({file.name: mode(file) for file in out.parent.iterdir()})
+        hold(*arguments)
+
+    monkeypatch.setattr(Store, "_hold", watching)
+    with usual_umask():
+        import_mail(source, out)
+    assert modes == {"s.db": 0o600, "s.db-journal": 0o600}
+
+
+def test_mail_given_as_data_leaves_no_copy_after_a_kill(tmp_path):
+    source = write(tmp_path / "Inbox", mbox(*THREE))
+    script = (
+        "import os, sys; from etude.envs.email.mail.importer import open_store; "
+        "open_store(sys.argv[1]); os.kill(os.getpid(), 9)"
+    )
+    ended = subprocess.run([sys.executable, "-c", script, source], env=os.environ | {"TMPDIR": str(tmp_path)})
+    assert (ended.returncode, list(tmp_path.iterdir())) == (-signal.SIGKILL, [source])

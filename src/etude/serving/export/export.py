@@ -1,8 +1,6 @@
 """`etude.export`: writes the model, loads what it wrote, and compares that with the run."""
 
 import os
-import shutil
-import tempfile
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -21,7 +19,9 @@ from etude.policies.local.calls import Native
 from etude.policies.local.policy import LocalPolicy
 from etude.policies.local.source import Source
 from etude.serving.export.card import model_card
-from etude.storage.atomic import PARTIAL, write_json, writing
+from etude.serving.export.folder import require_export_folder, staging
+from etude.storage.atomic import write_json
+from etude.storage.privacy import is_private
 from etude.storage.run import EXPORT_FILE, Run, call_format, latest_episodes
 
 _DTYPES = {"adapter": ("fp32",), "merged": ("fp32", "bf16", "fp16"), "gguf": ("fp32", "bf16", "fp16", "q8_0")}
@@ -41,21 +41,23 @@ class Exported:
 
 
 def export(
-    run: str | os.PathLike[str], out: str | os.PathLike[str], *, format: str = "adapter", dtype: str = "fp32"
+    run: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    format: str = "adapter",
+    dtype: str = "fp32",
+    force: bool = False,
 ) -> Exported:
     """Write a run's best checkpoint to the folder `out`, as an `adapter`, `merged` safetensors, or `gguf`.
 
-    The folder must be new or empty, or hold an earlier export, whose files are then replaced.
+    The folder must be new or empty, or hold the same export. With `force`, another of this format is replaced.
     """
     trained, out = Run(run), Path(out)
     if format not in _DTYPES:
         raise unknown("format", format, _DTYPES)
     if dtype not in _DTYPES[format]:
         raise EtudeError(f"The format {format} is written in {', '.join(_DTYPES[format])}, and not in {dtype}.")
-    if out.exists() and (not out.is_dir() or (any(out.iterdir()) and not Export.exists(out))):
-        raise EtudeError(f"{out} exists, and is no export. Give --out a new or empty folder.")
-    if Export.exists(out) and (kind := Export.read(out).kind) != format:
-        raise EtudeError(f"{out} holds an export in the format {kind}. Give --out another folder.")
+    require_export_folder(out, format)
     if out.resolve() == Path(Source.find(os.fspath(run)).base).resolve():
         raise EtudeError(f"{out} is the base model of {trained.path}. Give --out another folder.")
     if format == "gguf":
@@ -77,18 +79,12 @@ def export(
         tools=episode.tools if episode else [],
         allows_text=trained.allows_text,
     )
-    with writing(out):
-        out.absolute().parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(PARTIAL, ".", out.absolute().parent) as scratch:
-            folder = Path(scratch)
-            _write_format(folder, policy, described)
-            gap = float((_write_model(folder, policy, described, dtype, tokens) - _logits(policy, tokens)).abs().max())
-            if not gap < torch.inf:
-                raise EtudeError(f"In {dtype} the model's logits are not finite, so nothing was written. Use fp32.")
-            (folder / "README.md").write_text(model_card(trained, described, dtype, gap), "utf-8")
-            out.mkdir(exist_ok=True)
-            for file in sorted(folder.iterdir(), key=lambda file: file.name != EXPORT_FILE):
-                shutil.move(file, out / file.name)
+    with staging(out, force=force, private=is_private([trained.path], out)) as folder:
+        _write_format(folder, policy, described)
+        gap = float((_write_model(folder, policy, described, dtype, tokens) - _logits(policy, tokens)).abs().max())
+        if not gap < torch.inf:
+            raise EtudeError(f"In {dtype} the model's logits are not finite, so nothing was written. Use fp32.")
+        (folder / "README.md").write_text(model_card(trained, described, dtype, gap), "utf-8")
     return Exported(out / _GGUF if format == "gguf" else out, gap)
 
 

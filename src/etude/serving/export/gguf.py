@@ -1,5 +1,6 @@
 """A merged model of the Llama or Qwen families as one GGUF file, in the layout that llama.cpp reads."""
 
+import contextlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -42,10 +43,10 @@ def write_gguf(file: Path, network: Any, tokenizer: Any, end: int, dtype: str) -
         fits = weight.ndim == 2 and weight.shape[1] % gguf.GGML_QUANT_SIZES[stored][0] == 0
         kind = stored if fits else gguf.GGMLQuantizationType.F32
         writer.add_tensor(name, gguf.quantize(weight.contiguous().numpy(), kind), raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    with contextlib.closing(writer):
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
 
 
 def _describe_network(writer: gguf.GGUFWriter, config: Any, head_width: int) -> None:

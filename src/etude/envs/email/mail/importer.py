@@ -5,6 +5,7 @@ import functools
 import logging
 import os
 import shutil
+import stat
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -41,12 +42,15 @@ class Imported:
     """How many of the messages read went to each mailbox."""
 
 
+Progress = Callable[[float, Imported], object]
+
+
 def import_mail(
     source: PathLike | Sequence[PathLike],
     out: PathLike,
     *,
     owner: str | None = None,
-    progress: Callable[[float, Imported], object] | None = None,
+    progress: Progress | None = None,
 ) -> Imported:
     """Add the mail of files and folders to the store `out`, which is made if it doesn't exist.
 
@@ -54,28 +58,67 @@ def import_mail(
     """
     paths, out = list(map(Path, [source] if isinstance(source, str | os.PathLike) else source)), Path(out)
     _require_sound(paths, out, owner)
-    own = {out.resolve(), out.resolve().with_name(f"{out.name}-journal")}
-    sizes = {path: sum(file.stat().st_size for file in sources.files(path)) for path in paths}
-    result, is_new, done = Imported(), not out.exists(), 0
-    out.parent.mkdir(parents=True, exist_ok=True)
+    is_new = not out.exists()
+    _create_or_restrict(out, paths)
     with closing(Store(out, writable=True)) as store:
-        for group in _mailboxes(paths):
-            owners = {} if owner else guess_owners(_messages(group, own), store.owners())
-            for batch, read in _batches(_messages(group, own), result):
-                placed = [(mail, owner_name(owner or owners[found.user]), found.origin) for mail, found in batch]
-                added = store.add(placed)
-                result.imported, result.duplicates = result.imported + added, result.duplicates + len(batch) - added
-                result.owners.update(name for _, name, _ in placed)
-                result.undated += sum(not mail.date for mail, _ in batch)
-                if progress:
-                    progress(min((done + read) / max(sum(sizes.values()), 1), 1), result)
-            done += sum(sizes[path] for path in group)
+        result = _fill(store, paths, {out.resolve(), out.resolve().with_name(f"{out.name}-journal")}, owner, progress)
+    if is_new and not result.owners:
+        out.unlink()
+    _require_mail(result, paths)
+    return result
+
+
+def _create_or_restrict(out: Path, paths: list[Path]) -> None:
+    """A new store is for its owner alone, and an old one becomes so before it takes private mail.
+
+    SQLite gives its journal the store's mode.
+    """
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        if not out.exists():
+            out.touch(0o600)
+        elif out.stat().st_mode & 0o077 and any(map(_is_private, paths)):
+            out.chmod(out.stat().st_mode & 0o700)
+    except OSError as error:
+        raise etude.EtudeError(f"Cannot write {out} for its owner alone: {error.strerror}.") from None
+
+
+def _is_private(source: Path) -> bool:
+    """Whether other users are kept from one of its files, by that file's mode or by a folder above it."""
+    folders: set[Path] = set()
+    for file in sources.files(source):
+        if not file.stat().st_mode & stat.S_IROTH:
+            return True
+        folders.update(file.resolve().parents)
+    return any(not folder.stat().st_mode & stat.S_IXOTH for folder in folders)
+
+
+def _fill(
+    store: Store, paths: list[Path], own: set[Path], owner: str | None = None, progress: Progress | None = None
+) -> Imported:
+    """`own` holds the store's files, which are no source."""
+    sizes = {path: sum(file.stat().st_size for file in sources.files(path)) for path in paths}
+    result = Imported()
+    done = 0
+    for group in _mailboxes(paths):
+        owners = {} if owner else guess_owners(_messages(group, own), store.owners())
+        for batch, read in _batches(_messages(group, own), result):
+            placed = [(mail, owner_name(owner or owners[found.user]), found.origin) for mail, found in batch]
+            added = store.add(placed)
+            result.imported += added
+            result.duplicates += len(batch) - added
+            result.owners.update(name for _, name, _ in placed)
+            result.undated += sum(not mail.date for mail, _ in batch)
+            if progress:
+                progress(min((done + read) / max(sum(sizes.values()), 1), 1), result)
+        done += sum(sizes[path] for path in group)
+    return result
+
+
+def _require_mail(result: Imported, paths: list[Path]) -> None:
     if not result.owners:
-        if is_new:
-            out.unlink()
         cause = f" {result.faults[0]}." if result.faults else ""
         raise etude.EtudeError(f"No mail was found in {', '.join(map(str, paths[:3]))}.{cause}")
-    return result
 
 
 def owner_name(text: str) -> str:
@@ -83,7 +126,7 @@ def owner_name(text: str) -> str:
 
 
 def open_store(data: PathLike) -> Store:
-    """A store, or any source of mail, which is imported once into a file that lasts as long as the process."""
+    """A store, or any source of mail, which is imported once into a store that lasts as long as the process."""
     try:
         status = Path(data).stat()
     except OSError as error:
@@ -101,7 +144,11 @@ def temporary_path() -> Path:
 def _opened(path: Path, *_version: int) -> Store:
     if is_database(path):
         return Store(path)
-    result = import_mail(path, store := temporary_path())
+    _require_source(path)
+    store = Store(None, writable=True)
+    result = _fill(store, [path], set())
+    _require_mail(result, [path])
+    store.set_writable(False)
     log.info(
         "Read %d mails from %s, for %s. `etude import mail` would keep them.",
         result.imported,
@@ -110,15 +157,19 @@ def _opened(path: Path, *_version: int) -> Store:
     )
     if result.skipped:
         log.warning("Skipped %d messages. The first is %s.", result.skipped, result.faults[0])
-    return Store(store)
+    return store
+
+
+def _require_source(path: Path) -> None:
+    if not (path.is_file() or path.is_dir()):
+        raise etude.EtudeError(f"{path}: {'not a file or folder' if path.exists() else 'no such file or folder'}.")
 
 
 def _require_sound(paths: list[Path], out: Path, owner: str | None) -> None:
     if owner is not None and not owner.strip():
         raise etude.EtudeError("The owner is empty. Give an address, or leave it out to have it guessed.")
     for path in paths:
-        if not (path.is_file() or path.is_dir()):
-            raise etude.EtudeError(f"{path}: {'not a file or folder' if path.exists() else 'no such file or folder'}.")
+        _require_source(path)
         if path.resolve() == out.resolve():
             raise etude.EtudeError(f"{out} is a source. Give --out another file.")
     if out.is_dir():

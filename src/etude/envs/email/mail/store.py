@@ -47,13 +47,17 @@ def is_database(path: Path) -> bool:
 
 
 class Store:
-    """Threads may share one. Unless it is `writable`, nothing changes the mail."""
+    """Threads may share one. Unless it is `writable`, nothing changes the mail.
 
-    def __init__(self, path: Path, *, writable: bool = False) -> None:
-        self.path, self._lock = path, threading.RLock()
+    With no `path` it is temporary: SQLite keeps it in a file that has no name, so not even a kill leaves it behind.
+    """
+
+    def __init__(self, path: Path | None, *, writable: bool = False) -> None:
+        self._name = str(path or "The temporary mail store")
+        self._lock = threading.RLock()
         with self._faults():
             # Even a reader asks for write access, without which SQLite cannot undo what a killed import left half done.
-            uri = f"{path.resolve().as_uri()}?mode={'rwc' if writable else 'rw'}"
+            uri = f"{path.resolve().as_uri()}?mode={'rwc' if writable else 'rw'}" if path else ""
             self._connection = sqlite3.connect(uri, 30, uri=True, isolation_level=None, check_same_thread=False)
         try:
             self._open(writable)
@@ -67,11 +71,14 @@ class Store:
                 self._connection.executescript(_SCHEMA)
         [(application, version)] = self.rows("SELECT * FROM pragma_application_id, pragma_user_version")
         if application != _APPLICATION:
-            raise etude.EtudeError(f"{self.path} is a database, but not a mail store. `etude import mail` makes one.")
+            raise etude.EtudeError(f"{self._name} is a database, but not a mail store. `etude import mail` makes one.")
         if version > STORE_FORMAT:
             raise etude.EtudeError(
-                f"{self.path}: mail store format {version} is from a newer Etude. Upgrade to open it."
+                f"{self._name}: mail store format {version} is from a newer Etude. Upgrade to open it."
             )
+        self.set_writable(writable)
+
+    def set_writable(self, writable: bool) -> None:
         self.rows(f"PRAGMA cache_size = {-200_000 if writable else -64_000}")
         self.rows(f"PRAGMA query_only = {not writable}")
 
@@ -143,7 +150,7 @@ class Store:
                 "SQLITE_BUSY": "another process is writing to it. Wait for that one",
                 "SQLITE_CORRUPT": "the store is damaged. Import the mail again into a new one",
             }.get(getattr(error, "sqlite_errorname", ""), error)
-            raise etude.EtudeError(f"{self.path}: {cause}.") from None
+            raise etude.EtudeError(f"{self._name}: {cause}.") from None
 
 
 def _people(field: str) -> str:
