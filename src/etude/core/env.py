@@ -12,7 +12,8 @@ class Env:
 
     The subclass's docstring is the system prompt. These hooks are optional:
 
-    - `success(self, episode) -> bool`: the ground truth, and by default a reward of weight 1.
+    - `success(self, episode) -> bool`: the ground truth, and by default a reward of weight 1. Any value but True,
+      False, 0 or 1 leaves the episode unscored, as it does from `well_formed` and in a `Constraint`.
     - `constraints(self, episode)`: yields an `etude.Constraint` for each rule that applies. Each of the `categories`
       then gives two reward terms, and `success` is by default that all are met.
     - `well_formed(self, episode) -> bool`: if false, every such term is 0. By default it is that the agent finished.
@@ -61,8 +62,8 @@ class Env:
         docs = (cls.__doc__ for cls in type(self).__mro__ if cls.__doc__ and issubclass(cls, Env) and cls is not Env)
         return inspect.cleandoc(next(docs, ""))
 
-    def prompt(self) -> str:
-        """The user's first message."""
+    def prompt(self) -> str | Sequence[Mapping[str, Any]]:
+        """The user's first message, or chat messages that end in one. Assistant turns among them are never trained."""
         raise NotImplementedError(f"{type(self).__name__} needs a `prompt(self) -> str` method")
 
     @classmethod

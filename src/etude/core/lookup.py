@@ -13,6 +13,7 @@ from types import ModuleType
 
 from etude.core.env import Env
 from etude.core.errors import EtudeError, describe, unknown
+from etude.core.exits import Exited, exits_as_errors
 from etude.core.own_agent import AgentFunction, as_env
 
 BUILT_IN = {
@@ -77,13 +78,16 @@ def portable(env: EnvLike) -> EnvLike:
 
 def _import(place: str) -> ModuleType:
     try:
-        return _import_file(Path(place).resolve()) if place.endswith(".py") else importlib.import_module(place)
+        with exits_as_errors():
+            return _import_file(Path(place).resolve()) if place.endswith(".py") else importlib.import_module(place)
     except EtudeError:
         raise
     except Exception as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.endswith(place)]
+        raised = (error.__cause__ or error) if isinstance(error, Exited) else error
+        frames = [frame for frame in traceback.extract_tb(raised.__traceback__) if frame.filename.endswith(place)]
         line = f", line {frames[-1].lineno}" if frames else ""
-        raise EtudeError(f"{place}{line}: cannot be imported. {describe(error)}") from error
+        advice = '. Put the code of a script under `if __name__ == "__main__":`.' if isinstance(error, Exited) else ""
+        raise EtudeError(f"{place}{line}: cannot be imported. {describe(error)}{advice}") from error
 
 
 def _import_file(path: Path) -> ModuleType:

@@ -10,6 +10,7 @@ from etude.core.env import Env, reward
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
 from etude.core.tools import as_text
+from etude.core.verdicts import unboxed
 
 AgentFunction = Callable[[Any, Any], Awaitable[Any]]
 """Takes a task and an `openai.AsyncOpenAI`, or a URL if that parameter is named `base_url`."""
@@ -32,8 +33,7 @@ class OwnAgent(Env):
 
     def hand_in(self, value: Any) -> None:
         """What the function returned: a truth value is success, a number is a reward, and text is its answer."""
-        if hasattr(value, "item") and not getattr(value, "shape", ()):  # a scalar of NumPy or PyTorch
-            value = value.item()
+        value = unboxed(value)
         kinds = (bool, "success"), (numbers.Real, RETURNED), (str | None, "answer")
         named = next(({name: value} for kind, name in kinds if isinstance(value, kind)), value)
         if not (isinstance(named, Mapping) and named.keys() <= {name for _, name in kinds}):
@@ -41,7 +41,8 @@ class OwnAgent(Env):
                 f"{type(self).__name__} returned {value!r:.80}. Return True or False, a number, text, None, "
                 "or a mapping with some of `success`, `reward` and `answer`."
             )
-        self.returned = {name: item for name, item in named.items() if item is not None}
+        # A `success` of None is kept, so that scoring names it as no verdict.
+        self.returned = {name: item for name, item in named.items() if item is not None or name == "success"}
 
     @property
     def answer(self) -> str | None:

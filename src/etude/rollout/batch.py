@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
+import inspect
 import math
 import random
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
@@ -20,10 +20,9 @@ from etude.core.setup import Setup
 from etude.core.task import Task
 from etude.policies.load import PolicyLike, load_policy
 from etude.policies.scripted import ScriptedPolicy
+from etude.rollout.event_loop import run_to_end as run_to_end
 from etude.rollout.play import play
 from etude.storage.gather import TaskSource, usable
-
-T = TypeVar("T")
 
 
 def roll_out(
@@ -109,11 +108,20 @@ def play_all(
                 await asyncio.gather(*workers)
             finally:
                 for worker in workers:
-                    worker.cancel()
+                    if not worker.cancelling():  # a second cancellation would cut its `close` short
+                        worker.cancel()
                 await asyncio.gather(*workers, return_exceptions=True)
 
-    run_to_end(share_out())
+    run_to_end(share_out(), self_contained=not _awaits_users_code(setup, policy))
     return [episodes[number] for number in range(len(jobs))]
+
+
+def _awaits_users_code(setup: Setup, policy: Policy) -> bool:
+    """Whether the environment has an async method, or the policy is a user's own."""
+    methods = [method for _, method in inspect.getmembers(setup.env, inspect.isroutine)]
+    methods += [inspect.unwrap(method) for method in methods]  # a sync decorator may hide an async method
+    is_async = any(inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method) for method in methods)
+    return is_async or not type(policy).__module__.startswith("etude.")
 
 
 def _playing(setup: Setup, policy: Policy) -> contextlib.AbstractAsyncContextManager[None]:
@@ -138,24 +146,3 @@ def require_some_scored(episodes: Sequence[Episode], tasks: Sequence[Task]) -> N
             f"None of the {len(episodes)} episodes of {first.policy} could be scored. "
             f"The first ({origin}): {first.error}"
         )
-
-
-def run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:
-        return _run_beside(coroutine)
-    return asyncio.run(coroutine)
-
-
-def _run_beside(coroutine: Coroutine[Any, Any, T]) -> T:
-    """On a loop and a thread of its own. An interrupt of the caller cancels it."""
-    loop = asyncio.new_event_loop()
-    task = loop.create_task(coroutine)
-    with contextlib.closing(loop), ThreadPoolExecutor(1, "etude-loop") as thread:
-        try:
-            return thread.submit(loop.run_until_complete, task).result()
-        finally:
-            loop.call_soon_threadsafe(task.cancel)

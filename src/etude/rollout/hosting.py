@@ -9,8 +9,9 @@ import socket
 from collections.abc import AsyncIterator
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import asynccontextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jinja2
@@ -31,8 +32,10 @@ from etude.policies.endpoint.exchange import HANDLERS, Exchange, Pieces, read_bo
 from etude.policies.endpoint.listening import listening
 from etude.policies.endpoint.replies import Piece, finish_reason
 from etude.policies.endpoint.requests import ChatRequest, Refusal, parse
+from etude.rollout.async_calls import call_async
 from etude.rollout.conversations import Conversations, Limit
-from etude.rollout.deadline import awaited
+from etude.rollout.event_loop import run_to_end
+from etude.rollout.machinery import machinery_fault
 
 _REQUEST_MB = 8
 
@@ -105,7 +108,9 @@ async def hosting(policy: Policy) -> AsyncIterator[None]:
     async with openai.AsyncOpenAI(api_key="etude", max_retries=0, timeout=None, http_client=transport) as client:
         with bind("127.0.0.1", 0) as bound, ThreadPoolExecutor(1, "etude-endpoint") as thread:
             host, over = _Host(url_of(bound), client), Future[None]()
-            serving = thread.submit(asyncio.run, host.serve(bound, policy, over))
+            # With this context it counts as a call inside the batch, and gets another loop than the agents' own.
+            serve = partial(run_to_end, host.serve(bound, policy, over))
+            serving = thread.submit(copy_context().run, serve)
             try:
                 starting: list[Future[Any]] = [serving, host.loop]
                 next(as_completed(starting)).result()  # it raises what stopped the start
@@ -127,12 +132,12 @@ async def run_agent(
     client = host.client.with_options(base_url=url)
     client.close = _stay_open  # type: ignore[method-assign]
     try:
-        playing = type(env).function(env.task, url if env.takes_url else client)
-        env.hand_in(await awaited(asyncio.ensure_future(playing), settings.agent_timeout))
+        playing = partial(type(env).function, env.task, url if env.takes_url else client)
+        env.hand_in(await call_async(playing, settings.agent_timeout))
     except Exception as error:
         limit = conversations.limit or ("max_tokens" if conversations.last.finish == "length" else None)
-        if guest.fault or isinstance(error, EtudeError) or not limit:
-            raise guest.fault or error from None
+        if guest.fault or isinstance(error, EtudeError) or machinery_fault(error) or not limit:
+            raise guest.fault or machinery_fault(error) or error from None
         env.hand_in({RETURNED: 0.0})
         episode.error = f"{CUT_SHORT}{limit}: {as_text(describe(error))}"
     finally:

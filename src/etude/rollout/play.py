@@ -10,17 +10,22 @@ from functools import partial
 from itertools import cycle
 
 from etude.core.env import Env
-from etude.core.episode import End, Episode, Step
+from etude.core.episode import End, Episode, Message, Step
 from etude.core.errors import EtudeError, ToolError, describe, unknown
+from etude.core.exits import exits_as_errors
 from etude.core.own_agent import OwnAgent
 from etude.core.policy import Call, Chat, Opening, Policy, Reply, call_message
+from etude.core.prompts import prompt_messages
 from etude.core.seeds import derive_seed
 from etude.core.setup import Setup
 from etude.core.task import Task
 from etude.core.team import Team
 from etude.core.tools import Result, as_text
-from etude.rollout.deadline import Caller, Late
+from etude.core.verdicts import as_verdict
+from etude.rollout.alarm import Late
+from etude.rollout.deadline import Caller
 from etude.rollout.faults import draw_fault, inject
+from etude.rollout.machinery import MachineryFault, machinery_fault
 from etude.rollout.scoring import score
 
 log = logging.getLogger("etude")
@@ -41,8 +46,9 @@ async def play(setup: Setup, task: Task, policy: Policy, temperature: float, see
 
             chats = await run_agent(env, policy, opening, setup.settings, episode)
         else:
-            chats = _open_chats(setup, policy, opening, episode)
-            episode.end = await _Play(setup, env, chats, caller, episode).turns()
+            with exits_as_errors():  # a reference solver and a user's policy run outside the caller
+                chats = _open_chats(setup, policy, opening, episode)
+                episode.end = await _Play(setup, env, chats, caller, episode).turns()
         traces = ((agent, trace) for agent, chat in chats.items() for trace in chat.traces if trace.spans)
         episode.traces = [episode.renumber(trace, agent) for agent, trace in traces]
         episode.seconds = time.perf_counter() - started
@@ -83,6 +89,11 @@ def _tools_of_agent(setup: Setup, team: Team) -> list[str]:
     return list(setup.tools if names is None else names)
 
 
+def _unmarked(message: Message) -> Message:
+    """The mark `given` is Etude's own, and an endpoint may refuse a field that it doesn't know."""
+    return {name: value for name, value in message.items() if name != "given"}
+
+
 class _Play:
     def __init__(self, setup: Setup, env: Env, chats: dict[str | None, Chat], caller: Caller, episode: Episode) -> None:
         self.setup, self.settings = setup, setup.settings
@@ -97,7 +108,7 @@ class _Play:
             left = (settings.max_episode_tokens or math.inf) - episode.completion_tokens
             if left <= 0:
                 return "max_tokens"
-            own = episode.view(self.agent)[0]
+            own = list(map(_unmarked, episode.view(self.agent)[0]))
             start = own[0]["role"] == "system"
             shown = [*own[:start], *self.setup.shots, *own[start:]]
             reply = await self.chats[self.agent].reply(shown, int(min(settings.max_tokens, left)))
@@ -111,19 +122,33 @@ class _Play:
 
     async def _tell(self, is_first: bool) -> None:
         """What the agent learns before a turn: at first its prompts, and in a team the news."""
-        env, seconds, told = self.env, self.settings.tool_timeout, []
+        env = self.env
         if isinstance(env, Team) and self.agent:
             env.agent = self.agent
-        if is_first:
-            hooks = ("system", "guide") if self.setup.guided and self.setup.has("guide") else ("system",)
-            parts = [await self.caller.call(getattr(env, hook), seconds) for hook in hooks]
-            if system := "\n\n".join(as_text(part) for part in parts if part):
-                self._say("system", system)
-            told.append(await self.caller.call(env.prompt, seconds))
-        if isinstance(env, Team) and (news := await self.caller.call(env.news, seconds)):
-            told.append(news)
-        if told:
-            self._say("user", "\n".join(map(as_text, told)))
+        told = await self._prompts() if is_first else []
+        if isinstance(env, Team) and (news := await self.caller.call(env.news, self.settings.tool_timeout)):
+            if told:
+                told[-1]["content"] += f"\n{as_text(news)}"
+            else:
+                told.append({"role": "user", "content": as_text(news)})
+        for message in told:
+            self._say(message.pop("role"), message.pop("content"), **message)
+
+    async def _prompts(self) -> list[Message]:
+        """One system message of `system`, that of `prompt` and the `guide`, and then the rest of `prompt`."""
+        seconds = self.settings.tool_timeout
+        system = await self.caller.call(self.env.system, seconds)
+        guide = None
+        if self.setup.guided and self.setup.has("guide"):
+            guide = await self.caller.call(self.env.guide, seconds)  # type: ignore[attr-defined]
+        prompt = await self.caller.call(self.env.prompt, seconds)
+        try:
+            messages = prompt_messages(prompt)
+        except EtudeError as error:
+            raise EtudeError(f"{type(self.env).__name__}, task {self.episode.task_id}: {error}") from None
+        own_system = messages.pop(0)["content"] if messages[0]["role"] == "system" else None
+        joined = "\n\n".join(as_text(part) for part in (system, own_system, guide) if part)
+        return [{"role": "system", "content": joined}, *messages] if joined else messages
 
     @property
     def _tools(self) -> list[str]:
@@ -161,6 +186,8 @@ class _Play:
             except EtudeError:
                 raise
             except Exception as error:
+                if fault := machinery_fault(error):
+                    raise MachineryFault(f"in the tool {call.name}: {fault}") from error
                 cause = str(error) if isinstance(error, ToolError | Late) else describe(error)
                 step.result, step.error = as_text(f"Error: {cause}"), True
             step.seconds = time.perf_counter() - started
@@ -183,10 +210,21 @@ class _Play:
         else:
             method = partial(getattr(self.env, tool.name), **arguments)
         value = await self.caller.call(method, self.settings.tool_timeout)
-        if isinstance(value, Result):
-            step.reward, step.error, step.violation = float(value.reward), value.error, bool(value.violation)
-            value = value.value
-        step.result = as_text(value)
+        try:
+            value = _record(value, step)
+        except Exception as error:
+            raise MachineryFault(f"its result cannot be used. {describe(error)}") from error
         if tool.final and not step.error:
             self.episode.answer = step.result if value is not None else next(map(as_text, arguments.values()), None)
         return tool.final
+
+
+def _record(returned: object, step: Step) -> object:
+    """Put what a tool returned into its step, and give the value that the model is shown."""
+    if isinstance(returned, Result):
+        step.reward = float(returned.reward)
+        step.error = as_verdict(returned.error, "Result.error")
+        step.violation = as_verdict(returned.violation, "Result.violation")
+        returned = returned.value
+    step.result = as_text(returned)
+    return returned

@@ -14,14 +14,19 @@ from etude.core.errors import EtudeError, describe
 from etude.core.own_agent import RETURNED, OwnAgent
 from etude.core.setup import PROGRAM, STEPS, SUCCESS, Setup
 from etude.core.tools import as_text
+from etude.core.verdicts import NotAVerdict, as_verdict
 from etude.rollout.deadline import Caller
 
 _CREDIT = "credit"
 
 
 async def score(setup: Setup, env: Env, caller: Caller, episode: Episode) -> None:
-    """`success` comes first, so that rewards can read `episode.success`."""
+    """`success` comes first, so that rewards can read `episode.success`.
+
+    A component of weight 0 may fail, and the episode keeps its reward. A wrong verdict always leaves it unscored.
+    """
     faults: dict[str, str] = {}
+    has_wrong_verdict = False
 
     def record(name: str, value: object) -> None:
         number = float(value) if hasattr(value, "__float__") else math.nan
@@ -41,6 +46,7 @@ async def score(setup: Setup, env: Env, caller: Caller, episode: Episode) -> Non
             raise
         except Exception as error:
             faults |= dict.fromkeys(own, describe(error))
+            has_wrong_verdict |= isinstance(error, NotAVerdict)
     names = [*[SUCCESS] * setup.has(SUCCESS), *setup.rewards]
     if isinstance(env, OwnAgent):
         names = [name for name in names if name in env.returned]
@@ -52,12 +58,14 @@ async def score(setup: Setup, env: Env, caller: Caller, episode: Episode) -> Non
         try:
             value = await caller.call(partial(getattr(env, name), episode), setup.settings.reward_timeout)
             if name == SUCCESS:
-                value = episode.success = bool(value)
+                value = as_verdict(value, "the value returned")
+                episode.success = value
             record(name, value)
         except EtudeError:
             raise
         except Exception as error:
             faults[name] = describe(error)
+            has_wrong_verdict |= isinstance(error, NotAVerdict)
     if setup.has("metrics"):
         try:
             figures = await caller.call(partial(env.metrics, episode), setup.settings.reward_timeout)  # type: ignore[attr-defined]
@@ -86,7 +94,8 @@ async def score(setup: Setup, env: Env, caller: Caller, episode: Episode) -> Non
     episode.error = (
         as_text("; ".join(f"{', '.join(named)}: {fault}" for fault, named in causes.items())) or episode.error
     )
-    if not any(setup.weights.get(name, name == _CREDIT) for name in faults):
+    lacks_success = has_wrong_verdict or (SUCCESS in faults and setup.success_steers)
+    if not (lacks_success or any(setup.weights.get(name, name == _CREDIT) for name in faults)):
         episode.reward = math.fsum(setup.weights[name] * value for name, value in episode.components.items())
 
 
@@ -104,7 +113,8 @@ async def _constrained(setup: Setup, env: Env, caller: Caller, episode: Episode)
     seconds, categories = setup.settings.reward_timeout, setup.env.categories
     well_formed = episode.end == "reply" or (episode.end == "final" and _final_call_worked(setup, episode))
     if setup.has("well_formed"):
-        well_formed = bool(await caller.call(partial(env.well_formed, episode), seconds))  # type: ignore[attr-defined]
+        returned = await caller.call(partial(env.well_formed, episode), seconds)  # type: ignore[attr-defined]
+        well_formed = as_verdict(returned, "well_formed")
     episode.metrics["well_formed"] = float(well_formed)
     if not well_formed:
         return dict.fromkeys([*shaping.terms(categories, ()), SUCCESS], 0.0)
@@ -114,7 +124,8 @@ async def _constrained(setup: Setup, env: Env, caller: Caller, episode: Episode)
     if strays := [verdict for verdict in verdicts if not isinstance(verdict, shaping.Constraint)]:
         raise EtudeError(f"{type(env).__name__}.constraints gave {strays[0]!r:.80}, not an etude.Constraint.")
     episode.constraints = [
-        replace(verdict, met=bool(verdict.met), reason=as_text(verdict.reason)) for verdict in verdicts
+        replace(verdict, met=as_verdict(verdict.met, f"`met` of {verdict.name!r}"), reason=as_text(verdict.reason))
+        for verdict in verdicts
     ]
     failed = {verdict.name for verdict in episode.constraints if not verdict.met}
     episode.metrics |= {verdict.name: float(verdict.name not in failed) for verdict in episode.constraints}

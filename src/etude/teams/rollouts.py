@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from etude.core.errors import EtudeError, describe
+from etude.core.exits import Exited, exits_as_errors
 from etude.core.program import Reward
 from etude.core.signals import Array, Readings
 from etude.teams.world import Values, World
@@ -109,10 +110,10 @@ def play(world: World, actor: Actor, count: int, random: np.random.Generator) ->
         _record(world, signals, time)
         if time == world.horizon or not alive_B.any():
             break
-        ended_B = alive_B & (_ask(world, "step", (count,), actor(seen_BAF)).astype(bool) | (time + 1 == world.horizon))
+        ended_B = alive_B & (_verdicts(world, "step", count, actor(seen_BAF)) | (time + 1 == world.horizon))
         steps_B += alive_B
         if ended_B.any():
-            success_B[ended_B] = _ask(world, "success", (count,))[ended_B]
+            success_B[ended_B] = _verdicts(world, "success", count)[ended_B]
         alive_B &= ~ended_B
         seen_BAF = _ask(world, "observe", seen_BAF.shape)
     return Rollouts(signals, views_UB, steps_B, success_B, score_B, world.agents)
@@ -121,11 +122,13 @@ def play(world: World, actor: Actor, count: int, random: np.random.Generator) ->
 def call(world: World, hook: str, *arguments: object) -> Any:
     """A fault in the world's own code becomes an error that names its place."""
     try:
-        return getattr(world, hook)(*arguments)
+        with exits_as_errors():
+            return getattr(world, hook)(*arguments)
     except EtudeError:
         raise
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
+        raised = (error.__cause__ or error) if isinstance(error, Exited) else error
+        frames = traceback.extract_tb(raised.__traceback__)
         last = next((frame for frame in reversed(frames) if "site-packages" not in frame.filename), frames[-1])
         place = f"{last.filename}, line {last.lineno}"
         raise EtudeError(f"{type(world).__name__}.{hook} failed ({place}). {describe(error)}") from error
@@ -143,6 +146,18 @@ def _ask(world: World, hook: str, shape: tuple[int | None, ...], *arguments: obj
     raise EtudeError(
         f"{type(world).__name__}.{hook} must give finite numbers in the shape ({wanted}), not {given!r:.80}."
     )
+
+
+def _verdicts(world: World, hook: str, count: int, *arguments: object) -> Values:
+    """A truth value for each copy."""
+    values = _ask(world, hook, (count,), *arguments)
+    strays = values[(values != 0) & (values != 1)]
+    if len(strays):
+        raise EtudeError(
+            f"{type(world).__name__}.{hook} gave {strays[0].item()!r} for a copy, and must give True, False, 0 or 1. "
+            "Success by degrees belongs in `score`."
+        )
+    return values.astype(bool)
 
 
 def _record(world: World, signals: Mapping[str, Array], time: int) -> None:

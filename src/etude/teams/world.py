@@ -57,7 +57,7 @@ class World(ABC):
 
     @abstractmethod
     def success(self) -> Values:
-        """The true success of each copy, if it ended now."""
+        """The true success of each copy, if it ended now: True, False, 0 or 1."""
 
     def score(self) -> Values:
         """Success by degrees, from 0 to 1. It ranks rewards while their rate of success is still 0."""

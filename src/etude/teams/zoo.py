@@ -1,5 +1,6 @@
 """Any PettingZoo parallel environment with discrete actions, as a world. Its copies are stepped one after another."""
 
+import numbers
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from etude.core.errors import EtudeError
+from etude.core.verdicts import unboxed
 from etude.teams.world import Values, World
 
 
@@ -39,7 +41,7 @@ class PettingZooWorld(World):
 
     @abstractmethod
     def succeeded(self, env: Any) -> float:
-        """One copy's true success. A number below 1 is a failure by degrees."""
+        """One copy's true success, from 0 to 1. A number below 1 is a failure by degrees."""
 
     def reset(self, count: int, random: np.random.Generator) -> None:
         self._envs += [self.make() for _ in range(count - len(self._envs))]
@@ -79,4 +81,12 @@ class PettingZooWorld(World):
         return self.score() >= 1
 
     def score(self) -> Values:
-        return np.array([float(self.succeeded(env)) for env in self.envs])
+        return np.array([self._degree(env) for env in self.envs])
+
+    def _degree(self, env: Any) -> float:
+        value = unboxed(self.succeeded(env))
+        if not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
+            raise EtudeError(
+                f"{type(self).__name__}.succeeded gave {value!r:.80}. Return True, False or a number from 0 to 1."
+            )
+        return float(value)

@@ -51,6 +51,8 @@ def one_line(row: Row) -> str:
     imitating = row["phase"] == "warm_start"
     shown = {"loss": ".3f"} if imitating else {"reward": ".2f", "success": ".0%", "tied": ".0%"}
     parts = [f"{name} {row[name]:{spec}}" for name, spec in shown.items() if row[name] is not None]
+    if row["unscored"] and not imitating:  # imitation needs no scores
+        parts.append(f"unscored {row['unscored']}/{row['episodes']}")
     return "  ".join([*parts, f"{row['tokens_per_second']:.0f} tokens/s"])
 
 
