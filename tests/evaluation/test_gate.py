@@ -1,4 +1,5 @@
 import json
+import math
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -7,8 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import etude
-from benchmarks.gate import pass_rate
-from etude.evaluation.statistics import mean_interval
 from tests.rewards.judging import by_answer, group
 from tests.storage.damage import as_lines, damaged, nested
 from tests.storage.test_episodes import EPISODE
@@ -32,7 +31,8 @@ def rows(count=100, solved=70, **more):
     ("candidate", "flags", "failed"),
     [
         (rows(), [], []),
-        (rows(solved=69), [], []),
+        (rows(solved=69), [], ["change"]),
+        (rows(solved=69), ["--margin", 0.06], []),
         (rows(solved=67), [], ["change"]),
         (rows(solved=67), ["--margin", 0.1], []),
         (rows(99), [], ["coverage"]),
@@ -51,9 +51,79 @@ def test_each_check(gate, candidate, flags, failed):
 
 
 def test_more_tries_of_the_same_tasks_are_no_more_evidence(gate):
-    once, often = (gate(rows(29, 20) * n, rows(29, 25) * n)[1] for n in (1, 8))
+    once, often = (gate(rows(29, 20) * n, rows(29, 27) * n)[1] for n in (1, 8))
     assert once == often
     assert once["reasons"] == ["29 tasks are paired, and 30 are needed."]
+    assert (once["verdict"], once["tasks_needed"]) == ("too_few_tasks", 30)
+
+
+@pytest.mark.parametrize(
+    "results",
+    [
+        rows(30, 30),
+        rows(30, 20) + rows(30, 10),
+        [{"task_id": n, "reward": n % 2} for n in range(30)],
+        [{"task_id": n, "reward": 0.7} for n in range(30)],
+        [{"task_id": n, "reward": 0} for n in range(30)],
+    ],
+)
+def test_thirty_identical_results_prove_no_small_margin(gate, results):
+    status, decision, _ = gate(results, results, "--margin", 0.001)
+    assert (status, decision["verdict"], decision["tasks_needed"]) == (1, "too_few_tasks", 3838)
+    assert decision["ci95"] == pytest.approx([-0.1135, 0.1135], abs=1e-4)
+    assert "too few tasks to know" in decision["reasons"][0]
+    assert "3,838 tasks would pass" in decision["reasons"][0]
+
+
+def test_rewards_of_0_or_1_are_outcomes_and_larger_ones_scale_the_interval(gate):
+    def interval(scale):
+        sides = [[{"task_id": n, "reward": scale * (n < solved)} for n in range(100)] for solved in (70, 68)]
+        return gate(*sides)[1]["ci95"]
+
+    outcomes = gate(rows(), rows(solved=68))[1]["ci95"]
+    assert interval(1) == outcomes == pytest.approx([-0.071, 0.018], abs=1e-3)
+    assert interval(50) == pytest.approx([50 * end for end in outcomes])
+
+
+def test_worse_is_told_from_too_few_tasks(gate, command):
+    status, decision, _ = gate(rows(), rows(solved=50), "--markdown", "g.md")
+    assert (status, decision["verdict"], decision["tasks_needed"]) == (1, "worse", None)
+    assert "The candidate is worse" in decision["reasons"][0]
+    assert Path("g.md").read_text().startswith("## The gate failed: the candidate is worse")
+    assert gate(rows(), rows())[1]["verdict"] == "not_worse"
+    assert gate(rows(), rows(solved=68))[1]["verdict"] == "too_few_tasks"
+    assert "Failed: there are too few tasks to know." in command("gate", "a.jsonl", "b.jsonl")[1]
+    decision = gate(rows(), rows(), "--margin", 0)[1]
+    assert (decision["verdict"], decision["tasks_needed"]) == ("too_few_tasks", None)
+    assert "no number of tasks would" in decision["reasons"][0]
+
+
+@pytest.mark.parametrize(("lost", "then"), [(0, "not_worse"), (1, "not_worse"), (2, "worse"), (3, "worse")])
+def test_the_tasks_that_it_asks_for_decide_and_fewer_do_not(gate, lost, then):
+    def decide(blocks):
+        candidate = [{"task_id": n, "success": n % 40 >= lost} for n in range(40 * blocks)]
+        return gate(rows(40 * blocks, 40 * blocks), candidate)[1]
+
+    blocks = math.ceil(decide(1)["tasks_needed"] / 40)
+    assert (decide(blocks - 1)["verdict"], decide(blocks)["verdict"]) == ("too_few_tasks", then)
+
+
+def test_slices_and_retention_with_identical_results_are_not_certain(gate):
+    Path("few.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows(30, 30)))
+    sliced = [row | {"slice": "rare" if row["task_id"] < 10 else "common"} for row in rows()]
+    status, decision, _ = gate(sliced, sliced, "--retention", "few.jsonl", "few.jsonl")
+    assert (status, decision["verdict"]) == (1, "not_worse")
+    assert decision["slices"]["rare"]["ci95"] == pytest.approx([-0.2775, 0.2775], abs=1e-4)
+    assert decision["slices"]["retention"]["tasks_needed"] == 73
+
+
+def test_a_judge_that_scores_both_sides_alike_proves_no_small_margin(server):
+    server.answer = by_answer
+    pairs = [group("0.5", "0.5", question=f"Which {n}?") for n in range(30)]
+    for number, pair in enumerate(pairs):
+        pair[0].task_id = pair[1].task_id = str(number)
+    decision = etude.gate(*zip(*pairs, strict=True), judge=server.policy, margin=0.001)
+    assert (decision.passed, decision.change.delta, decision.change.verdict) == (False, 0, "too_few_tasks")
 
 
 @pytest.mark.parametrize(
@@ -112,24 +182,15 @@ def test_time_in_a_batch_is_no_latency(model, tmp_path):
     checks = etude.gate(
         score.played, score.played, max_cost=score.cost_per_1k * 1.01, max_latency=score.latency_p50_s
     ).checks
-    assert [check.name for check in checks if not check.passed] == ["tasks"]
-
-
-@pytest.mark.parametrize(("count", "quantile"), [(2, 12.706), (3, 4.303), (6, 2.571), (30, 2.045), (200, 1.972)])
-def test_the_interval_is_students(count, quantile):
-    assert mean_interval([1] + [0] * (count - 1))[1] * count - 1 == pytest.approx(quantile, rel=2e-3)
-
-
-def test_a_drop_at_the_margin_seldom_passes():
-    assert pass_rate(200, 0.05, 0.2, 0.05, 200) <= 0.05 < 0.4 < pass_rate(200, 0, 0.1, 0.05, 50)
+    assert [check.name for check in checks if not check.passed] == ["change", "tasks"]
 
 
 def test_a_broken_baseline_or_a_richer_reward_is_no_pass():
     def side(**fields):
-        return [etude.Episode(task_id=str(n), success=False, reward=0).model_copy(update=fields) for n in range(40)]
+        return [etude.Episode(task_id=str(n), success=False, reward=0).model_copy(update=fields) for n in range(80)]
 
-    broken = side()[:30] + side(success=None, end="error", error="down")[30:]
-    assert etude.gate(broken, side()).reasons == ["The baseline broke or has no score on 10 of its 40 tasks."]
+    broken = side()[:70] + side(success=None, end="error", error="down")[70:]
+    assert etude.gate(broken, side()).reasons == ["The baseline broke or has no score on 10 of its 80 tasks."]
     with pytest.raises(etude.EtudeError, match="different weights"):
         etude.gate(side(weights={"process": 0}), side(weights={"process": 1}), metric="reward")
 

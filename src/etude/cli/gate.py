@@ -45,5 +45,5 @@ def run(arguments: argparse.Namespace) -> Outcome:
     for row in rows:
         shown.add_row(*map(Text, row))
     checks = [f"{'ok  ' if check.passed else 'FAIL'}  {check.message}" for check in decision.checks]
-    parts = [shown, "", *checks, "\nPassed." if decision.passed else "\nFailed."]
+    parts = [shown, "", *checks, f"\n{decision.conclusion.capitalize()}."]
     return Outcome(decision.as_dict(), parts, failed=not decision.passed)

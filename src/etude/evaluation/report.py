@@ -16,11 +16,10 @@ from etude.core.episode import Episode
 from etude.evaluation.statistics import (
     Interval,
     mean,
-    mean_interval,
     metric_values,
     outcome,
     outcomes,
-    paired_difference,
+    paired_change,
     success_rate,
     wilson,
 )
@@ -65,10 +64,7 @@ class Score:
     ) -> "Score":
         results, delta, delta_ci95 = outcomes(played), None, None
         if results and outcomes(baseline):
-            pairs = [
-                pair for pair in zip(map(outcome, baseline), map(outcome, played), strict=True) if None not in pair
-            ]
-            delta, delta_ci95 = paired_difference([bool(old) for old, _ in pairs], [bool(new) for _, new in pairs])
+            delta, delta_ci95 = paired_change(zip(map(outcome, baseline), map(outcome, played), strict=True))
         figures = metric_values(played)
         return cls(
             policy=policy,
@@ -104,9 +100,10 @@ class Retention:
 
     def reward_change(self, score: Score) -> tuple[float | None, Interval | None]:
         """Against the base, paired by task. It can show a loss where both policies seldom succeed."""
-        pairs = zip(self.policies[0].played, score.played, strict=True) if score is not self.policies[0] else ()
-        changes = [new.reward - old.reward for old, new in pairs if old.reward is not None and new.reward is not None]
-        return mean(changes), mean_interval(changes)
+        base = self.policies[0]
+        if score is base:
+            return None, None
+        return paired_change((old.reward, new.reward) for old, new in zip(base.played, score.played, strict=True))
 
     def as_dict(self) -> dict[str, Any]:
         names = ("reward_delta", "reward_delta_ci95")
@@ -154,13 +151,10 @@ class Report:
         changes = [part.reward_change(score) for part, score in rows]
         return _table(
             {
-                "retention": [part.source * (score is part.policies[0]) for part, score in rows],
+                "retention": [part.source if score is part.policies[0] else "" for part, score in rows],
                 **_success_columns([score for _, score in rows]),
                 "reward": [_number(score.reward, ".2f") for _, score in rows],
-                "its change (95%)": [
-                    f"{delta:+.2f} ({interval[0]:+.2f} to {interval[1]:+.2f})" if interval else ""
-                    for delta, interval in changes
-                ],
+                "its change (95%)": [reward_text(delta, interval, "+") for delta, interval in changes],
             }
         )
 
@@ -210,6 +204,12 @@ def _table(columns: dict[str, list[str]]) -> Table:
 
 def _number(value: float | None, spec: str, unit: str = "") -> str:
     return "" if value is None else f"{value:{spec}}{unit}"
+
+
+def reward_text(value: float | None, interval: Sequence[float] | None, sign: str = "") -> str:
+    if value is None or interval is None:
+        return ""
+    return f"{value:{sign}.2f} ({interval[0]:{sign}.2f} to {interval[1]:{sign}.2f})"
 
 
 def rate_text(value: float | None, interval: Sequence[float] | None, sign: str = "") -> str:

@@ -1,4 +1,4 @@
-"""95% intervals for success rates, and for paired differences between them."""
+"""Means over episodes and tasks, paired differences between them, and their 95% intervals."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -6,6 +6,7 @@ from statistics import fmean, stdev
 
 from etude.core.episode import Episode
 from etude.core.intervals import Z, wilson_interval
+from etude.evaluation.bounded_mean import BoundedSample
 from etude.rewards.judge import judge_failed
 
 Interval = tuple[float, float]
@@ -48,7 +49,10 @@ def wilson(results: Sequence[bool]) -> Interval:
 
 
 def mean_interval(values: Sequence[float]) -> Interval | None:
-    """Student's interval for the mean of independent values, such as one for each task or each seed."""
+    """Student's interval, for values that vary smoothly, such as one for each seed.
+
+    It is too narrow where most values agree, so tasks get `task_interval` or `paired_difference`.
+    """
     if len(values) < 2:
         return None
     centre, half = fmean(values), _student(len(values) - 1) * stdev(values) / math.sqrt(len(values))
@@ -63,11 +67,34 @@ def _student(freedom: int) -> float:
     return Z + sum(term / freedom**power for power, term in enumerate(terms, 1))
 
 
-def paired_difference(before: Sequence[bool], after: Sequence[bool]) -> tuple[float, Interval]:
-    """The change in success on the same tasks, with Agresti and Min's interval: half a task is added to each cell."""
-    gained = sum(new and not old for old, new in zip(before, after, strict=True))
-    lost = sum(old and not new for old, new in zip(before, after, strict=True))
-    n = len(before) + 2
-    centre = (gained - lost) / n
-    half = Z * math.sqrt(gained + lost + 1 - (gained - lost) ** 2 / n) / n
-    return (gained - lost) / len(before), (max(centre - half, -1.0), min(centre + half, 1.0))
+def value_range(values: Iterable[float]) -> Interval:
+    """What a task is taken to be able to score: 0 to 1, widened to hold every value that was seen."""
+    seen = [0.0, 1.0, *values]
+    return min(seen), max(seen)
+
+
+def task_interval(values: Sequence[float], possible: Interval | None = None) -> Interval | None:
+    """The score interval for the mean of one value for each task. For values of 0 and 1 it is Wilson's."""
+    if not values:
+        return None
+    return BoundedSample.of(values, *(possible or value_range(values))).interval()
+
+
+def paired_sample(before: Sequence[float], after: Sequence[float], possible: Interval | None = None) -> BoundedSample:
+    """Each task's change. Any task could have gone from one end of the `possible` values to the other."""
+    low, high = possible or value_range([*before, *after])
+    changes = [new - old for old, new in zip(before, after, strict=True)]
+    return BoundedSample.of(changes, low - high, high - low, corrected=True)
+
+
+def paired_difference(before: Sequence[float], after: Sequence[float]) -> tuple[float, Interval]:
+    """The mean change on the same tasks, and its score interval. A value is an outcome, a reward, or a mean of some."""
+    return fmean(new - old for old, new in zip(before, after, strict=True)), paired_sample(before, after).interval()
+
+
+def paired_change(pairs: Iterable[tuple[float | None, float | None]]) -> tuple[float | None, Interval | None]:
+    """`paired_difference` over the tasks that have a value both before and after. None twice if no task has."""
+    known = [(old, new) for old, new in pairs if old is not None and new is not None]
+    if not known:
+        return None, None
+    return paired_difference([old for old, _ in known], [new for _, new in known])

@@ -5,21 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 from xml.etree import ElementTree
 
-from etude.evaluation.statistics import Interval
-
-
-@dataclass(frozen=True)
-class Change:
-    """Means over `tasks` paired tasks. One task gives no interval."""
-
-    tasks: int
-    baseline: float
-    candidate: float
-    delta: float
-    ci95: Interval | None
-
-    def __str__(self) -> str:
-        return f"{self.delta:+.3f}" + (f" ({self.ci95[0]:+.3f} to {self.ci95[1]:+.3f})" if self.ci95 else "")
+from etude.evaluation.gating.change import Change
 
 
 @dataclass(frozen=True)
@@ -48,6 +34,17 @@ class Decision:
         """Why it failed."""
         return [check.message for check in self.checks if not check.passed]
 
+    @property
+    def conclusion(self) -> str:
+        """Whether it passed, with the verdict on the change if that is a reason why it didn't."""
+        if self.passed:
+            return "passed"
+        if self.change.verdict == "worse":
+            return "failed: the candidate is worse"
+        if self.change.verdict == "too_few_tasks":
+            return "failed: there are too few tasks to know"
+        return "failed"
+
     def as_dict(self) -> dict[str, Any]:
         figures = asdict(self)
         return {"passed": self.passed, "reasons": self.reasons, **figures.pop("change"), **figures}
@@ -55,7 +52,7 @@ class Decision:
     def markdown(self) -> str:
         header, *rows = [f"| {' | '.join(map(_as_markdown, row))} |" for row in table(self)]
         checks = [f"- {'Passed' if c.passed else '**Failed**'}: {_as_markdown(c.message)}" for c in self.checks]
-        title = f"## The gate {'passed' if self.passed else 'failed'}"
+        title = f"## The gate {self.conclusion}"
         return "\n".join([title, "", header, "|---" + "|--:" * 4 + "|", *rows, "", *checks, ""])
 
     def junit(self) -> str:

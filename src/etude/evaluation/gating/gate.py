@@ -8,14 +8,14 @@ from typing import Any, Literal
 
 from etude.core.errors import EtudeError, unknown
 from etude.core.task import fingerprint
-from etude.evaluation.gating.decision import Change, Check, Decision
+from etude.evaluation.gating.change import FEWEST_TASKS, Change, Pair
+from etude.evaluation.gating.decision import Check, Decision
 from etude.evaluation.gating.results import Evaluation, Row, label, read_rows
-from etude.evaluation.statistics import mean_interval
+from etude.evaluation.statistics import value_range
 from etude.rewards.groups import stored
 from etude.rewards.load import JudgeLike, load_judge
 
 MARGIN = 0.05
-FEWEST_TASKS = 30
 MOST_SLICES = 50
 
 Metric = Literal["success", "reward"]
@@ -62,14 +62,16 @@ def gate(
     before, after = _scores(old, chosen), _scores(new, chosen)
     if not (pairs := {id: (before[id], after[id]) for id in shared if id in before and id in after}):
         raise EtudeError(f"No task has a {chosen} in both evaluations.")
-    in_both, change = set(shared), _change(list(pairs.values()))
+    possible = value_range(value for pair in pairs.values() for value in pair)
+    change = Change.of(list(pairs.values()), margin, possible)
+    in_both = set(shared)
     lacking = [id for id in old if id not in pairs and (judge or id in before or id not in in_both)]
     checks = [
         *_evidence(change, margin, "score" if judge else chosen, lacking),
         _soundness(old, before, margin),
         *_budgets(_all(new), max_latency, max_cost),
     ]
-    parts = _slices(old, new, pairs, slices)
+    parts = {name: Change.of(part, margin, possible) for name, part in _slices(old, new, pairs, slices).items()}
     if retention:
         kept = _retention(*retention, margin if chosen == "success" else MARGIN)
         checks += [Check(f"retention {c.name}", c.passed, f"Retention: {c.message}") for c in kept.checks]
@@ -83,10 +85,10 @@ def _retention(baseline: Evaluation, candidate: Evaluation, margin: float) -> De
         kept = gate(baseline, candidate, margin=margin, metric="success")
     except EtudeError as error:
         raise EtudeError(f"Retention: {error}") from None
-    lost = [name for name, change in kept.slices.items() if change.ci95 and change.ci95[1] < -margin]
-    message = f"{len(lost)} sources fell by more than {margin:g}, beyond the interval." + f" {', '.join(lost)}." * bool(
-        lost
-    )
+    lost = [name for name, change in kept.slices.items() if change.ci95[1] < -margin]
+    message = f"{len(lost)} sources fell by more than {margin:g}, beyond the interval."
+    if lost:
+        message += f" {', '.join(lost)}."
     return replace(kept, checks=[*kept.checks, Check("sources", not lost, message)])
 
 
@@ -152,19 +154,12 @@ def _scores(tasks: Tasks, metric: Metric) -> dict[str, float]:
     return {id: fmean(own) for id, own in values.items() if None not in own}
 
 
-def _change(pairs: Sequence[tuple[float, float]]) -> Change:
-    before, after = map(fmean, zip(*pairs, strict=True))
-    changes = [new - old for old, new in pairs]
-    return Change(len(pairs), before, after, fmean(changes), mean_interval(changes))
-
-
 def _evidence(change: Change, margin: float, metric: str, lacking: list[str]) -> Iterator[Check]:
-    holds = change.ci95 is not None and change.ci95[0] > -margin
-    yield Check("change", holds, f"The change in {metric} is {change}. Its interval must lie above {-margin:g}.")
+    yield Check("change", change.ci95[0] > -margin, f"The change in {metric} is {change}. {change.explain(margin)}")
     yield Check(
         "tasks", change.tasks >= FEWEST_TASKS, f"{change.tasks} tasks are paired, and {FEWEST_TASKS} are needed."
     )
-    first = f" The first: {', '.join(lacking[:5])}." * bool(lacking)
+    first = f" The first: {', '.join(lacking[:5])}." if lacking else ""
     yield Check(
         "coverage", not lacking, f"The candidate lacks a result for {len(lacking)} of the baseline's tasks.{first}"
     )
@@ -172,7 +167,7 @@ def _evidence(change: Change, margin: float, metric: str, lacking: list[str]) ->
 
 def _budgets(rows: Sequence[Row], max_latency: float | None, max_cost: float | None) -> Iterator[Check]:
     unsafe = list(dict.fromkeys(row.task_id for row in rows if row.violations))
-    first = f" The first tasks: {', '.join(unsafe[:5])}." * bool(unsafe)
+    first = f" The first tasks: {', '.join(unsafe[:5])}." if unsafe else ""
     yield Check(
         "safety", not unsafe, f"The candidate has {sum(row.violations for row in rows)} safety violations.{first}"
     )
@@ -188,16 +183,18 @@ def _budgets(rows: Sequence[Row], max_latency: float | None, max_cost: float | N
         yield Check("cost", holds, f"The cost of 1,000 episodes is {said}. The budget is {max_cost:g}.")
 
 
-def _slices(old: Tasks, new: Tasks, pairs: dict[str, tuple[float, float]], names: Sequence[str]) -> dict[str, Change]:
-    fields, found = {id: {**old[id][0].fields, **new[id][0].fields} for id in pairs}, dict[str, Change]()
+def _slices(old: Tasks, new: Tasks, pairs: dict[str, Pair], names: Sequence[str]) -> dict[str, list[Pair]]:
+    fields = {id: {**old[id][0].fields, **new[id][0].fields} for id in pairs}
+    found: dict[str, list[Pair]] = {}
     for name in dict.fromkeys(["slice", *([names] if isinstance(names, str) else names)]):
-        parts: dict[str, list[tuple[float, float]]] = {}
+        parts: dict[str, list[Pair]] = {}
         for id, pair in pairs.items():
             if (value := fields[id].get(name)) is not None:
-                part = f"{name}: " * (name != "slice") + label(value, f"The {name} of task {id}")
+                prefix = "" if name == "slice" else f"{name}: "
+                part = prefix + label(value, f"The {name} of task {id}")
                 parts.setdefault(part, []).append(pair)
         if not parts and name != "slice":
             raise unknown("task field", name, {key for own in fields.values() for key in own})
         largest = sorted(parts, key=lambda part: -len(parts[part]))[:MOST_SLICES]
-        found |= {part: _change(parts[part]) for part in sorted(largest)}
+        found |= {part: parts[part] for part in sorted(largest)}
     return found
