@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 from statistics import fmean
@@ -5,7 +6,9 @@ from statistics import fmean
 import pytest
 
 import etude
+from tests.tiny import Colour, Colours
 
+STUDIES = Path(__file__).parents[2] / "benchmarks" / "studies"
 WEIGHTS = "adapter_model.safetensors"
 
 PLAN = """
@@ -86,3 +89,98 @@ def test_a_study_without_validation_plots_training_against_steps_and_compute(com
         ("Success in training", "RL step"),
         ("Success in training", "TFLOP"),
     ]
+
+
+class Guessing(etude.Env):
+    """Name a colour."""
+
+    def prompt(self) -> str:
+        return f"Go {self.task['serial']}"
+
+    @etude.tool(final=True)
+    def say(self, colour: Colour) -> None:
+        pass
+
+    @etude.reward
+    def warmth(self, episode):
+        return 2 + len(self.task["colour"]) + len(episode.answer or "")
+
+    @classmethod
+    def tasks(cls, data, split):
+        return [task | {"slice": task["colour"]} for task in Colours.tasks(data, split)]
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The panels of the last figure."""
+    panels = []
+
+    def keep(figure, _):
+        panels[:] = figure.axes
+
+    monkeypatch.setattr("etude.evaluation.plot.write_png", keep)
+    return panels
+
+
+def test_a_study_with_only_a_reward_shows_it_and_is_not_fooled_by_richer_weights(command, model, drawn):
+    plan = PLAN.replace("MODEL", str(model)).replace("[0, 1]", "[0]").replace("latency_tasks = 1", "latency_tasks = 0")
+    plan = plan.replace("tests.tiny:Colours", "tests.training.test_study:Guessing")
+    plan = plan.replace("[settings]", "[settings]\nvalidate_every = 1")
+    richer = "[variants.richer]\nlearning_rate = 0\nweights = { warmth = 3 }\n"
+    Path("s.toml").write_text(plan.partition("[variants.taught]")[0] + richer)
+    status, study, _ = command("study", "s.toml", "--json")
+    still, richer = study["arms"]
+    assert (status, study["metric"], still["success"]) == (0, "reward", None)
+    assert still["reward_ci95"][0] < still["reward"] == etude.Run("runs/s/still-0").summary["reward"]["final"]
+    assert (richer["reward"], richer["reward_delta"]) == pytest.approx((3 * still["reward"], 0))
+    assert richer["reward_delta_ci95"][0] < 0 < richer["reward_delta_ci95"][1]
+    assert [axes.get_title() for axes in drawn[:2]] == ["Reward in validation", "Reward in training"]
+    assert all(len(line.get_ydata()) and min(line.get_ydata()) > 2 for axes in drawn for line in axes.lines)
+    table = command("study", "s.toml")[1]
+    assert (f"{still['reward']:.2f}" in table, "+0.00" in table, "other weights" in table) == (True, True, True)
+
+
+def stored_study(change=None):
+    """A copy of results that 0.1.0 stored, after `change(variant, result)` on each."""
+    shutil.copy(STUDIES / "sql_rewards.toml", "s.toml")
+    for file in Path(shutil.copytree(STUDIES / "sql_rewards", "s")).glob("*.json"):
+        result = json.loads(file.read_text())
+        if change:
+            change(file.stem.partition("-")[0], result)
+        file.write_text(json.dumps(result))
+
+
+def test_stored_results_open(command, drawn):
+    stored_study()
+    status, study, _ = command("study", "s.toml", "--json")
+    process = study["arms"][1]
+    assert (status, study["metric"], process["delta"]) == (0, "success", pytest.approx(7 / 300))
+    assert (process["reward_delta"], "other weights" in process["reward_note"]) == (None, True)
+
+
+@pytest.mark.parametrize("solved", [False, True])
+def test_no_interval_collapses_where_every_task_agrees(command, drawn, solved):
+    def agree(_, result):
+        result["success"]["final"] = float(solved)
+        for row in result["tasks"].values():
+            row[0] = solved
+
+    stored_study(agree)
+    arm = command("study", "s.toml", "--json")[1]["arms"][1]
+    widths = [high - low for low, high in (arm["ci95"], arm["delta_ci95"], arm["slices"]["multi-step"]["ci95"])]
+    assert (widths, arm["seed_ci95"]) == (pytest.approx([0.037, 0.074, 0.082], abs=1e-3), None)
+
+
+def test_stored_results_with_only_a_reward_pair_and_a_broken_episode_is_no_success_rate(command, drawn):
+    def only_reward(variant, result):
+        result["given"]["reward"] = "outcome"
+        result["success"] = dict.fromkeys(result["success"])
+        result["tasks"] = {id: [None, 0.75 if variant == "process" else 0.25, None] for id in result["tasks"]}
+        result["tasks"]["test-0"] = [False, None, None]
+
+    stored_study(only_reward)
+    Path("s.toml").write_text(Path("s.toml").read_text().replace('reward = "process"', 'reward = "outcome"'))
+    study = command("study", "s.toml", "--json")[1]
+    arm = study["arms"][1]
+    assert (study["metric"], arm["success"], arm["reward_delta"], arm["unscored"]) == ("reward", None, 0.5, 3)
+    assert 0.4 < arm["reward_delta_ci95"][0] < 0.5 < arm["reward_delta_ci95"][1] < 0.6

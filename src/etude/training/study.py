@@ -179,11 +179,15 @@ def _result(run: Run, given: Mapping[str, Any], origin: Run | None) -> dict[str,
         "test_digest": fingerprint([[episode.task_id, episode.task] for episode in final]),
         "tasks": {episode.task_id: [outcome(episode), episode.reward, episode.task.get("slice")] for episode in final},
         "components": component_means(final),
+        "weights": {name: weight for episode in final for name, weight in episode.weights.items()},
+        "task_components": {episode.task_id: episode.components for episode in final},
         "tool_errors": sum(step.error for episode in final for step in episode.steps) / len(final),
         "violations": sum(step.violation for episode in final for step in episode.steps),
         "training_violations": sum(step.violation for episode in run.episodes() for step in episode.steps),
         "validation": [[step, figures["success"]] for step, figures in validated],
         "training": [[row["step"], row["success"]] for row in rows if row["phase"] == "rl"],
+        "validation_reward": [[step, figures["reward"]] for step, figures in validated],
+        "training_reward": [[row["step"], row["reward"]] for row in rows if row["phase"] == "rl"],
     }
 
 
