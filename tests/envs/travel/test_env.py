@@ -165,6 +165,13 @@ def test_a_fault_in_a_submission_is_named(command, database, query, plans, messa
     assert (status, message in error) == (2, True)
 
 
+def test_plans_that_are_numbered_from_0_are_not_scored_against_other_queries(command, database):
+    plans = write("p.jsonl", {"idx": 0, "plan": PLAN}, {"idx": 1, "plan": PLAN})
+    inputs = "--tasks", write("q.jsonl", QUERY, QUERY | {"idx": 2}), "--plans", plans
+    status, _, error = command("travel", "score", "--data", database, *inputs)
+    assert (status, "numbered differently" in error) == (2, True)
+
+
 def test_a_typed_plan_takes_blanks_and_books_what_the_search_showed(database):
     plan = [
         {"from": "Boston", "city": "Austin", "transport": "F0000001", "stay": "Elm Hut", "dinner": None},

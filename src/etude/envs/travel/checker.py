@@ -15,11 +15,12 @@ from etude.envs.travel.query import Query
 from etude.envs.travel.sandbox import DRIVING, FLIGHT, TAXI, Sandbox, Stay
 
 COMMONSENSE, HARD = "commonsense", "hard"
+COMPLETE = "is_not_absent"
 
 Faults = Iterator[str]
 
 _PLACEHOLDER = "You don't need to fill in the information for this or later days."
-_GATES = ("is_valid_information_in_sandbox", "is_not_absent")
+_GATES = ("is_valid_information_in_sandbox", COMPLETE)
 
 
 def check(plan: Any, query: Query, sandbox: Sandbox, *, strict: bool) -> list[etude.Constraint]:
@@ -65,7 +66,7 @@ class _Trip:
             "is_valid_transportation": self.one_way_of_travel,
             "is_valid_information_in_current_city": self.in_current_city,
             "is_valid_information_in_sandbox": self.in_sandbox,
-            "is_not_absent": self.complete,
+            COMPLETE: self.complete,
         }
 
     def hard(self) -> dict[str, Callable[[], Faults]]:

@@ -12,6 +12,7 @@ from etude.envs.travel.files import open_sandbox
 from etude.envs.travel.notes import with_notes
 from etude.envs.travel.plan import Entry, Plan, as_entries
 from etude.envs.travel.query import Query, tidy
+from etude.envs.travel.research import Research
 from etude.envs.travel.sandbox import DRIVING, TAXI, P, Place, Sandbox, plain
 from etude.envs.travel.solver import solve
 
@@ -40,6 +41,7 @@ sleeps 4 | Private room | No parties | min 1 | $260 "Coral House"
 submit_plan(plan=[{"from": "Boston", "city": "Reno", "transport": "F587", "stay": "Coral House"}, \
 {"from": "Reno", "city": "Boston", "transport": "F044"}])"""
 
+_RESEARCH_WEIGHT = 0.5
 _LONG_TRIPS = {
     "max_turns": 30,
     "max_tokens": 1024,
@@ -47,6 +49,14 @@ _LONG_TRIPS = {
     "max_context": 16384,
     "max_result_chars": 8000,
 }
+
+
+def _weights(micro: float, macro: float, own: float) -> dict[str, float]:
+    """Those of the constraints' terms, and of the two rewards that Etude adds to Planner-R1's."""
+    weights = {"unearned": own, "research": own * _RESEARCH_WEIGHT}
+    for category in checker.COMMONSENSE, checker.HARD:
+        weights |= {f"{category}_micro": micro, f"{category}_macro": macro}
+    return weights
 
 
 class TravelEnv(etude.Env):
@@ -68,6 +78,13 @@ class TravelEnv(etude.Env):
         "reuse_mb": 3072,
     }
     categories: ClassVar[Sequence[str]] = (checker.COMMONSENSE, checker.HARD)
+    presets: ClassVar[Mapping[str, Mapping[str, float]]] = {
+        "grounded": _weights(micro=1, macro=1, own=1),
+        "dense": _weights(micro=1, macro=1, own=0),
+        "category": _weights(micro=0, macro=1, own=0),
+        "sparse": _weights(micro=0, macro=0, own=0),
+    }
+    judged_defaults: ClassVar[Mapping[str, Any]] = {"reward": "sparse"}
     label = "budget"
 
     levels: str = "1"
@@ -88,6 +105,7 @@ class TravelEnv(etude.Env):
         self.query = Query.of(task)
         self.sandbox = _sandbox(data).narrowed(self.query.choices, self.query.seed)
         self.plan: list[Entry] | None = None
+        self._research = Research(self.query, self.sandbox)
 
     def guide(self) -> str:
         return f"{_FORMAT} {_RULES}" if self.query.choices else _FORMAT
@@ -104,6 +122,7 @@ class TravelEnv(etude.Env):
     @etude.tool
     def search_flights(self, origin: str, destination: str, date: datetime.date) -> str:
         """Dates are YYYY-MM-DD."""
+        self._research.flights.add((origin, destination, str(date)))
         return _listed(
             f"{flight.departs}-{flight.arrives} " * (not self.query.choices) + f"${flight.price:g} {flight.number}"
             for flight in self.sandbox.flights(origin, destination, str(date))
@@ -111,6 +130,7 @@ class TravelEnv(etude.Env):
 
     @etude.tool
     def search_ground_transportation(self, origin: str, destination: str) -> str:
+        self._research.roads.add((origin, destination))
         if not (road := self.sandbox.roads.get((origin, destination))):
             return _listed([])
         prices = f"{DRIVING} ${road.price(DRIVING)}, seats 5\n{TAXI} ${road.price(TAXI)}, seats 4"
@@ -118,6 +138,7 @@ class TravelEnv(etude.Env):
 
     @etude.tool
     def search_accommodations(self, city: str) -> str:
+        self._research.stays.add(city)
         return _listed(
             f"sleeps {stay.sleeps} | {stay.room_type} | {stay.house_rules} | min {stay.minimum_nights:g} | "
             f"${stay.price:g} {_quoted(stay)}"
@@ -126,11 +147,13 @@ class TravelEnv(etude.Env):
 
     @etude.tool
     def search_restaurants(self, city: str) -> str:
+        self._research.restaurants.add(city)
         rows = _bookable(self.sandbox.restaurants(city))
         return _listed(f"{row.cuisines} | ${row.price:g} {_quoted(row)}" for row in rows)
 
     @etude.tool
     def search_attractions(self, city: str) -> str:
+        self._research.attractions.add(city)
         return _listed(map(_quoted, _bookable(self.sandbox.attractions(city))))
 
     @etude.tool
@@ -145,6 +168,27 @@ class TravelEnv(etude.Env):
 
     def constraints(self, episode: etude.Episode) -> list[etude.Constraint]:
         return checker.check(self.plan, self.query, self.sandbox, strict=self.strict)
+
+    @etude.reward
+    def unearned(self, episode: etude.Episode) -> float:
+        """Takes back the constraints' terms of a failed plan, unless it is complete and all of it was looked up."""
+        grounding = self._research.grounding(self.plan)
+        is_complete = any(verdict.name == checker.COMPLETE and verdict.met for verdict in episode.constraints)
+        if episode.success or (is_complete and grounding.looked_up == 1 and grounding.booked == 1):
+            return 0.0
+        terms = [f"{category}_{kind}" for category in self.categories for kind in ("micro", "macro")]
+        return 0.0 - sum(episode.components.get(term, 0.0) for term in terms)
+
+    @etude.reward(weight=_RESEARCH_WEIGHT)
+    def research(self, episode: etude.Episode) -> float:
+        """Up to 1 for a failure: half for finding what the trip needs, and half for putting it in the plan.
+
+        It shrinks with the share of the plan that no search has shown, so searching and then inventing earns nothing.
+        """
+        if episode.success:
+            return 0.0
+        grounding = self._research.grounding(self.plan)
+        return grounding.looked_up * (self._research.coverage() + grounding.booked) / 2
 
     def reference(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """Makes the searches that the solver's plan rests on, and submits it, even if it is over the budget."""

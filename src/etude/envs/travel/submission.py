@@ -30,6 +30,11 @@ def score_plans(data: File, tasks: File, plans: File, *, strict: bool = False) -
     if strays := [index for index in given if index not in queries]:
         if len(strays) == len(given):
             raise etude.EtudeError(f"{plans}: no idx is that of a query in {tasks}. The first is {strays[0]}.")
+        if unplanned := [index for index in queries if index not in given]:
+            raise etude.EtudeError(
+                f"{plans}: idx {strays[0]} is that of no query in {tasks}, and the query {unplanned[0]} has no plan. "
+                "The two files seem to be numbered differently. Give each plan the idx of its query."
+            )
         log.warning("%s: %d plans are for no query in %s. The first has idx %d.", plans, len(strays), tasks, strays[0])
     verdicts, delivered = {}, {}
     for index, row in queries.items():
