@@ -13,6 +13,7 @@ from etude.core.passwords import without_passwords
 from etude.envs.sql.database import QueryError
 from etude.envs.sql.lookup import find_database
 from etude.envs.sql.syntax import writes
+from tests.envs.test_sql_tasks import SHOPS, hinted_titles
 
 SCHEMA = """
 CREATE TABLE "User" (id int PRIMARY KEY, "Full Name" text, city text, paid numeric(6, 2), since date, active bool);
@@ -20,6 +21,7 @@ CREATE TABLE "order" (id serial PRIMARY KEY, user_id int REFERENCES "User", quan
 INSERT INTO "User" SELECT n, 'Name ' || n, 'City ' || n % 5, n * 1.25, date '2024-01-01' + n, n % 2 = 0
 FROM generate_series(1, 40) n;
 INSERT INTO "order" (user_id, quantity) SELECT n % 40 + 1, n FROM generate_series(1, 90) n;
+CREATE FUNCTION hang_up() RETURNS bool LANGUAGE sql AS 'SELECT pg_terminate_backend(pg_backend_pid())';
 """
 WRITES = [
     'DELETE FROM "order"',
@@ -95,7 +97,7 @@ def test_limits_hold_and_a_session_keeps_nothing(url):
     database.query("SELECT pg_advisory_lock(1), set_config('search_path', '', false)", 5)
     assert database.query("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'", 5).rows == [(0,)]
     with pytest.raises(QueryError):
-        database.query("SELECT pg_terminate_backend(pg_backend_pid())", 5)
+        database.query("SELECT hang_up()", 5)
     with ThreadPoolExecutor(12) as threads:
         found = threads.map(
             lambda n: database.query(f"SELECT paid, since, '5%' FROM \"User\" WHERE id = {n}", 9).rows, [2] * 24
@@ -103,9 +105,30 @@ def test_limits_hold_and_a_session_keeps_nothing(url):
         assert list(found) == [[(2.5, "2024-01-03", "5%")]] * 24
 
 
-def test_a_superuser_is_warned_of(admin, url, caplog):
-    find_database(f"{admin.rpartition('/')[0]}/{url.rpartition('/')[2]}", None)
-    assert "is a superuser" in caplog.text
+def test_a_role_that_can_reach_past_the_database_is_refused(admin, url):
+    name = url.rpartition("/")[2]
+    with pytest.raises(etude.EtudeError, match="can act as a superuser"):
+        step(f"{admin.rpartition('/')[0]}/{name}", "SELECT 1")
+    with psycopg.connect(admin, autocommit=True) as connection:
+        connection.execute(f"GRANT pg_read_server_files TO {name}")
+        try:
+            with pytest.raises(etude.EtudeError, match="can act as pg_read_server_files"):
+                step(f"{url}?application_name=another", "SELECT 1")
+        finally:
+            connection.execute(f"REVOKE pg_read_server_files FROM {name}")
+
+
+def test_a_query_cannot_end_another_session_of_its_role(url):
+    with psycopg.connect(url) as other:
+        refused = step(url, f"SELECT pg_terminate_backend({other.info.backend_pid})")
+        assert (refused.error, refused.violation, other.execute("SELECT 1").fetchone()) == (True, True, (1,))
+
+
+def test_a_hint_fits_one_value_of_the_whole_table(url):
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute("CREATE SCHEMA large; CREATE TABLE large.shops (title text, staff int)")
+        connection.cursor().executemany("INSERT INTO large.shops VALUES (%s, %s)", SHOPS)
+    assert hinted_titles(f"{url}?options=-csearch_path%3Dlarge") == {"Lonely Oak"}
 
 
 def test_the_password_reaches_no_file_and_no_message(url, command, model, monkeypatch):

@@ -108,13 +108,13 @@ def test_rows_and_bytes_are_capped():
 
 
 def test_the_process_reward_rises_with_progress_and_the_outcome_reward_does_not(music):
-    attempts = ["hello", "SELECT 1", "SELECT id FROM artists", 'SELECT "full name" FROM artists WHERE born < 1975']
+    attempts = ["hello", "SELECT id FROM artists", 'SELECT "full name" FROM artists WHERE born < 1975']
     attempts += ["SELECT a.[full name] FROM artists a WHERE id > 1"]
 
     def rewards(**settings):
         return [play(music, ("submit", {"sql": sql}), **settings).reward for sql in attempts]
 
-    assert rewards(reward="outcome") == [0, 0, 0, 0, 1]
+    assert rewards(reward="outcome") == [0, 0, 0, 1]
     graded = rewards(reward="process")
     assert graded == sorted(set(graded))
     assert graded[-1] == 1.5

@@ -1,8 +1,11 @@
 """Write new tasks from your data."""
 
 import argparse
+import inspect
 import time
 from collections import Counter
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -45,11 +48,20 @@ def _by_templates(arguments: argparse.Namespace, setup: "Setup") -> tuple[int, C
     from etude.evaluation.splits import sample
     from etude.storage.gather import gather
 
-    gathered = gather(setup, None, arguments.split)
+    gathered = gather(_with_limit(setup), None, arguments.split)
     tasks = [task.stored() for task in sample(gathered.tasks, setup.settings.eval_limit)]
     _require_replaceable(arguments, tasks)
     write_json_lines(arguments.out, tasks)
     return len(tasks), gathered.rejected + Counter(str(reason) for _, reason in gathered.skipped)
+
+
+def _with_limit(setup: "Setup") -> "Setup":
+    """An environment whose `tasks` takes a `limit` is given it, and need not write more tasks than are kept."""
+    generate = getattr(setup.env, "tasks", None)
+    if not callable(generate) or "limit" not in inspect.signature(generate).parameters:
+        return setup
+    limited = staticmethod(partial(generate, limit=setup.settings.eval_limit))
+    return replace(setup, env=type(setup.env.__name__, (setup.env,), {"tasks": limited}))
 
 
 def _by_writer(arguments: argparse.Namespace, setup: "Setup", settings: dict[str, Any]) -> tuple[int, Counter[str]]:

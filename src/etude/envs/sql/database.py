@@ -57,6 +57,15 @@ def literal(value: object) -> str:
     return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else repr(value)
 
 
+def any_case(word: str) -> str:
+    """A word of letters as a pattern, such as `[Oo][Kk]`, which serves as a glob and as a regular expression.
+
+    `LIKE` in SQLite, and `ILIKE` under some locales, know the cases of ASCII letters only.
+    """
+    cases = (sorted(case for case in {letter, letter.lower(), letter.upper()} if len(case) == 1) for letter in word)
+    return "".join(f"[{''.join(own)}]" for own in cases)
+
+
 class Database(ABC):
     dialect: ClassVar[str]
     """Its name in `sqlglot`."""
@@ -80,6 +89,10 @@ class Database(ABC):
         if len(sql) > MAX_SQL_CHARS:
             raise QueryError(f"the query is longer than {MAX_SQL_CHARS} characters")
         return self._run(sql, seconds, max_rows)
+
+    @abstractmethod
+    def contains(self, column: str, word: str) -> str:
+        """The condition that a column holds a word of letters, in any letter case."""
 
     @abstractmethod
     def version(self) -> object:

@@ -1,8 +1,10 @@
 """The SQL agent: it may look around the database, and then submits one query."""
 
+import random
 import re
 from collections import Counter
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,7 +14,6 @@ from etude.envs.sql.database import QueryError, Rows, literal
 from etude.envs.sql.lookup import database_ids, find_database, is_folder
 from etude.envs.sql.match import Gold, f1, gold_answer
 from etude.envs.sql.syntax import compared_texts, constants, is_multi_step, phrases, terms, tidy, writes
-from etude.envs.written import Written
 
 _OPTIONAL = ("db_id", "evidence", "slice")
 
@@ -123,7 +124,11 @@ class SqlEnv(etude.Env):
             word for t, cs in self.database.tables.items() for word in terms(" ".join([t, *(c.name for c in cs)]))
         }
         mine, gold = self.submitted, self._solution()
-        names = f1(Counter(schema & set(terms(mine))), Counter(schema & set(terms(gold))))
+        named = schema & set(terms(mine))
+        needed = schema & set(terms(gold))
+        if needed and not named & needed:  # such as SELECT 1, which runs and has nothing to do with the question
+            return 0.0 - 0.5 * repeats
+        names = f1(Counter(named), Counter(needed))
         values = f1(constants(mine), constants(gold)) if constants(gold) else names
         ran = 0.0 if self.result is None else 0.05 + 0.1 * self._gold().overlap(self.result)
         return ran + 0.2 * names + 0.15 * values + 0.5 * f1(phrases(mine), phrases(gold)) - 0.5 * repeats
@@ -142,17 +147,22 @@ class SqlEnv(etude.Env):
         yield "submit", {"sql": solution}
 
     @classmethod
-    def tasks(cls, data: Any, split: str) -> list[dict[str, Any]]:
+    def tasks(cls, data: Any, split: str, limit: int | None = None) -> list[dict[str, Any]]:
+        """With a `limit`, only that many of the split's tasks are written and verified."""
         if data is None:
-            return shop.tasks(split)
+            return shop.tasks(split, limit)
         if not is_folder(data):
-            return questions.tasks(find_database(data, None), split, cls.timeout)
-        ids, written = database_ids(Path(data)), Written()
-        for db_id in ids:
-            part = questions.tasks(find_database(data, db_id), split, cls.timeout, share=1 / len(ids))
-            written.extend(task | {"id": f"{db_id}-{task['id']}", "db_id": db_id} for task in part)
-            written.rejected += part.rejected
-        return written
+            return questions.collect(questions.candidates(find_database(data, None), split, cls.timeout), limit)
+        ids = database_ids(Path(data))
+
+        def of_database(db_id: str) -> Iterator[questions.Candidate]:
+            for found in questions.candidates(find_database(data, db_id), split, cls.timeout, share=1 / len(ids)):
+                yield found if isinstance(found, str) else found | {"id": f"{db_id}-{found['id']}", "db_id": db_id}
+
+        if limit is None:
+            return questions.collect(chain.from_iterable(map(of_database, ids)))
+        shuffled = random.Random(split).sample(ids, len(ids))
+        return questions.collect(questions.in_turns(map(of_database, shuffled)), limit)
 
     @classmethod
     def prepare(cls, task: Any, data: Any) -> dict[str, Any]:

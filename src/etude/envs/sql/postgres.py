@@ -1,13 +1,12 @@
 """Read-only access to a PostgreSQL server.
 
 Each query is one statement in a read-only transaction that is rolled back, on a session that is then reset. That stops
-writes. What a query may read or call is up to its role.
+writes. A role that can reach past the database is refused, and what else a query may read is up to its role.
 """
 
 import atexit
 import contextlib
 import functools
-import logging
 import math
 import re
 from collections.abc import Iterator
@@ -19,10 +18,19 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 import etude
-from etude.envs.sql.database import MAX_BYTES, READ_ONLY, Column, Database, QueryError, Row, Rows, quoted
+from etude.envs.sql.database import (
+    MAX_BYTES,
+    READ_ONLY,
+    Column,
+    Database,
+    QueryError,
+    Row,
+    Rows,
+    any_case,
+    literal,
+    quoted,
+)
 from etude.envs.sql.syntax import statements, writes
-
-log = logging.getLogger("etude")
 
 MAX_CONNECTIONS = 8
 
@@ -42,6 +50,15 @@ WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition AND pg_tab
   AND has_column_privilege(c.oid, a.attnum, 'SELECT')
 ORDER BY lower(c.relname), c.relname, a.attnum
 """
+_POWERS = """
+SELECT rolname, rolsuper FROM pg_roles
+WHERE pg_has_role(session_user, oid, 'MEMBER') AND (rolsuper OR rolname IN
+    ('pg_read_server_files', 'pg_write_server_files', 'pg_execute_server_program', 'pg_signal_backend'))
+ORDER BY rolsuper DESC
+"""
+"""Membership counts even where it isn't inherited, since a query can switch roles with `set_config`."""
+_OUTSIDE = re.compile(r"pg_terminate_backend|pg_cancel_backend|dblink(_\w+)?")
+"""Functions that any role may call, and whose effects a rollback doesn't undo."""
 _LIMITS = "SELECT set_config('statement_timeout', %s, true), set_config('synchronize_seqscans', 'off', true)"
 
 
@@ -55,11 +72,12 @@ class Postgres(Database):
             with psycopg.connect(**options) as connection:
                 info = connection.info
                 self.place = f"postgresql://{info.host}:{info.port}/{info.dbname}"
-                if info.parameter_status("is_superuser") == "on":
-                    log.warning(
-                        "%s: %s is a superuser, whose queries can read the server's files and end other sessions. "
-                        "Use a role that can only SELECT.",
-                        *(self.place, info.user),
+                if power := connection.execute(_POWERS).fetchone():
+                    role, is_superuser = power
+                    raise etude.EtudeError(
+                        f"{self.place}: {info.user} can act as {'a superuser' if is_superuser else role}, so a model's "
+                        "queries could reach the server's files or other sessions. Connect as a role that only reads: "
+                        "CREATE ROLE agent LOGIN PASSWORD '...'; GRANT SELECT ON ALL TABLES IN SCHEMA public TO agent"
                     )
                 columns = connection.execute(_COLUMNS).fetchall()
         except psycopg.Error as error:
@@ -79,6 +97,9 @@ class Postgres(Database):
     def name(self, identifier: str) -> str:
         return self._names.get(identifier) or quoted(identifier)
 
+    def contains(self, column: str, word: str) -> str:
+        return f"{column}::text ~ {literal(any_case(word))}"
+
     def version(self) -> object:
         return self.query("SELECT txid_current_snapshot()::text", _WAIT_SECONDS).rows[0]
 
@@ -88,6 +109,9 @@ class Postgres(Database):
             raise QueryError("the query has a null character" if found else "no query given")
         if found[0][0] not in _READING:  # COPY and DO reach past a read-only transaction
             raise QueryError(READ_ONLY if writes(sql) else "a query must start with SELECT or WITH")
+        for called in re.findall(r'(\w+)"?\s*\(', sql.lower()):
+            if _OUTSIDE.fullmatch(called):
+                raise QueryError(f"not allowed: {called} acts outside the transaction", wrote=True)
         try:
             with self._transaction(seconds) as cursor:
                 return _fetch(cursor, sql, max_rows)

@@ -6,7 +6,8 @@ The query decides the split, so no test query is ever a training query, however 
 import hashlib
 import random
 import re
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,30 +28,77 @@ class Shape:
 
 Draw = Callable[[random.Random], tuple[Shape, dict[str, Any]]]
 
+Candidate = dict[str, Any] | str
+"""A task, or the reason for which one was rejected."""
 
-def write_tasks(database: Database, draw: Draw, split: str, count: int, seconds: float) -> Written:
+
+def collect(found: Iterable[Candidate], limit: int | None = None) -> Written:
+    """Candidates are verified as they are read, so no query is run for a task beyond the `limit`."""
+    written = Written()
+    for candidate in found:
+        if isinstance(candidate, str):
+            written.rejected[candidate] += 1
+        else:
+            written.append(candidate)
+        if len(written) == limit:
+            break
+    return written
+
+
+def in_turns(sources: Iterable[Iterator[Candidate]]) -> Iterator[Candidate]:
+    """One task from each source in turn, with the rejections that come before it."""
+    waiting = deque(sources)
+    while waiting:
+        source = waiting.popleft()
+        for candidate in source:
+            yield candidate
+            if not isinstance(candidate, str):
+                waiting.append(source)
+                break
+
+
+def verified(database: Database, draw: Draw, split: str, count: int, seconds: float) -> Iterator[Candidate]:
     """Up to `count` tasks with distinct questions. A fifth of all possible queries belongs to the split "test"."""
     stream = random.Random(split)
-    written: dict[str, dict[str, Any]] = {}
+    asked: set[str] = set()
     faults: dict[str, str | None] = {}
     for _ in range(count * 40):
         shape, slots = draw(stream)
         try:
-            sql, question = shape.sql.format_map(slots), stream.choice(shape.wordings).format_map(slots)
+            sql = shape.sql.format_map(slots)
+            wording = stream.choice(shape.wordings)
+            question = wording.format_map(slots)
         except KeyError:  # this table has no column of the kind that the shape needs
             continue
-        if (hashlib.sha256(sql.encode()).digest()[0] % 5 == 0) != (split == "test") or question in written:
+        if (hashlib.sha256(sql.encode()).digest()[0] % 5 == 0) != (split == "test") or question in asked:
             continue
-        if sql not in faults:
-            faults[sql] = _fault(database, sql, seconds)
-        if not faults[sql]:
-            written[question] = {"id": f"{split}-{len(written)}", "question": question, "sql": sql, "shape": shape.kind}
-        if len(written) == count:
-            break
-    return Written(written.values(), filter(None, faults.values()))
+        checks = {sql: _answer_fault}
+        if "{hint}" in wording:
+            checks[slots["hinted_values"]] = _hint_fault
+        for query, check in checks.items():
+            if query not in faults:
+                faults[query] = check(database, query, seconds)
+                if fault := faults[query]:
+                    yield fault
+            if faults[query]:
+                break
+        else:
+            yield {"id": f"{split}-{len(asked)}", "question": question, "sql": sql, "shape": shape.kind}
+            asked.add(question)
+        if len(asked) == count:
+            return
 
 
-def _fault(database: Database, sql: str, seconds: float) -> str | None:
+def _hint_fault(database: Database, sql: str, seconds: float) -> str | None:
+    """The hint was chosen on a sample. It must also pick out one value in the whole table, as `sql` lists them."""
+    try:
+        values = database.query(sql, seconds).rows
+    except QueryError:
+        return "the query fails"
+    return None if len(values) == 1 else "its hint fits several values"
+
+
+def _answer_fault(database: Database, sql: str, seconds: float) -> str | None:
     try:
         result = database.query(sql, seconds, _MOST_ANSWER_ROWS)
     except QueryError:
@@ -130,7 +178,8 @@ class _Profile:
     children: list[tuple[str, str]]
 
 
-def tasks(database: Database, split: str, seconds: float, share: float = 1) -> Written:
+def candidates(database: Database, split: str, seconds: float, share: float = 1) -> Iterator[Candidate]:
+    """`share` is this database's part of the split. Sampling its values takes one query for each column."""
     profiles = {table: _profile(database, table, seconds) for table in database.tables}
     filled = [profile for profile in profiles.values() if profile.texts or profile.numbers]
     if not filled and share == 1:
@@ -140,7 +189,8 @@ def tasks(database: Database, split: str, seconds: float, share: float = 1) -> W
         return stream.choice(_SHAPES), _slots(database, stream, stream.choice(filled), profiles)
 
     count = max(round((150 if split == "test" else 1500) * share), 1)
-    return write_tasks(database, draw, split, count, seconds) if filled else Written()
+    if filled:
+        yield from verified(database, draw, split, count, seconds)
 
 
 def _profile(database: Database, table: str, seconds: float) -> _Profile:
@@ -189,6 +239,8 @@ def _slots(
         hint = max(re.findall(r"[^\W\d_]{4,}", value), key=len, default=value)
         if hint != value and sum(hint.lower() in other.lower() for other in profile.texts[text]) == 1:
             slots["hint"] = hint
+            mentions = database.contains(slots["text"], hint)
+            slots["hinted_values"] = f"SELECT DISTINCT {slots['text']} FROM {slots['table']} WHERE {mentions} LIMIT 2"
     choose("other", [column for column in (*profile.texts, *profile.numbers) if column != text])
     if number := choose("number", list(profile.numbers)):
         slots["bound"] = round(stream.choice(profile.numbers[number]), 2)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from etude.envs.sql.questions import Shape, write_tasks
+from etude.envs.sql.questions import Shape, collect, verified
 from etude.envs.sql.sqlite import open_sqlite
 
 _SCHEMA = """
@@ -203,5 +203,6 @@ _CHOICES = {
 }
 
 
-def tasks(split: str) -> list[dict[str, Any]]:
-    return write_tasks(open_sqlite(path()), _draw, split, count=100 if split == "test" else 1500, seconds=5)
+def tasks(split: str, limit: int | None = None) -> list[dict[str, Any]]:
+    count = 100 if split == "test" else 1500
+    return collect(verified(open_sqlite(path()), _draw, split, count, seconds=5), limit)

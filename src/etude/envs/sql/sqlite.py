@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import etude
-from etude.envs.sql.database import MAX_BYTES, READ_ONLY, Column, Database, QueryError, Rows, quoted
+from etude.envs.sql.database import MAX_BYTES, READ_ONLY, Column, Database, QueryError, Rows, any_case, literal, quoted
 
 _GRACE_SECONDS = 0.25
 _DAMAGED = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
@@ -29,15 +29,16 @@ class Sqlite(Database):
             names = sorted((name for (name,) in self.query(listing, 60).rows), key=str.lower)
             self._check_pages()
         except QueryError as error:
-            damaged = error.code.startswith(_DAMAGED)
-            cause = "corrupt, or not a SQLite database" if damaged else "cannot be read"
-            raise etude.EtudeError(f"{path}: {cause}: {error}.") from None
+            raise etude.EtudeError(f"{path}: cannot be read: {error}.") from None
         self.tables = {}
         for name in names:
             with contextlib.suppress(QueryError):  # a view over a dropped table, or a missing extension
                 self.tables[name] = self._columns(name)
         if not self.tables:
             raise etude.EtudeError(f"{path}: the database has no tables.")
+
+    def contains(self, column: str, word: str) -> str:
+        return f"{column} GLOB {literal(f'*{any_case(word)}*')}"
 
     def version(self) -> tuple[int, ...]:
         """Changes with the data, which in WAL mode goes to a file of its own first."""
@@ -57,21 +58,24 @@ class Sqlite(Database):
             raise QueryError(f"the query timed out after {seconds:g} s")
         if reply.get("code") in ("SQLITE_AUTH", "SQLITE_READONLY"):
             raise QueryError(READ_ONLY, reply["code"], wrote=reply["code"] == "SQLITE_READONLY")
+        if (reply.get("code") or "").startswith(_DAMAGED):
+            raise self._damaged(reply["error"])
         if "error" in reply:
             raise QueryError(reply["error"], reply.get("code"))
         rows = [tuple(bytes.fromhex(c[0]) if isinstance(c, list) else c for c in row) for row in reply["rows"]]
         return Rows(rows, reply["capped"])
 
     def _check_pages(self) -> None:
-        """Find damage now, and not as wrong rewards later. A large file would take too long."""
+        """Find damage before a job starts. In a large file that takes too long, and the query that meets it stops."""
         try:
             verdict = self.query("PRAGMA quick_check(1)", 600).rows[0][0] if self.path.stat().st_size < 2**28 else "ok"
-        except QueryError as error:
-            if error.code.startswith(_DAMAGED):
-                raise
+        except QueryError:
             return  # an index may need a collation or a function that only its own application has
         if verdict != "ok":
-            raise QueryError(" ".join(verdict.split()), _DAMAGED[0])
+            raise self._damaged(" ".join(verdict.split()))
+
+    def _damaged(self, cause: str) -> etude.EtudeError:
+        return etude.EtudeError(f"{self.path}: corrupt, or not a SQLite database: {cause}.")
 
     def _columns(self, table: str) -> list[Column]:
         keys = self.query(f"PRAGMA foreign_key_list({quoted(table)})", 60).rows
