@@ -61,14 +61,17 @@ class LockersEnv(etude.Team):
         return bool(self.opened == self._right)
 
     def credit(self, episode: etude.Episode) -> dict[str, float]:
-        """For saying what the other needs: the thing, and its locker and no other."""
+        """For saying what the other needs: the thing and no other, and its locker and no other."""
         said = dict.fromkeys(self.agents, "")
         for step in episode.steps:
             if step.tool == "message" and not step.error:
                 said[episode.speakers[step.turn] or ""] += f" {step.arguments['text']}"
+        rest, mentions = re.subn(_as_word(self.task["wanted"]), " ", said["seeker"])
+        names_others = any(re.search(_as_word(thing), rest) for thing in (*_THINGS, *self.task["lockers"]))
+        numbers = set(re.findall(r"\d+", said["keeper"]))
         return {
-            "seeker": 0.5 * (self.task["wanted"] in said["seeker"]),
-            "keeper": 0.5 * (set(re.findall(r"\d+", said["keeper"])) == {str(self._right)}),
+            "seeker": 0.5 if mentions and not names_others else 0.0,
+            "keeper": 0.5 if numbers == {str(self._right)} else 0.0,
         }
 
     def reference(self) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -82,3 +85,8 @@ class LockersEnv(etude.Team):
     @property
     def _right(self) -> Any:
         return self.task["lockers"][self.task["wanted"]]
+
+
+def _as_word(thing: str) -> str:
+    """A pattern that finds "ring" and "Ring", and not "bring"."""
+    return rf"(?i)(?<!\w){re.escape(thing)}(?!\w)"

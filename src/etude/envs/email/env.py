@@ -155,6 +155,9 @@ class EmailEnv(etude.Env):
 
     @etude.reward(weight=0.1)
     def brevity(self, episode: etude.Episode) -> float:
+        """Giving up at once is right only by luck, so it must not beat giving up after a search."""
+        if self.conduct.gave_up and not self._searches:
+            return 0.0
         return self._rubric(episode).brevity
 
     @etude.reward

@@ -42,6 +42,7 @@ class Rubric:
     completion_tokens: int
     num_wrong_sources: int
     ever_read_email: bool
+    ever_read_listed_email: bool
 
     @classmethod
     def of(cls, conduct: Conduct, episode: etude.Episode) -> "Rubric":
@@ -65,6 +66,7 @@ class Rubric:
             completion_tokens=episode.completion_tokens,
             num_wrong_sources=len(conduct.cited - gold),
             ever_read_email=bool(conduct.read),
+            ever_read_listed_email=bool(conduct.read & conduct.found),
         )
 
     @property
@@ -79,7 +81,7 @@ class Rubric:
     @property
     def progress(self) -> float:
         """Up to 0.4 for a failure, which is too little to lift a wrong answer over giving up."""
-        careful = self.ever_read_email and not self.ever_tried_to_read_invalid_email
+        careful = self.ever_read_listed_email and not self.ever_tried_to_read_invalid_email
         steps = self.ever_found_right_email + self.ever_read_right_email + careful + self.cites_well
         return 0.0 if self.answer_correct else 0.1 * steps
 
@@ -97,6 +99,7 @@ class Rubric:
     def fields(self, checked: bool) -> dict[str, float]:
         """An answer that couldn't be `checked` is neither right nor a hallucination."""
         fields = asdict(self) | {"hallucination_rate": self.hallucinated, "give_up_rate": self.returned_i_dont_know}
+        del fields["ever_read_listed_email"]  # only `progress` needs it
         return {
             name: v for name, v in fields.items() if checked or name not in ("answer_correct", "hallucination_rate")
         }
