@@ -47,12 +47,58 @@ def test_a_server_over_http_works_and_its_loss_stops_the_job():
         results([move] * 3, url)
 
 
-def test_a_server_that_dies_in_a_call_is_started_again(tmp_path):
-    lines = ["import os", "from mcp.server import MCPServer", "s = MCPServer('s')"]
-    lines += ["s.tool('close')(lambda: os._exit(1))", "s.tool('success')(lambda: 'fine')", "s.run()"]
-    (tmp_path / "my server.py").write_text("\n".join(lines))
-    lost, fine = results([("close", {}), ("success", {})], tmp_path / "my server.py")
-    assert lost.startswith("Error") and fine == "fine"
+FRAGILE = """
+import os
+from pathlib import Path
+from mcp.server import MCPServer
+from mcp.types import ToolAnnotations
+
+server = MCPServer("fragile")
+
+
+@server.tool(annotations=ToolAnnotations(read_only_hint=True))
+def success() -> str:
+    crashed = Path(__file__).with_name("crashed")
+    if not crashed.exists():
+        crashed.touch()
+        os._exit(1)
+    return "fine"
+
+
+@server.tool()
+def close() -> None:
+    os._exit(1)
+
+
+@server.tool(annotations=ToolAnnotations(destructive_hint=False))
+def send() -> str:
+    return "sent"
+
+
+server.run()
+"""
+
+
+def test_only_read_only_tools_are_offered_unasked_and_a_lost_call_is_never_an_observation(tmp_path):
+    server = tmp_path / "my server.py"
+    server.write_text(FRAGILE)
+    sent_again, unmarked, adding = results([("success", {}), ("close", {}), ("send", {})], server)
+    assert sent_again == "fine"
+    assert unmarked.endswith("Tools: success") and adding.endswith("Tools: success")
+    with pytest.raises(etude.EtudeError, match="lost during a call of close"):
+        results([("close", {})], server, options={"tools": "close"})
+
+
+def test_a_server_that_marks_no_tool_needs_them_named(tmp_path):
+    lines = ["from mcp.server import MCPServer", "s = MCPServer('s')", "s.tool('pay')(lambda: 'paid')", "s.run()"]
+    (tmp_path / "server.py").write_text("\n".join(lines))
+    with pytest.raises(etude.EtudeError, match=r"options\.tools=pay"):
+        results([("pay", {})], tmp_path / "server.py")
+
+
+def test_a_commands_arguments_are_not_shown(command):
+    status, _, errors = command("train", "mcp", "--data", "no-such-program --auth sesame")
+    assert (status, "no-such-program" in errors, "sesame" in errors) == (2, True, False)
 
 
 def test_a_subclass_adds_its_own_tools_and_success():

@@ -1,12 +1,13 @@
 """A session with an MCP server, through the official SDK.
 
-Sessions live on one thread of their own, since each batch of episodes has a new event loop.
+Sessions live on one thread of their own, since they serve sync callers too, and outlive any one event loop.
 """
 
 import asyncio
 import atexit
 import contextlib
 import os
+import re
 import shlex
 import sys
 import threading
@@ -31,13 +32,18 @@ _MOST_PAGES = 100
 _KEY = "MCP_API_KEY"
 
 
+class Lost(etude.EtudeError):
+    """The session closed during a call, which may or may not have had its effect."""
+
+
 class Connection:
     """`server` is a URL, a Python file or a command. A session opens at the first request, and again after a loss."""
 
     def __init__(self, server: str) -> None:
         self._server = server
         self._is_url = server.startswith(("http://", "https://"))
-        self._name = f"The MCP server {urlsplit(server).hostname if self._is_url else server!r}"
+        # The rest of a URL or a command may hold a secret.
+        self._name = f"The MCP server {urlsplit(server).hostname if self._is_url else _command(server)[0]!r}"
         self._session: tuple[asyncio.Task[None], asyncio.Future[mcp.Client]] | None = None
 
     def describe(self) -> tuple[str, list[types.Tool]]:
@@ -63,14 +69,15 @@ class Connection:
         return client.instructions or "", tools
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
-        """A call that was lost isn't sent again, since it may have had its effect."""
         client, session = await self._client(), self._session
         try:
             return await client.call_tool(name, arguments)
         except mcp.MCPError as error:
-            if error.code == types.CONNECTION_CLOSED and self._session is session:
+            if error.code != types.CONNECTION_CLOSED:
+                raise etude.ToolError(error.message) from None
+            if self._session is session:
                 await self._close()
-            raise etude.ToolError(error.message) from None
+            raise Lost(f"{self._name} was lost during a call of {name}. Run the same command to go on.") from None
 
     async def _client(self) -> mcp.Client:
         if self._session is None or self._session[0].done():
@@ -97,7 +104,7 @@ class Connection:
             headers = {"Authorization": f"Bearer {os.environ[_KEY]}"} if os.environ.get(_KEY) else {}
             http = await stack.enter_async_context(httpx2.AsyncClient(headers=headers, timeout=None))
             return streamable_http_client(self._server, http_client=http)
-        words = [self._server] if os.path.isfile(self._server) else shlex.split(self._server)  # noqa: PTH113
+        words = _command(self._server)
         command, *arguments = [sys.executable, *words] if words[0].endswith(".py") else words
         started = mcp.StdioServerParameters(command=command, args=arguments, env=dict(os.environ))
         return stdio_client(started, sys.__stderr__ or sys.stderr)  # a notebook's stream has no file
@@ -127,7 +134,15 @@ def _start(work: Coroutine[Any, Any, T]) -> Future[T]:
     return asyncio.run_coroutine_threadsafe(work, _loop())
 
 
+def _command(server: str) -> list[str]:
+    try:
+        return [server] if os.path.isfile(server) else shlex.split(server)  # noqa: PTH113
+    except ValueError as error:
+        raise etude.EtudeError(f"The MCP server's command cannot be read: {error}.") from None
+
+
 def _cause(error: BaseException) -> str:
+    """Without any URL, which may hold a secret."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    return str(error).rstrip(".") or type(error).__name__
+    return re.sub(r"https?://[^\s']+", "...", str(error)).rstrip(".") or type(error).__name__

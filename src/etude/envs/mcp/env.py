@@ -23,7 +23,7 @@ class McpEnv(etude.Env):
     server: str = ""
     """A URL, a Python file or a command, for where `data` gives none."""
     tools: str = ""
-    """The names of the tools to use, with commas between them. By default, all that aren't marked as destructive."""
+    """The names of the tools to use, with commas between them. By default, those that are marked as read-only."""
     isolated: bool = False
     """Give each episode a session of its own, and so its own process if the server is a command."""
     scenarios: int = 256

@@ -13,7 +13,7 @@ import referencing
 from mcp import types
 
 import etude
-from etude.envs.mcp.connection import Connection, shared
+from etude.envs.mcp.connection import Connection, Lost, shared
 
 log = logging.getLogger("etude")
 
@@ -34,8 +34,15 @@ class Offer:
         ]
 
     async def call(self, connection: Connection | None, name: str, arguments: dict[str, Any]) -> str:
+        """A lost server is never a result that the model learns from. Only a read-only call is safe to send again."""
         self._check(name, arguments)
-        result = await asyncio.wrap_future((connection or shared(self.server)).call(name, arguments))
+        connection = connection or shared(self.server)
+        try:
+            result = await asyncio.wrap_future(connection.call(name, arguments))
+        except Lost:
+            if not _hints(self.tools[name]).read_only_hint:
+                raise
+            result = await asyncio.wrap_future(connection.call(name, arguments))
         if result.is_error:
             raise etude.ToolError(_text(result))
         return _text(result)
@@ -68,25 +75,26 @@ class Offer:
 
 @cache
 def offer(server: str, wanted: str) -> Offer:
-    """`wanted` has names with commas between them. Without any, it is all that aren't marked as destructive."""
+    """`wanted` has names with commas between them. Without any, it is the tools that are marked as read-only.
+
+    In MCP, a tool with no mark may be destructive, and one that only adds, such as sending a mail, still has effects.
+    """
     instructions, listed = shared(server).describe()
     tools = {tool.name: tool for tool in listed}
-    names = wanted.replace(",", " ").split() or [name for name in tools if not _hints(tools[name]).destructive_hint]
+    if not tools:
+        raise etude.EtudeError("The MCP server has no tool to train with.")
+    names = wanted.replace(",", " ").split() or [name for name in tools if _hints(tools[name]).read_only_hint]
     for name in set(names) - tools.keys():
         raise etude.EtudeError(f"options.tools: the server has no tool {name!r}. It has: {', '.join(tools)}.")
+    if not names:
+        raise etude.EtudeError(
+            "The MCP server marks no tool as read-only, and a model's guesses would call the real ones. "
+            f"Name those that it may call, as in --set options.tools={','.join(tools)}"
+        )
     if not wanted and (left := [name for name in tools if name not in names]):
         log.warning(
-            "Left out as destructive: %s. To train with them, name each tool in options.tools.", ", ".join(left)
+            "Left out, since they may change things: %s. To use them, name each tool in options.tools.", ", ".join(left)
         )
-    unsure = [
-        name
-        for name in names
-        if not _hints(tools[name]).read_only_hint and _hints(tools[name]).destructive_hint is None
-    ]
-    if unsure and not wanted:
-        log.warning("These may change things, and will be called: %s. options.tools chooses.", ", ".join(unsure))
-    if not names:
-        raise etude.EtudeError("The MCP server has no tool to train with.")
     return Offer(server, instructions, {name: tools[name] for name in names})
 
 
