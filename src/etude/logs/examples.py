@@ -27,7 +27,7 @@ class Question(NamedTuple):
 def origins(messages: Sequence[Message], is_request: bool) -> list[bool | None]:
     """Whether each assistant message is given, as far as this record shows. Their `given` marks are taken off."""
     roles = [message["role"] for message in messages]
-    last_question = max((place for place, role in enumerate(roles) if role == "user"), default=-1)
+    last_question = _last_question(messages)
     said = [place for place, role in enumerate(roles) if role == "assistant"]
     found: list[bool | None] = []
     for place in said:
@@ -49,7 +49,7 @@ def questions(messages: Sequence[Message]) -> Iterator[Question]:
     """System prompts are no part of a `history`, since they often hold a date or a name."""
     history = hashlib.blake2b(digest_size=12)
     awaits_question = False
-    for start, message in enumerate(messages):
+    for start, message in enumerate(messages[: _last_question(messages) + 1]):
         if message["role"] == "user" and awaits_question:
             end = _next_reply(messages, start)
             asked = [later["content"] for later in messages[start:end] if later["role"] == "user"]
@@ -80,6 +80,10 @@ def mark_given(
     first_turn = next((place for place, message in enumerate(messages) if is_turn(message)), len(messages))
     first_question = next((place for place, message in enumerate(messages) if message["role"] == "user"), -1)
     return list(map(_without_ids, messages[: max(first_turn, first_question + 1, own.end if own else 0)]))
+
+
+def _last_question(messages: Sequence[Message]) -> int:
+    return max((place for place, message in enumerate(messages) if message["role"] == "user"), default=-1)
 
 
 def _next_reply(messages: Sequence[Message], start: int) -> int:
