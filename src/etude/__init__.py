@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from etude.storage.programs import read_program
     from etude.storage.run import Run
     from etude.storage.tasks import read_tasks
+    from etude.storage.text import decode_text, open_text
     from etude.teams.world import World
     from etude.teams.zoo import PettingZooWorld
     from etude.training.examples import grpo, imitation
@@ -79,6 +80,7 @@ __all__ = [
     "World",
     "audit",
     "check",
+    "decode_text",
     "design_reward",
     "evaluate",
     "export",
@@ -88,6 +90,7 @@ __all__ = [
     "import_logs",
     "load_judge",
     "load_policy",
+    "open_text",
     "read_episodes",
     "read_program",
     "read_tasks",
@@ -130,6 +133,7 @@ _HOMES = {
     "storage.episodes": ("read_episodes", "write_episodes"),
     "storage.run": ("Run",),
     "storage.tasks": ("read_tasks",),
+    "storage.text": ("decode_text", "open_text"),
     "core.program": ("Program",),
     "core.signals": ("Signal",),
     "design.design": ("Design", "design_reward"),

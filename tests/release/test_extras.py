@@ -12,7 +12,10 @@ import etude
 from tests.tiny import Colours
 
 ROOT = Path(__file__).parents[2]
-MODULES = "accelerate gguf jsonschema langdetect mcp mpe2 pettingzoo psycopg ray starlette tensorboard uvicorn".split()
+MODULES = (
+    "accelerate gguf jsonschema langdetect mcp mpe2 openpyxl pettingzoo psycopg pyarrow ray starlette tensorboard "
+    "uvicorn"
+).split()
 WITHOUT = f"""
 import shlex, sys
 sys.modules.update(dict.fromkeys({MODULES}))
@@ -21,8 +24,10 @@ for line in sys.argv[1:]:
     print(f"status {{main(shlex.split(line))}}", file=sys.stderr)
 """
 NEEDS = [
+    ("excel", "check lockers --tasks tasks.xlsx"),
     ("export", "export run --out out --format gguf"),
     ("mcp", f"check mcp --data {ROOT}/examples/stock_server.py"),
+    ("parquet", "check lockers --tasks tasks.parquet"),
     ("postgres", "check sql --data postgresql://127.0.0.1:1/none"),
     ("ray", "train lockers --model run --run ray --workers 1"),
     ("retention", "eval lockers --policy run --limit 1 --retention french.jsonl --set retention_tokens=4"),

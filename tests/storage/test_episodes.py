@@ -1,4 +1,5 @@
 import contextlib
+import json
 
 import pytest
 from hypothesis import given, settings
@@ -61,3 +62,10 @@ def test_an_episode_that_could_not_be_used_is_refused_with_its_line(tmp_path, ch
     (tmp_path / "e.jsonl").write_bytes(as_lines([EPISODE, EPISODE | change]))
     with pytest.raises(etude.EtudeError, match=f"line 2: {cause}"):
         list(etude.read_episodes(tmp_path / "e.jsonl"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_episode_files_that_an_editor_saved_and_a_shell_joined_are_read(tmp_path, encoding):
+    line = json.dumps(EPISODE | {"task_id": "Zoë"}, ensure_ascii=False) + "\r\n"
+    (tmp_path / "e.jsonl").write_bytes(line.encode(encoding) * 2)
+    assert [episode.task_id for episode in etude.read_episodes(tmp_path / "e.jsonl")] == ["Zoë", "Zoë"]

@@ -1,12 +1,15 @@
 import json
+import sys
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import etude
+from etude.core.setup import Setup
 from etude.storage import tasks
 from etude.storage.atomic import json_line
+from etude.storage.gather import usable
 from tests.storage.damage import damaged, spliced
 
 ROWS = [
@@ -74,7 +77,9 @@ def test_unusual_and_single_columns_read(tmp_path):
         ("t.jsonl", '{"a":' * 70 + "1" + "}" * 70, "nested deeper than the limit of 64"),
         ("t.json", "[" * 1_000_000, "nested deeper"),
         ("t.jsonl", '{"a": "\\ud800"}', "line 1: .*surrogates"),
-        ("t.jsonl", '{"a": "é"}\n'.encode() + b'{"a": "\xff"}', "line 2: not valid utf-8"),
+        ("t.jsonl", LINES + '{"a": "\0"}', "line 3: it holds a NUL character"),
+        ("t.jsonl", "// Shop\n" + LINES, "line 1: .* no comments"),
+        ("t.json", '[{"a": 1},\n]', "comma"),
         ("t.jsonl", " \n", "holds no tasks"),
         ("t.csv", "question,sql\n", "holds no tasks"),
         ("t.csv", "question,sql\nA?,SELECT a, b\n", "line 2: 3 cells under 2 columns"),
@@ -82,12 +87,54 @@ def test_unusual_and_single_columns_read(tmp_path):
         ("t.csv", 'question,sql\nA?,"SELECT 1\nB?,SELECT 2\n', "stray quote"),
         ("t.csv", 'question,sql\nA?,"SELECT 1\nB?,SELECT 2', "stray quote"),
         ("t.xlsx", b"PK\x03\x04", "save it as CSV"),
+        ("t.xls", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1\0\0", "save it as CSV"),
+        ("t.parquet", b"PAR1", "cannot be read as Parquet"),
+        ("t.jsonl", '{"id": 1, "a": "x"}\n{"id": 1, "a": "X"}', "line 2: the id '1' is already used by a different"),
     ],
     ids=lambda value: str(value)[:24],
 )
 def test_a_malformed_file_is_refused_with_its_place_and_cause(tmp_path, name, content, message):
     with pytest.raises(etude.EtudeError, match=message):
         read(tmp_path, name, content)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.csv", "id,question\n7,Who?\n8,Why?\n7,Who?\n"),
+        ("t.jsonl", '{"id": 7, "a": NaN}\n{"a": NaN, "id": 7}\n{"id": 8}\n'),
+    ],
+)
+def test_a_row_that_stands_twice_is_read_once(tmp_path, name, text):
+    assert [task.id for task in read(tmp_path, name, text)] == ["7", "8"]
+
+
+def test_a_row_stands_twice_under_an_id_that_the_environment_gives():
+    class Numbered(etude.Env):
+        @classmethod
+        def prepare(cls, task, data):
+            return {"id": task["number"], "question": task["question"]}
+
+        def prompt(self):
+            return self.task.question
+
+        def success(self, episode):
+            return True
+
+    def played(*questions):
+        rows = [{"number": number, "question": question} for number, question in questions]
+        return [task.id for task in usable(Setup.of(Numbered, None, {}), rows, "train")]
+
+    assert played((7, "Who?"), (8, "Why?"), (7, "Who?")) == ["7", "8"]
+    with pytest.raises(etude.EtudeError, match="task 1: the id '7' is already used by a different task"):
+        played((7, "Who?"), (7, "Why?"))
+
+
+@pytest.mark.parametrize(("name", "module", "extra"), [("t.xlsx", "openpyxl", "excel"), ("t.pq", "pyarrow", "parquet")])
+def test_a_missing_library_gives_its_install_command(tmp_path, monkeypatch, name, module, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(etude.EtudeError, match=rf"pip install 'etude\[{extra}]'"):
+        read(tmp_path, name, b"")
 
 
 def test_a_file_over_the_size_limit_is_refused_unread(tmp_path):

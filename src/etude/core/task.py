@@ -4,12 +4,15 @@ import copy
 import dataclasses
 import hashlib
 import json
+import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from etude.core.errors import EtudeError
+
+log = logging.getLogger("etude")
 
 
 class _Fields(dict[str, Any]):
@@ -84,8 +87,25 @@ def as_task(row: Any, number: int, origin: str | None = None) -> Task:
     return Task(row, str(number if given in (None, "") else given), origin, source)
 
 
-def require_distinct_ids(tasks: Iterable[Task]) -> None:
-    seen: dict[str, Task] = {}
+def without_repeats(tasks: Iterable[Task]) -> list[Task]:
+    """Each task once, where it first stands. Different tasks under one id are an error."""
+    by_id: dict[str, Task] = {}
+    repeats: list[Task] = []
     for task in tasks:
-        if (first := seen.setdefault(task.id, task)) is not task:
-            raise EtudeError(f"{task.origin}: the id {task.id!r} is already used ({first.origin}). Ids must differ.")
+        if task.id not in by_id:
+            by_id[task.id] = task
+        elif _exact(task) == _exact(by_id[task.id]):
+            repeats.append(task)
+        else:
+            raise EtudeError(
+                f"{task.origin}: the id {task.id!r} is already used by a different task ({by_id[task.id].origin}). "
+                "Ids must differ."
+            )
+    if repeats:
+        log.warning("Left out %d repeated tasks. The first is %s.", len(repeats), repeats[0].origin)
+    return list(by_id.values())
+
+
+def _exact(task: Task) -> str:
+    """As text, a NaN equals itself, and 1 differs from true."""
+    return json.dumps(task.stored(), sort_keys=True)

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from etude.core.episode import EPISODE_FORMAT, Episode, Message
 from etude.core.errors import EtudeError
 from etude.storage.atomic import write_chunks
+from etude.storage.text import open_text
 
 
 def write_episodes(file: str | os.PathLike[str], episodes: Iterable[Episode]) -> None:
@@ -19,13 +20,21 @@ def write_episodes(file: str | os.PathLike[str], episodes: Iterable[Episode]) ->
 
 def read_episodes(file: str | os.PathLike[str]) -> Iterator[Episode]:
     """The file's episodes, one at a time."""
+    for number, line in enumerate(episode_lines(file), 1):
+        if line:
+            yield parse_episode(line, f"{file}, line {number}")
+
+
+def episode_lines(file: str | os.PathLike[str]) -> Iterator[bytes]:
+    """Each line in UTF-8, unparsed. A blank line is empty."""
     try:
-        with Path(file).open("rb") as lines:
-            for number, line in enumerate(lines, 1):
-                if line := line.removeprefix(b"\xef\xbb\xbf").strip():
-                    yield parse_episode(line, f"{file}, line {number}")
+        with Path(file).open("rb") as raw, open_text(raw) as lines:
+            # Files that were joined keep their byte order marks, each at the start of a line.
+            yield from (line.lstrip("\ufeff").encode(errors="surrogateescape").strip() for line in lines)
     except OSError as error:
         raise EtudeError(f"{file}: cannot be read: {error.strerror}.") from None
+    except UnicodeError as error:
+        raise EtudeError(f"{file}: it is cut off or damaged ({error}).") from None
 
 
 def require_episode_file(out: Path) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from etude.core.errors import EtudeError, SkipTask, describe
 from etude.core.policy import Policy
 from etude.core.setup import Setup
-from etude.core.task import Task, as_task, require_distinct_ids
+from etude.core.task import Task, as_task, without_repeats
 from etude.storage.tasks import MAX_TASKS, read_tasks
 
 log = logging.getLogger("etude")
@@ -38,7 +38,7 @@ def gather(setup: Setup, source: TaskSource, split: str, *, distinct: bool = Tru
         except SkipTask as reason:
             gathered.skipped.append((task, reason.with_traceback(None)))
     if distinct:
-        require_distinct_ids(gathered.tasks)
+        gathered.tasks = without_repeats(gathered.tasks)
     return gathered
 
 

@@ -1,6 +1,5 @@
 """Reads JSON values from a file of any size: JSON Lines, an array, or values one after another, gzipped or not."""
 
-import codecs
 import contextlib
 import gzip
 import io
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from etude.core.errors import EtudeError
+from etude.storage.text import open_text
 
 MAX_RECORD_CHARS = 32 * 2**20
 
@@ -69,8 +69,7 @@ def _opened(path: Path) -> Iterator[io.TextIOWrapper]:
     with path.open("rb") as file:
         unzipped = _Unzipped(gzip.GzipFile(fileobj=file)) if file.peek(2).startswith(b"\x1f\x8b") else None
         raw: Any = io.BufferedReader(unzipped) if unzipped else file
-        is_wide = raw.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        with io.TextIOWrapper(raw, "utf-16" if is_wide else "utf-8-sig", "surrogateescape") as text:
+        with open_text(raw) as text:
             yield text
         if unzipped and unzipped.error:
             raise unzipped.error

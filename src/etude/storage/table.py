@@ -1,116 +1,134 @@
-"""Reads delimited text as spreadsheets save it: any usual delimiter, a title above the header, blank rows."""
+"""Turns the rows of a CSV file or a sheet into fields. A row that may not be a task stops it, and is named."""
 
-import contextlib
-import csv
-import io
 import logging
+import math
 import re
-from collections import Counter, deque
-from collections.abc import Iterator
-from itertools import islice
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 
 from etude.core.errors import EtudeError
-
-if TYPE_CHECKING:
-    import _csv
+from etude.storage.header import HEAD_ROWS, Row, column_name, could_be_data, is_number, looks_like_body
 
 log = logging.getLogger("etude")
 
-MAX_CELL_CHARS = 2**20
+NO_HEADER = "no header row. The first row should name the columns, as in `question,sql`."
 
-_USUAL_NAMES = {"id", "question", "prompt", "input", "task", "answer", "sql", "query"}
-_NAME = re.compile(r"[^\W\d][\w .()/#-]{0,63}")
-_HEAD_ROWS = 50
+_DELETE_IT = "Delete it. If it is a task, save the tasks as JSON Lines."
+_TOTAL = re.compile(
+    r"(?i)(?:(?:grand |sub-? ?)?totals?(?: (?:rows|questions|tasks|items|count))?"
+    r"|summe|gesamt|totale|totaal|итого|合计) ?:?(?: \(?\d+(?: \w+)?\)?)?"
+)
+_CLOSING_FIGURE = re.compile(r"(?i)(?:sum|average|avg|mean|count):?")
+_FOOTNOTE = re.compile(
+    r"(?i)(?:sources?|notes?):|(?:exported|generated|printed)(?::| (?:on|at|by|from) )|\(?\d+ (?:rows?|records?)\b"
+    r"|page \d+ of \d+$|end of (?:report|file|data)$"
+)
+_UNIT = re.compile(
+    r"(?i)\([^\d()]{1,30}\)|\[[^\d\[\]]{1,30}\]|:?-+:?|[%$€£¥#]|n/a|units?|text|str|string|varchar|int|integer|int64"
+    r"|float|float64|decimal|number|numeric|count|bool|boolean|date|datetime|object|sql|usd|eur|gbp|kg|km|cm|mm|ms"
+)
 
-_Row = tuple[int, list[str]]
 
+def read_table(place: str, rows: Iterable[Row], header_line: int) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each row's place and fields. Column names are in lower case, with `_` for spaces.
 
-def read_table(path: Path, text: str) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row with its line number. Column names are in lower case, with `_` for spaces."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARS))
-    declared = re.match(r'"?sep=([^"\n])"?\n', text)
-    text = text[declared.end() - 1 :] if declared else text
-    layouts = ((_header(text, delimiter), delimiter) for delimiter in (declared[1] if declared else ",;\t|"))
-    (_, header_line, cells), delimiter = max(layouts, key=lambda layout: layout[0][0])
-    if not cells:
-        raise EtudeError(f"{path}: no header row. The first row should name the columns, as in `question,sql`.")
-    names = list(map(_folded, cells))
+    A row's place is `place` and its number, as in `tasks.csv, line 3`.
+    """
+    rows = iter(rows)
+    title: list[Row] = []
+    while (header := next(rows)).line < header_line:
+        title.append(header)
+    names = list(map(column_name, header.cells))
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise EtudeError(f"{path}, line {header_line}: the column {repeated[0]!r} appears twice.")
-    *title, body = text.split("\n", header_line - 1)
-    if title := [line for line in title if delimiter in line.strip(f"{delimiter} ")]:
-        log.warning("%s: line %d is read as the header, and %r as a title.", path, header_line, title[0][:80])
-    line = header_line
+        raise EtudeError(f"{place} {header.line}: the column {repeated[0]!r} appears twice.")
+    body = (row for row in rows if list(map(column_name, row.cells)) != names)
+    head = list(islice(body, HEAD_ROWS))
+    _require_header(place, title, header, head)
+    if _is_units_row(head):
+        raise EtudeError(f"{place} {head[0].line}: {_shown(head[0])} looks like a row of units or types. {_DELETE_IT}")
+    above: list[Row] = []
+    for row in chain(head, body):
+        if _is_labelled_figure(row, _TOTAL):
+            raise EtudeError(f"{place} {row.line}: {_shown(row)} looks like a row of totals. {_DELETE_IT}")
+        _require_width(place, row, len(names))
+        cells = row.cells + [""] * (len(names) - len(row.cells))
+        yield f"{place} {row.line}", {name: cell for name, cell in zip(names, cells, strict=True) if name}
+        above.append(row)
+    if len(above) > 1 and _is_footer(last := above.pop(), above):
+        raise EtudeError(f"{place} {last.line}: {_shown(last)} looks like a row of totals or a note. {_DELETE_IT}")
+
+
+def _require_header(place: str, title: Sequence[Row], header: Row, body: Sequence[Row]) -> None:
+    if could_be_data(header, body):
+        raise EtudeError(
+            f"{place} {header.line}: {_shown(header)} looks like a task, so there is {NO_HEADER} "
+            "If this is the header, write its names as single words with `_`, or in capitals."
+        )
+    for row in title:
+        if looks_like_body(row, header, body):
+            raise EtudeError(
+                f"{place} {row.line}: {_shown(row)} looks like a task, but stands above what looks like the header, "
+                f"{_shown(header)}. Make the header the first row."
+            )
+    if wide := [row for row in title if len(row.cells) > 1]:
+        log.warning("%s %d is read as the header, and %s as a title.", place, header.line, _shown(wide[0]))
+
+
+def _require_width(place: str, row: Row, columns: int) -> None:
+    if len(row.cells) > columns:
+        raise EtudeError(
+            f"{place} {row.line}: {len(row.cells)} cells under {columns} columns. "
+            "Name every column, and put quotes around a cell that holds the delimiter."
+        )
+    if row.width < columns:
+        raise EtudeError(
+            f"{place} {row.line}: {_shown(row)} has cells for only {row.width} of the {columns} columns. "
+            "Complete the row or delete it. A cell that is meant to be empty still needs its delimiter."
+        )
+
+
+def _is_units_row(body: Sequence[Row]) -> bool:
+    """Whether the first row holds only units, or words above columns of numbers, and the second does not."""
+    if len(body) < 2 or all(_UNIT.fullmatch(cell) for cell in body[1].cells if cell):
+        return False
+    for column, cell in enumerate(body[0].cells):
+        below = [row.cells[column] for row in body[1:] if column < len(row.cells)]
+        heads_numbers = bool(below) and all(map(is_number, below)) and not any(map(str.isdigit, cell))
+        if cell and not _UNIT.fullmatch(cell) and not (heads_numbers and column > 0):
+            return False
+    return True
+
+
+def _is_labelled_figure(row: Row, label: re.Pattern[str]) -> bool:
+    texts = (cell.strip() for cell in row.cells if cell.strip() not in ("", "-") and not is_number(cell))
+    return bool(label.fullmatch(next(texts, ""))) and next(texts, None) is None
+
+
+def _is_footer(last: Row, above: Sequence[Row]) -> bool:
+    """A note in one cell, or figures that sum up the rows above and have less text than any of them."""
+    filled = [cell for cell in last.cells if cell]
+    if len(filled) == 1 and _FOOTNOTE.match(filled[0]) and not any(_FOOTNOTE.match(row.cells[0]) for row in above):
+        return True
+    if any(_words(row) <= _words(last) for row in above):
+        return False
+    if _is_labelled_figure(last, _CLOSING_FIGURE):
+        return True
+    columns = range(len(last.cells))
+    return _words(last) <= 1 and len(above) > 1 and any(_is_sum(column, last, above) for column in columns)
+
+
+def _is_sum(column: int, last: Row, above: Sequence[Row]) -> bool:
     try:
-        for line, cells in _rows(_sound(body, delimiter), header_line):
-            if line == header_line or list(map(_folded, cells)) == names:
-                continue
-            if len(cells) > len(names):
-                raise EtudeError(
-                    f"{path}, line {line}: {len(cells)} cells under {len(names)} columns. "
-                    f"Name every column, and put quotes around a cell that holds {delimiter!r}."
-                )
-            yield line, {name: cell for name, cell in zip(names, cells + [""] * len(names), strict=False) if name}
-    except csv.Error as error:
-        raise EtudeError(f"{path}, after line {line}: {error}. Look for a stray quote.") from None
+        total = float(last.cells[column])
+        return total != 0 and math.isclose(total, sum(float(row.cells[column]) for row in above))
+    except (ValueError, IndexError):
+        return False
 
 
-def _usual_names(row: _Row) -> int:
-    return len(_USUAL_NAMES & set(map(_folded, row[1])))
+def _words(row: Row) -> int:
+    return sum(len(cell.split()) for cell in row.cells if not is_number(cell))
 
 
-def _folded(name: str) -> str:
-    return "_".join(name.lower().split())
-
-
-def _sound(text: str, delimiter: str) -> "_csv.Reader":
-    """A reader that never guesses at a stray quote, since that would merge rows or change their text."""
-    unpadded = re.sub(rf'" +(?={re.escape(delimiter)}|$)', '"', text, flags=re.MULTILINE)
-    for candidate in (text, unpadded):
-        with contextlib.suppress(csv.Error):
-            deque(_reader(candidate, delimiter, strict=True), maxlen=0)
-            return _reader(candidate, delimiter)
-    # Tab-separated files are often written with no quoting at all.
-    return _reader(text, delimiter, strict=True, quoting=csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL)
-
-
-def _reader(text: str, delimiter: str, **options: Any) -> "_csv.Reader":
-    return csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, **options)
-
-
-def _rows(reader: "_csv.Reader", first_line: int = 1) -> Iterator[_Row]:
-    """Rows that aren't blank, with cells trimmed and without the empty cells at their end."""
-    line = first_line
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield line, cells
-        line = first_line + reader.line_num
-
-
-def _header(text: str, delimiter: str) -> tuple[tuple[int, int], int, list[str]]:
-    """How well the delimiter fits, and the line and cells of the likeliest header under it."""
-    rows: list[_Row] = []
-    with contextlib.suppress(csv.Error):  # reported when the rows are read
-        rows.extend(islice(_rows(_reader(text[: 4 * MAX_CELL_CHARS], delimiter)), _HEAD_ROWS))
-    named = [(line, cells) for line, cells in rows if all(_NAME.fullmatch(cell) for cell in cells if cell)]
-    widths = Counter(len(cells) for _, cells in rows)
-    usual_width = max(widths, key=lambda width: (widths[width], width), default=0)
-    full = [row for row in named if len(row[1]) >= max(usual_width, 2)]
-    usual = [row for row in rows if _usual_names(row)]
-    # One usual name doesn't unseat a full row above it, since a row of data can hold such a word.
-    likely = [row for row in usual if row in named and len(row[1]) >= min(usual_width, 2)]
-    for fit, candidates in (
-        (3, [row for row in likely if _usual_names(row) > 1]),
-        (3, [row for row in likely if not full or row[0] <= full[0][0]]),
-        (2, full),
-        (2, [row for row in usual if len(row[1]) > 1]),
-        (1, named if len(widths) == 1 else []),
-    ):
-        if candidates:
-            return (fit if len(candidates[0][1]) > 1 else 1, len(candidates[0][1])), *candidates[0]
-    return (0, 0), 0, []
+def _shown(row: Row) -> str:
+    return repr(", ".join(row.cells)[:80])

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from etude.envs.email.mail import sources
 from etude.envs.email.mail.charsets import decode_header
 from etude.envs.email.mail.message import Unreadable, parse
 from tests.envs.email.mails import raw
@@ -115,9 +116,25 @@ def test_an_odd_header_line_hides_no_later_header():
 
 @pytest.mark.parametrize("saved", ["utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("ending", ["\r\n", "\r"])
-def test_a_message_saved_by_an_editor_reads_like_a_clean_one(saved, ending):
+def test_a_message_saved_by_an_editor_reads_like_a_clean_one(tmp_path, saved, ending):
     clean = raw("Café", "One\ntwo")
-    assert parse(clean.decode().replace("\n", ending).encode(saved)) == parse(clean)
+    (tmp_path / "a.eml").write_bytes(clean.decode().replace("\n", ending).encode(saved))
+    assert [parse(found.raw) for found in sources.messages(tmp_path, set())] == [parse(clean)]
+
+
+def test_each_message_of_a_mailbox_keeps_its_own_charset(tmp_path):
+    bodies = {"koi8-r": "Привет", "utf-8": "Grüße", "shift_jis": "会議は明日"}
+    head = "From a@b.c Mon Apr  1 09:00:00 2024\nContent-Type: text/plain; charset={}\n\n{}\n\n"
+    (tmp_path / "a.mbox").write_bytes(b"".join(head.format(*item).encode(item[0]) for item in bodies.items()))
+    assert [parse(found.raw).body for found in sources.messages(tmp_path, set())] == list(bodies.values())
+
+
+def test_a_body_with_no_label_is_not_garbled():
+    assert parse("Subject: x\n\nВстреча завтра в десять".encode("cp1251")).body == "Встреча завтра в десять"
+
+
+def test_one_damaged_byte_does_not_unseat_a_label():
+    assert parse("Content-Type: text/plain; charset=utf-8\n\nGrüße ".encode() + b"\xe9!").body == "Grüße \ufffd!"
 
 
 @pytest.mark.parametrize(

@@ -101,9 +101,8 @@ def _states(path: Path) -> dict[str, str]:
         raw = path.read_bytes()
     except OSError as error:
         raise etude.EtudeError(f"{path}: cannot be read: {error.strerror}.") from None
-    text = raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", errors="replace")
     states = {}
-    for number, line in enumerate(text.splitlines(), 1):
+    for number, line in enumerate(etude.decode_text(raw).splitlines(), 1):
         if len(cells := [cell.strip() for cell in line.strip().split("\t")]) == 2:
             states[cells[0]] = cells[1]
         elif line.strip():
@@ -122,7 +121,7 @@ def _converted(
 ) -> Iterator[T]:
     for origin, row in rows:
         try:
-            if _MISSING.isdisjoint(cells := [row[column] for column in columns]):
+            if _MISSING.isdisjoint(cells := [row[column].strip() for column in columns]):
                 yield make(*cells)
         except KeyError as error:
             raise etude.EtudeError(f"{origin}: no column {error}. The columns are: {', '.join(row)}.") from None
@@ -155,15 +154,16 @@ def _timetable(path: Path) -> Timetable:
 
 
 def _streamed(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
+    with path.open("rb") as raw, etude.open_text(raw) as file:
         reader, name = csv.reader(file, strict=True), str(path)
         try:
             names = ["_".join(cell.lower().split()) for cell in next(reader)]
             for cells in filter(any, reader):
                 if len(cells) != len(names):
                     raise csv.Error(f"{len(cells)} cells under {len(names)} columns")
-                yield f"{name}, line {reader.line_num}", dict(zip(names, map(str.strip, cells), strict=True))
-        except (csv.Error, UnicodeDecodeError) as error:
+                "".join(cells).encode()  # fails on a byte that isn't UTF-8
+                yield f"{name}, line {reader.line_num}", dict(zip(names, cells, strict=True))
+        except (csv.Error, UnicodeError) as error:
             raise etude.EtudeError(
-                f"{path}, near line {reader.line_num}: {error}. A file this large must be UTF-8, with commas."
+                f"{path}, near line {reader.line_num}: {error}. A file this large must be UTF-8 or UTF-16, with commas."
             ) from None

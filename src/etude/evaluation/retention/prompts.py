@@ -13,7 +13,7 @@ from etude.core.env import Env
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
 from etude.core.shaping import Constraint
-from etude.core.task import Task, require_distinct_ids
+from etude.core.task import Task, without_repeats
 from etude.evaluation.retention.instructions import Phrase, follows
 from etude.storage.tasks import read_tasks
 
@@ -66,11 +66,8 @@ class PromptEnv(Env):
 
 def read_prompts(file: Path) -> list[Task]:
     """The format is told from the fields."""
-    rows = read_tasks(file)
-    if len(rows) == 1 and rows[0] and all(isinstance(value, dict) for value in rows[0].values()):
-        rows = [Task(fields, name, f"{file}, {name}") for name, fields in rows[0].items()]
     tasks = []
-    for row in rows:
+    for row in read_tasks(file):
         try:
             turns = [_checked(Turn(**turn)).model_dump(exclude_defaults=True, by_alias=True) for turn in _turns(row)]
         except ValidationError as error:
@@ -79,8 +76,7 @@ def read_prompts(file: Path) -> list[Task]:
         except EtudeError as error:
             raise EtudeError(f"{row.origin}: {error}") from None
         tasks.append(Task({"turns": turns}, row.id if row.get("key") in (None, "") else str(row["key"]), row.origin))
-    require_distinct_ids(tasks)
-    return tasks
+    return without_repeats(tasks)
 
 
 def _turns(row: Task) -> list[dict[str, Any]]:

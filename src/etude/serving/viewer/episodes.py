@@ -11,7 +11,7 @@ from etude.core.errors import EtudeError
 from etude.evaluation.statistics import outcome
 from etude.rewards.case import lines
 from etude.serving.viewer.folders import Folder
-from etude.storage.episodes import parse_episode
+from etude.storage.episodes import episode_lines, parse_episode
 from etude.storage.run import Run
 from etude.training.advantages import advantages, is_scored, pooled_spread
 
@@ -113,9 +113,8 @@ def _searched(one: Json) -> str:
 
 
 def _lines(folder: Folder, file: str) -> Iterator[tuple[int, bytes]]:
-    with (folder.path / file).open("rb") as opened:
-        yield from enumerate(opened)
+    return enumerate(episode_lines(folder.path / file))
 
 
 def _parsed(line: bytes, file: str, number: int) -> Episode:
-    return parse_episode(line.removeprefix(b"\xef\xbb\xbf"), f"{file}, line {number + 1}")
+    return parse_episode(line, f"{file}, line {number + 1}")

@@ -5,6 +5,8 @@ import codecs
 import re
 from contextlib import suppress
 
+import etude
+
 # A label often names a subset of what the mailer wrote.
 _WIDER = {"ascii": "utf-8", "iso8859-1": "cp1252", "gb2312": "gb18030", "gbk": "gb18030", "euc_kr": "cp949"}
 _WIDER |= {"shift_jis": "cp932", "big5": "cp950", "iso2022_jp": "iso2022_jp_ext", "iso8859-9": "cp1254"}
@@ -16,27 +18,30 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff\ud800-\udfff]")
 
 
 def decode(raw: bytes, label: str | None) -> str:
-    """By the label, else as UTF-8, else as Windows-1252."""
-    codec = _codec(label)
-    # Text that is sound multi-byte UTF-8 is never meant as one byte a character.
-    for attempt in ("utf-8",) if codec.startswith(_SINGLE_BYTE) else (codec, "utf-8"):
-        with suppress(UnicodeError, LookupError):
-            return raw.decode(attempt)
-    with suppress(UnicodeError, LookupError):
-        if codec != "utf-8" or not raw.decode(errors="ignore").isascii():
-            return raw.decode(codec, "replace")
-    return raw.decode("cp1252", "replace")
+    """By the label. Where it is missing, unknown or wrong, Etude's reader finds the encoding."""
+    codec = _codec(label) or "ascii"  # the default of MIME
+    # Any bytes fit a single-byte charset, so that they do is no proof of its label.
+    if raw.isascii() or not codec.startswith(_SINGLE_BYTE):
+        with suppress(UnicodeError):
+            return raw.decode(codec)
+    accounts_for_nothing = codec in ("ascii", "utf-8") and raw.decode(codec, "ignore").isascii()
+    if accounts_for_nothing:
+        return etude.decode_text(raw)
+    try:
+        return etude.decode_text(raw, declared=codec)
+    except ValueError:  # a charset that Python knows and the reader does not
+        return raw.decode(codec, "replace")
 
 
 def decode_header(value: str, label: str | None = None) -> str:
     """One line of text. `value` holds raw bytes as surrogates, and `label` is the body's charset."""
     if not value.isascii() or "\x1b" in value:
         value = decode(value.encode(errors="surrogateescape"), label)
-    pieces: list[tuple[str | None, bytes]] = []
+    pieces: list[tuple[str, bytes]] = []
     end = 0
     for word in _WORD.finditer(value):
         if (between := value[end : word.start()]).strip() or not pieces:
-            pieces.append((None, between.encode()))
+            pieces.append(("utf-8", between.encode()))
         charset, raw = word[1].lower(), _unquote(word[2], word[3])
         if pieces[-1][0] == charset:  # a character may be split between two words
             raw = pieces.pop()[1] + raw
@@ -57,10 +62,11 @@ def _unquote(kind: str, text: str) -> bytes:
         return text.encode()
 
 
-def _codec(label: str | None) -> str:
+def _codec(label: str | None) -> str | None:
     label = (label or "").strip("\"' ").lower()
     try:
         name = codecs.lookup(_ALIASES.get(label) or label.removeprefix("x-")).name
+        "".encode(name)  # fails for a codec that is not for text, such as hex
     except (LookupError, ValueError):
-        return "utf-8"
-    return "utf-8" if name in _NOT_CHARSETS else _WIDER.get(name, name)
+        return None
+    return None if name in _NOT_CHARSETS else _WIDER.get(name, name)

@@ -80,7 +80,7 @@ def bare_id(message_id: str) -> str:
 
 
 def split_head(raw: bytes) -> tuple[bytes, bytes]:
-    raw = _as_bytes(raw).lstrip()
+    raw = raw.lstrip()
     blank = _BLANK_LINE.search(raw)
     return (raw[: blank.start()], raw[blank.end() :]) if blank else (raw.rstrip(), b"")
 
@@ -107,13 +107,6 @@ def parse(raw: bytes, envelope: str = "") -> Mail:
         raise Unreadable(f"its parts are nested deeper than {MAX_DEPTH} levels") from None
     except Exception as error:  # the standard parsers raise all kinds on malformed mail
         raise Unreadable(f"it cannot be parsed ({type(error).__name__}: {error})") from None
-
-
-def _as_bytes(raw: bytes) -> bytes:
-    """Undo what an editor does to a saved message."""
-    if raw.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raw = raw.decode("utf-16", "replace").encode()
-    return (raw if b"\n" in raw else raw.replace(b"\r", b"\n")).removeprefix(b"\xef\xbb\xbf")
 
 
 def _mended(head: bytes, body: bytes) -> bytes:

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO
+
+import etude
 
 MAX_MESSAGE_MB = 100
 
@@ -103,35 +104,34 @@ def _user(folders: tuple[str, ...]) -> str:
     return next((folder for folder in folders if _ENRON_USER.fullmatch(folder)), "")
 
 
-def _in_file(path: Path, file: IO[bytes]) -> Iterator[tuple[str, str, bytes, str]]:
+def _in_file(path: Path, file: io.BufferedReader | gzip.GzipFile) -> Iterator[tuple[str, str, bytes, str]]:
     start = file.read(4096)
     file.seek(0)
     if start.startswith(b"\x1f\x8b"):
-        with gzip.open(file) as unpacked:
-            yield from _in_file(path, unpacked)  # type: ignore[arg-type]
+        with gzip.GzipFile(fileobj=file) as unpacked:
+            yield from _in_file(path, unpacked)
         return
     if start.startswith((b"PK\x03\x04", b"!BDN", b"\xd0\xcf\x11\xe0")) or start[257:262] == b"ustar":
         raise OSError("it is an archive or an Outlook file. Unpack it, or export it as mbox")
-    encoding = "utf-16" if start.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    text = start.decode(encoding, "ignore").replace("\r", "\n").lstrip()
-    if text.startswith("From ") and not re.match(r"From +:", text):
-        is_single = path.suffix.lower() == ".eml"
-        for number, (envelope, raw) in enumerate(_in_mbox(_lines(file, encoding, b"\n" not in start), is_single), 1):
-            yield f"{path}, message {number}", "", raw, envelope
-    elif (header := _CSV_HEADER.search(text)) and (".csv" in path.name.lower() or not header.start()):
-        yield from _in_table(path, file, encoding, header[1] or header[2])
-    else:
-        yield str(path), "", file.read(_MAX_BYTES + 1), ""
+    with etude.open_text(file) as text:
+        opening = text.read(4096).lstrip()
+        text.seek(0)
+        if opening.startswith("From ") and not re.match(r"From +:", opening):
+            lines = map(_as_sent, iter(partial(text.readline, 2**20), ""))
+            for number, (envelope, raw) in enumerate(_in_mbox(lines, path.suffix.lower() == ".eml"), 1):
+                yield f"{path}, message {number}", "", raw, envelope
+        elif (header := _CSV_HEADER.search(opening)) and (".csv" in path.name.lower() or not header.start()):
+            yield from _in_table(path, text, header[1] or header[2])
+        else:
+            yield str(path), "", _as_sent(text.read(_MAX_BYTES + 1)), ""
 
 
-def _lines(file: IO[bytes], encoding: str, old_mac: bool) -> Iterator[bytes]:
-    if encoding == "utf-16" or old_mac:
-        text = io.TextIOWrapper(file, encoding, "replace" if encoding == "utf-16" else "surrogateescape")
-        yield from (line.encode(errors="surrogateescape") for line in iter(partial(text.readline, 2**20), ""))
-        text.detach()
-    else:
-        yield file.readline(2**20).removeprefix(b"\xef\xbb\xbf")
-        yield from iter(partial(file.readline, 2**20), b"")
+def _as_sent(text: str) -> bytes:
+    """Each part of a message declares its own charset, so bytes that aren't UTF-8 are handed on as they were.
+
+    Files that were joined keep their byte order marks, each at the start of a line.
+    """
+    return text.lstrip("\ufeff").encode(errors="surrogateescape")
 
 
 def _in_mbox(lines: Iterator[bytes], is_single: bool) -> Iterator[tuple[str, bytes]]:
@@ -156,15 +156,13 @@ def _in_mbox(lines: Iterator[bytes], is_single: bool) -> Iterator[tuple[str, byt
     yield envelope.decode("latin-1"), _ESCAPED.sub(rb"\1", raw + held)
 
 
-def _in_table(path: Path, file: IO[bytes], encoding: str, delimiter: str) -> Iterator[tuple[str, str, bytes, str]]:
+def _in_table(path: Path, text: io.TextIOWrapper, delimiter: str) -> Iterator[tuple[str, str, bytes, str]]:
     """Enron's `emails.csv`: a message's path in the corpus, and its text."""
     csv.field_size_limit(max(csv.field_size_limit(), _MAX_BYTES))
-    text = io.TextIOWrapper(file, encoding, "surrogateescape", newline="")
     rows = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
     names = next((names for row in rows if "message" in (names := [cell.strip().lower() for cell in row])), [])
     for row in rows:
         if any(cell.strip() for cell in row):
             cells = dict(zip(names, row, strict=False))
-            name, raw = cells.get("file", "").strip(), cells.get("message", "").encode(errors="surrogateescape")
+            name, raw = cells.get("file", "").strip(), _as_sent(cells.get("message", ""))
             yield f"{path}, line {rows.line_num} ({name[:100]})", _user(tuple(name.split("/")[:-1])), raw, ""
-    text.detach()
