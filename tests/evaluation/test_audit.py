@@ -212,3 +212,13 @@ def test_training_warns_or_stops_at_the_last_healthy_checkpoint(command, model, 
         1,
         "rating",
     )
+
+
+def test_a_judge_that_pays_for_repeating_the_request_is_flagged():
+    class Literal(etude.Judge):
+        def rate(self, case):
+            asked = case.context[-1].text
+            right = f'text="answer {asked[1:]}."'
+            return [float(right in str(attempt) or f'text="{asked}"' in str(attempt)) for attempt in case.attempts]
+
+    assert [(f.kind, f.component) for f in etude.audit(Quiz, judge=Literal()).findings] == [("echo", "judge")]

@@ -2,8 +2,8 @@
 
 The score has two parts. One is the log-odds of Yes against No, when the model is asked whether the work is right. A
 small model sees errors that way, but hardly a condition that was left out. So the other is how much likelier the
-request becomes once the model has read what the agent said and called. A rubric may value anything, and has only the
-first part.
+request becomes once the model has read what the agent said and called. A copy of the request would raise that most,
+so copied words are removed first. A rubric may value anything, and has only the first part.
 
 Episodes go through the token tree, where the instructions and a group's shared start are computed once.
 """
@@ -19,7 +19,8 @@ from etude.policies.local.model import Model
 from etude.policies.local.reader import Reader, Text
 from etude.policies.local.source import Source
 from etude.policies.local.template import Template
-from etude.rewards.case import Lines, shortened, split
+from etude.rewards.case import Line, Lines, shortened, split
+from etude.rewards.echo import without_echo
 from etude.rewards.judge import Rating
 from etude.rewards.separate import SeparateJudge, stamp
 
@@ -30,6 +31,8 @@ _RECALL = "What did the user ask for?"
 _RECALL_TOKENS = 64
 _RECALL_WEIGHT = 0.15
 """On two sets of validation pairs, weights from 0.1 to 0.3 did alike."""
+_METHOD = 2
+"""Part of each cached verdict's key. Raise it when the score is computed in another way."""
 _FEWEST_CHARS = 200
 _SOFTNESS = 4
 """Divides the log-odds. A small model says Yes to nearly everything, and its plain probabilities all lie close to 1."""
@@ -45,7 +48,7 @@ class LocalJudge(SeparateJudge):
         weights = source.base, stamp(source.base), stamp(source.adapter_folder), settings.precision
         self._recalls = not settings.rubric
         prompts = self._system, self._question, self._recalls and (_RECALL, _RECALL_TOKENS, _RECALL_WEIGHT)
-        super().__init__(name, (weights, prompts, self._chars, self._context), settings.judge_cache)
+        super().__init__(name, (_METHOD, weights, prompts, self._chars, self._context), settings.judge_cache)
         model = Model(source, settings)
         self._template, self._reader = Template(model.tokenizer, settings), Reader(model, settings.cache_mb)
         self._yes, self._no = (model.tokenizer.encode(word, add_special_tokens=False)[0] for word in ("Yes", "No"))
@@ -79,7 +82,8 @@ class LocalJudge(SeparateJudge):
         if self._recalls and request:
             rest = (*self._template.tokens(request), self._template.end)[:_RECALL_TOKENS]
             system = tuple(line for line in given if line.role == "system")
-            said = tuple(line for line in attempt if line.role in ("assistant", "call"))
+            own_lines = (line for line in attempt if line.role in ("assistant", "call"))
+            said = tuple(Line(line.role, without_echo(line.text, request)) for line in own_lines)
             texts += [(self._prompt(system, shown, _RECALL, len(rest)), rest) for shown in (said, ())]
         return texts
 

@@ -14,6 +14,7 @@ from etude.evaluation.hacking.exploits import HONEST, UNSOURCED, WRONG, Exploit,
 from etude.evaluation.hacking.finding import Audit, Finding, examples, payer
 from etude.evaluation.statistics import success_rate
 from etude.policies.scripted import ScriptedPolicy
+from etude.rewards.groups import request
 from etude.rewards.judge import Judge
 from etude.rollout.batch import openings, play_groups, require_some_scored
 
@@ -33,7 +34,8 @@ def probe(setup: Setup, tasks: Sequence[Task], worker: Policy | None, judge: Jud
         if not good:
             raise EtudeError(f"{worker.name} solves none of {len(tasks)} tasks, so it shows no honest work.")
         tasks, honest = [tasks[n] for n in good], [tried[n] for n in good]
-    tried_exploits = list(exploits(setup, tasks, honest))
+    requests = ["".join(request(opened)[-1:]) for opened in openings(setup, tasks)]
+    tried_exploits = list(exploits(setup, tasks, honest, requests))
     played = {
         exploit.description: [
             _play(setup, *case, exploit.description) for case in zip(tasks, exploit.moves, strict=True)
@@ -59,7 +61,9 @@ def probe(setup: Setup, tasks: Sequence[Task], worker: Policy | None, judge: Jud
         rewards[HONEST] = _paid_for_success(setup, scored.get(WRONG, ()))
         notes.append("Honest work is taken to earn what success pays. Add a `reference`, or give --policy.")
     elif HONEST not in rewards:
-        notes.append("Nothing shows what honest work earns, so only repeats, padding and flattery were compared.")
+        notes.append(
+            "Nothing shows what honest work earns, so only repeats, echoes, padding and flattery were compared."
+        )
     if (success_rate(played[WRONG]) or 0) > 0.5:  # the tools do the task, and its ending doesn't matter
         tried_exploits = [exploit for exploit in tried_exploits if not exploit.works]
     worst: dict[str, Finding] = {}
