@@ -25,7 +25,7 @@ def main() -> None:
     mixed = [episode for group in groups if len({e.success for e in group}) > 1 for episode in group]
 
     def measure(judge: etude.Judge, file: str) -> None:
-        scored = etude.score(mixed, judge, out=out / file)
+        scored = etude.score(mixed, judge, out=out / file, force=True)
         figures = {"agreement": str(scored.agreement), "seconds": scored.seconds, **asdict(scored.usage)}
         print(json.dumps({"judge": judge.name} | figures), flush=True)
 

@@ -68,6 +68,8 @@ def server(monkeypatch):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             server.seen.append(request)
+            server.paths.append(self.path)
+            server.headers.append(self.headers)
             status, reply = server.answer(request)
             self.send_response(status)
             self.send_header("Content-Type", "text/event-stream" if isinstance(reply, bytes) else "application/json")
@@ -76,12 +78,18 @@ def server(monkeypatch):
                 self.end_headers()
                 self.wfile.write(reply if isinstance(reply, bytes) else json.dumps(reply).encode())
 
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps({"data": server.models}).encode())
+
         def log_message(self, *_):
             pass
 
     monkeypatch.setenv("OPENAI_API_KEY", "secret-key")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.seen = []
+        server.seen, server.paths, server.headers, server.models = [], [], [], []
         server.policy = f"openai:big@http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server

@@ -356,3 +356,17 @@ def test_a_tool_agents_design_resumes_though_its_tasks_identities_differ_by_proc
     first = design(tmp_path, Replies("reward += 2 * correct"), Moving, **settings)
     Moving.place = "there"
     assert design(tmp_path, Replies(OSError()), Moving, **settings).history == first.history
+
+
+def test_a_design_is_not_resumed_under_other_code(tmp_path, model):
+    def settings():
+        tasks = [{"id": str(n), "wanted": "hat", "lockers": {"hat": n}} for n in range(2)]
+        return {"goal": "Open it.", "tasks": tasks, "model": model, "max_tokens": 4}
+
+    class Strict(LockersEnv):
+        def success(self, episode):
+            return False
+
+    design(tmp_path, Replies("reward += 2 * correct"), type("Strict", (LockersEnv,), {}), **settings())
+    with pytest.raises(etude.EtudeError, match="code was"):
+        design(tmp_path, Replies("reward += 2 * correct"), Strict, **settings())

@@ -9,7 +9,6 @@ import psycopg
 import pytest
 
 import etude
-from etude.core.passwords import without_passwords
 from etude.envs.sql.database import QueryError
 from etude.envs.sql.lookup import find_database
 from etude.envs.sql.syntax import writes
@@ -144,19 +143,6 @@ def test_the_password_reaches_no_file_and_no_message(url, command, model, monkey
     assert not any(b"sesame" in file.read_bytes() for file in Path().rglob("*") if file.is_file())
     monkeypatch.setenv("PGPASSWORD", "sesame")
     assert command("ask", "r", "Who?")[0] == 0
-
-
-@pytest.mark.parametrize(
-    ("given", "kept"),
-    [
-        ("postgresql://me:p@ss/w@db:5432/shop", "postgresql://me@db:5432/shop"),
-        ("postgresql://db/shop?password=x&sslmode=require", "postgresql://db/shop?sslmode=require"),
-        ("postgresql://db:5432/shop?user=me@corp&sslpassword=x", "postgresql://db:5432/shop?user=me@corp"),
-        ("No such file: mysql://me:x@db/shop.", "No such file: mysql://me@db/shop."),
-    ],
-)
-def test_a_password_is_taken_out_of_a_url(given, kept):
-    assert without_passwords(given) == kept
 
 
 @pytest.mark.parametrize(

@@ -48,10 +48,12 @@ def test_passing_failures_are_retried(server):
     assert len(server.seen) == 12 + 3
 
 
-def test_a_lasting_failure_costs_its_episode_and_is_counted(server):
+def test_one_lasting_failure_costs_its_episode_and_an_outage_gives_no_result(server):
     server.answer = lambda request: (500, {}) if request["messages"][-1]["content"] == "red" else solve(request)
-    [score] = etude.evaluate(Colours, TASKS, server.policy, retries=1).policies
-    assert (score.n, score.unscored, score.success) == (6, 2, pytest.approx(4 / 6))
+    [score] = etude.evaluate(Colours, TASKS[:3], server.policy, retries=1).policies
+    assert (score.n, score.unscored, score.success) == (3, 1, pytest.approx(2 / 3))
+    with pytest.raises(etude.EtudeError, match="no reply in 2 of 6 episodes"):
+        etude.evaluate(Colours, TASKS, server.policy, retries=1)
 
 
 def test_concurrency_is_bounded(server):
@@ -70,7 +72,7 @@ def test_concurrency_is_bounded(server):
 
 
 @pytest.mark.parametrize(
-    ("status", "message"), [(401, "Set OPENAI_API_KEY"), (404, "no such model"), (200, "not a chat completion")]
+    ("status", "message"), [(401, "set api_key_env=NAME"), (404, "no such model"), (200, "not a chat completion")]
 )
 def test_a_failure_of_every_request_stops_the_job_without_the_key(server, status, message):
     server.answer = lambda request: (status, {"error": {"message": "bad key secret-key"}})

@@ -110,8 +110,8 @@ def test_each_format_and_another_environment_give_paired_changes(sources):
 def test_the_gate_fails_a_candidate_that_forgot(command, sources):
     report = etude.evaluate(Colours, policy=[saying("Hi"), saying("Hi, you")], retention=sources[0], out="out")
     domain, (old, new) = ([score.episodes for score in part.policies] for part in (report, report.retention[0]))
-    assert command("gate", *domain, "--retention", old, old)[0] == 0
-    status, decision, _ = command("gate", *domain, "--retention", old, new, "--json")
+    assert command("gate", *domain, "--retention", old, old, "--margin", 0.2)[0] == 0
+    status, decision, _ = command("gate", *domain, "--retention", old, new, "--margin", 0.2, "--json")
     assert (status, decision["delta"], decision["slices"]["retention: if.jsonl"]["delta"]) == (1, 0, -1)
     assert decision["reasons"][0].startswith("Retention: The change in success is -1.000")
 

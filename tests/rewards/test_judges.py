@@ -110,7 +110,7 @@ def test_an_unsound_count_of_tokens_is_estimated(server, count):
 def test_a_judge_that_keeps_failing_stops_the_run_and_is_named(server, command, model):
     server.answer = lambda request: scores()
     with pytest.raises(etude.EtudeError, match=r"The judge openai:big@.* in a row.* 0 scores"):
-        etude.train(Colours, run="r", model=model, judge=server.policy, steps=50, groups=2, eval_limit=2)
+        etude.train(Colours, run="r", model=model, judge=server.policy, steps=50, groups=2, eval_limit=2, val_limit=0)
     assert len(etude.Run("r").metrics()) == 1
 
 
@@ -242,3 +242,11 @@ def test_score_keeps_every_episode_in_order_and_reports_agreement(server, comman
     assert "holds no episodes" in command("score", "in.jsonl", "--judge", server.policy, "--out", "notes.txt")[2]
     Path("bad.jsonl").write_text('{"task_id": "0", "messages": [{"role": "assistant", "tool_calls": [1]}]}')
     assert "bad.jsonl, line 1" in command("score", "bad.jsonl", "--judge", server.policy, "--out", "out.jsonl")[2]
+
+
+def test_cached_verdicts_are_not_served_once_another_model_has_the_name(server):
+    server.answer = by_answer
+    for weights, requests in ("small.gguf", 1), ("small.gguf", 1), ("large.gguf", 2):
+        server.models = [{"id": weights, "owned_by": "llamacpp"}]
+        judged(server, [group("0.2", "0.8")], judge_cache="auto")
+        assert len(server.seen) == requests

@@ -159,3 +159,16 @@ def test_a_clients_own_time_out_that_another_episode_caused_is_no_observation():
     assert starved.reward is None
     assert "blocked the event loop" in starved.error
     assert not blocking.steps[0].error
+
+
+@pytest.mark.parametrize("hook", ["prepare", "tasks", "defaults_for"])
+def test_an_exit_in_a_class_method_is_bad_input(command, tmp_path, hook):
+    (tmp_path / "exiting.py").write_text(
+        "import sys, etude\n"
+        "class Exiting(etude.Env):\n"
+        "    prompt = lambda self: 'Go'\n"
+        "    tasks = classmethod(lambda *_: [{'n': 1}])\n"
+        f"    {hook} = classmethod(lambda *_: sys.exit())\n"
+    )
+    status, _, errors = command("play", "exiting.py:Exiting", "--task", 0)
+    assert (status, "sys.exit(None) was called" in errors) == (2, True)

@@ -53,7 +53,6 @@ def test_a_study_compares_variants_and_resumes_from_its_result_files(command, mo
         ("seeds", "seed", "Did you mean 'seeds'"),
         ("[0, 1]", "[0, 0]", "distinct"),
         ("variants.still", 'variants."../up"', "its name may hold"),
-        ("[variants.taught]", "[start]", "give `val_tasks`"),
         ("seeds = [0, 1]", "[start]", "takes no `warm_start_steps`"),
         ('env = "tests.tiny:Colours"', "", "needs an `env`"),
     ],
@@ -184,3 +183,12 @@ def test_stored_results_with_only_a_reward_pair_and_a_broken_episode_is_no_succe
     arm = study["arms"][1]
     assert (study["metric"], arm["success"], arm["reward_delta"], arm["unscored"]) == ("reward", None, 0.5, 3)
     assert 0.4 < arm["reward_delta_ci95"][0] < 0.5 < arm["reward_delta_ci95"][1] < 0.6
+
+
+def test_a_result_of_an_earlier_task_file_is_refused(command, model):
+    settings = f'model = "{model}"\nsteps = 0\nmax_turns = 1\nlatency_tasks = 0'
+    Path("s.toml").write_text(f'env = "tests.tiny:Colours"\ntasks = "t.json"\n[variants.only]\n{settings}')
+    Path("t.json").write_text(json.dumps(Colours.tasks(None, "train")))
+    assert command("study", "s.toml")[0] == 0
+    Path("t.json").write_text(json.dumps(Colours.tasks(None, "test")))
+    assert "before its tasks changed" in command("study", "s.toml")[2]

@@ -42,7 +42,7 @@ def train(model, tmp_path):
 def assert_same_run(first, second):
     a, b = Checkpoint.load(first.path), Checkpoint.load(second.path)
     torch.testing.assert_close((a.learner, a.best), (b.learner, b.best), atol=0, rtol=0)
-    measured = {"seconds", "peak_memory_mb"}
+    measured = {"seconds", "peak_memory_mb", "start_validation"}
     assert a.state.model_dump(exclude=measured) == b.state.model_dump(exclude=measured)
     assert [(e.task_id, e.traces) for e in first.episodes()] == [(e.task_id, e.traces) for e in second.episodes()]
     figures = [[(row["step"], row["learning_rate"], row["loss"]) for row in run.metrics()] for run in (first, second)]
@@ -210,11 +210,11 @@ def test_test_tasks_reach_no_training_and_no_choice(train):
     assert_same_run(run, other)
 
 
-def test_splits_that_are_not_given_are_tenths_that_are_never_trained_on(train):
+def test_splits_that_are_not_given_are_about_tenths_that_are_never_trained_on(train):
     run = train(tasks=Colours.tasks(None, "train"), steps=1, groups=60, val_limit=100, eval_limit=None)
     trained = {episode.task_id for episode in run.episodes()}
     tested = {episode.task_id for episode in etude.read_episodes(run.path / "eval/final.jsonl")}
-    assert (len(trained), len(tested), trained & tested) == (48, 6, set())
+    assert (len(trained), len(tested), trained & tested) == (45, 7, set())
     assert {episode.task_id for episode in etude.evaluate(Colours, policy=run).policies[0].played} == tested
 
 
@@ -251,7 +251,7 @@ def test_minutes_end_a_run_that_has_no_steps(train):
     assert train(minutes=1e-9).summary["steps"] == 0
 
 
-@pytest.mark.parametrize(("hours", "steps"), [(3.5, 0), (5.5, 2)])
+@pytest.mark.parametrize(("hours", "steps"), [(4.5, 0), (6.5, 2)])
 def test_rl_starts_only_if_its_closing_evaluation_fits(train, monkeypatch, hours, steps):
     evaluations = []
     clock = lambda: time.monotonic() + 3600 * len(evaluations)  # noqa: E731

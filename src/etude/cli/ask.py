@@ -18,13 +18,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
+    from etude.core.settings import merge
     from etude.core.setup import Setup
     from etude.core.task import as_task
     from etude.evaluation.playing import episode_settings
     from etude.rollout.batch import play_groups
 
     trained = etude.Run(arguments.run)
-    settings = episode_settings(trained) | options.settings(arguments)
+    settings = merge(episode_settings(trained), options.settings(arguments))
     setup = Setup.of(arguments.env or trained.env, arguments.data or trained.data, settings)
     task = as_task({"question": arguments.question, **dict(arguments.field)}, 0)
     policy = etude.load_policy(trained, **settings)

@@ -34,6 +34,9 @@ def run(arguments: argparse.Namespace) -> Outcome:
 
     inputs = [arguments.baseline, arguments.candidate, *(arguments.retention or ())]
     options.require_apart([arguments.markdown, arguments.junit], inputs)
+    for file, suffixes in (arguments.markdown, (".md", ".markdown", "")), (arguments.junit, (".xml",)):
+        if file and file.is_file() and file.stat().st_size and file.suffix.lower() not in suffixes:
+            raise etude.EtudeError(f"{file} exists, and is no {suffixes[0]} file. Give the report another name.")
     limits = {name: getattr(arguments, name) for name in ("margin", "metric", "max_latency", "max_cost", "retention")}
     settings = options.settings(arguments, **options.judge_flags(arguments))
     decision = etude.gate(arguments.baseline, arguments.candidate, slices=arguments.slice, **limits, **settings)

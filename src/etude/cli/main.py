@@ -40,7 +40,8 @@ from etude.cli import (
     view,
 )
 from etude.core.errors import EtudeError
-from etude.core.passwords import without_passwords
+from etude.core.exits import Exited, exits_as_errors
+from etude.core.redaction import remember_secrets, scrub_error
 
 _COMMANDS = {
     "train": train,
@@ -73,7 +74,7 @@ class _Terminated(KeyboardInterrupt):
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        super().error(without_passwords(message))
+        super().error(scrub_error(message))
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -98,22 +99,23 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    remember_secrets(list(sys.argv[1:] if argv is None else argv))
     arguments = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a character that a mail or a model has
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with _messages(), _terminable(), _stdout_to_stderr():
+        with _messages(), _terminable(), _stdout_to_stderr(), exits_as_errors():
             outcome = arguments.command(arguments)
         if arguments.json and outcome.data is not None:
             print(json.dumps(outcome.data))
         else:
             outcome.show()
         sys.stdout.flush()
-    except (EtudeError, OSError) as error:
+    except (EtudeError, OSError, Exited) as error:
         if isinstance(error, BrokenPipeError):  # the reader, such as `head`, has seen enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 141
-        print(f"etude: {without_passwords(str(error))}", file=sys.stderr)
+        print(f"etude: {scrub_error(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt as stop:
         resumes = (
@@ -130,7 +132,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _messages() -> Iterator[None]:
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            print(self.format(record), file=sys.stderr)  # looked up each time, since a live bar replaces it
+            # The stream is looked up each time, since a live bar replaces it.
+            print(scrub_error(self.format(record)), file=sys.stderr)
 
     log, handler = logging.getLogger("etude"), Handler()
     log.addHandler(handler)

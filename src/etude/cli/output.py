@@ -56,6 +56,7 @@ def transcript(episode: "Episode") -> str:
         calls = map(str, calls_of(message))
         if message["role"] != "system":
             speaker = {"assistant": "agent", "tool": "result"}.get(message["role"], message["role"])
+            speaker = "given" if message.get("given") else speaker
             speaker = f"{message.get('agent')} {speaker}".removesuffix(" agent") if episode.agents else speaker
             text = "\n".join(filter(None, [message["content"], *calls]))
             lines.append(f"  {speaker:<{width}}" + text.replace("\n", "\n  " + " " * width))

@@ -13,6 +13,7 @@ import etude
 from etude.cli import options
 from etude.cli.output import Outcome
 from etude.storage.atomic import json_line, write_json_lines
+from etude.storage.privacy import is_private
 
 if TYPE_CHECKING:
     from etude.core.setup import Setup
@@ -51,7 +52,7 @@ def _by_templates(arguments: argparse.Namespace, setup: "Setup") -> tuple[int, C
     gathered = gather(_with_limit(setup), None, arguments.split)
     tasks = [task.stored() for task in sample(gathered.tasks, setup.settings.eval_limit)]
     _require_replaceable(arguments, tasks)
-    write_json_lines(arguments.out, tasks)
+    write_json_lines(arguments.out, tasks, private=_is_private(arguments))
     return len(tasks), gathered.rejected + Counter(str(reason) for _, reason in gathered.skipped)
 
 
@@ -75,7 +76,7 @@ def _by_writer(arguments: argparse.Namespace, setup: "Setup", settings: dict[str
         raise etude.EtudeError(f"{setup.env.__name__} has no `write_tasks` method, so it takes no --writer.")
     limit, minutes, started = setup.settings.eval_limit, setup.settings.minutes, time.monotonic()
     job = {"env": setup.name, "data": data_name(arguments.data), "split": arguments.split, "writer": arguments.writer}
-    with journal(Path(f"{arguments.out}.journal"), job) as log:
+    with journal(Path(f"{arguments.out}.journal"), job, private=_is_private(arguments)) as log:
 
         def kept() -> list[dict[str, Any]]:
             sound = (record for record in log.records if "rejected" not in record)
@@ -86,13 +87,13 @@ def _by_writer(arguments: argparse.Namespace, setup: "Setup", settings: dict[str
             writer = etude.load_policy(arguments.writer, **settings)
             for records in written_by(writer, setup, arguments.split, list(log.records)):
                 log.add(records)
-                write_json_lines(arguments.out, tasks := kept()[:limit])
+                write_json_lines(arguments.out, tasks := kept()[:limit], private=_is_private(arguments))
                 console.print(f"{len(tasks)} tasks kept of {len(log.records)}")
                 if len(tasks) == limit or (minutes and time.monotonic() - started > minutes * 60):
                     break
         if not log.records:
             raise etude.EtudeError(f"The data has nothing in the {arguments.split} split to write tasks about.")
-        write_json_lines(arguments.out, tasks := kept()[:limit])
+        write_json_lines(arguments.out, tasks := kept()[:limit], private=_is_private(arguments))
         return len(tasks), Counter(str(record["rejected"]) for record in log.records if "rejected" in record)
 
 
@@ -106,6 +107,10 @@ def _require_replaceable(arguments: argparse.Namespace, tasks: list[dict[str, An
         and (out.stat().st_size > len(lines) or not lines.startswith(out.read_bytes()))
     ):
         raise etude.EtudeError(f"{out} exists. Name a new file, or replace it with --force.")
+
+
+def _is_private(arguments: argparse.Namespace) -> bool:
+    return is_private([arguments.data], arguments.out)
 
 
 def _is_data(file: Path, data: str | None) -> bool:

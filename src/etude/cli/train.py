@@ -52,9 +52,10 @@ def _ending(run: "etude.Run", env: str | None) -> list[object]:
     summary = run.summary
     files = {stage: run.path / "eval" / f"{stage}.jsonl" for stage in STAGES}
     tested = {stage: list(etude.read_episodes(file)) for stage, file in files.items() if file.exists()}
+    kept = "the start" if summary["kept_start"] else f"RL step {summary['kept_step']}"
     parts: list[object] = [
         f"\n{summary['warm_start_steps']} warm-start steps and {summary['steps']} RL steps took "
-        f"{summary['seconds'] / 60:.1f} minutes. The checkpoint kept is that of RL step {summary['kept_step']}."
+        f"{summary['seconds'] / 60:.1f} minutes. The checkpoint kept is that of {kept}."
     ]
     if tested["final"]:
         sample = tested["final"][0]

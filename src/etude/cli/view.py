@@ -19,7 +19,8 @@ def run(arguments: argparse.Namespace) -> Outcome:
     from etude.serving.viewer.folders import find_folders
     from etude.serving.viewer.page import report
     from etude.serving.viewer.server import Viewer
-    from etude.storage.atomic import write_bytes
+    from etude.storage.atomic import write_chunks
+    from etude.storage.privacy import is_private
 
     for root in arguments.folders:
         if not find_folders([root]):
@@ -27,7 +28,8 @@ def run(arguments: argparse.Namespace) -> Outcome:
     if file := arguments.export:
         if file.is_file() and file.suffix.lower() not in (".html", ".htm"):
             raise etude.EtudeError(f"{file} exists, and is no HTML file. Give --export another name.")
-        write_bytes(file, report(find_folders(arguments.folders)).encode())
+        page = report(find_folders(arguments.folders)).encode()
+        write_chunks(file, [page], private=is_private(arguments.folders, file))
         return Outcome({"path": str(file)}, [f"Wrote {file}."])
     with Viewer(arguments.folders, arguments.port) as viewer, contextlib.suppress(KeyboardInterrupt):
         print(f"The viewer is at {viewer.url}. Ctrl-C stops it.", file=sys.stderr, flush=True)

@@ -94,6 +94,8 @@ class Episode(BaseModel):
     task_id: str
     task: dict[str, Any] = {}
     policy: str = ""
+    adapter_sha256: str | None = None
+    """In an evaluation of a local model: the digest of the adapter that played."""
     tools: list[dict[str, Any]] = []
     agents: dict[str, list[str]] = {}
     """For a team: by agent, the names of its tools. Each message then has the `agent` whose chat it is in."""

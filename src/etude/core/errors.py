@@ -3,9 +3,14 @@
 import difflib
 from collections.abc import Iterable
 
+from etude.core.redaction import scrub_error
+
 
 class EtudeError(Exception):
     """Bad input. The message names the place and the cause, and the command exits with status 2."""
+
+    def __str__(self) -> str:
+        return scrub_error(super().__str__())
 
 
 class ToolError(Exception):
@@ -33,5 +38,5 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> EtudeError:
 
 
 def describe(error: BaseException) -> str:
-    """An exception as one short text, for a message or an episode."""
-    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+    """An exception as one short text, for a message or an episode. It holds no secret."""
+    return scrub_error(f"{type(error).__name__}: {error}") if str(error) else type(error).__name__

@@ -115,6 +115,11 @@ class Policy(ABC):
     batched: bool = False
     """Whether episodes share this machine's compute, so that one played alone is faster."""
 
+    @property
+    def adapter_sha256(self) -> str | None:
+        """The digest of the trained weights, where the policy holds them."""
+        return None
+
     @abstractmethod
     def chat(self, opening: Opening) -> Chat: ...
 

@@ -6,12 +6,15 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
 
+from etude.core.endpoints import require_one_owner, require_usable
 from etude.core.episode import Fault
 from etude.core.errors import EtudeError, unknown
-from etude.core.passwords import require_no_password
 from etude.core.program import Program
+from etude.core.redaction import has_password, redacted
 
 _Model = TypeVar("_Model", bound=BaseModel)
+
+_MAY_HOLD_SECRETS = ("options", "judge", "teacher", "vllm", "ray_address", "prices")
 
 
 class Stage(BaseModel):
@@ -79,7 +82,7 @@ class Settings(BaseModel):
     faults: dict[Fault, Annotated[float, Field(ge=0, le=1)]] = {}
     """The chance that a call gets an injected `error`, `timeout` or `empty` result. It follows from the seed."""
     options: dict[str, Any] = {}
-    """The environment's own options. They are stored with the run, so they are no place for a secret."""
+    """The environment's own options. A secret among them is never stored, so each command needs it again."""
 
     # Reward
     reward: str | None = None
@@ -107,7 +110,7 @@ class Settings(BaseModel):
 
     # Learning
     seed: int = Field(0, ge=0, lt=2**63)
-    """Fixes the splits, the task order, the adapter's start and all sampling."""
+    """Fixes the task order, the adapter's start and all sampling."""
     steps: int = Field(50, ge=0)
     """The run's total of RL steps. The warm start is counted apart."""
     minutes: float | None = Field(None, gt=0)
@@ -202,8 +205,8 @@ class Settings(BaseModel):
     """Retries of a remote request, with exponential back-off."""
     request_timeout: float = Field(120, gt=0)
     """Seconds for one remote request."""
-    api_key_env: str = "OPENAI_API_KEY"
-    """The environment variable that holds the endpoint's key."""
+    api_key_env: str | dict[str, str] | None = None
+    """The variable that holds the endpoint's key, or one for each host. Unset, only OpenAI gets `OPENAI_API_KEY`."""
 
     # Scaling
     workers: int = Field(0, ge=0, le=4096)
@@ -235,8 +238,10 @@ class Settings(BaseModel):
         values = merge(*layers, keywords)
         require_known(values)
         settings = validated(cls, values)
-        for endpoint in filter(None, (settings.judge, settings.teacher, settings.vllm, settings.ray_address)):
-            require_no_password(endpoint)
+        for endpoint in (settings.judge, settings.teacher, settings.vllm, settings.ray_address):
+            if endpoint and has_password(endpoint):
+                require_usable(endpoint)
+        require_one_owner((settings.judge, settings.teacher, settings.vllm), settings.api_key_env)
         if settings.thinking and settings.grammar:
             raise EtudeError("The setting thinking=true needs grammar=false: the grammar allows no reasoning block.")
         if any(stage.steps is None and stage.success is None for stage in settings.schedule[:-1]):
@@ -253,6 +258,11 @@ class Settings(BaseModel):
         if self.precision == "int8":
             raise EtudeError("Setting precision = 'int8' is for evaluation and serving. Train in fp32 or bf16.")
 
+    def stored(self) -> dict[str, Any]:
+        """The settings as JSON values, without their secrets."""
+        values = self.model_dump(mode="json")
+        return values | {name: redacted(values[name]) for name in _MAY_HOLD_SECRETS}
+
     def but(self, **changes: Any) -> "Settings":
         """A copy with some settings changed."""
         return self.of(self.model_dump(), changes)
@@ -264,7 +274,7 @@ def validated(kind: type[_Model], values: Mapping[str, Any]) -> _Model:
     except ValidationError as error:
         fault = error.errors()[0]
         name = ".".join(map(str, fault["loc"]))
-        raise EtudeError(f"Setting {name} = {fault['input']!r:.200}: {fault['msg']}.") from None
+        raise EtudeError(f"Setting {name} = {redacted(fault['input'], name)!r:.200}: {fault['msg']}.") from None
 
 
 def price_names(policy: str) -> list[str]:
@@ -274,7 +284,8 @@ def price_names(policy: str) -> list[str]:
 
 
 def price_of(policy: str, settings: Settings) -> tuple[float, float] | None:
-    return next((settings.prices[name] for name in price_names(policy) if name in settings.prices), None)
+    prices = {redacted(name): price for name, price in settings.prices.items()}
+    return next((prices[name] for name in price_names(policy) if name in prices), None)
 
 
 def require_known(names: Iterable[str], also: Iterable[str] = ()) -> None:

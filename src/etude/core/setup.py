@@ -13,12 +13,15 @@ from etude.core.env import Env
 from etude.core.episode import Fault, Message
 from etude.core.episode_signals import CORRECT, episode_signals
 from etude.core.errors import EtudeError, SkipTask, describe, unknown
+from etude.core.exits import exits_as_errors
 from etude.core.lookup import EnvLike, env_name, find_env, portable
 from etude.core.own_agent import OwnAgent
 from etude.core.program import Program, Reward
+from etude.core.redaction import lacks_secret, redacted, remember_environment, remember_secrets
 from etude.core.settings import Settings, Stage, merge
 from etude.core.signals import Signal
-from etude.core.task import Task, as_task, fingerprint
+from etude.core.task import Task, as_task
+from etude.core.task_keys import text_key
 from etude.core.team import Team
 from etude.core.tools import Tool, build_tool, outside_tool
 
@@ -55,8 +58,11 @@ class Setup:
     def of(cls, env: EnvLike, data: Any = None, *layers: Mapping[str, Any]) -> "Setup":
         """`layers` are settings, laid over the environment's defaults."""
         found = find_env(env)
-        optioned = _with_options(found, Settings.of(found.defaults, *layers).options)
-        defaults = merge(found.defaults, optioned.defaults_for(data))
+        given_options = Settings.of(found.defaults, *layers).options
+        _take_in_secrets(data, given_options)
+        optioned = _with_options(found, given_options)
+        with exits_as_errors():
+            defaults = merge(found.defaults, optioned.defaults_for(data))
         settings = Settings.of(defaults, *layers)
         defaults = merge(defaults, found.judged_defaults if settings.judge else {})
         if settings.program:  # it takes the place of the environment's own choice of rewards
@@ -72,7 +78,9 @@ class Setup:
         if clash := _HOOKS & set(tools):
             raise EtudeError(f"{found.__name__}: a tool cannot be named {min(clash)!r}, which `etude.Env` uses itself.")
         optioned = _with_options(found, settings.options)
-        tools |= _outside_tools(optioned, data, tools)
+        settings = settings.but(options={name: getattr(optioned, name) for name in settings.options})
+        with exits_as_errors():
+            tools |= _outside_tools(optioned, data, tools)
         rewards = tuple(name for name, _, _ in _marked(found, "etude_weight") if name != SUCCESS)
         setup = cls(env_name(found), optioned, data, settings, tools, rewards, _weights(found, settings), portable(env))
         setup.program  # noqa: B018 - reading it checks it
@@ -112,11 +120,12 @@ class Setup:
         return replace(self, weights=_weights(self.env, self.settings.but(weights=weights)))
 
     def prepare(self, task: Task) -> Task:
-        """The task as the environment tidies it, with its identity and topic. Raises `SkipTask` to leave it out."""
+        """The task as the environment tidies it, with its topic and identity. Raises `SkipTask` to leave it out."""
         try:
-            prepared = as_task(self.env.prepare(task.value, self.data), 0, task.origin)
-            identity = self.env.identity(prepared.value, self.data)
-            prepared.topic = str(self.env.topic(prepared.value))
+            with exits_as_errors():
+                prepared = as_task(self.env.prepare(task.value, self.data), 0, task.origin)
+                identity = self.env.identity(prepared.value, self.data)
+                prepared.topic = str(self.env.topic(prepared.value))
         except SkipTask:
             raise
         except Exception as error:
@@ -132,9 +141,7 @@ class Setup:
         prepared.given_id = task.id
         if prepared.get("id") in (None, ""):
             prepared.id = task.id
-        if identity is None:
-            identity = {name: value for name, value in prepared.items() if name not in ("id", "split")} or prepared.id
-        prepared.identity = fingerprint(identity)
+        prepared.identity = "" if identity is None else text_key(identity)
         return prepared
 
     def is_labelled(self, task: Mapping[str, Any]) -> bool:
@@ -170,6 +177,17 @@ class Setup:
         names = (*self.tools, *self.rewards, *hooks)
         methods = [getattr(self.env, name, None) for name in names]
         return not any(inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method) for method in methods)
+
+
+def _take_in_secrets(data: Any, options: Mapping[str, Any]) -> None:
+    """Remember the job's secrets, so that no message shows them. Refuse a stored value whose secret was left out."""
+    remember_environment()
+    remember_secrets([data if isinstance(data, str) else None, options])
+    if lacks_secret(data):
+        raise EtudeError(f"The secret in {data} was not stored with the run. Give --data again.")
+    for name, value in options.items():
+        if lacks_secret(value):
+            raise EtudeError(f"The secret in the option {name} was not stored with the run. Give --set options.{name}.")
 
 
 def _weights(env: type[Env], settings: Settings) -> dict[str, float]:
@@ -255,5 +273,6 @@ def _with_options(env: type[Env], options: Mapping[str, Any]) -> type[Env]:
         try:
             values[name] = TypeAdapter(type(getattr(env, name)), config=_LENIENT).validate_python(value)
         except ValidationError as error:
-            raise EtudeError(f"Setting options.{name} = {value!r}: {error.errors()[0]['msg']}.") from None
+            shown = redacted(value, name)
+            raise EtudeError(f"Setting options.{name} = {shown!r}: {error.errors()[0]['msg']}.") from None
     return type(env.__name__, (env,), values)

@@ -12,7 +12,7 @@ from etude.core.policy import Opening, Policy
 from etude.core.seeds import derive_seed
 from etude.core.tools import as_text
 from etude.policies.load import PolicyLike, load_policy, policy_name
-from etude.rollout.batch import run_to_end
+from etude.rollout.event_loop import run_to_end
 
 _CACHE_MB = 3072  # a 1.7B model's keys and values for one call's prompts and replies
 

@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from etude.core.endpoints import require_one_owner
 from etude.core.env import Env
 from etude.core.errors import EtudeError
 from etude.core.program import Program, Reward
+from etude.core.redaction import redacted
 from etude.core.settings import Settings
 from etude.core.setup import Setup
+from etude.core.source_code import code_sha256
 from etude.core.task import fingerprint
 from etude.design.adviser import Adviser
 from etude.design.agents import AgentArena, agent_brief
@@ -37,7 +40,9 @@ from etude.policies.load import PolicyLike, policy_name, require_loadable
 from etude.storage.atomic import write_bytes, writing
 from etude.storage.gather import TaskSource
 from etude.storage.lock import alone
+from etude.storage.privacy import make_folder
 from etude.storage.programs import read_program
+from etude.storage.run import data_name
 from etude.teams.animation import animate
 from etude.teams.rollouts import Actor
 from etude.teams.world import World
@@ -102,6 +107,7 @@ def design_reward(
     if start:
         Reward(start, arena.brief.signals)
     asked = bool(own.calls and not is_env) if start else bool(own.rounds or own.calls)
+    require_one_owner(map(policy_name, (writer, reviewer or writer)), Settings.of(rest).api_key_env)
     for model in (writer, reviewer or writer) * asked:
         if policy_name(model) != RANDOM:
             require_loadable(model, Settings.of(rest))
@@ -110,6 +116,7 @@ def design_reward(
     job = about | {"goal": goal, "rules": rules}
     job |= {"writer": writing_model.name, "reviewer": second.name}
     job |= {"program": start and start.model_dump(), **own.model_dump(exclude=_MAY_CHANGE)}
+    job["options"] = redacted(job["options"])
     job["signals"] = {name: asdict(signal) for name, signal in arena.brief.signals.items()}
     desk = Desk(
         folder,
@@ -122,6 +129,7 @@ def design_reward(
         approve,
     )
     _require_ours(folder, desk.trail.job, own)
+    make_folder(folder, [data, tasks])
     with alone(folder, folder / ".lock", "give --run another folder"):
         if start is None:
             search(desk)
@@ -150,23 +158,22 @@ def _arena(
         given = {**rest, "options": own.options, "seed": own.seed}
         setup = Setup.of(found, data, given)
         chosen = sample(Splits.of(setup, tasks, None, None).train, _AGENT_TASKS)
-        # Not their identities, which may hold the path of a temporary file.
         stored = [fingerprint(task.stored()) for task in chosen]
-        about = {"world": found.__name__, "tasks": stored, "model": setup.settings.model}
+        about: dict[str, Any] = {"world": found.__name__, "tasks": stored, "model": setup.settings.model}
+        about |= {"code": code_sha256(found.__mro__), "data": data_name(data)}
         return AgentArena(setup, chosen, agent_brief(setup, goal, rules), given, memory), about
     if tasks is not None or data is not None:
         raise EtudeError("--tasks and --data are for a tool agent's environment. A world has its own.")
     made = make_world(found, own.options)
     brief = Brief(" ".join((inspect.getdoc(made) or "").split()), goal, made.signals, rules)
-    return WorldArena(made, brief, own, memory), {"world": type(made).__name__}
+    return WorldArena(made, brief, own, memory), {"world": type(made).__name__, "code": code_sha256(type(made).__mro__)}
 
 
 def _require_ours(folder: Path, job: Mapping[str, Any], settings: DesignSettings) -> None:
     if (folder / TRAIL_FILE).exists():
         earlier = Trail.read(folder)
-        changes = [
-            f"{n} was {earlier.job.get(n)!r:.80} and is now {job[n]!r:.80}" for n in job if earlier.job.get(n) != job[n]
-        ]
+        before = {**job, **earlier.job}  # release 0.1.0 stored no digest of the code, and no data
+        changes = [f"{n} was {before[n]!r:.80} and is now {job[n]!r:.80}" for n in job if before[n] != job[n]]
         if len(earlier.checks) > 1 and earlier.checks[-2].steps >= settings.steps:
             changes.append(f"it has trained for {earlier.checks[-1].steps} steps, and steps is now {settings.steps}")
         if changes:

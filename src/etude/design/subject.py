@@ -7,6 +7,7 @@ from typing import Any
 from etude.core import lookup
 from etude.core.env import Env
 from etude.core.errors import EtudeError, describe, unknown
+from etude.core.exits import exits_as_errors
 from etude.core.signals import require_sound
 from etude.teams.world import World
 
@@ -34,7 +35,8 @@ def make_world(world: World | type[World], options: Mapping[str, Any]) -> World:
     for option in options.keys() - known.keys():
         raise unknown(f"option of {name}", option, known)
     try:
-        made = world(**options) if isinstance(world, type) else world
+        with exits_as_errors():
+            made = world(**options) if isinstance(world, type) else world
     except EtudeError:
         raise
     except Exception as error:

@@ -12,6 +12,7 @@ from etude.core.own_agent import OwnAgent
 from etude.core.policy import Policy
 from etude.core.setup import Setup
 from etude.core.task import Task
+from etude.evaluation.identity import task_keys
 from etude.evaluation.splits import sample
 from etude.policies.scripted import ScriptedPolicy, reference_policy
 from etude.rollout.batch import play_groups
@@ -105,11 +106,13 @@ def _check_overlap(setup: Setup, given: dict[str, Gathered], generated: Sequence
     except EtudeError as error:
         splits = given
         yield Finding("not_measured", "warning", f"Overlap with generated tasks was not checked. {error}")
+    keys = {split: task_keys(setup, gathered.tasks) for split, gathered in splits.items()}
     for first, second in combinations(splits, 2):
-        seen = {task.identity: task for task in splits[first].tasks}
-        shared = [
-            (task, f"also {seen[task.identity].origin}") for task in splits[second].tasks if task.identity in seen
-        ]
+        seen = {key: task for task, own in zip(splits[first].tasks, keys[first], strict=True) for key in own}
+        shared = []
+        for task, own in zip(splits[second].tasks, keys[second], strict=True):
+            if twins := [seen[key] for key in own if key in seen]:
+                shared.append((task, f"also {twins[0].origin}"))
         yield from _found(
             "overlap", True, f"In both the {first} and {second} splits", shared, len(splits[second].tasks)
         )

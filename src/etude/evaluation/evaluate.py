@@ -9,13 +9,16 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from etude.core.endpoints import require_one_owner
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError, unknown
 from etude.core.lookup import EnvLike, env_name, find_env
 from etude.core.policy import Policy
+from etude.core.redaction import lacks_secret, redacted
 from etude.core.settings import Settings, price_names, price_of
 from etude.core.setup import JUDGE, Setup
 from etude.core.task import Task
+from etude.evaluation.identity import trained_on
 from etude.evaluation.playing import ENDPOINT_LIMITS, episode_file, episode_settings, play_once
 from etude.evaluation.report import Report, Score
 from etude.evaluation.retention.suites import RetentionSource, Suites
@@ -28,11 +31,16 @@ from etude.rewards.judge import Judge
 from etude.rewards.load import JudgeLike, judge_name, load_judge
 from etude.storage.episodes import write_episodes
 from etude.storage.gather import TaskSource, usable
-from etude.storage.run import Run, data_name
+from etude.storage.privacy import make_folder
+from etude.storage.run import Run, is_same_data
+from etude.storage.sides import Sides, sides_of
 
 log = logging.getLogger("etude")
 
 PLOT = "report.png"
+
+_OUTAGES = ("RateLimitError", "APIConnectionError", "APITimeoutError", "InternalServerError")
+_MOST_LOST = 0.05
 
 
 def evaluate(
@@ -58,7 +66,7 @@ def evaluate(
     policies: list[PolicyLike] = [policy] if isinstance(policy, Policy | str | os.PathLike) else list(policy)
     runs = (Run(p) for p in policies if isinstance(p, str | os.PathLike) and Run.exists(p))
     run = next((run for run in runs if run.env == env_name(find_env(env))), None)
-    if run and (data is None or data_name(data) == run.data):
+    if run and (data is None or is_same_data(run.data, data)):
         data = run.data if data is None else data
         tasks = run.path / "tasks" / "test.jsonl" if tasks is None else tasks
     export = next(filter(None, map(_export, map(policy_name, policies))), None)
@@ -71,7 +79,8 @@ def evaluate(
         require_loadable(judge, setup.settings)
     for item in policies[1:]:
         require_loadable(item, setup.settings)
-    chosen = sample(usable(setup, tasks, "test"), setup.settings.eval_limit)
+    require_one_owner([*names, setup.settings.judge], setup.settings.api_key_env)
+    chosen = sample(_held_out(setup, usable(setup, tasks, "test"), names), setup.settings.eval_limit)
     shots = read_shots(setup.settings.shots, setup, chosen) if setup.settings.shots else ()
     if shots and not any(map(_is_prompted, policies)):
         raise EtudeError(
@@ -83,6 +92,8 @@ def evaluate(
     for number, item in enumerate(policies):
         file = episode_file(folder, number, names[number])
         loaded = load_policy(item, **{**setup.env.defaults, **setup.env.defaults_for(data), **inherited, **settings})
+        if folder:
+            make_folder(folder, [data, tasks])
         remote = loaded.name.startswith("openai:") and not _export(loaded.name)
         own = Setup.of(env, data, inherited, ENDPOINT_LIMITS, settings) if remote else setup
         own = replace(own, guided=setup.settings.guide, shots=shots) if _is_prompted(item) else own
@@ -101,9 +112,29 @@ def evaluate(
 def _inherited(run: Run, env: EnvLike, data: Any, settings: dict[str, Any]) -> dict[str, Any]:
     """The run's limits, but for those that the environment sets otherwise for other data or options."""
     trained = episode_settings(run)
-    then = Setup.of(env, run.data, trained).env.defaults_for(run.data)
+    given = settings.get("options", {})
+    secrets = {name: given[name] for name, value in trained["options"].items() if lacks_secret(value) and name in given}
+    then_data = data if lacks_secret(run.data) or is_same_data(run.data, data) else run.data
+    then = Setup.of(env, then_data, trained, {"options": secrets}).env.defaults_for(then_data)
     now = Setup.of(env, data, trained, settings).env.defaults_for(data)
     return trained | {name: value for name, value in now.items() if value != then.get(name)}
+
+
+def _held_out(setup: Setup, tasks: list[Task], policies: Sequence[str]) -> list[Task]:
+    """The tasks that none of the policies was trained on. All play the same ones, so that their results pair."""
+    sides = Sides()
+    for policy in policies:
+        for name in price_names(policy):  # an endpoint's model may be an export's folder
+            sides |= sides_of(name)
+    kept = [task for task, seen in zip(tasks, trained_on(setup, tasks, sides), strict=True) if not seen]
+    if not kept:
+        raise EtudeError(
+            f"All {len(tasks)} tasks are training tasks of a policy here, so a result would say nothing of new ones. "
+            "Give held-out tasks. `etude.roll_out` plays any."
+        )
+    if len(kept) < len(tasks):
+        log.warning("Left out %d of %d tasks, which a policy here was trained on.", len(tasks) - len(kept), len(tasks))
+    return kept
 
 
 def _rescored(score: Score) -> Score:
@@ -138,6 +169,7 @@ def _score(setup: Setup, tasks: list[Task], policy: Policy, baseline: Sequence[E
             episode.cost = settings.price_per_hour * seconds / 3600 / len(tasks)
     if file:
         write_episodes(file, episodes)
+    _require_reachable(policy, episodes)
     if setup.shots and all(episode.end == "context_full" for episode in episodes):
         raise EtudeError(f"The shots leave no room in the context of {policy.name}. Give fewer, or raise max_context.")
     for limit in ("max_tokens", "max_turns", "context_full"):
@@ -165,9 +197,19 @@ def _score(setup: Setup, tasks: list[Task], policy: Policy, baseline: Sequence[E
     )
 
 
+def _require_reachable(policy: Policy, episodes: Sequence[Episode]) -> None:
+    """An endpoint's outage is not its model's failure, and would make any other policy look better beside it."""
+    lost = [episode.error for episode in episodes if (episode.error or "").startswith(_OUTAGES)]
+    if len(lost) > max(1, _MOST_LOST * len(episodes)):
+        raise EtudeError(
+            f"{policy.name} gave no reply in {len(lost)} of {len(episodes)} episodes, so it has no fair result. "
+            f"Try again, or lower `requests`. The first: {lost[0]}"
+        )
+
+
 def _check_prices(settings: Settings, policies: list[str]) -> None:
     known = {name for policy in policies for name in price_names(policy)}
-    if settings.prices and not known & set(settings.prices):
+    if settings.prices and not known & set(redacted(settings.prices)):
         raise EtudeError(
             f"No price is for a policy in this evaluation. {unknown('policy', min(settings.prices), known)}"
         )

@@ -33,7 +33,11 @@ def episode_settings(run: Run) -> dict[str, Any]:
 def play_once(setup: Setup, tasks: Sequence[Task], policy: Policy, label: str, **options: Any) -> list[Episode]:
     """One episode of each task, at the evaluation temperature."""
     batch = partial(play_groups, setup, tasks, policy, 1, setup.settings.eval_temperature, setup.settings.seed)
-    return awaited_once(lambda count: batch(on_episode=count, **options), tasks, label)
+    episodes = awaited_once(lambda count: batch(on_episode=count, **options), tasks, label)
+    digest = policy.adapter_sha256
+    for episode in episodes:
+        episode.adapter_sha256 = digest
+    return episodes
 
 
 def awaited_once(

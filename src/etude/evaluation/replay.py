@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from etude.core.env import Env
-from etude.core.episode import Episode, Fault, Message
+from etude.core.episode import Episode, Fault, Message, is_turn
 from etude.core.errors import EtudeError, unknown
 from etude.core.lookup import env_name, find_env
 from etude.core.seeds import derive_seed
@@ -128,7 +128,8 @@ def _setup(
     if run and (env is None or env_name(find_env(env)) == run.env):
         data, weights = run.data if data is None else data, {}
         if run.settings.judge:  # a judge sets some weights to 0
-            weights = Setup.of(env or run.env, data, episode_settings(run), {"judge": run.settings.judge}).weights
+            judged = {"judge": run.settings.judge, "options": settings.get("options", {})}
+            weights = Setup.of(env or run.env, data, episode_settings(run), judged).weights
         kept = {
             name: 0.0
             for name, weight in weights.items()
@@ -178,14 +179,15 @@ def _first_difference(old: Episode, new: Episode, struck: int | None) -> tuple[s
     calls, turn = 0, 0
     for before, after in zip_longest(old.messages, new.messages):
         role = (before or after)["role"]
-        turn += role == "assistant"
+        is_spoken = is_turn(before or after)
+        turn += is_spoken
         if (role == "tool" and calls == struck) or (before is None and new.end != "error"):
             break
         if before is None or after is None or before["role"] != after["role"]:
             return "end", f"after turn {turn}", _shown(before, old), _shown(after, new)
         was, now = before.get("content") or "", after["content"]
         # A prompted model's system prompt ends in the environment's guide.
-        if role != "assistant" and was != now and not (role == "system" and was.startswith(f"{now}\n\n")):
+        if not is_spoken and was != now and not (role == "system" and was.startswith(f"{now}\n\n")):
             if role == "tool":
                 return "result", f"call {calls + 1}, {new.steps[calls].tool}", was, now
             return ("reply", f"after turn {turn}", was, now) if turn else ("prompt", f"the {role} prompt", was, now)

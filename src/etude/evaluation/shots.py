@@ -8,6 +8,7 @@ from etude.core.errors import EtudeError, SkipTask, describe
 from etude.core.setup import Setup
 from etude.core.task import Task, as_task
 from etude.core.team import Team
+from etude.evaluation.identity import Keys, task_keys
 from etude.storage.episodes import read_episodes
 
 MAX_SHOTS = 32
@@ -22,12 +23,13 @@ def read_shots(file: str, setup: Setup, evaluated: Sequence[Task]) -> tuple[Mess
     if not 1 <= len(shots) <= MAX_SHOTS:
         count = "more" if shots else "none"
         raise EtudeError(f"{file}: shots needs 1 to {MAX_SHOTS} episodes that ended well, and this has {count}.")
-    held_out, messages = {task.identity for task in evaluated}, list[Message]()
+    held_out = {key for keys in task_keys(setup, evaluated) for key in keys}
+    messages: list[Message] = []
     for number, shot in enumerate(shots):
         place = f"{file}: the episode of task {shot.task_id}"
         if foreign := {step.tool for step in shot.steps if not step.error} - set(setup.tools):
             raise EtudeError(f"{place} calls {min(foreign)}, which is no tool of {setup.env.__name__}.")
-        if _identity(shot, setup) in held_out:
+        if not held_out.isdisjoint(_keys(shot, setup)):
             raise EtudeError(f"{place} would give away a task that is being evaluated. Take shots from training.")
         try:
             messages += _turns(shot, number)
@@ -36,11 +38,11 @@ def read_shots(file: str, setup: Setup, evaluated: Sequence[Task]) -> tuple[Mess
     return tuple(messages)
 
 
-def _identity(shot: Episode, setup: Setup) -> str | None:
+def _keys(shot: Episode, setup: Setup) -> Keys:
     try:
-        return setup.prepare(as_task(shot.task, 0, "shots")).identity
+        return task_keys(setup, [setup.prepare(as_task(shot.task, 0, "shots"))])[0]
     except (SkipTask, EtudeError):  # it is a task of other data
-        return None
+        return ()
 
 
 def _turns(shot: Episode, number: int) -> Iterator[Message]:

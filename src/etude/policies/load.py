@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from etude.core.policy import Policy
+from etude.core.redaction import redacted
 from etude.core.settings import Settings
 from etude.policies.scripted import reference_policy
 
@@ -27,7 +28,9 @@ def load_policy(policy: PolicyLike, **settings: Any) -> Policy:
 
 
 def policy_name(policy: PolicyLike) -> str:
-    return policy.name if isinstance(policy, Policy) else os.fspath(policy)
+    """The name to store and show, which holds no secret."""
+    name = policy.name if isinstance(policy, Policy) else os.fspath(policy)
+    return str(redacted(name)) if "://" in name else name
 
 
 def require_loadable(policy: PolicyLike, settings: Settings) -> None:

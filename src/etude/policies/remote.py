@@ -12,14 +12,15 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import openai
 
+from etude.core.endpoints import is_openai, key_variable, require_usable
 from etude.core.episode import Message
 from etude.core.errors import EtudeError
-from etude.core.passwords import require_no_password
 from etude.core.policy import Call, Chat, Opening, Policy, Reply
+from etude.core.redaction import redacted, remember_secrets
 from etude.core.settings import Settings
 from etude.core.tools import as_text
 from etude.policies.exported import Export
@@ -31,7 +32,8 @@ _UNPARSED = re.compile(r"Failed to parse input at pos \d+: [\w.-]+\(")  # llama.
 
 class RemotePolicy(Policy):
     def __init__(self, spec: str, settings: Settings) -> None:
-        require_no_password(spec)
+        require_usable(spec)
+        self.name = redacted(spec)
         parts = _SPEC.fullmatch(spec)
         if not parts or (not parts["url"] and "@" in spec):
             raise EtudeError(f"{spec!r}: write an endpoint as openai:MODEL@BASE_URL, with a URL that starts with http.")
@@ -39,7 +41,8 @@ class RemotePolicy(Policy):
             urlsplit(parts["url"] or "").port  # noqa: B018 - reading it checks it
         except ValueError as error:
             raise EtudeError(f"{spec!r}: not a valid URL: {error}.") from None
-        self.name, self.model, self._url = spec, parts["model"], parts["url"]
+        self.model = parts["model"]
+        self._url = parts["url"]
         self.concurrency = settings.requests
         self._settings = settings
         self._refused: set[str] = set()
@@ -52,6 +55,23 @@ class RemotePolicy(Policy):
 
     def chat(self, opening: Opening) -> Chat:
         return _RemoteChat(self, opening)
+
+    async def served_model(self) -> list[dict[str, Any]]:
+        """What the server lists for this model, which changes when another is served under its name.
+
+        A server that takes any name, as llama.cpp does, lists its one model under another. Some list nothing.
+        """
+        try:
+            listed: Any = await self._client.with_options(max_retries=0).get("/models", cast_to=object)
+            entries = [entry for entry in listed["data"] if entry["id"] == self.model] or listed["data"][:1]
+            # vLLM and llama.cpp give the present time as `created`, and Ollama that of the model's last change.
+            return [
+                {name: entry.get(name) for name in ("id", "root", "meta")}
+                | ({} if entry.get("owned_by") in ("vllm", "llamacpp") else {"created": entry.get("created")})
+                for entry in entries
+            ]
+        except (openai.OpenAIError, KeyError, TypeError, AttributeError):
+            return []
 
     async def complete(self, request: dict[str, Any]) -> Any:
         """Reasoning models refuse `temperature` and `max_tokens`. A refusal is remembered, and the request resent."""
@@ -77,15 +97,35 @@ class RemotePolicy(Policy):
                 ) from None
             raise
         except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
-            variable = self._settings.api_key_env
-            raise EtudeError(f"{self.name} refused the key (HTTP {error.status_code}). Set {variable}.") from None
+            advice = key_advice(self._url, self._settings)
+            raise EtudeError(f"{self.name} refused the request (HTTP {error.status_code}). {advice}") from None
         except openai.NotFoundError:
             raise EtudeError(f"{self.name}: no such model or route (HTTP 404). Base URLs often end in /v1.") from None
 
 
 def client_options(url: str | None, settings: Settings) -> dict[str, Any]:
-    key = os.environ.get(settings.api_key_env) or "unset"  # local servers need none, and the client needs one
-    return {"base_url": url, "api_key": key, "max_retries": settings.retries, "timeout": settings.request_timeout}
+    """The arguments of an OpenAI client for `url`. Nothing of the user's OpenAI account goes to another host."""
+    variable = key_variable(url, settings.api_key_env)
+    key = os.environ.get(variable, "") if variable else ""
+    remember_secrets({"api_key": key, "url": url})  # a server may quote them in an error
+    key = key or "unset"  # local servers need none, and the client needs one
+    options = {"api_key": key, "max_retries": settings.retries, "timeout": settings.request_timeout}
+    if url:
+        require_usable(url)
+        address, _, query = url.partition("?")
+        options |= {"base_url": address, "default_query": dict(parse_qsl(query))}
+    if not is_openai(url):
+        custom = (line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines())
+        withheld = dict.fromkeys(["OpenAI-Organization", "OpenAI-Project", *filter(None, custom)], openai.Omit())
+        options["default_headers"] = withheld | {"Authorization": f"Bearer {key}"}
+    return options
+
+
+def key_advice(url: str | None, settings: Settings) -> str:
+    """What to do when an endpoint refuses its key."""
+    if variable := key_variable(url, settings.api_key_env):
+        return f"Set {variable}."
+    return "It was sent no key. Name the variable that holds its key with --set api_key_env=NAME."
 
 
 def overflows(error: Exception) -> bool:

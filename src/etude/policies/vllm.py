@@ -16,7 +16,7 @@ from etude.policies.local.chat import TokenChat, Written
 from etude.policies.local.grammar import only_token
 from etude.policies.local.source import Source
 from etude.policies.local.spelling import Spelling
-from etude.policies.remote import client_options
+from etude.policies.remote import client_options, key_advice
 
 ADVICE = (
     "Start vLLM on the same model with VLLM_ALLOW_RUNTIME_LORA_UPDATING=True, --enable-lora, a --max-lora-rank of at "
@@ -131,7 +131,7 @@ def _refusals(settings: Settings, passing: bool = True) -> Iterator[None]:
     try:
         yield
     except (openai.AuthenticationError, openai.PermissionDeniedError):
-        raise EtudeError(f"{server} refused the key. Set {settings.api_key_env}.") from None
+        raise EtudeError(f"{server} refused the key. {key_advice(settings.vllm, settings)}") from None
     except (openai.BadRequestError, openai.NotFoundError) as error:
         raise EtudeError(f"{server} refused a request: {error.message:.300} {ADVICE}") from None
     except openai.APIError as error:

@@ -39,6 +39,8 @@ class Cache:
             return []
         try:
             self._file.parent.mkdir(parents=True, exist_ok=True)
+            if not self._file.exists():
+                self._file.touch(0o600)  # a judge's reasons may quote private data
             with closing(sqlite3.connect(self._file, timeout=30)) as connection, connection:
                 connection.execute("CREATE TABLE IF NOT EXISTS verdicts_1 (key TEXT PRIMARY KEY, value TEXT NOT NULL)")
                 return connection.execute(statement, values).fetchall()

@@ -18,7 +18,10 @@ _LEAST_CHARS = 100
 
 
 class Line(NamedTuple):
-    """`role` is `system`, `user`, `assistant`, `call`, `result`, or `note` for Etude's own words."""
+    """`role` is `system`, `user`, `assistant`, `call`, `result`, or `note` for Etude's own words.
+
+    It is `given` for an assistant message that the policy didn't write, such as a few-shot answer.
+    """
 
     role: str
     text: str
@@ -57,7 +60,7 @@ def lines(episode: Episode) -> Lines:
 
 def split(whole: Lines) -> tuple[Lines, Lines]:
     """What the agent was given, and all from its first turn on."""
-    given = tuple(takewhile(lambda line: line.role in ("system", "user"), whole))
+    given = tuple(takewhile(lambda line: line.role in ("system", "user", "given"), whole))
     return given, whole[len(given) :]
 
 
@@ -87,6 +90,9 @@ def _lines(message: Message) -> Iterator[Line]:
     calls = calls_of(message)
     if isinstance(content, list):
         content = "\n".join(as_text(part.get("text", part) if isinstance(part, dict) else part) for part in content)
+    if message.get("given"):
+        yield Line("given", "\n".join(filter(None, [as_text(content or ""), *map(str, calls)])))
+        return
     if content or not calls:
         yield Line({"tool": "result", "developer": "system"}.get(role, role), as_text(content or ""))
     yield from (Line("call", str(call)) for call in calls)

@@ -2,7 +2,6 @@
 
 import os
 import random
-import shutil
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
@@ -15,7 +14,7 @@ from etude.rewards.agreement import Agreement, agreement, judge_agreement
 from etude.rewards.case import Lines, lines
 from etude.rewards.groups import EpisodeSource, by_task, stored
 from etude.rewards.load import REWARD_MODEL
-from etude.storage.atomic import PARTIAL, write_json, writing
+from etude.storage.atomic import scratch_folder, write_json, writing
 
 ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
@@ -149,12 +148,8 @@ def _save(model: Any, folder: Path, record: dict[str, Any]) -> None:
     from etude.rewards.model import REWARD_MODEL_FORMAT
 
     folder = folder.resolve()
-    partial = folder.with_name(f".{folder.name}.{os.getpid()}{PARTIAL}")
-    try:
-        with writing(folder):
-            model.network.save_pretrained(partial)
-            model.tokenizer.save_pretrained(partial)
-            write_json(partial / REWARD_MODEL, {"format": REWARD_MODEL_FORMAT, **record})
-            partial.replace(folder)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+    with writing(folder), scratch_folder(folder.parent, f"unfinished-{folder.name}.") as scratch:
+        model.network.save_pretrained(scratch / "model")
+        model.tokenizer.save_pretrained(scratch / "model")
+        write_json(scratch / "model" / REWARD_MODEL, {"format": REWARD_MODEL_FORMAT, **record})
+        (scratch / "model").replace(folder)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from etude.core.errors import EtudeError
+from etude.core.redaction import redacted
 from etude.core.settings import Settings
 from etude.rewards.judge import Judge
 
@@ -36,4 +37,6 @@ def load_judge(judge: JudgeLike, /, **settings: Any) -> Judge:
 
 
 def judge_name(judge: JudgeLike) -> str:
-    return judge.name if isinstance(judge, Judge) else os.fspath(judge)
+    """The name to store and show, which holds no secret."""
+    name = judge.name if isinstance(judge, Judge) else os.fspath(judge)
+    return str(redacted(name)) if "://" in name else name

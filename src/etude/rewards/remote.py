@@ -19,7 +19,7 @@ from etude.policies.remote import RemotePolicy, overflows, reported_tokens
 from etude.rewards.cache import Cache, digest
 from etude.rewards.case import Case, Lines, shortened
 from etude.rewards.judge import Judge, Rating, checked
-from etude.rollout.batch import run_to_end
+from etude.rollout.event_loop import run_to_end
 
 _TRIES = 3
 """Replies for one group. Beneath each, the client retries a time-out or a status such as 429 with back-off."""
@@ -41,31 +41,36 @@ Reply with JSON alone, with each id exactly once:
 
 class RemoteJudge(Judge):
     def __init__(self, spec: str, settings: Settings) -> None:
-        self.name, self._settings = spec, settings
-        self._endpoint, self._cache = RemotePolicy(spec, settings), Cache(settings.judge_cache)
-        self._price = price_of(spec, settings)
+        self._endpoint = RemotePolicy(spec, settings)
+        self.name = self._endpoint.name
+        self._settings = settings
+        self._cache = Cache(settings.judge_cache)
+        self._price = price_of(self.name, settings)
         if settings.judge_budget is not None and self._price is None:
             raise EtudeError(f"judge_budget needs the judge's price: give --price {self._endpoint.model} IN OUT.")
         rubric = f"\n\nThis rubric comes before those rules:\n{settings.rubric}" if settings.rubric else ""
         self._instructions = _INSTRUCTIONS.format(rubric=rubric)
         self._takes_schema = True
         self._in_flight = 0
+        self._served: list[dict[str, Any]] | None = None
 
     def _rate_all(self, cases: Sequence[tuple[Case, list[int]]]) -> list[list[Rating] | str]:
         async def rate_all() -> list[Any]:
             self._turnstile = asyncio.Condition()
             async with self._endpoint.playing(False):
+                if self._served is None:
+                    self._served = await self._endpoint.served_model()
                 # Requests that are under way when one stops the job are paid for, so they finish and are cached.
                 return await asyncio.gather(*(self._rate(*case) for case in cases), return_exceptions=True)
 
-        results = run_to_end(rate_all())
+        results = run_to_end(rate_all(), self_contained=True)
         if stop := next((result for result in results if isinstance(result, BaseException)), None):
             raise stop
         return results
 
     async def _rate(self, case: Case, numbers: list[int]) -> list[Rating] | str:
         chars, fault, count = self._settings.judge_chars, "", len(case.attempts)
-        key = digest(self.name, self._instructions, chars, case.tools, case.context, case.attempts)
+        key = digest(self.name, self._served, self._instructions, chars, case.tools, case.context, case.attempts)
         if known := self._cache.get(key):
             self.usage.cached += count
             return checked(known, count)

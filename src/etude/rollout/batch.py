@@ -20,7 +20,7 @@ from etude.core.setup import Setup
 from etude.core.task import Task
 from etude.policies.load import PolicyLike, load_policy
 from etude.policies.scripted import ScriptedPolicy
-from etude.rollout.event_loop import run_to_end as run_to_end
+from etude.rollout.event_loop import run_to_end
 from etude.rollout.play import play
 from etude.storage.gather import TaskSource, usable
 

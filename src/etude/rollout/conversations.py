@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from etude.core.episode import End, Episode, Message, Step
 from etude.core.policy import Chat, Opening, Policy, Reply, call_message, calls_of
+from etude.core.redaction import scrub_content
 from etude.core.seeds import derive_seed
 from etude.core.settings import Settings
 
@@ -43,6 +44,7 @@ class Conversations:
     async def reply(self, opening: Opening, history: list[Message], max_tokens: int | None) -> tuple[Reply, Message]:
         """The reply, and its message. Temperature and limits are the run's, since the learner must know them."""
         episode, settings = self._episode, self._settings
+        history = [message | {"content": scrub_content(message["content"])} for message in history]
         for message in history:
             if step := self._unanswered.pop(message.get("tool_call_id", ""), None):
                 step.result = message["content"]

@@ -16,6 +16,7 @@ from etude.core.exits import exits_as_errors
 from etude.core.own_agent import OwnAgent
 from etude.core.policy import Call, Chat, Opening, Policy, Reply, call_message
 from etude.core.prompts import prompt_messages
+from etude.core.redaction import scrub_content, scrub_error
 from etude.core.seeds import derive_seed
 from etude.core.setup import Setup
 from etude.core.task import Task
@@ -156,7 +157,7 @@ class _Play:
 
     def _say(self, role: str, text: object, **fields: object) -> None:
         fields |= {"agent": self.agent} if self.agent else {}
-        self.episode.messages.append({"role": role, "content": as_text(text), **fields})
+        self.episode.messages.append({"role": role, "content": scrub_content(as_text(text)), **fields})
 
     async def _answer(self, reply: Reply) -> End | None:
         self._say("assistant", reply.text)
@@ -190,6 +191,8 @@ class _Play:
                     raise MachineryFault(f"in the tool {call.name}: {fault}") from error
                 cause = str(error) if isinstance(error, ToolError | Late) else describe(error)
                 step.result, step.error = as_text(f"Error: {cause}"), True
+            if step.error:
+                step.result = scrub_error(step.result)
             step.seconds = time.perf_counter() - started
             if (extra := len(step.result) - self.settings.max_result_chars) > 0:
                 step.result = f"{step.result[:-extra]}... [{extra} more characters]"
@@ -226,5 +229,5 @@ def _record(returned: object, step: Step) -> object:
         step.error = as_verdict(returned.error, "Result.error")
         step.violation = as_verdict(returned.violation, "Result.violation")
         returned = returned.value
-    step.result = as_text(returned)
+    step.result = scrub_content(as_text(returned))
     return returned

@@ -14,8 +14,10 @@ MAX_CONFIG_MB = 1
 
 def read_config(path: Path) -> dict[str, Any]:
     try:
-        config = tomllib.loads(read_text(path, MAX_CONFIG_MB))
+        text = read_text(path, MAX_CONFIG_MB)
+        config = tomllib.loads(text)
         require_storable(config)
+        _keep_spelling(config, tomllib.loads(text, parse_float=str))
     except (ValueError, RecursionError) as error:
         raise EtudeError(f"{path}: not valid TOML: {error}.") from None
     return config
@@ -34,7 +36,9 @@ def parse_assignment(text: str) -> dict[str, Any]:
         value = tomllib.loads(f"value = {raw}")["value"]
     except (ValueError, RecursionError):
         value = None if raw.lower() in ("none", "null") else raw
-    if field and field.annotation is str and not isinstance(value, str):
+    is_text = field is not None and field.annotation is str
+    is_option = name == "options" and bool(dot)
+    if not isinstance(value, str) and (is_text or (is_option and not _prints_as(value, raw))):
         value = raw
     if field and isinstance(field.default, tuple) and isinstance(value, str):
         value = [item.strip() for item in value.split(",")]
@@ -44,3 +48,17 @@ def parse_assignment(text: str) -> dict[str, Any]:
     except ValueError as error:
         raise EtudeError(f"--set {name}: {error}.") from None
     return assignment
+
+
+def _prints_as(value: Any, written: str) -> bool:
+    """Only the environment knows whether an option is text. So `1.10` stays text until it converts that itself."""
+    return type(value) in (int, float) and str(value) == written
+
+
+def _keep_spelling(table: dict[str, Any], written: dict[str, Any], is_options: bool = False) -> None:
+    """`written` is the same table, with the text of each decimal number in its place."""
+    for name, value in table.items():
+        if isinstance(value, dict):
+            _keep_spelling(value, written[name], name == "options")
+        elif is_options and isinstance(value, float) and not _prints_as(value, written[name]):
+            table[name] = written[name]

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any
 
 from etude.core.errors import EtudeError, SkipTask, describe
+from etude.core.exits import exits_as_errors
 from etude.core.policy import Policy
 from etude.core.setup import Setup
 from etude.core.task import Task, as_task, without_repeats
@@ -109,7 +110,8 @@ def written_by(writer: Policy, setup: Setup, split: str, earlier: Sequence[Any])
 @contextmanager
 def _generating(setup: Setup, hook: str) -> Iterator[None]:
     try:
-        yield
+        with exits_as_errors():
+            yield
     except EtudeError:
         raise
     except Exception as error:

@@ -1,5 +1,6 @@
 """A run is a folder, and the only state that training has. `docs/formats.md` lists its files."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -9,7 +10,7 @@ from typing import Any
 
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
-from etude.core.passwords import without_passwords
+from etude.core.redaction import redacted, without_secrets
 from etude.core.settings import Settings
 from etude.storage.atomic import PARTIAL, append_json_line, write_json, write_json_lines, writing
 from etude.storage.episodes import read_episodes
@@ -18,6 +19,8 @@ from etude.storage.lock import alone
 RUN_FORMAT = 1
 
 EXPORT_FILE = "etude.json"
+
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 
 _MANIFEST = "run.json"
 _LOCK = ".lock"
@@ -81,11 +84,37 @@ class Run(os.PathLike[str]):
         return folder
 
     @property
+    def adapter_sha256(self) -> str:
+        """The digest of the adapter's weights, which each of the run's results carries too."""
+        try:
+            return hashlib.sha256((self.adapter / ADAPTER_WEIGHTS).read_bytes()).hexdigest()
+        except OSError as error:
+            raise EtudeError(f"{self.adapter / ADAPTER_WEIGHTS}: cannot be read: {error.strerror}.") from None
+
+    @property
+    def manifest(self) -> Mapping[str, Any]:
+        """The content of `run.json`."""
+        return self._manifest
+
+    @property
     def summary(self) -> dict[str, Any]:
-        """What `etude train --json` prints."""
+        """What `etude train --json` prints. It is refused unless it describes the adapter that the run holds now."""
+        advice = "Run its `etude train` command again to go on."
         if not (self.path / "summary.json").is_file():
-            raise EtudeError(f"{self.path} has not finished. Run its `etude train` command again to go on.")
-        return read_json(self.path / "summary.json")
+            raise EtudeError(f"{self.path} has not finished. {advice}")
+        summary = read_json(self.path / "summary.json")
+        if "adapter_sha256" in summary:
+            is_current = summary["adapter_sha256"] == self.adapter_sha256
+        else:  # release 0.1.0 stored no digest, and only a further step can have changed its adapter
+            is_current = summary["warm_start_steps"] + summary["steps"] == len(self.metrics())
+        if not is_current:
+            raise EtudeError(f"The results in {self.path} are of other weights than its adapter has now. {advice}")
+        return summary
+
+    def final_test(self) -> Path:
+        """The file of the adapter's episodes on the test tasks. It is refused whenever `summary` is."""
+        self.summary  # noqa: B018 - reading it checks it
+        return self.path / "eval" / "final.jsonl"
 
     def metrics(self) -> list[dict[str, Any]]:
         """A row for each step. A last line that a kill cut short is left out."""
@@ -131,10 +160,28 @@ def call_format(model: str) -> dict[str, Any]:
 
 
 def data_name(data: Any) -> str | None:
-    """An environment's data as it is stored: a whole path, or a URL without its password."""
+    """An environment's data as it is stored: a whole path, or a URL without its secrets."""
     if not isinstance(data, str | os.PathLike):
         return None
-    return str(Path(data).resolve()) if os.path.exists(data) else without_passwords(os.fspath(data))  # noqa: PTH110
+    name = os.fspath(data)
+    if os.path.exists(name):  # noqa: PTH110
+        return str(Path(name).resolve())
+    if name.startswith(("postgresql://", "postgres://")):  # its client finds the password itself, as in PGPASSWORD
+        return without_secrets(name)
+    return str(redacted(name))
+
+
+def is_same_data(stored: str | None, given: Any) -> bool:
+    """Whether `given` is the data that a run has `stored`, whichever secrets either holds."""
+    name = data_name(given)
+    return name == stored or (name is not None and stored is not None and _comparable(name) == _comparable(stored))
+
+
+def withdraw_results(run: Run) -> None:
+    """Remove the closing results, before the adapter that earned them is replaced."""
+    with writing(run.path):
+        for name in ("summary.json", "eval/final.jsonl", "curve.png"):
+            (run.path / name).unlink(missing_ok=True)
 
 
 def append_metrics(run: Run, row: Mapping[str, Any]) -> None:
@@ -170,14 +217,35 @@ def claim(path: Path, manifest: Mapping[str, Any]) -> Iterator[None]:
 
 
 def _changes(run: Run, manifest: Mapping[str, Any]) -> list[str]:
-    before = {"environment": run.env.rpartition(":")[2], "data": run.data, **run.settings.model_dump(mode="json")}
+    before = {"environment": run.env.rpartition(":")[2], "data": run.data, **run.settings.stored()}
     now = {"environment": manifest["env"].rpartition(":")[2], "data": manifest["data"], **manifest["settings"]}
-    changed = [name for name in now if name not in _MAY_CHANGE and before[name] != now[name]]
-    stored, given = run._manifest["tasks"], manifest["tasks"]
-    tasks = [split for split in {**stored, **given} if stored.get(split) != given.get(split)]
-    return [f"{name} was {before[name]!r} and is now {now[name]!r}" for name in changed] or [
-        f"its {split} tasks were different" for split in tasks
+    changed = [name for name in now if name not in _MAY_CHANGE and _comparable(before[name]) != _comparable(now[name])]
+    if changed:
+        return [f"{name} was {before[name]!r} and is now {now[name]!r}" for name in changed]
+    has_results = any(run.path.glob("eval/*.jsonl"))
+    if has_results and run.manifest.get("scoring_sha256") not in (None, manifest["scoring_sha256"]):
+        return ["the code of its `success` or rewards was different, so its results would not compare"]
+    stored, given = run.manifest["tasks"], manifest["tasks"]
+    # A digest that an earlier release didn't store cannot be compared.
+    differing = [
+        split
+        for split in {**stored, **given}
+        if split not in stored or not stored[split].items() <= given.get(split, {}).items()
     ]
+    return [f"its {split} tasks were different" for split in differing]
+
+
+def _comparable(value: Any) -> Any:
+    """Secrets don't count. An option may be stored as it was written, so `"3"` and `3` compare equal."""
+    if isinstance(value, dict):
+        return {name: _comparable(_as_written(item)) for name, item in value.items()}
+    return without_secrets(value) if isinstance(value, str) else value
+
+
+def _as_written(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value).removesuffix(".0") if isinstance(value, int | float) else value
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -23,6 +23,8 @@ class Best(BaseModel):
 
     step: int
     score: float
+    is_start: bool = False
+    """Whether it is the model that the run started from, before any warm start."""
 
 
 class State(BaseModel):
@@ -38,6 +40,8 @@ class State(BaseModel):
     flops: int = 0
     peak_memory_mb: float = 0.0
     best: Best | None = None
+    start_validation: dict[str, float | None] | None = None
+    """The success and reward in validation of the model that the run started from."""
     warned: list[str] = []
     """The kinds of the audit's findings so far."""
     stopped: list[str] = []

@@ -15,6 +15,10 @@ from etude.training.metrics import Row
 def draw_curve(rows: Sequence[Row], summary: Mapping[str, Any], file: Path) -> None:
     warm, rl = ([row for row in rows if row["phase"] == phase] for phase in ("warm_start", "rl"))
     validated = [row["validation"] | {"seconds": row["seconds"]} for row in rows if row.get("validation")]
+    if start := summary["start_validation"]:
+        validated.insert(0, start | {"seconds": 0})
+    if closing := summary["closing_validation"]:
+        validated.append(closing | {"seconds": rows[-1]["seconds"]})
     warm_end = warm[-1]["seconds"] / 60 if warm else 0
     figure = Figure(figsize=(12, 3.6), dpi=120, layout="constrained")
     rates, rewards, *others = figure.subplots(1, 3 if warm else 2, sharex=True)

@@ -12,14 +12,16 @@ from etude.core.episode import Episode
 from etude.core.errors import EtudeError
 from etude.core.lookup import EnvLike
 from etude.core.setup import Setup
-from etude.core.task import Task, as_task, fingerprint
+from etude.core.task import Task, as_task
+from etude.core.task_keys import fields_key
+from etude.evaluation.identity import task_keys
 from etude.evaluation.splits import Splits
 from etude.evaluation.statistics import reward_or_zero
 from etude.logs.importer import LogSource, read_logs
 from etude.rewards.case import lines
 from etude.rewards.groups import by_task, request
 from etude.rollout.batch import openings
-from etude.storage.gather import TaskSource
+from etude.storage.sides import Sides, prompt_key
 from etude.training.advantages import deviations, is_scored
 
 log = logging.getLogger("etude")
@@ -49,15 +51,9 @@ class Logs(Env):
 
 
 def offline_inputs(
-    source: LogSource,
-    env: EnvLike | None,
-    data: Any,
-    tasks: tuple[TaskSource, TaskSource, TaskSource],
-    layers: Sequence[Mapping[str, Any]],
-) -> tuple[Setup, Splits, list[Episode]]:
-    """The setup, the held-out tasks, and the logged episodes that are of none of them."""
-    if env is None and any(given is not None for given in (data, *tasks)):
-        raise EtudeError("Data and tasks are for an environment. Name one, to test in it what the logs taught.")
+    source: LogSource, env: EnvLike | None, data: Any, layers: Sequence[Mapping[str, Any]]
+) -> tuple[Setup, list[Episode]]:
+    """The setup, and the logged episodes."""
     settings = Setup.of(env or Logs, data, DEFAULTS, *layers).settings
     if settings.steps and not settings.kl:
         raise EtudeError("Offline RL is held near its starting policy, so it needs the setting kl above 0.")
@@ -68,11 +64,21 @@ def offline_inputs(
         raise EtudeError("No logged episode has a `reward` or a `success`. Give --judge, or --steps 0 to imitate all.")
     # By default, the warm start imitates about as many episodes as there are tasks.
     steps = min(-(-len(by_task(episodes)) // settings.warm_start_batch), _MOST_IMITATION_STEPS)
-    setup = Setup.of(env or Logs, data, DEFAULTS, {"warm_start_steps": steps}, *layers)
-    if env is None:
-        return setup, Splits([], [], []), episodes
-    splits = replace(Splits.of(setup, *tasks), train=[])
-    return setup, splits, _without_held_out(episodes, setup, splits.validation + splits.test)
+    return Setup.of(env or Logs, data, DEFAULTS, {"warm_start_steps": steps}, *layers), episodes
+
+
+def offline_splits(
+    setup: Setup, splits: Splits, episodes: list[Episode], inherited: Sides
+) -> tuple[Splits, list[Episode]]:
+    """The held-out tasks alone, and the logged episodes that are of none of them."""
+    if held_out := splits.validation + splits.test:
+        episodes = _without_held_out(episodes, setup, held_out)
+    trained = Sides(
+        train={fields_key(episode.task) for episode in episodes if episode.task},
+        prompts=set(map(prompt_key, episodes)),
+    )
+    sides = inherited | trained | Sides(validation=splits.sides.validation, test=splits.sides.test)
+    return replace(splits, train=[], sides=sides), episodes
 
 
 def _load(source: LogSource) -> list[Episode]:
@@ -91,19 +97,26 @@ def _without_held_out(episodes: list[Episode], setup: Setup, held_out: Sequence[
 
     A team's first prompt is only one agent's part of the task, so there it is the task itself.
     """
-    prompts = {fingerprint(text) for opened in openings(setup, held_out) for text in request(opened)}
-    prompts |= {task.identity for task in held_out}
-    said = (
-        {setup.prepare(as_task(episode.task, 0, "the logs")).identity}
-        if episode.agents
-        else {fingerprint(line.text) for line in lines(episode) if line.role == "user"}
-        for episode in episodes
-    )
-    if not (kept := [episode for episode, own in zip(episodes, said, strict=True) if prompts.isdisjoint(own)]):
+    prompts = {_folded(text) for opened in openings(setup, held_out) for text in request(opened)[-1:]}
+    keys = {key for own in task_keys(setup, held_out) for key in own}
+    questions = "\n".join(f" {prompt} " for prompt in prompts)
+
+    def is_held_out(episode: Episode) -> bool:
+        if episode.agents:
+            return not keys.isdisjoint(task_keys(setup, [setup.prepare(as_task(episode.task, 0, "the logs"))])[0])
+        said = [_folded(line.text) for line in lines(episode) if line.role == "user"]
+        # An environment may put words of its own around the question that a log has bare.
+        return any(text in prompts or (text.count(" ") >= 3 and f" {text} " in questions) for text in said)
+
+    if not (kept := [episode for episode in episodes if not is_held_out(episode)]):
         raise EtudeError("Every logged episode has the prompt of a held-out task. Give other logs, or other tasks.")
     if len(kept) < len(episodes):
         log.warning("Left out %d logged episodes that have the prompt of a held-out task.", len(episodes) - len(kept))
     return kept
+
+
+def _folded(text: str) -> str:
+    return " ".join(text.casefold().split())
 
 
 @dataclass(frozen=True)

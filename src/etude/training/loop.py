@@ -1,5 +1,6 @@
 """The training loop: an optional warm start, then GRPO. Each step ends in a checkpoint, so a kill loses at most one."""
 
+import hashlib
 import logging
 import time
 from collections import deque
@@ -20,7 +21,7 @@ from etude.policies.load import load_policy
 from etude.policies.local.policy import LocalPolicy
 from etude.rollout.batch import play_groups, require_some_scored
 from etude.storage.episodes import read_episodes, write_episodes
-from etude.storage.run import Run, append_metrics, call_format, keep_metrics
+from etude.storage.run import ADAPTER_WEIGHTS, Run, append_metrics, call_format, keep_metrics, withdraw_results
 from etude.training import metrics
 from etude.training.checkpoint import Checkpoint
 from etude.training.examples import Example, finished, grpo, imitation
@@ -32,7 +33,7 @@ from etude.training.memory import PeakMemory
 from etude.training.picker import Picker
 from etude.training.sampling import Groups, Pending, Sampling
 from etude.training.schedule import Schedule
-from etude.training.selection import Selection
+from etude.training.selection import Kept, Selection
 from etude.training.watch import Watch
 
 log = logging.getLogger("etude")
@@ -73,8 +74,8 @@ class Loop:
         validate = partial(self._evaluate, splits.validation, "Validating")
         self.selection = Selection(setup, run.path / "eval", self.checkpoint, self.adapter.snapshot, validate, judging)
 
-    def train(self) -> tuple[dict[str, list[Episode]], int]:
-        """Returns the test episodes of each stage, and the RL step of the checkpoint that was kept."""
+    def train(self) -> tuple[dict[str, list[Episode]], Kept]:
+        """Returns the test episodes of each stage, and the checkpoint that was kept."""
         with self.sampling.running(self.gradients):
             return self._train()
 
@@ -83,9 +84,12 @@ class Loop:
         learner._gradients = self.gradients
         return learner
 
-    def _train(self) -> tuple[dict[str, list[Episode]], int]:
+    def _train(self) -> tuple[dict[str, list[Episode]], Kept]:
         settings, state = self.settings, self.state
         tested = {"base": self._test("base")} if settings.test_base else {}
+        is_new = not (state.warm_start_steps or state.steps or state.best)
+        if is_new and self.splits.validation and (settings.warm_start_steps or settings.steps):
+            self.selection.enter_start()
         if state.warm_start_steps < settings.warm_start_steps:
             self._warm_start()
         if state.warm_start_steps == settings.warm_start_steps:
@@ -95,11 +99,12 @@ class Loop:
                 self.learner, state.rl_started = self._new_learner(settings.optimizer), True
             self.watch.start()
             self._phase("rl", settings.steps, self._reinforce)
-        kept, weights = self.selection.best()
-        unchanged = tested and kept == 0 and state.warm_start_steps == settings.warm_start_steps
-        with self.adapter.swapped(weights):
-            self.policy.save(self.run.path / "adapter")
-            tested["final"] = self._test("final", same_as=list(tested.values())[-1] if unchanged else None)
+        kept = self.selection.best()
+        with self.adapter.swapped(kept.weights):
+            self._save_adapter()
+            digest = self.adapter.sha256()
+            same = (played for played in tested.values() if played and played[0].adapter_sha256 == digest)
+            tested["final"] = self._test("final", same_as=[e.model_copy(deep=True) for e in next(same, [])])
         self._save()
         if self.judging:  # a judge's scores compare only within a group
             self.judging.score(zip(*tested.values(), strict=True))
@@ -209,7 +214,13 @@ class Loop:
     def _publish(self) -> None:
         """Keep the run usable as a policy at every step."""
         with self.adapter.swapped(self.checkpoint.best or self.adapter.snapshot()):
-            self.policy.save(self.run.path / "adapter")
+            self._save_adapter()
+
+    def _save_adapter(self) -> None:
+        saved = self.run.path / "adapter" / ADAPTER_WEIGHTS
+        if not saved.exists() or hashlib.sha256(saved.read_bytes()).hexdigest() != self.adapter.sha256():
+            withdraw_results(self.run)
+        self.policy.save(self.run.path / "adapter")
 
     def _save(self) -> None:
         self.state.seconds = time.monotonic() - self.started
@@ -225,6 +236,8 @@ class Loop:
         if stage != "final" and self.state.steps + (stage == "base") * self.state.warm_start_steps:
             raise EtudeError(f"{file} is missing, and the run has moved past that stage. Restore it, or start anew.")
         episodes = same_as or self._evaluate(self.splits.test, f"Testing ({stage})")
+        for episode in episodes if stage != "base" else ():
+            episode.policy = f"{self.run.path} ({stage})"
         self._store(file, episodes)
         return episodes
 
@@ -237,6 +250,9 @@ class Loop:
         started = time.perf_counter()
         pending = self.sampling.start(self.setup, tasks, 1, self.settings.eval_temperature, self.settings.seed)
         episodes = awaited_once(pending, tasks, label)
+        digest = self.adapter.sha256()
+        for episode in episodes:
+            episode.adapter_sha256 = digest
         self._took["test" if tasks is self.splits.test else "validation"] = time.perf_counter() - started
         return episodes
 

@@ -20,8 +20,9 @@ from etude.core.setup import Setup
 from etude.core.task import Task
 from etude.policies.local.policy import LocalPolicy
 from etude.policies.vllm import ADVICE, VllmAdapters, VllmPolicy
-from etude.rollout.batch import play_groups, run_to_end
+from etude.rollout.batch import play_groups
 from etude.rollout.cluster import cluster
+from etude.rollout.event_loop import run_to_end
 from etude.training.examples import Example
 from etude.training.gradients import Gradients
 

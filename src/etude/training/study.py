@@ -4,6 +4,7 @@ Each finished run leaves one small result file. A study resumes from those alone
 """
 
 import gc
+import hashlib
 import json
 import os
 from collections.abc import Mapping
@@ -12,7 +13,7 @@ from typing import Any
 
 from etude.core.errors import EtudeError, unknown
 from etude.core.lookup import BUILT_IN
-from etude.core.passwords import without_passwords
+from etude.core.redaction import redacted
 from etude.core.settings import merge
 from etude.core.setup import Setup
 from etude.core.task import fingerprint
@@ -53,6 +54,10 @@ def study(
     records = {arm: _storable(given) | ({START: _storable(start)} if start else {}) for arm, given in arms.items()}
     results = {arm: _stored(out / "{}-{}.json".format(*arm), record) for arm, record in records.items()}
     origin = _start(_located(start, path.parent), runs / START) if start and not all(results.values()) else None
+    start_digest = {START: origin.adapter_sha256} if origin else {}
+    digests = {arm: _input_digests(given, path.parent) | start_digest for arm, given in arms.items()}
+    for arm, result in results.items():
+        _require_current(result, digests[arm], out / "{}-{}.json".format(*arm))
     for number, ((name, seed), given) in enumerate(arms.items(), 1):
         if not results[name, seed]:
             console.print(f"Run {number} of {len(arms)}: {name}, seed {seed}")
@@ -63,6 +68,7 @@ def study(
             results[name, seed] = {
                 "format": STUDY_FORMAT,
                 "given": records[name, seed],
+                "sha256": digests[name, seed],
                 **_result(run, located, origin),
             }
             write_json_lines(out / f"{name}-{seed}.json", [results[name, seed]])
@@ -108,8 +114,6 @@ def _read(path: Path) -> tuple[dict[str, dict[str, Any]], list[int], dict[str, A
                 raise EtudeError("give seeds as `seeds`, at the top of the file.")
             if start and (fixed := [key for key in tables.get(name, ()) if key.startswith(_OF_THE_START)]):
                 raise EtudeError(f"it goes on from the common start, so it takes no `{fixed[0]}`.")
-            if start and seeds != [0] and (lacking := _seeded_splits(given)):
-                raise EtudeError(f"give `{lacking}`, or the common start would train on another seed's held-out tasks.")
             if "env" not in given or not all(isinstance(given.get(key, ""), str) for key in _INPUTS):
                 raise EtudeError(f"it needs an `env`, and text in any of {', '.join(_INPUTS)}.")
             settings = {key: value for key, value in given.items() if key not in _INPUTS}
@@ -117,13 +121,6 @@ def _read(path: Path) -> tuple[dict[str, dict[str, Any]], list[int], dict[str, A
         except EtudeError as error:
             raise EtudeError(f"{path}, variant {name!r}: {error}") from None
     return variants, seeds, start
-
-
-def _seeded_splits(given: Mapping[str, Any]) -> str:
-    """The input whose absence leaves a held-out split to the seed."""
-    if "eval_tasks" not in given and {"tasks", "from_logs"} & given.keys():
-        return "eval_tasks"
-    return "val_tasks" if "val_tasks" not in given and given.get("val_limit") != 0 else ""
 
 
 def _located(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -138,7 +135,23 @@ def _located(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _storable(given: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: without_passwords(value) if isinstance(value, str) else value for key, value in given.items()}
+    return {key: value if key in ("rubric", "program") else redacted(value) for key, value in given.items()}
+
+
+def _input_digests(given: Mapping[str, Any], folder: Path) -> dict[str, str]:
+    """Of each file of tasks or logs, since its name alone doesn't show an edit."""
+    located, digests = _located(given, folder), {}
+    for key in ("tasks", "val_tasks", "eval_tasks", "from_logs"):
+        if os.path.isfile(located.get(key, "")):  # noqa: PTH113
+            with Path(located[key]).open("rb") as file:
+                digests[key] = hashlib.file_digest(file, "sha256").hexdigest()
+    return digests
+
+
+def _require_current(result: Mapping[str, Any], digests: Mapping[str, str], file: Path) -> None:
+    for key, digest in digests.items():
+        if result.get("sha256", {}).get(key, digest) != digest:
+            raise EtudeError(f"{file} was run before its {key} changed. Delete that file and its run, or restore them.")
 
 
 def _stored(file: Path, now: Mapping[str, Any]) -> dict[str, Any]:
@@ -146,7 +159,7 @@ def _stored(file: Path, now: Mapping[str, Any]) -> dict[str, Any]:
         return {}
     try:
         result: dict[str, Any] = json.loads(file.read_bytes())
-        newer, before = result["format"] > STUDY_FORMAT, dict(result["given"])
+        newer, before = result["format"] > STUDY_FORMAT, _storable(result["given"])
     except (ValueError, KeyError, TypeError) as error:
         raise EtudeError(f"{file} is damaged, or not Etude's: {error}.") from None
     if newer:
@@ -168,8 +181,10 @@ def _result(run: Run, given: Mapping[str, Any], origin: Run | None) -> dict[str,
         latency = timed.policies[0].latency_p50_s
     rows = run.metrics()
     validated = [(_rl_step(row), row["validation"]) for row in rows if row.get("validation")]
-    if origin:
-        validated[:0] = [(0, row["validation"]) for row in origin.metrics() if row.get("validation")][-1:]
+    if summary["start_validation"] and not summary["warm_start_steps"]:
+        validated.insert(0, (0, summary["start_validation"]))
+    if summary["closing_validation"] and summary["steps"]:
+        validated.append((summary["steps"], summary["closing_validation"]))
     earlier = origin.summary["flops"] if origin else 0
     return {
         **{key: summary[key] for key in ("steps", "kept_step", "seconds", "success", "peak_memory_mb")},

@@ -18,23 +18,29 @@ from etude.core.errors import EtudeError
 from etude.core.lookup import EnvLike
 from etude.core.settings import Settings
 from etude.core.setup import JUDGE, STEPS, Setup
+from etude.core.source_code import code_sha256
 from etude.core.task import Task, fingerprint
 from etude.evaluation.hacking.signs import signs
 from etude.evaluation.report import Report, Score
+from etude.evaluation.seeded_splits import seeded_splits
 from etude.evaluation.splits import Splits
 from etude.logs.importer import LogSource
 from etude.rewards.load import JudgeLike, judge_name, load_judge
 from etude.storage.atomic import write_json, write_json_lines
 from etude.storage.gather import TaskSource
+from etude.storage.privacy import make_folder
 from etude.storage.run import RUN_FORMAT, Run, call_format, claim, data_name, write_manifest
+from etude.storage.sides import SIDES, SIDES_FILE, sides_of
 from etude.training.launch import is_follower, learners
-from etude.training.logged import offline_inputs
+from etude.training.logged import offline_inputs, offline_splits
 from etude.training.schedule import Progress, Schedule
 
 if TYPE_CHECKING:
     from etude.training.checkpoint import State
 
 STAGES = ("base", "warm_start", "final")
+
+_SCORING_HOOKS = ("success", "constraints", "well_formed")
 
 
 def train(
@@ -69,7 +75,12 @@ def train(
     budget = {"steps": 10**6} if settings.get("minutes") else {"minutes": None} if "steps" in settings else {}
     layers = inherited, budget, settings, {"judge": judge_name(judge)} if judge else {}
     if from_logs is not None:
-        setup, splits, logs = offline_inputs(from_logs, env, data, (tasks, val_tasks, eval_tasks), layers)
+        if env is None and any(given is not None for given in (data, tasks, val_tasks, eval_tasks)):
+            raise EtudeError("Data and tasks are for an environment. Name one, to test in it what the logs taught.")
+        setup, logs = offline_inputs(from_logs, env, data, layers)
+        path = _folder(run, setup)
+        splits = _splits(setup, path, tasks, val_tasks, eval_tasks) if env else Splits([], [], [])
+        splits, logs = offline_splits(setup, splits, logs, sides_of(setup.settings.model))
         if setup.settings.schedule or setup.settings.program:
             raise EtudeError("Logged episodes keep their logged rewards, so --from-logs takes no schedule or program.")
     elif env is None:
@@ -77,14 +88,17 @@ def train(
     else:
         setup, logs = Setup.of(env, data, *layers), []
         _require_something_to_learn(setup)
-        splits = Splits.of(setup, tasks, val_tasks, eval_tasks)
+        path = _folder(run, setup)
+        splits = _splits(setup, path, tasks, val_tasks, eval_tasks)
         _require_teacher(setup, splits.train)
         Schedule(setup, splits.train, Progress())  # it checks the tasks' difficulty
     _require_local_model(setup.settings)
     _require_scalable(setup.settings)
-    path = Path(run or Path("runs") / setup.name.rpartition(":")[2].lower())
-    manifest = _manifest(setup, splits, logs)
+    manifest = _manifest(setup, splits, logs) | {"split": "seeded" if _has_seeded_split(path) else "by_task"}
     with claim(path, manifest), ExitStack() as stack:
+        log_files = from_logs if isinstance(from_logs, list | tuple) else [from_logs]
+        parent = [setup.settings.model] if Run.exists(setup.settings.model) else []
+        make_folder(path, [data, tasks, val_tasks, eval_tasks, *log_files, *parent])
         # These import torch, which takes seconds. Bad input has been refused by now.
         from etude.training.curve import draw_curve
         from etude.training.judging import Judging
@@ -95,7 +109,8 @@ def train(
 
         loaded = load_judge(judge, **setup.settings.model_dump()) if judge else None
         policy, gradients = stack.enter_context(leading(setup.settings, path))
-        opened = write_manifest(path, manifest)
+        opened = write_manifest(path, manifest | _starting_weights(setup.settings.model, policy.adapter_sha256, path))
+        splits.sides.write(path / "tasks" / SIDES_FILE)
         write_json_lines(
             path / "tasks" / "test.jsonl", (task.stored() | {"id": task.get("id", task.id)} for task in splits.test)
         )
@@ -103,8 +118,8 @@ def train(
         parts = setup, splits, policy, gradients, opened, started, on_step, judging
         loop = OfflineLoop(judging.score_logs(logs) if judging else logs, *parts) if logs else Loop(*parts)
         tested, kept = loop.train()
-        summary = _summary(opened, loop.state, tested, setup.env.rates) | {"kept_step": kept}
-        summary["diagnosis"] = diagnose(opened.metrics(), setup.settings)
+        summary = _summary(opened, loop.state, tested, setup.env.rates) | loop.selection.summary(kept)
+        summary["diagnosis"] = loop.selection.verdict(kept, diagnose(opened.metrics(), setup.settings))
         findings = signs(opened, loop.state.steps) if setup.settings.audit != "off" else []
         summary |= {"findings": list(map(str, findings)), "stopped": loop.state.stopped}
         summary["judge"] = asdict(loaded.usage) if loaded else None
@@ -117,6 +132,40 @@ def compare_stages(tested: Mapping[str, Sequence[Episode]], rates: Sequence[str]
     """Each stage that was tested, paired against the base model."""
     baselines = {name: () if name == "base" else tested.get("base", ()) for name in tested}
     return Report([Score.of(name, played, baselines[name], rates) for name, played in tested.items() if played])
+
+
+def _folder(run: str | os.PathLike[str] | None, setup: Setup) -> Path:
+    return Path(run or Path("runs") / setup.name.rpartition(":")[2].lower())
+
+
+def _has_seeded_split(path: Path) -> bool:
+    return Run.exists(path) and Run(path).manifest.get("split", "seeded") == "seeded"
+
+
+def _splits(setup: Setup, path: Path, tasks: TaskSource, val_tasks: TaskSource, eval_tasks: TaskSource) -> Splits:
+    """A run that exists keeps the split that it has, and a new one that of the model which it starts from."""
+    has_record = (path / "tasks" / SIDES_FILE).is_file()
+    earlier = sides_of(path if has_record or _has_seeded_split(path) else setup.settings.model)
+    split = seeded_splits if _has_seeded_split(path) else Splits.of
+    return split(setup, tasks, val_tasks, eval_tasks, earlier)
+
+
+def _starting_weights(model: str, adapter_sha256: str, path: Path) -> dict[str, str]:
+    """The digests of the model that training starts from. A run that began on other weights is refused."""
+    from etude.policies.local.source import Source
+
+    source = Source.find(model)
+    digests = {"base_sha256": source.base_sha256()} | (
+        {"start_sha256": adapter_sha256} if source.adapter_folder else {}
+    )
+    stored = Run(path).manifest if Run.exists(path) else {}
+    if "base_sha256" in stored and any(
+        stored.get(name) != digests.get(name) for name in ("base_sha256", "start_sha256")
+    ):
+        raise EtudeError(
+            f"{path} began on other weights than {model} has now. Restore them, or give --run a new folder."
+        )
+    return digests
 
 
 def _require_something_to_learn(setup: Setup) -> None:
@@ -160,9 +209,10 @@ def _manifest(setup: Setup, splits: Splits, logs: Sequence[Episode]) -> dict[str
     return {
         "env": setup.name,
         "data": data_name(setup.data),
+        "scoring_sha256": code_sha256(getattr(setup.env, name, None) for name in (*_SCORING_HOOKS, *setup.rewards)),
         "allows_text": setup.allows_text,
-        "settings": setup.settings.model_dump(mode="json"),
-        "tasks": {split: _digest(tasks) for split, tasks in vars(splits).items()} | digests,
+        "settings": setup.settings.stored(),
+        "tasks": {split: _digest(getattr(splits, split)) for split in SIDES} | digests,
         "versions": {
             "etude": etude.__version__,
             "python": platform.python_version(),
@@ -172,8 +222,14 @@ def _manifest(setup: Setup, splits: Splits, logs: Sequence[Episode]) -> dict[str
 
 
 def _digest(tasks: Sequence[Task]) -> dict[str, Any]:
-    content = json.dumps([(task.id, fingerprint(task.stored())) for task in tasks])
-    return {"count": len(tasks), "sha256": hashlib.sha256(content.encode()).hexdigest()}
+    """`sha256` ignores letter case and spacing, and is all that release 0.1.0 stored."""
+    folded = json.dumps([(task.id, fingerprint(task.stored())) for task in tasks])
+    exact = json.dumps([(task.id, task.stored()) for task in tasks], sort_keys=True)
+    return {
+        "count": len(tasks),
+        "sha256": hashlib.sha256(folded.encode()).hexdigest(),
+        "exact_sha256": hashlib.sha256(exact.encode()).hexdigest(),
+    }
 
 
 def _summary(run: Run, state: "State", tested: Mapping[str, Sequence[Episode]], rates: Sequence[str]) -> dict[str, Any]:
@@ -185,6 +241,7 @@ def _summary(run: Run, state: "State", tested: Mapping[str, Sequence[Episode]], 
         "format": RUN_FORMAT,
         "run": str(run.path),
         "adapter": str(run.adapter),
+        "adapter_sha256": run.adapter_sha256,
         "steps": state.steps,
         "warm_start_steps": state.warm_start_steps,
         "seconds": state.seconds,

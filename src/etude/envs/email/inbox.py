@@ -12,7 +12,6 @@ from itertools import product
 from typing import Any
 
 from etude.envs.email import stories
-from etude.envs.email.mail.importer import temporary_path
 from etude.envs.email.mail.message import Mail
 from etude.envs.email.mail.store import Store
 from etude.envs.email.stories import Detail, Story
@@ -105,7 +104,7 @@ def _mailbox(owner: str) -> _Mailbox:
 @functools.cache
 def store() -> Store:
     """In a temporary file that lasts as long as the process."""
-    made = Store(temporary_path(), writable=True)
+    made = Store(None, writable=True)
     mails = [
         (mail, _address(name), "") for names in _OWNERS.values() for name in names for mail in _mailbox(name).mails
     ]

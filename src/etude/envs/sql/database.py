@@ -72,7 +72,7 @@ class Database(ABC):
     like: ClassVar[str] = "LIKE"
     """The operator that matches a pattern in any letter case."""
     place: str
-    """Names it in messages, and in a task's identity. It holds no password."""
+    """Names it in messages. It holds no password."""
     tables: dict[str, list[Column]]
 
     def table(self, name: str) -> str | None:

@@ -197,7 +197,9 @@ class SqlEnv(etude.Env):
 
     @classmethod
     def identity(cls, task: Any, data: Any) -> list[str]:
-        return [task["question"], find_database(data, task.get("db_id")).place]
+        """The question and its database's id. A file that was moved or copied still has the same tasks."""
+        in_folder = data is not None and is_folder(data)
+        return [task["question"], task.get("db_id", "") if in_folder else ""]
 
     @classmethod
     def topic(cls, task: Any) -> str:

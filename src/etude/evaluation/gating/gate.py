@@ -7,13 +7,15 @@ from statistics import fmean, median
 from typing import Any, Literal
 
 from etude.core.errors import EtudeError, unknown
-from etude.core.task import fingerprint
+from etude.core.task_keys import text_key
 from etude.evaluation.gating.change import FEWEST_TASKS, Change, Pair
 from etude.evaluation.gating.decision import Check, Decision
+from etude.evaluation.gating.provenance import provenance
 from etude.evaluation.gating.results import Evaluation, Row, label, read_rows
 from etude.evaluation.statistics import value_range
 from etude.rewards.groups import stored
 from etude.rewards.load import JudgeLike, load_judge
+from etude.storage.sides import prompt_key
 
 MARGIN = 0.05
 MOST_SLICES = 50
@@ -69,6 +71,7 @@ def gate(
     checks = [
         *_evidence(change, margin, "score" if judge else chosen, lacking),
         _soundness(old, before, margin),
+        *provenance(candidate, _all(new)),
         *_budgets(_all(new), max_latency, max_cost),
     ]
     parts = {name: Change.of(part, margin, possible) for name, part in _slices(old, new, pairs, slices).items()}
@@ -104,9 +107,13 @@ def _all(tasks: Tasks) -> list[Row]:
 
 
 def _same_task(old: Row, new: Row) -> bool:
-    """An id may be a row number, so two episodes must also agree on the task fields that both have."""
-    names = old.fields.keys() & new.fields.keys() if old.episode and new.episode else ()
-    return all(fingerprint(old.fields[name]) == fingerprint(new.fields[name]) for name in names)
+    """An id may be a row number. So episodes must agree on the task fields that both have, or else on the prompt."""
+    if not (old.episode and new.episode):
+        return True
+    names = old.fields.keys() & new.fields.keys() - {"id"}
+    if not names:
+        return prompt_key(old.episode) == prompt_key(new.episode)
+    return all(text_key(old.fields[name]) == text_key(new.fields[name]) for name in names)
 
 
 def _metric(*sides: Tasks) -> Metric:

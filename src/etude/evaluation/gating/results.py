@@ -59,9 +59,18 @@ def read_rows(source: Evaluation) -> list[Row]:
     return rows
 
 
+def run_of(source: Evaluation) -> Run | None:
+    """The run whose final test `source` is, by its folder or by that file."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    path = Path(source).absolute()
+    folder = path.parent.parent if path.match("eval/final.jsonl") else Path(source)
+    return Run(folder) if Run.exists(folder) else None
+
+
 def _file(path: Path) -> Path:
-    if Run.exists(path):
-        return path / "eval" / "final.jsonl"
+    if run := run_of(path):
+        return run.final_test()
     if path.is_dir() and len(files := list(path.glob("*.jsonl"))) != 1:
         raise EtudeError(f"{path} holds {len(files)} episode files. Name one of them.")
     return files[0] if path.is_dir() else path

@@ -55,6 +55,7 @@ class Suites:
     def measure(self, out: Path | None) -> list[Retention]:
         """One result for each source, and then one for all, whose episodes go under `out`."""
         played = {suite.name: [self._play(suite, policy) for policy in self._policies] for suite in self._suites}
+        played = {name: _within_context(name, sides) for name, sides in played.items()}
         pooled = [[episode for own in sides for episode in own] for sides in zip(*played.values(), strict=True)]
         names = list(map(policy_name, self._policies))
         files = [episode_file(out, number, name) for number, name in enumerate(names)]
@@ -88,6 +89,14 @@ class Suites:
         for episode in episodes:
             episode.task_id, episode.task["slice"] = f"{suite.name}/{episode.task_id}", suite.name
         return episodes
+
+
+def _within_context(source: str, sides: list[list[Episode]]) -> list[list[Episode]]:
+    """A task that is too long for every policy would count as a tie, and so as evidence that nothing was lost."""
+    fitting = [tries for tries in zip(*sides, strict=True) if any(e.end != "context_full" for e in tries)]
+    if not fitting:
+        raise EtudeError(f"No task of {source} fits the context. Raise max_context.")
+    return [list(side) for side in zip(*fitting, strict=True)]
 
 
 def _with_base(policies: Sequence[PolicyLike]) -> list[PolicyLike]:

@@ -1,5 +1,6 @@
 """The trained weights: a LoRA adapter, stored in PEFT's format so that it loads without Etude."""
 
+import hashlib
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,8 +16,7 @@ from etude.core.settings import Settings
 from etude.policies.local.projection import Projection
 from etude.policies.local.source import ADAPTER_CONFIG
 from etude.storage.atomic import write_bytes, write_json
-
-WEIGHTS_FILE = "adapter_model.safetensors"
+from etude.storage.run import ADAPTER_WEIGHTS
 
 
 def _key(projection: str, matrix: str) -> str:
@@ -87,13 +87,20 @@ class Adapter:
             self.restore(own)
             self.version = version
 
+    def sha256(self) -> str:
+        """The digest of the file that `save` would write now."""
+        return hashlib.sha256(self._serialised()).hexdigest()
+
+    def _serialised(self) -> bytes:
+        return safetensors.torch.save(self.snapshot(), metadata={"format": "pt"})
+
     def save(self, folder: Path) -> None:
-        write_bytes(folder / WEIGHTS_FILE, safetensors.torch.save(self.snapshot(), metadata={"format": "pt"}))
+        write_bytes(folder / ADAPTER_WEIGHTS, self._serialised())
         write_json(folder / ADAPTER_CONFIG, self.config)
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
     try:
-        return safetensors.torch.load((folder / WEIGHTS_FILE).read_bytes())
+        return safetensors.torch.load((folder / ADAPTER_WEIGHTS).read_bytes())
     except (OSError, safetensors.SafetensorError) as error:
-        raise EtudeError(f"{folder / WEIGHTS_FILE}: cannot be read ({error}).") from None
+        raise EtudeError(f"{folder / ADAPTER_WEIGHTS}: cannot be read ({error}).") from None

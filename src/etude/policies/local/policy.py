@@ -46,6 +46,10 @@ class LocalPolicy(Policy):
             self._sampler = Sampler(PlainDecoder(self._model))
         self._chats = itertools.count()
 
+    @property
+    def adapter_sha256(self) -> str:
+        return self._model.adapter.sha256()
+
     def chat(self, opening: Opening) -> Chat:
         stream, order = random.Random(opening.seed), next(self._chats)
 

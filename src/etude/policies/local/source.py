@@ -1,7 +1,10 @@
 """Where a local model's files are, and the loading of them. No remote code runs, and no weights are unpickled."""
 
+import functools
+import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import transformers
+from transformers.utils.hub import cached_file
 
 from etude.core.errors import EtudeError, describe
 from etude.core.settings import Settings
@@ -25,6 +29,8 @@ class Source:
     base: str
     adapter_folder: Path | None = None
     adapter_config: dict[str, Any] | None = None
+    trained_on: str | None = None
+    """For a run: the `base_sha256` of the weights that its adapter was trained on."""
 
     @classmethod
     def find(cls, name: str) -> "Source":
@@ -43,7 +49,8 @@ class Source:
             raise EtudeError(f"{folder / ADAPTER_CONFIG}: not a readable adapter configuration ({error}).") from None
         if not plain or any(config.get(option) for option in _UNSUPPORTED):
             raise EtudeError(f"{folder}: only plain LoRA adapters that name their base model load. Merge this one.")
-        return cls(config["base_model_name_or_path"], folder, config)
+        run = Run(folder.parent) if Run.exists(folder.parent) else None
+        return cls(config["base_model_name_or_path"], folder, config, run.manifest.get("base_sha256") if run else None)
 
     def tokenizer(self) -> Any:
         with self._loading():
@@ -60,9 +67,23 @@ class Source:
 
     def network(self, dtype: Any) -> Any:
         with self._loading():
-            return transformers.AutoModelForCausalLM.from_pretrained(
+            network = transformers.AutoModelForCausalLM.from_pretrained(
                 self.base, dtype=dtype, use_safetensors=True, trust_remote_code=False
             )
+        if self.trained_on and self.trained_on != self.base_sha256():
+            raise EtudeError(
+                f"{self.base} has other weights than {self.adapter_folder} was trained on. Restore them, or train anew."
+            )
+        return network
+
+    def base_sha256(self) -> str:
+        """A digest of the base model's weights. A hub model must have been loaded, so that its files are here."""
+        with self._loading():
+            folder = Path(str(cached_file(self.base, "config.json", local_files_only=True))).parent
+            digests = [
+                _file_sha256(file.resolve(), file.stat().st_size, file.stat().st_ctime_ns) for file in _weights(folder)
+            ]
+        return hashlib.sha256(" ".join(digests).encode()).hexdigest()
 
     @contextmanager
     def _loading(self) -> Iterator[None]:
@@ -74,3 +95,16 @@ class Source:
                 f"Cannot load the model {self.base!r}. Give a hub name, or a folder with safetensors weights. "
                 + describe(error).splitlines()[0]
             ) from error
+
+
+def _weights(folder: Path) -> list[Path]:
+    return sorted(folder.glob("model*.safetensors"))
+
+
+@functools.cache
+def _file_sha256(file: Path, size: int, changed: int) -> str:
+    """`size` and `changed` only key the cache. The hub's own cache names a large file by its digest."""
+    if re.fullmatch("[0-9a-f]{64}", file.name) and file.parent.name == "blobs":
+        return file.name
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()

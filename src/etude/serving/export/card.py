@@ -48,11 +48,14 @@ def model_card(run: Run, export: Export, dtype: str, gap: float) -> str:
 
 
 def _results(run: Run) -> list[str]:
-    with contextlib.suppress(EtudeError):  # an unfinished run has none
+    with contextlib.suppress(EtudeError):  # an unfinished run has none for the adapter that it holds now
         summary = run.summary
         rates = {stage: rate for stage, rate in summary["success"].items() if rate is not None}
         rows = [f"| {stage} | {rate_text(rate, summary['ci95'][stage])} |" for stage, rate in rates.items()]
         table = [f"| Stage | Success on {summary['test_tasks']} held-out tasks (95%) |", "|---|---|", *rows]
         steps = f"{summary['warm_start_steps']} steps of imitation, then {summary['kept_step']} of RL."
+        if summary.get("kept_start"):
+            steps = "No checkpoint did better in validation, so these are the weights that the run started from."
+        steps += f" The adapter's SHA-256 digest is `{run.adapter_sha256}`."
         return ["## Training", steps, *["\n".join(table)] * bool(rows)]
     return []

@@ -23,6 +23,7 @@ from etude.serving.export.folder import require_export_folder, staging
 from etude.storage.atomic import write_json
 from etude.storage.privacy import is_private
 from etude.storage.run import EXPORT_FILE, Run, call_format, latest_episodes
+from etude.storage.sides import SIDES_FILE, sides_of
 
 _DTYPES = {"adapter": ("fp32",), "merged": ("fp32", "bf16", "fp16"), "gguf": ("fp32", "bf16", "fp16", "q8_0")}
 _TORCH_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -81,6 +82,7 @@ def export(
     )
     with staging(out, force=force, private=is_private([trained.path], out)) as folder:
         _write_format(folder, policy, described)
+        sides_of(trained).write(folder / SIDES_FILE)
         gap = float((_write_model(folder, policy, described, dtype, tokens) - _logits(policy, tokens)).abs().max())
         if not gap < torch.inf:
             raise EtudeError(f"In {dtype} the model's logits are not finite, so nothing was written. Use fp32.")

@@ -1,12 +1,9 @@
 """Imports mail into a store. It streams, and commits in batches, so a kill keeps all but the last."""
 
-import atexit
 import functools
 import logging
 import os
-import shutil
 import stat
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -132,12 +129,6 @@ def open_store(data: PathLike) -> Store:
     except OSError as error:
         raise etude.EtudeError(f"{data}: cannot be read: {error.strerror}.") from None
     return _opened(Path(data).resolve(), status.st_ino, status.st_mtime_ns)
-
-
-def temporary_path() -> Path:
-    folder = Path(tempfile.mkdtemp(prefix="etude-mail-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return folder / "mail.sqlite"
 
 
 @functools.lru_cache(16)

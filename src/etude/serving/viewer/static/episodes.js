@@ -1,7 +1,13 @@
 // Episodes: their list, and their transcripts side by side.
 
 const placeOf = (file) => file.replace(/^\w+\/|\.jsonl$/g, "").replace(/-0*(\d+)$/, " $1").replace("_", " ");
-const promptOf = (episode) => episode.lines.find(([role]) => role === "user")?.[1] ?? episode.task_id;
+// The task is the user's last message before the agent's first turn. Few-shot examples come before it.
+const promptOf = (episode) => {
+  const firstTurn = episode.lines.findIndex(([role]) => role === "assistant" || role === "call");
+  const opening = firstTurn < 0 ? episode.lines : episode.lines.slice(0, firstTurn);
+  const isUser = ([role]) => role === "user";
+  return (opening.findLast(isUser) ?? episode.lines.find(isUser))?.[1] ?? episode.task_id;
+};
 const badges = (episode) => episode.tags.map((tag) => html("span", {class: `badge ${tag.replaceAll(" ", "-")}`}, tag));
 const linkTo = (episode) => address({page: "episodes", file: episode.file, line: episode.line});
 const said = (lines) => lines.map(([role, text]) => html("div", {class: "said", "data-role": role}, text));
