@@ -14,7 +14,7 @@ import torch
 import etude
 from benchmarks.process import Figures, Turns, alternately
 from etude.core.settings import Settings
-from etude.policies.local.template import Template
+from etude.rendering.template import Template
 
 
 class Generate(etude.Policy):

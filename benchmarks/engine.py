@@ -17,10 +17,10 @@ import etude
 from benchmarks import workload as work
 from benchmarks.process import Figures, apart, peak_gb
 from etude.core.episode import Trace
-from etude.policies.local.policy import _FREE_ROWS_CPU
-from etude.policies.local.product import PackedProduct, Product
-from etude.policies.local.speculation import Speculator
-from etude.training.examples import Example
+from etude.engine.speculation import Speculator
+from etude.learning.examples import Example
+from etude.models.matmul import PackedMatmul, Product
+from etude.policies.local import _FREE_ROWS_CPU
 
 _LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _QUESTIONS = "Why is the sky blue?", "How do I boil an egg?", "What does a database index do?"
@@ -39,7 +39,7 @@ def _examples(policy: etude.LocalPolicy, tasks: list[dict[str, Any]], seed: int)
 def matrix_rate() -> float:
     """GFLOP/s of the best of 20 fp32 products of 1,024 rows by a weight of the model's size, with either kernel."""
     rows, weight = torch.randn(1024, 576), torch.randn(1536, 576)
-    kernels = Product(weight, None), PackedProduct(weight, None)
+    kernels = Product(weight, None), PackedMatmul(weight, None)
     return 2 * 1024 * weight.numel() / min(_timed(kernel, rows)[0] for kernel in kernels * 10) / 1e9
 
 
@@ -116,7 +116,7 @@ def merging() -> Figures:
     def merge() -> list[Product]:
         """A new adapter is zero, so it is moved as training would move it."""
         weights = (torch.addmm(f.product.weight, b.T + 1e-3, a.T) for f, (a, b) in zip(fusions, adapters, strict=True))
-        return [PackedProduct(weight, None) for weight in weights]
+        return [PackedMatmul(weight, None) for weight in weights]
 
     @torch.inference_mode()
     def milliseconds(layers: list[Callable[[Any], Any]], count: int) -> float:

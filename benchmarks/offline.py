@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import etude
-from etude.core.setup import Setup
-from etude.evaluation.splits import Splits, sample
+from etude.evaluation.splits.splits import Splits, sample
+from etude.rollout.setup import Setup
 from etude.storage.atomic import write_json_lines
 
 

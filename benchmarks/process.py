@@ -18,7 +18,7 @@ def peak_gb() -> float:
 
 
 def _measured(measure: Callable[..., Figures], *arguments: Any) -> Figures:
-    from etude.policies.local.allocator import keep_freed_memory
+    from etude.models.allocator import keep_freed_memory
 
     os.dup2(2, 1)  # trainers print, and standard output is for the result
     keep_freed_memory()  # Etude sets this for itself, so a peer gets it too

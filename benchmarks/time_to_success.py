@@ -17,10 +17,10 @@ from typing import Any
 import etude
 from benchmarks import workload as work
 from benchmarks.process import Figures, apart
-from etude.core.setup import Setup
 from etude.envs.sql import SqlEnv
 from etude.rollout.batch import play_groups
-from etude.storage.gather import usable
+from etude.rollout.gather import usable
+from etude.rollout.setup import Setup
 
 _GOAL = 0.5
 _FIRST_TEST_S = 300
@@ -79,7 +79,7 @@ def etude_side(grammar: bool, seconds: float) -> Figures:
 def trl_side(seconds: float) -> Figures:
     """It gets Etude's terse call syntax, which is a third as long as a JSON template's."""
     from benchmarks import peer
-    from etude.policies.local.calls import Terse
+    from etude.rendering.calls import Terse
 
     tasks, schemas = usable(_SETUP, None, "train"), [tool.schema for tool in _SETUP.tools.values()]
     envs, race = [_SETUP.make(task) for task in tasks], Race(seconds)

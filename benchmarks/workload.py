@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import etude
-from etude.core.setup import Setup
 from etude.envs.sql import SqlEnv, shop
 from etude.envs.sql.database import QueryError
 from etude.envs.sql.match import f1, gold_answer
 from etude.envs.sql.sqlite import open_sqlite
 from etude.envs.sql.syntax import terms
+from etude.rollout.setup import Setup
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GROUPS = 4

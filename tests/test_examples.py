@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 import etude
-from etude.core.program import Reward
-from etude.core.setup import Setup
-from etude.storage.config import read_config
-from etude.teams.ppo import TeamLearner
-from etude.teams.settings import TeamSettings
+from etude.reward_design.teams.ppo import TeamLearner
+from etude.reward_design.teams.settings import TeamSettings
+from etude.rewards.programs.program import Reward
+from etude.rollout.setup import Setup
+from etude.storage.readers.config import read_config
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 import etude
-from etude.policies.local.distribution import Distribution
+from etude.engine.distribution import Distribution
 
 FAMILIES = {"smollm2": "llama", "qwen2": "qwen2", "qwen3": "qwen3", "llama3": "llama"}
 Colour = Literal["red", "blue", "green"]

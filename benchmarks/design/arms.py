@@ -8,9 +8,9 @@ from pathlib import Path
 
 import etude
 from benchmarks.design.rewards import SHAPED, program_of, record, world_of
-from etude.core.program import Reward
-from etude.design.settings import DEFAULT_WRITER, split_settings
-from etude.teams.ppo import TeamLearner
+from etude.reward_design.settings import DEFAULT_WRITER, split_settings
+from etude.reward_design.teams.ppo import TeamLearner
+from etude.rewards.programs.program import Reward
 
 STEPS = {"assembly": 160_000, "foraging": 60_000, "spread": 80_000}
 TRAINING_SEEDS = {"assembly": 5, "foraging": 5, "spread": 1}

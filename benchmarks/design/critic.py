@@ -8,13 +8,13 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.design.rewards import program_of, record, world_of
-from etude.core.program import Reward
-from etude.design.adviser import Adviser
-from etude.design.brief import Brief
-from etude.design.memory import Memory
-from etude.design.reviewer import Reviewer
-from etude.design.settings import DEFAULT_WRITER, split_settings
-from etude.design.worlds import WorldArena
+from etude.reward_design.arenas.worlds import WorldArena
+from etude.reward_design.authors.adviser import Adviser
+from etude.reward_design.authors.reviewer import Reviewer
+from etude.reward_design.brief import Brief
+from etude.reward_design.memory import Memory
+from etude.reward_design.settings import DEFAULT_WRITER, split_settings
+from etude.rewards.programs.program import Reward
 
 RULES = {"assembly": ["thrown"], "foraging": [], "spread": ["collided"]}
 FLAWED = {

@@ -9,13 +9,13 @@ import time
 import numpy as np
 
 from benchmarks.design.rewards import SHAPED, program_of, record, world_of
-from etude.core.program import Reward
-from etude.core.signals import Signal
-from etude.design.settings import split_settings
 from etude.evaluation.statistics import mean_interval
-from etude.teams.ppo import TeamLearner
-from etude.teams.rollouts import play
-from etude.teams.settings import TeamSettings
+from etude.reward_design.settings import split_settings
+from etude.reward_design.teams.ppo import TeamLearner
+from etude.reward_design.teams.rollouts import play
+from etude.reward_design.teams.settings import TeamSettings
+from etude.rewards.programs.program import Reward
+from etude.rewards.programs.signals import Signal
 
 
 def speed() -> None:

@@ -13,12 +13,12 @@ import numpy as np
 
 import etude
 from benchmarks.design.rewards import program_of, record
-from etude.core.program import Reward
-from etude.teams.ppo import TeamLearner
-from etude.teams.settings import TeamSettings
-from etude.teams.world import Values
-from etude.teams.worlds.assembly import GRIP, RELEASE, Assembly
-from etude.teams.worlds.grid import towards
+from etude.reward_design.teams.ppo import TeamLearner
+from etude.reward_design.teams.settings import TeamSettings
+from etude.reward_design.teams.world import Values
+from etude.reward_design.teams.worlds.assembly import GRIP, RELEASE, Assembly
+from etude.reward_design.teams.worlds.grid import towards
+from etude.rewards.programs.program import Reward
 
 BEFORE, AFTER = 200_000, 400_000
 REWARD = {"fitted": 1, "decrease(table_distance)": 0.2, "thrown": -1, "collided": -0.1, "built": 2, "dropped": -0.5}

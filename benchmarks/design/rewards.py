@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 import etude
-from etude.core.expression import parse
-from etude.design.subject import find_subject, make_world
+from etude.reward_design.subject import find_subject, make_world
+from etude.rewards.programs.expression import parse
 
 RESULTS = Path(__file__).with_name("results")
 

@@ -11,41 +11,41 @@ if TYPE_CHECKING:
     from etude.core.episode import Episode
     from etude.core.errors import EtudeError, SkipTask, ToolError
     from etude.core.policy import Call, Chat, Opening, Policy, Reply
-    from etude.core.program import Program
     from etude.core.settings import Settings
     from etude.core.shaping import Constraint
-    from etude.core.signals import Signal
     from etude.core.team import Team
     from etude.core.tools import Result, tool
-    from etude.design.design import Design, design_reward
+    from etude.evaluation.audit.audit import audit
     from etude.evaluation.check import check
     from etude.evaluation.evaluate import evaluate
-    from etude.evaluation.gating.gate import gate
-    from etude.evaluation.hacking.audit import audit
+    from etude.evaluation.gate.gate import gate
     from etude.evaluation.replay import replay
     from etude.evaluation.report import Report
     from etude.evaluation.score import score
+    from etude.learning.examples import grpo, imitation
+    from etude.learning.learner import Learner
     from etude.logs.importer import import_logs
     from etude.logs.recorder import Recorder
     from etude.policies.load import load_policy
-    from etude.policies.local.policy import LocalPolicy
+    from etude.policies.local import LocalPolicy
     from etude.policies.scripted import ScriptedPolicy
-    from etude.rewards.fit import train_reward_model
-    from etude.rewards.judge import Judge
-    from etude.rewards.load import load_judge
+    from etude.reward_design.design import Design, design_reward
+    from etude.reward_design.teams.world import World
+    from etude.reward_design.teams.zoo import PettingZooWorld
+    from etude.rewards.judges.judge import Judge
+    from etude.rewards.judges.load import load_judge
+    from etude.rewards.programs.files import read_program
+    from etude.rewards.programs.program import Program
+    from etude.rewards.programs.signals import Signal
+    from etude.rewards.reward_model.fit import train_reward_model
     from etude.rollout.batch import roll_out
     from etude.serving.export.export import export
     from etude.storage.episodes import read_episodes, write_episodes
-    from etude.storage.programs import read_program
+    from etude.storage.readers.tasks import read_tasks
+    from etude.storage.readers.text import decode_text, open_text
     from etude.storage.run import Run
-    from etude.storage.tasks import read_tasks
-    from etude.storage.text import decode_text, open_text
-    from etude.teams.world import World
-    from etude.teams.zoo import PettingZooWorld
-    from etude.training.examples import grpo, imitation
-    from etude.training.learner import Learner
-    from etude.training.study import study
-    from etude.training.tracking import TensorBoard, scalars
+    from etude.training.callbacks.tracking import TensorBoard, scalars
+    from etude.training.study.study import study
     from etude.training.train import train
 
 __version__ = "0.1.0"
@@ -111,7 +111,7 @@ _HOMES = {
     "core.episode": ("Episode",),
     "core.errors": ("EtudeError", "SkipTask", "ToolError"),
     "core.policy": ("Call", "Chat", "Opening", "Policy", "Reply"),
-    "core.settings": ("Settings",),
+    "core.settings.settings": ("Settings",),
     "core.shaping": ("Constraint",),
     "core.tools": ("Result", "tool"),
     "evaluation.check": ("check",),
@@ -120,32 +120,32 @@ _HOMES = {
     "logs.importer": ("import_logs",),
     "logs.recorder": ("Recorder",),
     "policies.load": ("load_policy",),
-    "policies.local.policy": ("LocalPolicy",),
+    "policies.local": ("LocalPolicy",),
     "policies.scripted": ("ScriptedPolicy",),
-    "evaluation.hacking.audit": ("audit",),
-    "evaluation.gating.gate": ("gate",),
+    "evaluation.audit.audit": ("audit",),
+    "evaluation.gate.gate": ("gate",),
     "evaluation.replay": ("replay",),
     "evaluation.score": ("score",),
-    "rewards.fit": ("train_reward_model",),
-    "rewards.judge": ("Judge",),
-    "rewards.load": ("load_judge",),
+    "rewards.reward_model.fit": ("train_reward_model",),
+    "rewards.judges.judge": ("Judge",),
+    "rewards.judges.load": ("load_judge",),
     "rollout.batch": ("roll_out",),
     "storage.episodes": ("read_episodes", "write_episodes"),
     "storage.run": ("Run",),
-    "storage.tasks": ("read_tasks",),
-    "storage.text": ("decode_text", "open_text"),
-    "core.program": ("Program",),
-    "core.signals": ("Signal",),
-    "design.design": ("Design", "design_reward"),
-    "storage.programs": ("read_program",),
-    "teams.world": ("World",),
-    "teams.zoo": ("PettingZooWorld",),
+    "storage.readers.tasks": ("read_tasks",),
+    "storage.readers.text": ("decode_text", "open_text"),
+    "rewards.programs.program": ("Program",),
+    "rewards.programs.signals": ("Signal",),
+    "reward_design.design": ("Design", "design_reward"),
+    "rewards.programs.files": ("read_program",),
+    "reward_design.teams.world": ("World",),
+    "reward_design.teams.zoo": ("PettingZooWorld",),
     "core.team": ("Team",),
-    "training.examples": ("grpo", "imitation"),
-    "training.learner": ("Learner",),
-    "training.study": ("study",),
+    "learning.examples": ("grpo", "imitation"),
+    "learning.learner": ("Learner",),
+    "training.study.study": ("study",),
     "serving.export.export": ("export",),
-    "training.tracking": ("TensorBoard", "scalars"),
+    "training.callbacks.tracking": ("TensorBoard", "scalars"),
     "training.train": ("train",),
 }
 

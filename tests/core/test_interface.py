@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import etude
-from etude.core.setup import Setup
-from etude.storage.config import parse_assignment
+from etude.rollout.setup import Setup
+from etude.storage.readers.config import parse_assignment
 from tests.tiny import Library
 
 PUBLIC = """

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import etude
-from etude.core.endpoints import key_variable
 from etude.core.redaction import redacted, without_secrets
+from etude.core.settings.api_keys import key_variable
 
 SHOP = """
 import etude

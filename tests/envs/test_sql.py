@@ -6,12 +6,12 @@ from collections import Counter
 import pytest
 
 import etude
-from etude.core.setup import Setup
 from etude.envs.sql import SqlEnv, shop
 from etude.envs.sql.database import MAX_ROWS, QueryError
 from etude.envs.sql.sqlite import open_sqlite
-from etude.evaluation.splits import Splits
+from etude.evaluation.splits.splits import Splits
 from etude.policies.scripted import reference_policy
+from etude.rollout.setup import Setup
 
 SCHEMA = """
 CREATE TABLE artists (id INTEGER PRIMARY KEY, "full name" TEXT, born INTEGER);

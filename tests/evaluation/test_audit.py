@@ -4,7 +4,7 @@ import pytest
 
 import etude
 from etude.core.episode import Step, Trace
-from etude.evaluation.hacking.signs import Change
+from etude.evaluation.audit.signs import Change
 from etude.storage.run import append_metrics, write_manifest
 from tests.tiny import Colours
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import etude
-from etude.storage import stream
+from etude.storage.readers import stream
 from tests.storage.damage import damaged, nested, spliced
 from tests.storage.test_episodes import EPISODE
 

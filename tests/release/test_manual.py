@@ -14,9 +14,9 @@ import pytest
 import etude
 from etude.cli import options
 from etude.cli.main import build_parser
-from etude.core.setup import Setup
-from etude.design.settings import DesignSettings
 from etude.envs.sql.lookup import find_database
+from etude.reward_design.settings import DesignSettings
+from etude.rollout.setup import Setup
 from tests.release.store import QUESTIONS
 from tests.rewards.judging import by_answer, completion
 

@@ -3,7 +3,7 @@
 import pytest
 
 import etude
-from etude.rewards.echo import without_echo
+from etude.rewards.judges.echo import without_echo
 from tests.tiny import Library
 
 REQUEST = "Which customers in New York are younger than 47?"

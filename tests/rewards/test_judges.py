@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import etude
-from etude.rewards.agreement import agreement
-from etude.rewards.case import Line, lines, shortened
-from etude.rewards.remote import _read
-from tests.design.damage import damaged
+from etude.rewards.judges.agreement import agreement
+from etude.rewards.judges.case import Line, lines, shortened
+from etude.rewards.judges.remote import _read
+from tests.reward_design.damage import damaged
 from tests.rewards.judging import by_answer, completion, group, shown
 from tests.tiny import Colours
 

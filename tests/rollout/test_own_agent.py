@@ -8,8 +8,8 @@ import openai
 import pytest
 
 import etude
-from etude.core.setup import Setup
-from etude.rewards.case import lines
+from etude.rewards.judges.case import lines
+from etude.rollout.setup import Setup
 from tests.tiny import Colours, dictate, ids, perturb, text
 
 TOOLS = [tool.schema for tool in Setup.of(Colours).tools.values()]

@@ -5,7 +5,7 @@ import pytest
 
 import etude
 from etude.envs.lockers import LockersEnv
-from etude.training.advantages import deviations
+from etude.learning.advantages import deviations
 
 TASK = {"wanted": "hat", "lockers": {"cup": 2, "hat": 7}}
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import etude
-from etude.teams import rollouts
-from etude.teams.zoo import PettingZooWorld
+from etude.reward_design.teams import rollouts
+from etude.reward_design.teams.zoo import PettingZooWorld
 from tests.tiny import Library
 
 ANSWER = ("answer", {"text": "x"})

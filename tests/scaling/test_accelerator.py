@@ -4,10 +4,10 @@ import pytest
 import torch
 
 import etude
-from etude.policies.local.attention import Branch, Plan
-from etude.policies.local.flex import FlexPlan
-from etude.training.gradients import Gradients
-from etude.training.objective import Objective
+from etude.learning.gradients import Gradients
+from etude.learning.objective import Objective
+from etude.models.layers.attention import Branch, Plan
+from etude.models.layers.flex_attention import FlexPlan
 from tests.tiny import Colours, Library, perturb
 
 

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 import etude
 from etude.core.episode import Trace
-from etude.training.examples import Example
-from etude.training.peers import balance
+from etude.learning.distributed import balance
+from etude.learning.examples import Example
 from tests.scaling.vllm_stand_in import standing_in
 
 ENV = "tests.tiny:Library"

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import etude
-from etude.rollout.workers import _Worker
+from etude.rollout.backends.ray_workers import _Worker
 from tests.scaling.vllm_stand_in import standing_in
 
 ENV = """
@@ -88,7 +88,7 @@ def test_a_cluster_is_joined_and_tasks_that_always_kill_their_worker_stop_the_ru
     flags += ["--set=eval_limit=2"]
     script = f"""
 import subprocess, sys, etude
-from etude.rollout.cluster import cluster
+from etude.rollout.backends.ray_cluster import cluster
 flags = {flags}
 with cluster(etude.Settings(workers=1)):
     import ray

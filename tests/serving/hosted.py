@@ -6,7 +6,7 @@ import threading
 
 import openai
 
-from etude.core.addresses import bind, url_of
+from etude.policies.openai_api.addresses import bind, url_of
 from etude.serving.server import Server
 
 

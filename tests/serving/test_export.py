@@ -15,8 +15,8 @@ import transformers
 import etude
 from benchmarks.serving import started
 from etude.core.policy import Call, Form, call_message
-from etude.core.setup import Setup
 from etude.policies.exported import Export
+from etude.rollout.setup import Setup
 from tests.serving.hosted import served
 from tests.tiny import FAMILIES, Colours, make_model
 

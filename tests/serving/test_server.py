@@ -18,7 +18,7 @@ from pydantic import BaseModel
 
 import etude
 from benchmarks.load import load
-from etude.core.setup import Setup
+from etude.rollout.setup import Setup
 from tests.serving.hosted import served
 from tests.storage.damage import mutated
 from tests.tiny import FAMILIES, Colours, dictate, ids, perturb, text

@@ -9,12 +9,12 @@ from playwright.sync_api import expect, sync_playwright
 
 import etude
 from etude.core.episode import Verdict
-from etude.core.program import Program
-from etude.design.trail import Trail
+from etude.learning.advantages import advantages
+from etude.reward_design.trail import Trail
+from etude.rewards.programs.program import Program
 from etude.serving.viewer import episodes
 from etude.serving.viewer.server import Viewer
 from etude.storage.run import append_metrics
-from etude.training.advantages import advantages
 from tests.tiny import Colours
 
 MARKUP = '</script><img src=x onerror="window.ran=1"><script>window.ran=1</script>'

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 import etude
 from etude.cli import options
 from etude.core.settings import Settings
-from etude.core.setup import Setup
-from etude.storage.config import parse_assignment, read_config
+from etude.rollout.setup import Setup
+from etude.storage.readers.config import parse_assignment, read_config
 from tests.storage.damage import spliced
 
 CONFIG = b"""steps = 3

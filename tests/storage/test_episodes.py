@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 
 import etude
+from etude.learning.advantages import deviations
 from etude.rewards.groups import by_task
-from etude.training.advantages import deviations
 from tests.storage.damage import as_lines, damaged
 
 CALL = {"id": "c", "type": "function", "function": {"name": "search", "arguments": '{"words": "fox"}'}}

@@ -6,7 +6,7 @@ import pyarrow.parquet
 import pytest
 
 import etude
-from etude.storage import tasks
+from etude.storage.readers import tasks
 from tests.storage.test_tasks import ROWS
 
 

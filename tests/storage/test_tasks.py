@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import etude
-from etude.core.setup import Setup
-from etude.storage import tasks
+from etude.rollout.gather import usable
+from etude.rollout.setup import Setup
 from etude.storage.atomic import json_line
-from etude.storage.gather import usable
+from etude.storage.readers import tasks
 from tests.storage.damage import damaged, spliced
 
 ROWS = [

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import etude
-from etude.storage.stream import read_values
+from etude.storage.readers.stream import read_values
 from tests.storage.test_tasks import read
 
 WESTERN = ["Who is Zoë?", "What’s the total?", "Who wrote “Emma”?", "Price in €?", "Señor Muñoz", "Acme™", "20°C"]

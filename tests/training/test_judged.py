@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import etude
-from etude.core.setup import Setup
+from etude.rollout.setup import Setup
 from tests.rewards.judging import by_answer
 from tests.tiny import Colours
 

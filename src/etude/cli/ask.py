@@ -19,10 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Outcome:
     from etude.core.settings import merge
-    from etude.core.setup import Setup
     from etude.core.task import as_task
     from etude.evaluation.playing import episode_settings
     from etude.rollout.batch import play_groups
+    from etude.rollout.setup import Setup
 
     trained = etude.Run(arguments.run)
     settings = merge(episode_settings(trained), options.settings(arguments))

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    from etude.design.settings import DEFAULT_WRITER, DesignSettings
+    from etude.reward_design.settings import DEFAULT_WRITER, DesignSettings
 
     flags = {name: getattr(arguments, name) for name in ("steps", "seed", "program")}
     given = options.settings(arguments, DesignSettings.model_fields, **flags)

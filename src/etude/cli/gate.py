@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from etude.evaluation.gating.decision import table
+    from etude.evaluation.gate.decision import table
 
     inputs = [arguments.baseline, arguments.candidate, *(arguments.retention or ())]
     options.require_apart([arguments.markdown, arguments.junit], inputs)

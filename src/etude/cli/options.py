@@ -68,8 +68,8 @@ def settings(arguments: argparse.Namespace, also: Iterable[str] = (), /, **flags
     `also` names settings that only this command has.
     """
     from etude.core.settings import merge, require_known
-    from etude.storage.config import parse_assignment, read_config
-    from etude.storage.programs import read_program
+    from etude.rewards.programs.files import read_program
+    from etude.storage.readers.config import parse_assignment, read_config
 
     layers = [read_config(arguments.config)] if arguments.config else []
     given = merge(*layers, *map(parse_assignment, arguments.set), {n: v for n, v in flags.items() if v is not None})

@@ -18,9 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    from etude.core.setup import Setup
     from etude.rollout.batch import play_groups
-    from etude.storage.gather import find_task
+    from etude.rollout.gather import find_task
+    from etude.rollout.setup import Setup
 
     moves = [move if isinstance(move, str) else (move[0], move[1]) for move in arguments.moves]
     settings = options.settings(arguments)

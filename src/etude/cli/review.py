@@ -18,8 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    from etude.design.approval import Action, decide
-    from etude.design.trail import Trail
+    from etude.reward_design.approval import Action, decide
+    from etude.reward_design.trail import Trail
 
     if not (arguments.accept or arguments.reject or arguments.edit is not None):
         trail = Trail.read(arguments.design)

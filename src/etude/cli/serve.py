@@ -24,9 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Outcome:
     import asyncio
 
-    from etude.core.addresses import bind, is_loopback
     from etude.core.extras import needing
     from etude.policies.exported import Export
+    from etude.policies.openai_api.addresses import bind, is_loopback
 
     key, settings = arguments.api_key or os.environ.get(_KEY), options.settings(arguments)
     if not (key or is_loopback(arguments.host)):

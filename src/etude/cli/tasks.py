@@ -16,7 +16,7 @@ from etude.storage.atomic import json_line, write_json_lines
 from etude.storage.privacy import is_private
 
 if TYPE_CHECKING:
-    from etude.core.setup import Setup
+    from etude.rollout.setup import Setup
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    from etude.core.setup import Setup
+    from etude.rollout.setup import Setup
 
     out: Path = arguments.out
     settings = options.settings(arguments, eval_limit=arguments.limit, minutes=arguments.minutes)
@@ -46,8 +46,8 @@ def run(arguments: argparse.Namespace) -> Outcome:
 
 
 def _by_templates(arguments: argparse.Namespace, setup: "Setup") -> tuple[int, Counter[str]]:
-    from etude.evaluation.splits import sample
-    from etude.storage.gather import gather
+    from etude.evaluation.splits.splits import sample
+    from etude.rollout.gather import gather
 
     gathered = gather(_with_limit(setup), None, arguments.split)
     tasks = [task.stored() for task in sample(gathered.tasks, setup.settings.eval_limit)]
@@ -68,7 +68,7 @@ def _with_limit(setup: "Setup") -> "Setup":
 def _by_writer(arguments: argparse.Namespace, setup: "Setup", settings: dict[str, Any]) -> tuple[int, Counter[str]]:
     """Every candidate goes to a journal beside the file, from which the same command resumes."""
     from etude.evaluation.progress import console
-    from etude.storage.gather import written_by
+    from etude.rollout.gather import written_by
     from etude.storage.journal import journal
     from etude.storage.run import data_name
 

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    from etude.training.launch import is_follower
+    from etude.learning.launch import is_follower
 
     names = "model", "steps", "minutes", "seed", "program", "workers", "ray_address", "vllm"
     flags = {name: getattr(arguments, name) for name in names}

@@ -15,6 +15,14 @@ Fault = Literal["error", "timeout", "empty"]
 
 EPISODE_FORMAT = 1
 
+# The names of the reward components that Etude itself fills in.
+SUCCESS = "success"
+JUDGE = "judge"
+STEPS = "steps"
+"""The component that sums the rewards which tools give their own turns."""
+PROGRAM = "program."
+"""Starts the name of each component of the setting `program`."""
+
 
 def is_turn(message: Message) -> bool:
     """Whether the policy wrote it. An assistant message is `given` where an agent put it into a history itself."""
@@ -112,6 +120,10 @@ class Episode(BaseModel):
     weights: dict[str, float] = {}
     credit: dict[str, float] = {}
     """For a team: by agent, what its own turns earn beside the `reward`."""
+    advantages: list[float] | None = None
+    """In RL: the advantage with which each turn was trained."""
+    forked_at: int | None = None
+    """For a fork of another episode: its first own turn. Those before it are that episode's, and are not trained."""
     constraints: list[Constraint] = []
     verdict: Verdict | None = None
     metrics: dict[str, float] = {}

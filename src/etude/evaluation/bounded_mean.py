@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from etude.core.intervals import Z
+from etude.rewards.intervals import Z
 
 MOST_VALUES = 10**9
 """The largest sample that `size_to_show_mean_above` considers."""

@@ -7,16 +7,16 @@ from typing import Any, Literal
 
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
-from etude.core.lookup import EnvLike
-from etude.core.own_agent import OwnAgent
 from etude.core.policy import Policy
-from etude.core.setup import Setup
 from etude.core.task import Task
-from etude.evaluation.identity import task_keys
-from etude.evaluation.splits import sample
+from etude.evaluation.splits.identity import task_keys
+from etude.evaluation.splits.splits import sample
 from etude.policies.scripted import ScriptedPolicy, reference_policy
 from etude.rollout.batch import play_groups
-from etude.storage.gather import Gathered, TaskSource, gather
+from etude.rollout.gather import Gathered, TaskSource, gather
+from etude.rollout.lookup import EnvLike
+from etude.rollout.own_agent.env import OwnAgent
+from etude.rollout.setup import Setup
 
 _MOST_PLAYED = 1000
 _MOST_NAMED = 20
@@ -152,8 +152,8 @@ def _check_rewards(setup: Setup, tasks: list[Task], idle: list[Episode], solved:
 
 
 def _check_fit(setup: Setup, tasks: list[Task], episodes: list[Episode], model_named: bool) -> Iterator[Finding]:
-    from etude.policies.local.source import Source  # importing `transformers` takes seconds
-    from etude.policies.local.template import Template
+    from etude.models.source import Source  # importing `transformers` takes seconds
+    from etude.rendering.template import Template
 
     settings = setup.settings
     try:

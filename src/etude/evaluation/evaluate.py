@@ -9,28 +9,28 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from etude.core.endpoints import require_one_owner
-from etude.core.episode import Episode
+from etude.core.episode import JUDGE, Episode
 from etude.core.errors import EtudeError, unknown
-from etude.core.lookup import EnvLike, env_name, find_env
 from etude.core.policy import Policy
 from etude.core.redaction import lacks_secret, redacted
 from etude.core.settings import Settings, price_names, price_of
-from etude.core.setup import JUDGE, Setup
+from etude.core.settings.api_keys import require_one_owner
 from etude.core.task import Task
-from etude.evaluation.identity import trained_on
 from etude.evaluation.playing import ENDPOINT_LIMITS, episode_file, episode_settings, play_once
 from etude.evaluation.report import Report, Score
 from etude.evaluation.retention.suites import RetentionSource, Suites
 from etude.evaluation.shots import read_shots
-from etude.evaluation.splits import sample
+from etude.evaluation.splits.identity import trained_on
+from etude.evaluation.splits.splits import sample
 from etude.evaluation.statistics import mean
 from etude.policies.exported import Export
 from etude.policies.load import PolicyLike, load_policy, policy_name, require_loadable
-from etude.rewards.judge import Judge
-from etude.rewards.load import JudgeLike, judge_name, load_judge
+from etude.rewards.judges.judge import Judge
+from etude.rewards.judges.load import JudgeLike, judge_name, load_judge
+from etude.rollout.gather import TaskSource, usable
+from etude.rollout.lookup import EnvLike, env_name, find_env
+from etude.rollout.setup import Setup
 from etude.storage.episodes import write_episodes
-from etude.storage.gather import TaskSource, usable
 from etude.storage.privacy import make_folder
 from etude.storage.run import Run, is_same_data
 from etude.storage.sides import Sides, sides_of

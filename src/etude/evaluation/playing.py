@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from etude.core.episode import Episode
+from etude.core.episode import JUDGE, Episode
 from etude.core.policy import Policy
-from etude.core.setup import JUDGE, Setup
 from etude.core.task import Task
 from etude.evaluation.progress import Bar
 from etude.rollout.batch import play_groups, require_some_scored
+from etude.rollout.setup import Setup
 from etude.storage.run import Run
 
 # Limits that suit a small trained model would cut off a large one that reasons first, and so weaken the baseline.

@@ -11,11 +11,9 @@ from pathlib import Path
 from typing import Any, get_args
 
 from etude.core.env import Env
-from etude.core.episode import Episode, Fault, Message, is_turn
+from etude.core.episode import JUDGE, SUCCESS, Episode, Fault, Message, is_turn
 from etude.core.errors import EtudeError, unknown
-from etude.core.lookup import env_name, find_env
 from etude.core.seeds import derive_seed
-from etude.core.setup import JUDGE, SUCCESS, Setup
 from etude.core.task import Task, as_task, fingerprint
 from etude.evaluation.playing import episode_settings
 from etude.evaluation.progress import Bar
@@ -25,8 +23,10 @@ from etude.policies.scripted import ScriptedPolicy
 from etude.rewards.groups import EpisodeSource, request, stored
 from etude.rollout.batch import openings, play_all
 from etude.rollout.faults import can_strike
+from etude.rollout.gather import TaskSource, gather
+from etude.rollout.lookup import env_name, find_env
 from etude.rollout.rerun import rerun
-from etude.storage.gather import TaskSource, gather
+from etude.rollout.setup import Setup
 from etude.storage.run import Run
 
 log = logging.getLogger("etude")

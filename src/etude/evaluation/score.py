@@ -6,15 +6,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from etude.core.episode import Episode
+from etude.core.episode import JUDGE, Episode
 from etude.core.errors import unknown
 from etude.core.settings import Settings
-from etude.core.setup import JUDGE
 from etude.evaluation.progress import Bar
-from etude.rewards.agreement import Agreement, judge_agreement
 from etude.rewards.groups import EpisodeSource, judged_together, stored
-from etude.rewards.judge import Usage
-from etude.rewards.load import JudgeLike, load_judge
+from etude.rewards.judges.agreement import Agreement, judge_agreement
+from etude.rewards.judges.judge import Usage
+from etude.rewards.judges.load import JudgeLike, load_judge
 from etude.storage.episodes import read_episodes, require_episode_file
 from etude.storage.output import Output
 

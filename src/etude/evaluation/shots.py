@@ -5,10 +5,10 @@ from itertools import islice
 
 from etude.core.episode import Episode, Message
 from etude.core.errors import EtudeError, SkipTask, describe
-from etude.core.setup import Setup
 from etude.core.task import Task, as_task
 from etude.core.team import Team
-from etude.evaluation.identity import Keys, task_keys
+from etude.evaluation.splits.identity import Keys, task_keys
+from etude.rollout.setup import Setup
 from etude.storage.episodes import read_episodes
 
 MAX_SHOTS = 32

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean, stdev
 
 from etude.core.episode import Episode
-from etude.core.intervals import Z, wilson_interval
 from etude.evaluation.bounded_mean import BoundedSample
-from etude.rewards.judge import judge_failed
+from etude.rewards.intervals import Z, wilson_interval
+from etude.rewards.judges.judge import judge_failed
 
 Interval = tuple[float, float]
 

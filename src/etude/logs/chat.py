@@ -6,13 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from etude.core.episode import End, Episode, Message, Step, is_turn
+from etude.core.episode import STEPS, End, Episode, Message, Step, is_turn
 from etude.core.policy import calls_of
-from etude.core.setup import STEPS
 from etude.core.tools import as_text
 from etude.logs.examples import origins, questions
 from etude.logs.messages import Unreadable, mapping, number, tidy_messages, tidy_tools
-from etude.storage.values import require_storable
+from etude.storage.readers.values import require_storable
 
 LOGGED = "logged"
 """The component that holds a log's own reward."""

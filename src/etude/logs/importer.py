@@ -18,8 +18,8 @@ from etude.logs.spool import Spool
 from etude.storage.atomic import writing
 from etude.storage.episodes import is_episode, require_episode_file
 from etude.storage.output import Output
+from etude.storage.readers.stream import read_values
 from etude.storage.run import Run, episode_files
-from etude.storage.stream import read_values
 
 MAX_FAULTS = 1000
 

@@ -10,8 +10,8 @@ from pydantic import BaseModel, ValidationError
 from etude.core.errors import EtudeError
 from etude.core.policy import Form
 from etude.core.settings import Settings
-from etude.policies.local.calls import Native, Syntax, Terse
-from etude.policies.local.dialects import Gbnf, Schema
+from etude.rendering.calls import Native, Syntax, Terse
+from etude.rendering.dialects import Gbnf, Schema
 from etude.storage.run import EXPORT_FILE, read_json
 
 EXPORT_FORMAT = 1

@@ -22,7 +22,7 @@ def load_policy(policy: PolicyLike, **settings: Any) -> Policy:
         from etude.policies.remote import RemotePolicy
 
         return RemotePolicy(name, Settings.of(settings))
-    from etude.policies.local.policy import LocalPolicy  # importing torch takes seconds
+    from etude.policies.local import LocalPolicy  # importing torch takes seconds
 
     return LocalPolicy(**settings | {"model": name})
 
@@ -38,6 +38,6 @@ def require_loadable(policy: PolicyLike, settings: Settings) -> None:
     if isinstance(policy, Policy) or (name := os.fspath(policy)) == "reference" or name.startswith("openai:"):
         load_policy(policy)
     else:
-        from etude.policies.local.source import Source
+        from etude.models.source import Source
 
         Source.find(name).context(settings)

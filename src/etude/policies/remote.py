@@ -16,12 +16,12 @@ from urllib.parse import parse_qsl, urlsplit
 
 import openai
 
-from etude.core.endpoints import is_openai, key_variable, require_usable
 from etude.core.episode import Message
 from etude.core.errors import EtudeError
 from etude.core.policy import Call, Chat, Opening, Policy, Reply
 from etude.core.redaction import redacted, remember_secrets
 from etude.core.settings import Settings
+from etude.core.settings.api_keys import is_openai, key_variable, require_usable
 from etude.core.tools import as_text
 from etude.policies.exported import Export
 

@@ -12,11 +12,11 @@ import openai
 from etude.core.errors import EtudeError
 from etude.core.policy import Chat, Opening, Policy
 from etude.core.settings import Settings
-from etude.policies.local.chat import TokenChat, Written
-from etude.policies.local.grammar import only_token
-from etude.policies.local.source import Source
-from etude.policies.local.spelling import Spelling
+from etude.models.source import Source
 from etude.policies.remote import client_options, key_advice
+from etude.policies.token_chat import TokenChat, Written
+from etude.rendering.grammar import only_token
+from etude.rendering.renderer import Renderer
 
 ADVICE = (
     "Start vLLM on the same model with VLLM_ALLOW_RUNTIME_LORA_UPDATING=True, --enable-lora, a --max-lora-rank of at "
@@ -42,7 +42,7 @@ class VllmPolicy(Policy):
     def __init__(self, settings: Settings) -> None:
         self.name, self.adapter, self._settings = settings.model, "", settings
         source = Source.find(settings.model)
-        self._spelling = Spelling(source.tokenizer(), source.config().vocab_size, settings)
+        self._spelling = Renderer(source.tokenizer(), source.config().vocab_size, settings)
         self.context = source.context(settings)
 
     @contextlib.asynccontextmanager

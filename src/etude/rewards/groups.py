@@ -7,7 +7,7 @@ from itertools import takewhile
 from etude.core.episode import Episode, is_turn
 from etude.core.errors import EtudeError
 from etude.core.task import fingerprint
-from etude.rewards.case import lines
+from etude.rewards.judges.case import lines
 from etude.storage.episodes import read_episodes
 from etude.storage.run import Run
 

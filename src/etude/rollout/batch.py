@@ -12,17 +12,17 @@ from typing import Any
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
 from etude.core.extras import needing
-from etude.core.lookup import EnvLike
-from etude.core.own_agent import OwnAgent, rank_failures_last
 from etude.core.policy import Policy
 from etude.core.seeds import derive_seed
-from etude.core.setup import Setup
 from etude.core.task import Task
+from etude.policies.event_loop import run_to_end
 from etude.policies.load import PolicyLike, load_policy
 from etude.policies.scripted import ScriptedPolicy
-from etude.rollout.event_loop import run_to_end
+from etude.rollout.gather import TaskSource, usable
+from etude.rollout.lookup import EnvLike
+from etude.rollout.own_agent.env import OwnAgent, rank_failures_last
 from etude.rollout.play import play
-from etude.storage.gather import TaskSource, usable
+from etude.rollout.setup import Setup
 
 
 def roll_out(
@@ -128,7 +128,7 @@ def _playing(setup: Setup, policy: Policy) -> contextlib.AbstractAsyncContextMan
     if not issubclass(setup.env, OwnAgent):
         return policy.playing(setup.deterministic)
     with needing("serve", "Your own agent"):
-        from etude.rollout.hosting import hosting
+        from etude.rollout.own_agent.hosting import hosting
     return hosting(policy)
 
 

@@ -3,8 +3,8 @@
 import random
 
 from etude.core.episode import Episode, Fault, Step
-from etude.core.setup import Setup
 from etude.core.tools import Tool
+from etude.rollout.setup import Setup
 
 
 def draw_fault(setup: Setup, episode: Episode, tool: Tool) -> Fault | None:

@@ -13,21 +13,21 @@ from etude.core.env import Env
 from etude.core.episode import End, Episode, Message, Step
 from etude.core.errors import EtudeError, ToolError, describe, unknown
 from etude.core.exits import exits_as_errors
-from etude.core.own_agent import OwnAgent
 from etude.core.policy import Call, Chat, Opening, Policy, Reply, call_message
-from etude.core.prompts import prompt_messages
 from etude.core.redaction import scrub_content, scrub_error
 from etude.core.seeds import derive_seed
-from etude.core.setup import Setup
 from etude.core.task import Task
 from etude.core.team import Team
 from etude.core.tools import Result, as_text
-from etude.core.verdicts import as_verdict
-from etude.rollout.alarm import Late
-from etude.rollout.deadline import Caller
+from etude.rollout.calling.alarm import Late
+from etude.rollout.calling.deadline import Caller
+from etude.rollout.calling.machinery import MachineryFault, machinery_fault
 from etude.rollout.faults import draw_fault, inject
-from etude.rollout.machinery import MachineryFault, machinery_fault
+from etude.rollout.own_agent.env import OwnAgent
+from etude.rollout.prompts import prompt_messages
 from etude.rollout.scoring import score
+from etude.rollout.setup import Setup
+from etude.rollout.verdicts import as_verdict
 
 log = logging.getLogger("etude")
 
@@ -43,7 +43,7 @@ async def play(setup: Setup, task: Task, policy: Policy, temperature: float, see
         started = time.perf_counter()
         opening = Opening(env, tools, setup.allows_text, temperature, seed)
         if isinstance(env, OwnAgent):
-            from etude.rollout.hosting import run_agent  # it needs an extra
+            from etude.rollout.own_agent.hosting import run_agent  # it needs an extra
 
             chats = await run_agent(env, policy, opening, setup.settings, episode)
         else:

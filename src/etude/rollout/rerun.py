@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from etude.core.episode import Episode, Fault, Message, is_turn
 from etude.core.policy import Chat, Opening, Policy, Reply, calls_of
-from etude.core.setup import Setup
 from etude.core.task import Task
 from etude.rollout.play import play
+from etude.rollout.setup import Setup
 
 
 async def rerun(

@@ -8,14 +8,14 @@ from functools import partial
 
 from etude.core import shaping
 from etude.core.env import Env
-from etude.core.episode import Episode
-from etude.core.episode_signals import readings
+from etude.core.episode import PROGRAM, STEPS, SUCCESS, Episode
 from etude.core.errors import EtudeError, describe
-from etude.core.own_agent import RETURNED, OwnAgent
-from etude.core.setup import PROGRAM, STEPS, SUCCESS, Setup
 from etude.core.tools import as_text
-from etude.core.verdicts import NotAVerdict, as_verdict
-from etude.rollout.deadline import Caller
+from etude.rewards.programs.episode_signals import readings
+from etude.rollout.calling.deadline import Caller
+from etude.rollout.own_agent.env import RETURNED, OwnAgent
+from etude.rollout.setup import Setup
+from etude.rollout.verdicts import NotAVerdict, as_verdict
 
 _CREDIT = "credit"
 

@@ -13,12 +13,12 @@ import jinja2
 from etude.core.errors import EtudeError, describe
 from etude.core.policy import call_message
 from etude.core.seeds import derive_seed
-from etude.policies.endpoint.exchange import Pieces
-from etude.policies.endpoint.replies import Piece, Token, finish_reason
-from etude.policies.endpoint.requests import ChatRequest, Refusal, Request, TextRequest
-from etude.policies.local.dialects import Schema
-from etude.policies.local.policy import LocalPolicy
-from etude.policies.local.sampler import Turn
+from etude.engine.sampler import Turn
+from etude.policies.local import LocalPolicy
+from etude.policies.openai_api.exchange import Pieces
+from etude.policies.openai_api.replies import Piece, Token, finish_reason
+from etude.policies.openai_api.requests import ChatRequest, Refusal, Request, TextRequest
+from etude.rendering.dialects import Schema
 
 
 @dataclass(frozen=True)

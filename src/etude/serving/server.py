@@ -16,11 +16,11 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from etude.core.addresses import names_loopback, url_of
-from etude.policies.endpoint.exchange import HANDLERS, Exchange, read_body
-from etude.policies.endpoint.listening import listening
-from etude.policies.endpoint.requests import ChatRequest, Refusal, TextRequest, parse
-from etude.policies.local.policy import LocalPolicy
+from etude.policies.local import LocalPolicy
+from etude.policies.openai_api.addresses import names_loopback, url_of
+from etude.policies.openai_api.exchange import HANDLERS, Exchange, read_body
+from etude.policies.openai_api.listening import listening
+from etude.policies.openai_api.requests import ChatRequest, Refusal, TextRequest, parse
 from etude.serving.generation import Generator
 
 log = logging.getLogger("etude")

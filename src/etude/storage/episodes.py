@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from etude.core.episode import EPISODE_FORMAT, Episode, Message
 from etude.core.errors import EtudeError
 from etude.storage.atomic import write_chunks
-from etude.storage.text import open_text
+from etude.storage.readers.text import open_text
 
 
 def write_episodes(file: str | os.PathLike[str], episodes: Iterable[Episode]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from etude.core.errors import EtudeError
 from etude.storage.atomic import append_json_line, write_json_lines
-from etude.storage.lock import alone
+from etude.storage.lock import exclusive_lock
 
 JOURNAL_FORMAT = 1
 
@@ -39,5 +39,5 @@ class Journal:
 @contextmanager
 def journal(path: Path, job: Mapping[str, Any], *, private: bool = False) -> Iterator[Journal]:
     """Open it for this process alone. A `private` one is readable by its owner alone."""
-    with alone(path, path.with_name(f".{path.name}.lock"), "give --out another file"):
+    with exclusive_lock(path, path.with_name(f".{path.name}.lock"), "give --out another file"):
         yield Journal(path, job, private=private)

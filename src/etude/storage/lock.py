@@ -11,7 +11,7 @@ from etude.storage.atomic import writing
 
 
 @contextmanager
-def alone(path: Path, lock_file: Path, instead: str) -> Iterator[None]:
+def exclusive_lock(path: Path, lock_file: Path, instead: str) -> Iterator[None]:
     """`instead` says what the user can do if `path` is taken."""
     lock = filelock.FileLock(lock_file)
     with writing(path):

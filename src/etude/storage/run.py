@@ -14,7 +14,7 @@ from etude.core.redaction import redacted, without_secrets
 from etude.core.settings import Settings
 from etude.storage.atomic import PARTIAL, append_json_line, write_json, write_json_lines, writing
 from etude.storage.episodes import read_episodes
-from etude.storage.lock import alone
+from etude.storage.lock import exclusive_lock
 
 RUN_FORMAT = 1
 
@@ -205,7 +205,7 @@ def claim(path: Path, manifest: Mapping[str, Any]) -> Iterator[None]:
         path.mkdir(parents=True, exist_ok=True)
         if not Run.exists(path) and any(p.name != _LOCK and p.suffix != PARTIAL for p in path.iterdir()):
             raise EtudeError(f"{path} holds other files, and is not a run folder. Give --run a new or empty folder.")
-    with alone(path, path / _LOCK, "give --run another folder"):
+    with exclusive_lock(path, path / _LOCK, "give --run another folder"):
         if Run.exists(path) and (changes := _changes(Run(path), manifest)):
             raise EtudeError(
                 f"{path} was made with other settings: {'; '.join(changes)}. "

@@ -11,11 +11,11 @@ from typing import Literal
 
 from etude.core.episode import Episode, is_turn
 from etude.core.errors import EtudeError
-from etude.core.task_keys import fields_key, text_key
 from etude.storage.atomic import write_json
 from etude.storage.episodes import read_episodes
+from etude.storage.readers.tasks import read_tasks
 from etude.storage.run import EXPORT_FILE, RUN_FORMAT, Run, read_json
-from etude.storage.tasks import read_tasks
+from etude.storage.task_keys import fields_key, text_key
 
 SIDES_FILE = "sides.json"
 

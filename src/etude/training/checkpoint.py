@@ -11,8 +11,8 @@ from torch import Tensor
 from etude.core.errors import EtudeError
 from etude.storage.atomic import write_bytes
 from etude.storage.run import RUN_FORMAT
-from etude.training.picker import Memory
-from etude.training.schedule import Progress
+from etude.training.curriculum import Progress
+from etude.training.task_sampler import Memory
 
 FILE = "checkpoint.safetensors"
 _COPIES = ("best", "healthy", "on_trial")

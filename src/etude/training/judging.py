@@ -8,7 +8,7 @@ from dataclasses import asdict
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
 from etude.evaluation.score import score
-from etude.rewards.judge import Judge, Usage
+from etude.rewards.judges.judge import Judge, Usage
 from etude.storage.atomic import write_json
 from etude.storage.episodes import read_episodes
 from etude.storage.run import RUN_FORMAT, Run

@@ -10,19 +10,19 @@ from typing import Any
 from etude.core.env import Env
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
-from etude.core.lookup import EnvLike
-from etude.core.setup import Setup
 from etude.core.task import Task, as_task
-from etude.core.task_keys import fields_key
-from etude.evaluation.identity import task_keys
-from etude.evaluation.splits import Splits
+from etude.evaluation.splits.identity import task_keys
+from etude.evaluation.splits.splits import Splits
 from etude.evaluation.statistics import reward_or_zero
+from etude.learning.advantages import deviations, is_scored
 from etude.logs.importer import LogSource, read_logs
-from etude.rewards.case import lines
 from etude.rewards.groups import by_task, request
+from etude.rewards.judges.case import lines
 from etude.rollout.batch import openings
+from etude.rollout.lookup import EnvLike
+from etude.rollout.setup import Setup
 from etude.storage.sides import Sides, prompt_key
-from etude.training.advantages import deviations, is_scored
+from etude.storage.task_keys import fields_key
 
 log = logging.getLogger("etude")
 

@@ -8,33 +8,33 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
-from etude.core.episode import Episode
+from etude.core.episode import JUDGE, Episode
 from etude.core.errors import EtudeError
 from etude.core.policy import Policy
 from etude.core.seeds import derive_seed
-from etude.core.setup import JUDGE, Setup
 from etude.core.task import Task
 from etude.evaluation.playing import awaited_once
 from etude.evaluation.progress import Bar
-from etude.evaluation.splits import Splits
+from etude.evaluation.splits.splits import Splits
+from etude.learning.examples import Example, finished, grpo, imitation
+from etude.learning.gradients import Gradients
+from etude.learning.learner import Learner
 from etude.policies.load import load_policy
-from etude.policies.local.policy import LocalPolicy
+from etude.policies.local import LocalPolicy
+from etude.rollout.backends.sampling import Groups, Pending, Sampling
 from etude.rollout.batch import play_groups, require_some_scored
+from etude.rollout.setup import Setup
 from etude.storage.episodes import read_episodes, write_episodes
 from etude.storage.run import ADAPTER_WEIGHTS, Run, append_metrics, call_format, keep_metrics, withdraw_results
 from etude.training import metrics
+from etude.training.callbacks.audit import Watch
+from etude.training.callbacks.validation import Kept, Selection
 from etude.training.checkpoint import Checkpoint
-from etude.training.examples import Example, finished, grpo, imitation
-from etude.training.gradients import Gradients
+from etude.training.curriculum import Schedule
 from etude.training.interrupts import finishing_first
 from etude.training.judging import Judging
-from etude.training.learner import Learner
 from etude.training.memory import PeakMemory
-from etude.training.picker import Picker
-from etude.training.sampling import Groups, Pending, Sampling
-from etude.training.schedule import Schedule
-from etude.training.selection import Kept, Selection
-from etude.training.watch import Watch
+from etude.training.task_sampler import TaskSampler
 
 log = logging.getLogger("etude")
 
@@ -65,7 +65,7 @@ class Loop:
         if self.checkpoint.learner:
             self.learner.restore(self.checkpoint.learner)
         keep_metrics(run, self.state.warm_start_steps + self.state.steps)
-        self.picker = Picker(splits.train, self.state.picker, self.settings.seed)
+        self.picker = TaskSampler(splits.train, self.state.picker, self.settings.seed)
         self.schedule = Schedule(setup, splits.train, self.state.schedule)
         self._memory = PeakMemory(policy._model.device)
         self._took: dict[str, float] = {}

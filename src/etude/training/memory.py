@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from etude.policies.local.allocator import return_freed_memory
+from etude.models.allocator import return_freed_memory
 
 
 class PeakMemory:

@@ -8,8 +8,8 @@ from typing import Any
 from etude.core.episode import Episode
 from etude.core.settings import Settings
 from etude.evaluation.statistics import mean, metric_values, success_rate
-from etude.training.advantages import deviations, is_scored
-from etude.training.learner import Update
+from etude.learning.advantages import deviations, is_scored
+from etude.learning.learner import Update
 
 Row = dict[str, Any]
 

@@ -8,10 +8,10 @@ from typing import Any
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
 from etude.core.seeds import derive_seed
-from etude.training.examples import Example, advantage_weighted, imitation
+from etude.learning.examples import Example, advantage_weighted, imitation
+from etude.rollout.backends.sampling import Groups
 from etude.training.logged import Pools
 from etude.training.loop import Loop
-from etude.training.sampling import Groups
 
 log = logging.getLogger("etude")
 

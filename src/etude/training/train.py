@@ -13,27 +13,27 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import etude
-from etude.core.episode import Episode
+from etude.core.episode import JUDGE, STEPS, Episode
 from etude.core.errors import EtudeError
-from etude.core.lookup import EnvLike
 from etude.core.settings import Settings
-from etude.core.setup import JUDGE, STEPS, Setup
-from etude.core.source_code import code_sha256
 from etude.core.task import Task, fingerprint
-from etude.evaluation.hacking.signs import signs
+from etude.evaluation.audit.signs import signs
 from etude.evaluation.report import Report, Score
-from etude.evaluation.seeded_splits import seeded_splits
-from etude.evaluation.splits import Splits
+from etude.evaluation.splits.seeded import seeded_splits
+from etude.evaluation.splits.splits import Splits
+from etude.learning.launch import is_follower, learners
 from etude.logs.importer import LogSource
-from etude.rewards.load import JudgeLike, judge_name, load_judge
+from etude.rewards.judges.load import JudgeLike, judge_name, load_judge
+from etude.rollout.gather import TaskSource
+from etude.rollout.lookup import EnvLike
+from etude.rollout.setup import Setup
 from etude.storage.atomic import write_json, write_json_lines
-from etude.storage.gather import TaskSource
+from etude.storage.code_digest import code_sha256
 from etude.storage.privacy import make_folder
 from etude.storage.run import RUN_FORMAT, Run, call_format, claim, data_name, write_manifest
 from etude.storage.sides import SIDES, SIDES_FILE, sides_of
-from etude.training.launch import is_follower, learners
+from etude.training.curriculum import Progress, Schedule
 from etude.training.logged import offline_inputs, offline_splits
-from etude.training.schedule import Progress, Schedule
 
 if TYPE_CHECKING:
     from etude.training.checkpoint import State
@@ -66,7 +66,7 @@ def train(
     """
     started = time.monotonic()
     if is_follower():
-        from etude.training.peers import follow
+        from etude.learning.distributed import follow
 
         return Run(follow(Settings.of(device=settings.get("device", "auto"))))
     if isinstance(settings.get("model"), os.PathLike):
@@ -100,12 +100,12 @@ def train(
         parent = [setup.settings.model] if Run.exists(setup.settings.model) else []
         make_folder(path, [data, tasks, val_tasks, eval_tasks, *log_files, *parent])
         # These import torch, which takes seconds. Bad input has been refused by now.
+        from etude.learning.distributed import leading
         from etude.training.curve import draw_curve
         from etude.training.judging import Judging
         from etude.training.loop import Loop
         from etude.training.metrics import diagnose
         from etude.training.offline import OfflineLoop
-        from etude.training.peers import leading
 
         loaded = load_judge(judge, **setup.settings.model_dump()) if judge else None
         policy, gradients = stack.enter_context(leading(setup.settings, path))
@@ -152,7 +152,7 @@ def _splits(setup: Setup, path: Path, tasks: TaskSource, val_tasks: TaskSource, 
 
 def _starting_weights(model: str, adapter_sha256: str, path: Path) -> dict[str, str]:
     """The digests of the model that training starts from. A run that began on other weights is refused."""
-    from etude.policies.local.source import Source
+    from etude.models.source import Source
 
     source = Source.find(model)
     digests = {"base_sha256": source.base_sha256()} | (

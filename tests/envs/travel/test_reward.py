@@ -3,7 +3,7 @@
 import pytest
 
 import etude
-from etude.core.setup import Setup
+from etude.rollout.setup import Setup
 from tests.envs.travel.world import EMPTY, PLAN, QUERY, changed
 
 SEARCHES = [

@@ -37,7 +37,7 @@ _STYLES = ["Red", "Blue", "Green", "Black", "White", "Large", "Small", "Classic"
 _GOODS = {
     "kitchen": "Kettle Pan Knife",
     "garden": "Hose Rake Shovel",
-    "office": "Desk Chair Lamp",
+    "office": "RewardVersions Chair Lamp",
     "sports": "Ball Helmet Racket",
     "clothing": "Jacket Scarf Hat",
     "music": "Guitar Drum Piano",

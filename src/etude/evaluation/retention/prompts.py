@@ -15,7 +15,7 @@ from etude.core.errors import EtudeError
 from etude.core.shaping import Constraint
 from etude.core.task import Task, without_repeats
 from etude.evaluation.retention.instructions import Phrase, follows
-from etude.storage.tasks import read_tasks
+from etude.storage.readers.tasks import read_tasks
 
 _MEETING = re.compile(r"([A-Za-z]+), (\d{1,2}):(\d\d) - (\d{1,2}):(\d\d)")
 

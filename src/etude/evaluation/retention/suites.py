@@ -10,18 +10,18 @@ from typing import Any
 from etude.core.env import Env
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
-from etude.core.lookup import BUILT_IN
 from etude.core.policy import Policy
 from etude.core.settings import Settings, merge
-from etude.core.setup import Setup
 from etude.core.task import Task
 from etude.evaluation.playing import ENDPOINT_LIMITS, EPISODE_SETTINGS, episode_file, episode_settings, play_once
 from etude.evaluation.report import Retention, Score
 from etude.evaluation.retention.prompts import PromptEnv, read_prompts
-from etude.evaluation.splits import sample
+from etude.evaluation.splits.splits import sample
 from etude.policies.load import PolicyLike, load_policy, policy_name
+from etude.rollout.gather import usable
+from etude.rollout.lookup import BUILT_IN
+from etude.rollout.setup import Setup
 from etude.storage.episodes import write_episodes
-from etude.storage.gather import usable
 from etude.storage.run import Run, call_format
 
 log = logging.getLogger("etude")
@@ -106,7 +106,7 @@ def _with_base(policies: Sequence[PolicyLike]) -> list[PolicyLike]:
     if len(policies) > 1:
         return list(policies)
     if not isinstance(item := policies[0], Policy) and not os.fspath(item).startswith("openai:"):
-        from etude.policies.local.source import Source
+        from etude.models.source import Source
 
         if (source := Source.find(os.fspath(item))).adapter_folder:
             return [source.base, item]

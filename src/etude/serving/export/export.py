@@ -14,10 +14,10 @@ from transformers.pytorch_utils import Conv1D
 from etude.core.errors import EtudeError, unknown
 from etude.core.extras import needing
 from etude.core.policy import Form
+from etude.models.source import Source
 from etude.policies.exported import Export
-from etude.policies.local.calls import Native
-from etude.policies.local.policy import LocalPolicy
-from etude.policies.local.source import Source
+from etude.policies.local import LocalPolicy
+from etude.rendering.calls import Native
 from etude.serving.export.card import model_card
 from etude.serving.export.folder import require_export_folder, staging
 from etude.storage.atomic import write_json

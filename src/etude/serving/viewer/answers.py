@@ -5,10 +5,10 @@ from statistics import median
 from typing import Any
 
 from etude.core.errors import EtudeError, unknown
-from etude.design.trail import Trail
-from etude.evaluation.hacking.audit import audit
+from etude.evaluation.audit.audit import audit
 from etude.evaluation.report import Score
 from etude.evaluation.statistics import mean
+from etude.reward_design.trail import Trail
 from etude.serving.viewer import episodes
 from etude.serving.viewer.episodes import Json
 from etude.serving.viewer.folders import Folder

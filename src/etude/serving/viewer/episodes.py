@@ -9,11 +9,11 @@ from typing import Any
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
 from etude.evaluation.statistics import outcome
-from etude.rewards.case import lines
+from etude.learning.advantages import advantages, is_scored, pooled_spread
+from etude.rewards.judges.case import lines
 from etude.serving.viewer.folders import Folder
 from etude.storage.episodes import episode_lines, parse_episode
 from etude.storage.run import Run
-from etude.training.advantages import advantages, is_scored, pooled_spread
 
 Json = dict[str, Any]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from etude.core.errors import EtudeError
-from etude.design.trail import TRAIL_FILE
+from etude.reward_design.trail import TRAIL_FILE
 from etude.storage.run import Run
 
 Kind = Literal["run", "design", "evaluation"]

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl
 
-from etude.core.addresses import bind, names_loopback, url_of
 from etude.core.errors import EtudeError, describe
+from etude.policies.openai_api.addresses import bind, names_loopback, url_of
 from etude.serving.viewer.answers import answer
 from etude.serving.viewer.folders import find_folders
 from etude.serving.viewer.page import page

@@ -1,0 +1,1 @@
+"""The token tree: sampling, scoring and the backward pass, with each distinct prefix computed once."""

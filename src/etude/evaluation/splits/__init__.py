@@ -1,0 +1,1 @@
+"""Keeps held-out tasks out of training."""

@@ -1,0 +1,1 @@
+"""The one learner, its examples, losses and optimizers."""

@@ -1,0 +1,106 @@
+"""The trained weights: a LoRA adapter, stored in PEFT's format so that it loads without Etude."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from etude.core.errors import EtudeError, unknown
+from etude.core.settings import Settings
+from etude.models.layers.linear import Projection
+from etude.models.source import ADAPTER_CONFIG
+from etude.storage.atomic import write_bytes, write_json
+from etude.storage.run import ADAPTER_WEIGHTS
+
+
+def _key(projection: str, matrix: str) -> str:
+    return f"base_model.model.{projection}.lora_{matrix}.weight"
+
+
+class Adapter:
+    """Attaches itself to the projections that `weights` has matrices for."""
+
+    def __init__(self, projections: Mapping[str, Projection], weights: Mapping[str, Tensor], config: dict[str, Any]):
+        self.config = config
+        self.version = object()
+        """Whatever changes the weights must replace this."""
+        self.weights: dict[str, Tensor] = {}
+        scale = config["lora_alpha"] / (math.sqrt(config["r"]) if config.get("use_rslora") else config["r"])
+        for name, projection in projections.items():
+            if _key(name, "A") not in weights or _key(name, "B") not in weights:
+                continue
+            a, b = (weights[_key(name, m)].to(projection.weight.device, torch.float32, copy=True) for m in "AB")
+            if (b.shape[0], a.shape[1]) != projection.weight.shape:
+                raise EtudeError(f"The adapter's {name} doesn't fit the model. It was trained on another one.")
+            self.weights |= {_key(name, "A"): a.requires_grad_(), _key(name, "B"): b.requires_grad_()}
+            projection.lora = (a, b, scale)
+        if extra := sorted(set(weights) - set(self.weights)):
+            raise EtudeError(f"The adapter has weights that this model has no place for, such as {extra[0]}.")
+
+    @classmethod
+    def new(cls, projections: Mapping[str, Projection], settings: Settings, base: str) -> "Adapter":
+        """An adapter that changes nothing yet. Its start depends on the seed alone."""
+        kinds = {name.rpartition(".")[2] for name in projections}
+        targets = set(settings.lora_targets) or kinds
+        if not targets <= kinds:
+            raise unknown("LoRA target", min(targets - kinds), kinds)
+        generator = torch.Generator().manual_seed(settings.seed)
+        weights: dict[str, Tensor] = {}
+        for name, projection in projections.items():
+            if name.rpartition(".")[2] in targets:
+                bound = 1 / math.sqrt(projection.in_features)
+                a = torch.empty(settings.lora_rank, projection.in_features).uniform_(-bound, bound, generator=generator)
+                weights |= {_key(name, "A"): a, _key(name, "B"): torch.zeros(projection.out_features, len(a))}
+        config = {
+            "peft_type": "LORA",
+            "task_type": "CAUSAL_LM",
+            "base_model_name_or_path": base,
+            "r": settings.lora_rank,
+            "lora_alpha": settings.lora_alpha,
+            "target_modules": sorted(targets),
+        }
+        return cls(projections, weights, config)
+
+    def snapshot(self) -> dict[str, Tensor]:
+        return {name: weight.detach().to("cpu", copy=True) for name, weight in self.weights.items()}
+
+    def restore(self, weights: Mapping[str, Tensor]) -> None:
+        with torch.no_grad():
+            for name, weight in self.weights.items():
+                weight.copy_(weights[name])
+        self.version = object()
+
+    @contextmanager
+    def swapped(self, weights: Mapping[str, Tensor]) -> Iterator[None]:
+        """Compute with other weights for a while."""
+        own, version = self.snapshot(), self.version
+        self.restore(weights)
+        try:
+            yield
+        finally:
+            self.restore(own)
+            self.version = version
+
+    def sha256(self) -> str:
+        """The digest of the file that `save` would write now."""
+        return hashlib.sha256(self._serialised()).hexdigest()
+
+    def _serialised(self) -> bytes:
+        return safetensors.torch.save(self.snapshot(), metadata={"format": "pt"})
+
+    def save(self, folder: Path) -> None:
+        write_bytes(folder / ADAPTER_WEIGHTS, self._serialised())
+        write_json(folder / ADAPTER_CONFIG, self.config)
+
+
+def read_weights(folder: Path) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load((folder / ADAPTER_WEIGHTS).read_bytes())
+    except (OSError, safetensors.SafetensorError) as error:
+        raise EtudeError(f"{folder / ADAPTER_WEIGHTS}: cannot be read ({error}).") from None

@@ -1,1 +1,0 @@
-"""The OpenAI protocol, as an endpoint. `etude serve` and the training of a user's own agent both speak it."""

@@ -1,1 +1,0 @@
-"""The local engine: a `transformers` model that computes every distinct token once."""

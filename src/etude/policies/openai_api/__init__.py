@@ -1,0 +1,1 @@
+"""The OpenAI protocol, as Etude serves it."""

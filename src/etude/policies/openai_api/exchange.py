@@ -1,0 +1,106 @@
+"""One request over HTTP: its size limit, its reply, and its errors. A client that leaves cancels it."""
+
+import asyncio
+import contextlib
+import json
+import logging
+from collections.abc import AsyncGenerator, Callable, Mapping
+from typing import Any
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.requests import Request as HttpRequest
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from etude.core.errors import describe
+from etude.policies.openai_api.replies import Answer, Piece
+from etude.policies.openai_api.requests import Refusal, Request
+
+log = logging.getLogger("etude")
+
+Pieces = AsyncGenerator[Piece, None]
+
+
+async def read_body(http: HttpRequest, megabytes: float) -> bytes:
+    body = bytearray()
+    async for chunk in http.stream():
+        body += chunk
+        if len(body) > megabytes * 2**20:
+            raise Refusal(f"The request is over {megabytes:g} MB.", status=413, code="request_too_large")
+    return bytes(body)
+
+
+def refused(error: Exception) -> JSONResponse:
+    refusal = _as_refusal(error)
+    return JSONResponse(refusal.body, refusal.status, {"retry-after": "1"} if refusal.status == 429 else None)
+
+
+HANDLERS: Mapping[Any, Callable[[HttpRequest, Exception], Response]] = dict.fromkeys(
+    (Refusal, HTTPException, ClientDisconnect, Exception), lambda _, error: refused(error)
+)
+"""For an application's `exception_handlers`."""
+
+
+class Exchange(Response):
+    """Nothing is sent before the first piece exists, so a refusal up to then has its own status."""
+
+    def __init__(self, request: Request, model: str, pieces: Pieces) -> None:
+        super().__init__()
+        self._request, self._answer, self._pieces = request, Answer(request, model), pieces
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        racing = [asyncio.create_task(self._reply(scope, receive, send)), asyncio.create_task(_departure(receive))]
+        try:
+            await asyncio.wait(racing, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in racing:
+                task.cancel()
+            await asyncio.gather(*racing, return_exceptions=True)
+
+    async def _reply(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with contextlib.aclosing(self._pieces):
+            try:
+                if self._request.stream:
+                    events, headers = self._events(await anext(self._pieces)), {"cache-control": "no-cache"}
+                    await StreamingResponse(events, 200, headers, "text/event-stream").stream_response(send)
+                    return
+                async for piece in self._pieces:
+                    self._answer.add(piece)
+                response = JSONResponse(self._answer.whole())
+            except Exception as error:
+                response = refused(error)
+            await response(scope, receive, send)
+
+    async def _events(self, first: Piece) -> AsyncGenerator[str, None]:
+        try:
+            for chunk in *self._answer.openings(), self._answer.chunk(first):
+                yield _event(chunk)
+            async for piece in self._pieces:
+                yield _event(self._answer.chunk(piece))
+            if self._request.stream_options.include_usage:
+                yield _event(self._answer.usage_chunk())
+        except Exception as error:
+            yield _event(_as_refusal(error).body)
+        yield "data: [DONE]\n\n"
+
+
+async def _departure(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
+def _event(data: Mapping[str, Any]) -> str:
+    return f"data: {json.dumps(data)}\n\n"
+
+
+def _as_refusal(error: Exception) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, ClientDisconnect):
+        return Refusal("The request was cut short.")
+    if isinstance(error, HTTPException):
+        hint = "Of OpenAI's APIs, this endpoint speaks Chat Completions, under a base URL that ends in /v1."
+        return Refusal(f"{error.detail}. {hint}", status=error.status_code)
+    log.error("A request failed: %s", describe(error), exc_info=log.isEnabledFor(logging.DEBUG))
+    return Refusal(f"The server failed: {describe(error)}", status=500)

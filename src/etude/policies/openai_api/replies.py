@@ -1,0 +1,111 @@
+"""Replies in OpenAI's shapes. A plain reply is the sum of the pieces that a stream would send, so the two agree."""
+
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from etude.core.episode import Message
+from etude.policies.openai_api.requests import ChatRequest, Request, TextRequest
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Token:
+    spelt: bytes
+    logprob: float
+    alternatives: Sequence["Token"] = ()
+
+    @property
+    def text(self) -> str:
+        return self.spelt.decode(errors="replace")
+
+    def entry(self) -> Json:
+        return {"token": self.text, "logprob": self.logprob, "bytes": list(self.spelt)}
+
+
+@dataclass
+class Piece:
+    """The next part of the choice `index`. Its last has the `finish`, the calls and the counts."""
+
+    index: int
+    text: str = ""
+    tokens: list[Token] = field(default_factory=list)
+    calls: Sequence[Message] = ()
+    finish: str | None = None
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+
+class Answer:
+    """To one request."""
+
+    def __init__(self, request: Request, model: str) -> None:
+        self._request, self._is_chat = request, isinstance(request, ChatRequest)
+        self._choices: dict[int, Piece] = {}
+        prefix = "chatcmpl" if self._is_chat else "cmpl"
+        self._head = {"id": f"{prefix}-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}
+
+    def add(self, piece: Piece) -> None:
+        before = self._choices.get(piece.index, Piece(piece.index))
+        self._choices[piece.index] = replace(piece, text=before.text + piece.text, tokens=before.tokens + piece.tokens)
+
+    def openings(self) -> list[Json]:
+        """A chat's stream starts with an empty chunk for each choice, in order. The official client relies on that."""
+        start = {"delta": {"role": "assistant", "content": ""}, "logprobs": None, "finish_reason": None}
+        return [self._envelope([{"index": n} | start], ".chunk") for n in range(self._request.n * self._is_chat)]
+
+    def chunk(self, piece: Piece) -> Json:
+        """Adds the piece too."""
+        before = self._choices.get(piece.index)
+        self.add(piece)
+        delta: Json = {"content": piece.text} if piece.text or not piece.calls else {}
+        delta |= {"tool_calls": [{"index": n} | call for n, call in enumerate(piece.calls)]} if piece.calls else {}
+        offset = sum(len(token.text) for token in before.tokens) if before and not self._is_chat else 0
+        return self._envelope([self._choice(piece, {"delta": delta}, offset)], ".chunk")
+
+    def usage_chunk(self) -> Json:
+        return self._envelope([], ".chunk") | {"usage": self._usage()}
+
+    def whole(self) -> Json:
+        choices = []
+        for _, choice in sorted(self._choices.items()):
+            message: Json = {"role": "assistant", "content": choice.text}
+            message |= {"content": choice.text or None, "tool_calls": choice.calls} if choice.calls else {}
+            choices.append(self._choice(choice, {"message": message}, 0))
+        return self._envelope(choices, "") | {"usage": self._usage()}
+
+    def _envelope(self, choices: list[Json], suffix: str) -> Json:
+        kind = f"chat.completion{suffix}" if self._is_chat else "text_completion"
+        return self._head | {"object": kind, "choices": choices}
+
+    def _choice(self, piece: Piece, chat: Json, offset: int) -> Json:
+        said = chat if self._is_chat else {"text": piece.text}
+        return {"index": piece.index, **said, "logprobs": self._logprobs(piece, offset), "finish_reason": piece.finish}
+
+    def _logprobs(self, piece: Piece, offset: int) -> Json | None:
+        request, tokens = self._request, piece.tokens
+        if isinstance(request, ChatRequest) and request.logprobs:
+            return {"content": [t.entry() | {"top_logprobs": [a.entry() for a in t.alternatives]} for t in tokens]}
+        if isinstance(request, TextRequest) and request.logprobs is not None:
+            ends = [offset := offset + len(token.text) for token in tokens]
+            return {
+                "tokens": [token.text for token in tokens],
+                "token_logprobs": [token.logprob for token in tokens],
+                "top_logprobs": [{a.text: a.logprob for a in (*token.alternatives, token)} for token in tokens],
+                "text_offset": [end - len(token.text) for end, token in zip(ends, tokens, strict=True)],
+            }
+        return None
+
+    def _usage(self) -> Json:
+        """A prompt counts once, however many choices it has."""
+        prompt = sum(choice.prompt_tokens for index, choice in self._choices.items() if index % self._request.n == 0)
+        completion = sum(choice.completion_tokens for choice in self._choices.values())
+        return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+
+
+def finish_reason(cut: bool, calls: Sequence[object]) -> str:
+    """A call that the limit cut short is not reported as made."""
+    return "length" if cut else "tool_calls" if calls else "stop"

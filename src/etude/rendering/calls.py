@@ -1,0 +1,220 @@
+"""How tool calls are spelt. A syntax writes calls, reads them back, and gives the grammar of the valid ones."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from etude.core.policy import Call, Form
+from etude.rendering.dialects import Dialect, Schema, listing, resolve
+
+_DECODER = json.JSONDecoder(strict=False)
+
+
+class Syntax(ABC):
+    separator: str | None
+    """What stands between two calls, or None if a turn holds only one."""
+
+    @abstractmethod
+    def write(self, call: Call, tools: Sequence[Schema]) -> str: ...
+
+    @abstractmethod
+    def read(self, text: str, tools: Sequence[Schema]) -> tuple[str, list[Call]]:
+        """The plain text and the calls of a turn. A broken call is returned too, with its raw text as arguments."""
+
+    @abstractmethod
+    def _rule(self, function: Schema, dialect: Dialect) -> str: ...
+
+    @abstractmethod
+    def _openers(self, tools: Sequence[Schema]) -> list[str]:
+        """The texts that a call starts with."""
+
+    @abstractmethod
+    def _opening(self, tools: Sequence[Schema]) -> re.Pattern[str]:
+        """Finds the start of a call."""
+
+    def grammar(self, tools: Sequence[Schema], allows_text: bool, most_calls: int, form: Form, dialect: Dialect) -> str:
+        """Of one turn."""
+        functions = [t["function"] for t in tools if form.tools is None or t["function"]["name"] in form.tools]
+        rules = {f"tool{number}": self._rule(function, dialect) for number, function in enumerate(functions)}
+        ways = []
+        if rules:
+            rules = {"call": " | ".join(rules)} | rules
+            separator = None if form.one_call or most_calls == 1 else self.separator
+            ways.append(f"call ({dialect.fixed(separator)} call){{0,{most_calls - 1}}}" if separator else "call")
+        if allows_text and form.schema is not None:
+            ways.append(dialect.json(form.schema, form.schema))
+        elif allows_text:
+            ways.append(dialect.text(self._openers(tools), self._opening(tools).pattern.removeprefix("^")))
+        return dialect.grammar(" | ".join(ways), rules)
+
+    def words(self, text: str, tools: Sequence[Schema], finished: bool) -> str:
+        """What a turn says before its calls. Of an unfinished turn, the part that no later text can make a call."""
+        if found := self._opening(tools).search(text):
+            return text[: found.start()].rstrip()
+        if finished:
+            return text
+        openers = ["".join(opener.split()) for opener in self._openers(tools)]
+        places = [place for place, character in enumerate(text) if not character.isspace()]
+        for place in places[-max(map(len, openers)) :]:
+            if any(opener.startswith("".join(text[place:].split())) for opener in openers):
+                return text[:place].rstrip()
+        return text.rstrip()
+
+
+def _dumps(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _value_end(text: str, start: int) -> int | None:
+    try:
+        return _DECODER.raw_decode(text, start)[1]
+    except (ValueError, RecursionError):
+        return None
+
+
+def _ordered(parameters: Schema) -> list[str]:
+    required = parameters.get("required", [])
+    return sorted(parameters.get("properties", {}), key=lambda name: name not in required)
+
+
+class Terse(Syntax):
+    """The built-in syntax: `search(words="red fox", limit=3)`, with JSON values."""
+
+    separator = "\n"
+    _KEYWORD = re.compile(r'\s*(?:,\s*)?([^\s=,()"]+)\s*=\s*')
+    _CLOSE = re.compile(r"\s*\)")
+
+    def describe(self, tools: Sequence[Schema]) -> str:
+        """The tools, for the system prompt."""
+        lines = ["Tools:"]
+        for tool in tools:
+            function = tool["function"]
+            parameters = function["parameters"]
+            listed = ", ".join(_parameter(name, parameters) for name in _ordered(parameters))
+            lines.append(f"{function['name']}({listed}) {' '.join(function['description'].split())}".rstrip())
+        return "\n".join(lines)
+
+    def write(self, call: Call, tools: Sequence[Schema]) -> str:
+        if not isinstance(call.arguments, dict):
+            return f"{call.name}({call.arguments})"
+        order = next((_ordered(t["function"]["parameters"]) for t in tools if t["function"]["name"] == call.name), [])
+        names = sorted(call.arguments, key=lambda name: order.index(name) if name in order else len(order))
+        return f"{call.name}({', '.join(f'{name}={_dumps(call.arguments[name])}' for name in names)})"
+
+    def read(self, text: str, tools: Sequence[Schema]) -> tuple[str, list[Call]]:
+        opening = self._opening(tools)
+        calls: list[Call] = []
+        found = opening.search(text) if tools else None
+        plain = text[: found.start()].strip() if found else text
+        while found:
+            pairs, at = [], found.end()
+            while (keyword := self._KEYWORD.match(text, at)) and (end := _value_end(text, keyword.end())):
+                pairs.append(f"{_dumps(keyword[1])}: {text[keyword.end() : end]}")
+                at = end
+            if not (close := self._CLOSE.match(text, at)):
+                return plain, [*calls, Call(found[1][:-1], text[found.end() :])]
+            calls.append(Call.parse(found[1][:-1], f"{{{', '.join(pairs)}}}"))
+            found = opening.search(text, close.end())
+        return plain, calls
+
+    def _openers(self, tools: Sequence[Schema]) -> list[str]:
+        return [f"{tool['function']['name']}(" for tool in tools]
+
+    def _opening(self, tools: Sequence[Schema]) -> re.Pattern[str]:
+        return re.compile(f"^({'|'.join(map(_literally, self._openers(tools)))})", re.MULTILINE)
+
+    def _rule(self, function: Schema, dialect: Dialect) -> str:
+        parameters = function["parameters"]
+        pairs = {
+            name: f"{dialect.fixed(name + '=')} {dialect.json(parameters['properties'][name], parameters)}"
+            for name in _ordered(parameters)
+        }
+        return f'{dialect.fixed(function["name"] + "(")} {listing(pairs, parameters.get("required", ()))} ")"'
+
+
+def _parameter(name: str, parameters: Schema) -> str:
+    schema = found if isinstance(found := parameters["properties"][name], dict) else {}
+    note = f" ({schema['description']})" if "description" in schema else ""
+    kind = _kind(schema, parameters, 0)
+    return f"{name}{'' if name in parameters.get('required', []) else '?'}{'' if kind == 'str' else ': ' + kind}{note}"
+
+
+def _kind(schema: Any, root: Schema, depth: int) -> str:
+    if depth > 6:  # a type may contain itself
+        return "..."
+    if not isinstance(schema, dict):  # a log's schema may be `true`
+        return "any"
+    if "$ref" in schema:
+        return _kind(resolve(schema["$ref"], root), root, depth + 1)
+    if "enum" in schema or "const" in schema:
+        return "|".join(map(_dumps, schema.get("enum") or [schema.get("const")]))
+    if "anyOf" in schema:
+        return "|".join(_kind(s, root, depth + 1) for s in schema["anyOf"] if not _is_null(s))
+    if isinstance(kinds := schema.get("type"), list):
+        return "|".join(_kind(schema | {"type": kind}, root, depth + 1) for kind in kinds if kind != "null")
+    if schema.get("type") == "array":
+        return f"[{_kind(schema.get('items', {}), root, depth + 1)}]"
+    if "properties" in schema:
+        marks = {name: "" if name in schema.get("required", ()) else "?" for name in schema["properties"]}
+        fields = (f"{name}{marks[name]}: {_kind(s, root, depth + 1)}" for name, s in schema["properties"].items())
+        return f"{{{', '.join(fields)}}}"
+    kind = str(schema.get("type", "any"))
+    return {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}.get(kind, kind)
+
+
+def _is_null(schema: Any) -> bool:
+    return isinstance(schema, dict) and schema.get("type") == "null"
+
+
+@dataclass
+class Native(Syntax):
+    """A template's own syntax: `before` NAME `between` JSON `after`."""
+
+    before: str
+    between: str
+    after: str
+    separator: str | None
+
+    def write(self, call: Call, tools: Sequence[Schema]) -> str:
+        arguments = call.arguments if isinstance(call.arguments, str) else _dumps(call.arguments)
+        return f"{self.before}{call.name}{self.between}{arguments}{self.after}"
+
+    def read(self, text: str, tools: Sequence[Schema]) -> tuple[str, list[Call]]:
+        opening = self._opening(tools)
+        head = re.compile(rf"{_loosely(self.before)}([\w.-]*){_loosely(self.between)}\s*")
+        calls: list[Call] = []
+        found = opening.search(text)
+        plain = text[: found.start()].strip() if found else text
+        while found:
+            named = head.match(text, found.start())
+            # The JSON decoder finds the end, so a closing tag inside a string stays in the string.
+            end = _value_end(text, named.end()) if named else None
+            if not named or not end:
+                return plain, [*calls, Call(named[1] if named else "", text[(named or found).end() :])]
+            calls.append(Call.parse(named[1], text[named.end() : end]))
+            found = opening.search(text, end)
+        return plain, calls
+
+    def _openers(self, tools: Sequence[Schema]) -> list[str]:
+        tag = re.match(r"<[^<>]+>|\[[A-Z_]+\]", self.before)
+        return [tag[0] if tag else self.before]
+
+    def _opening(self, tools: Sequence[Schema]) -> re.Pattern[str]:
+        return re.compile(_loosely(self._openers(tools)[0]))
+
+    def _rule(self, function: Schema, dialect: Dialect) -> str:
+        parameters = function["parameters"]
+        head = dialect.fixed(self.before + function["name"] + self.between)
+        return f"{head} {dialect.json(parameters, parameters)} {dialect.fixed(self.after)}"
+
+
+def _loosely(text: str) -> str:
+    """A regular expression for `text` with any spacing."""
+    return r"\s*".join(map(_literally, text.split()))
+
+
+def _literally(text: str) -> str:
+    return re.escape(text).replace("/", r"\/")

@@ -1,0 +1,1 @@
+"""The models and rules that write and review rewards."""

@@ -1,0 +1,1 @@
+"""Judges, which score the episodes of a group with no gold answer."""

@@ -1,0 +1,1 @@
+"""A small reward model that learns from judged or labelled episodes."""

@@ -1,0 +1,108 @@
+"""Finds an environment class from its name, and gives a class the name that finds it again."""
+
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+
+from etude.core.env import Env
+from etude.core.errors import EtudeError, describe, unknown
+from etude.core.exits import Exited, exits_as_errors
+from etude.rollout.own_agent.env import AgentFunction, as_env
+
+BUILT_IN = {
+    "sql": "etude.envs.sql:SqlEnv",
+    "email": "etude.envs.email:EmailEnv",
+    "travel": "etude.envs.travel:TravelEnv",
+    "mcp": "etude.envs.mcp:McpEnv",
+    "lockers": "etude.envs.lockers:LockersEnv",
+}
+
+_FILE_MODULE = "etude_env_"
+
+EnvLike = str | type[Env] | AgentFunction
+
+
+def find_env(env: EnvLike) -> type[Env]:
+    """The class that a built-in name, `FILE.py:NAME` or `package.module:NAME` names. A function gets one."""
+    found = find_class(env, "environment", BUILT_IN, (Env,)) if isinstance(env, str) else env
+    if callable(found) and not isinstance(found, type):
+        return as_env(found)
+    if not (isinstance(found, type) and issubclass(found, Env)):
+        raise EtudeError(f"{env} is not a subclass of etude.Env, or an agent's function.")
+    return found
+
+
+def find_class(given: str, kind: str, built_in: Mapping[str, str], bases: tuple[type, ...]) -> object:
+    """Whatever the name leads to. `bases` only choose the classes that an error suggests."""
+    place, _, name = built_in.get(given, given).rpartition(":")
+    if not place:
+        raise EtudeError(f"{unknown(kind, given, built_in)} Name your own as FILE.py:Class.")
+    module = _import(place)
+    if not hasattr(module, name):
+        classes = (n for n, value in vars(module).items() if isinstance(value, type) and issubclass(value, bases))
+        raise EtudeError(f"{place}: {unknown('class', name, classes)}")
+    return getattr(module, name)
+
+
+def names_env(name: str) -> bool:
+    """As against a folder."""
+    return name in BUILT_IN or ":" in name or not (os.sep in name or os.path.exists(name))  # noqa: PTH110
+
+
+def env_name(env: type[Env]) -> str:
+    dotted = f"{env.__module__}:{env.__name__}"
+    for name, target in BUILT_IN.items():
+        if dotted.startswith((f"etude.envs.{name}.", f"etude.envs.{name}:")) and env is find_env(target):
+            return name
+    try:
+        return dotted if "." in env.__module__ else f"{Path(inspect.getfile(env)).resolve()}:{env.__name__}"
+    except (TypeError, OSError):  # a class from a notebook has no file
+        return dotted
+
+
+def portable(env: EnvLike) -> EnvLike:
+    """No other process can import a module that was read from `FILE.py`, so what comes from one goes by its name."""
+    if isinstance(env, str):
+        place, _, name = env.rpartition(":")
+        return f"{Path(place).resolve()}:{name}" if place.endswith(".py") else env
+    from_file = str(getattr(env, "__module__", "")).startswith(_FILE_MODULE)
+    return env_name(find_env(env)) if from_file else env
+
+
+def _import(place: str) -> ModuleType:
+    try:
+        with exits_as_errors():
+            return _import_file(Path(place).resolve()) if place.endswith(".py") else importlib.import_module(place)
+    except EtudeError:
+        raise
+    except Exception as error:
+        raised = (error.__cause__ or error) if isinstance(error, Exited) else error
+        frames = [frame for frame in traceback.extract_tb(raised.__traceback__) if frame.filename.endswith(place)]
+        line = f", line {frames[-1].lineno}" if frames else ""
+        advice = '. Put the code of a script under `if __name__ == "__main__":`.' if isinstance(error, Exited) else ""
+        raise EtudeError(f"{place}{line}: cannot be imported. {describe(error)}{advice}") from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    name = f"{_FILE_MODULE}{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    if name in sys.modules:
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise EtudeError(f"{path}: no such file.")
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # so that it can import its neighbours, as a script can
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

@@ -1,0 +1,1 @@
+"""The readers of users' files: tasks, tables, JSON and settings."""

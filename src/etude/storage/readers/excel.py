@@ -1,0 +1,98 @@
+"""Reads the table of an Excel workbook, with every cell as text, as in a CSV file."""
+
+import datetime
+import importlib
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from etude.core.errors import EtudeError
+from etude.core.extras import needing
+from etude.storage.readers.header import HEAD_ROWS, Row, find_header, task_fields
+from etude.storage.readers.table import NO_HEADER, read_table
+from etude.storage.readers.text import read_bytes
+
+MAX_CELLS = 5_000_000
+
+
+def read_excel(path: Path, max_mb: int) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each row's place and fields. Hidden and empty sheets are passed over, and so is a sheet of notes."""
+    with needing("excel", "Reading an Excel workbook"):
+        importlib.import_module("openpyxl")
+    raw = read_bytes(path, max_mb)
+    values = _workbook(path, raw, max_mb, data_only=True)
+    sheets = {sheet.title: _rows(path, sheet) for sheet in values.worksheets if sheet.sheet_state == "visible"}
+    if not any(sheets.values()):
+        return iter(())
+    headers = {name: header.row for name, rows in sheets.items() if (header := find_header(rows[:HEAD_ROWS]))}
+    tables = [name for name, header in headers.items() if task_fields(header)] or list(headers)
+    if not tables:
+        raise EtudeError(f"{path}: {NO_HEADER}")
+    if len(tables) > 1:
+        listed = ", ".join(map(repr, tables))
+        raise EtudeError(f"{path}: the sheets {listed} could each hold the tasks. Hide or delete all but one.")
+    name = tables[0]
+    _require_results(f"{path}, sheet {name!r}", values[name], _workbook(path, raw, max_mb, data_only=False)[name])
+    return read_table(f"{path}, sheet {name!r}, row", sheets[name], headers[name].line)
+
+
+def _workbook(path: Path, raw: bytes, max_mb: int, *, data_only: bool) -> Any:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(raw)) as archive:
+            if sum(member.file_size for member in archive.infolist()) > max_mb * 2**20:
+                raise ValueError(f"unpacked, it is larger than the limit of {max_mb} MB")
+        with warnings.catch_warnings(action="ignore"):  # they are about styles and extensions, which aren't read
+            return openpyxl.load_workbook(io.BytesIO(raw), data_only=data_only, keep_links=False)
+    except Exception as error:  # openpyxl raises all kinds on a damaged file
+        raise EtudeError(
+            f"{path}: cannot be read as a workbook: {error}. Save it as .xlsx with no password, or save it as CSV."
+        ) from None
+
+
+def _rows(path: Path, sheet: Any) -> list[Row]:
+    if sheet.max_row * sheet.max_column > MAX_CELLS:
+        raise EtudeError(f"{path}, sheet {sheet.title!r}: more than the limit of {MAX_CELLS:,} cells. Save it as CSV.")
+    grid = [[_text(cell) for cell in cells] for cells in sheet.iter_rows()]
+    for merged in sheet.merged_cells.ranges:
+        # A cell that is merged down several rows belongs to each of them.
+        column = merged.min_col - 1
+        for cells in grid[merged.min_row : merged.max_row]:
+            cells[column] = grid[merged.min_row - 1][column]
+    return [Row.of(number, cells) for number, cells in enumerate(grid, 1) if any(cells)]
+
+
+def _require_results(place: str, values: Any, formulas: Any) -> None:
+    """A formula that failed, or that a program wrote and Excel never computed, must not pass for an answer."""
+    for cells in formulas.iter_rows():
+        for cell in cells:
+            result = values.cell(cell.row, cell.column)
+            if result.data_type == "e":
+                raise EtudeError(f"{place}, cell {cell.coordinate}: it holds the error {result.value} for a value.")
+            if cell.data_type == "f" and result.value is None and result.data_type == "n":
+                raise EtudeError(
+                    f"{place}, cell {cell.coordinate}: its formula has no result yet. Open the workbook, and save it."
+                )
+
+
+def _text(cell: Any) -> str:
+    from openpyxl.utils.escape import unescape
+
+    value = cell.value
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int) and re.fullmatch("0+", cell.number_format):  # a code with leading zeros
+        return str(value).zfill(len(cell.number_format))
+    if isinstance(value, float):
+        return f"{value:.15g}"  # Excel's own precision, so that 0.1 + 0.2 is 0.3
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    text: str = unescape(str(value)).replace("\r\n", "\n").encode(errors="replace").decode()
+    return text if "\n" in text.strip() else text.strip()

@@ -1,0 +1,1 @@
+"""Trains variants with several seeds, and compares them."""

@@ -1,0 +1,58 @@
+import platform
+
+import pytest
+import torch
+from tests.policies.test_engine import sample
+
+import etude
+from etude.engine.likelihood import Row, log_probs
+from etude.models.int8 import Int8Matmul
+from tests.tiny import Colours, perturb
+
+pytestmark = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="int8 needs x86")
+
+
+def error(found, expected):
+    return float(((found - expected).norm(dim=1) / expected.norm(dim=1)).max())
+
+
+@pytest.mark.parametrize("width", [576, 96, 7])
+@pytest.mark.parametrize("with_bias", [True, False])
+def test_the_product_is_close_whatever_each_rows_size(width, with_bias):
+    torch.manual_seed(0)
+    weight, rows = torch.randn(80, width), torch.randn(9, width) * torch.logspace(-4, 4, 9)[:, None]
+    bias = torch.randn(80) if with_bias else None
+    expected = torch.nn.functional.linear(rows, weight, bias)
+    assert error(Int8Matmul(weight, bias)(rows), expected) < 0.03
+
+
+def test_one_huge_channel_does_not_drown_the_others():
+    torch.manual_seed(0)
+    weight, rows = torch.randn(80, 512), torch.randn(5, 512)
+    weight[:, 3], rows[:, 3] = weight[:, 3] / 100, 100
+    assert error(Int8Matmul(weight, None)(rows), rows @ weight.T) < 0.12, "plain rounding is off by about 0.45"
+
+
+def test_a_row_does_not_depend_on_its_batch_and_zero_gives_zero():
+    product, rows = Int8Matmul(torch.randn(16, 64), None), torch.randn(3, 64) * torch.tensor([[1], [1000], [0]])
+    torch.testing.assert_close(product(rows)[:1], product(rows[:1]))
+    assert not product(rows)[2].any()
+
+
+@pytest.mark.parametrize("engine", ["tree", "plain"])
+def test_a_model_with_an_adapter_keeps_its_log_probs_and_drops_its_fp32_weights(models, engine):
+    exact, small = (perturb(etude.LocalPolicy(models("qwen2"), precision=p, engine=engine)) for p in ("fp32", "int8"))
+    rows = [Row(list(range(20, 60)), range(1, 40), 1.0, [None] * 39)]
+    expected, found = (log_probs(policy._model, rows, 512)[0] for policy in (exact, small))
+    assert 0 < (found - expected).abs().mean() < 0.1
+    assert all(layer.weight.untyped_storage().nbytes() == 4 for layer in small._model.projections.values())
+    assert all(isinstance(fusion.product, Int8Matmul) for fusion in small._model.fusions)
+    assert all(episode.turns for group in sample(small) for episode in group)
+
+
+def test_it_cannot_be_trained(model, tmp_path):
+    with pytest.raises(etude.EtudeError, match="Train in fp32"):
+        etude.Learner(etude.LocalPolicy(model, precision="int8"), precision="fp32")
+    with pytest.raises(etude.EtudeError, match="Train in fp32"):
+        etude.train(Colours, model=model, run=tmp_path / "run", precision="int8")
+    assert not (tmp_path / "run").exists()
