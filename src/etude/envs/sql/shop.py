@@ -37,7 +37,7 @@ _STYLES = ["Red", "Blue", "Green", "Black", "White", "Large", "Small", "Classic"
 _GOODS = {
     "kitchen": "Kettle Pan Knife",
     "garden": "Hose Rake Shovel",
-    "office": "RewardVersions Chair Lamp",
+    "office": "Desk Chair Lamp",
     "sports": "Ball Helmet Racket",
     "clothing": "Jacket Scarf Hat",
     "music": "Guitar Drum Piano",
