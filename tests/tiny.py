@@ -55,7 +55,7 @@ def make_model(folder, family="smollm2", architecture=None, template=None, store
 
 def perturb(policy, seed=0):
     """Move a new adapter off zero, so that it matters and both of its matrices get a gradient."""
-    generator, adapter = torch.Generator().manual_seed(seed), policy._model.adapter
+    generator, adapter = torch.Generator().manual_seed(seed), policy.engine.adapter
     adapter.restore({name: 0.05 * torch.randn(w.shape, generator=generator) for name, w in adapter.weights.items()})
     return policy
 
@@ -72,11 +72,11 @@ def dictate(monkeypatch, tokens):
 
 
 def ids(policy, *pieces):
-    return [id for piece in pieces for id in policy._model.tokenizer.encode(piece, add_special_tokens=False)]
+    return [id for piece in pieces for id in policy.renderer.template.tokenizer.encode(piece, add_special_tokens=False)]
 
 
 def text(policy, tokens):
-    return policy._model.tokenizer.decode(tokens)
+    return policy.renderer.template.tokenizer.decode(tokens)
 
 
 class Colours(etude.Env):

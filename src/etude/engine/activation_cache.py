@@ -1,12 +1,12 @@
 """Keeps what the frozen weights gave for each sampled node, so that the learner need not multiply by them again.
 
 An on-policy update goes forward over the nodes that the sampler has just computed, with the same adapter. On the way
-the tape stands in for the frozen products, which are nearly all of the arithmetic. The adapter, the attention and the
-output layer are computed anew, and the backward pass is the usual one. A tape is read only under the version of the
+this cache stands in for the frozen matmuls, which are nearly all of the arithmetic. The adapter, the attention and the
+output layer are computed anew, and the backward pass is the usual one. An entry is read only under the version of the
 adapter that wrote it.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -15,90 +15,108 @@ from torch import Tensor
 
 from etude.engine.kv_cache import ROOT
 from etude.models.layers.attention import Indices
+from etude.models.layers.linear import FusedLinear, MatmulHook
+from etude.models.matmul import Kernel
 
 ABSENT = -2
-"""In place of the row of a node that isn't on the tape."""
-
-Kernel = Callable[[Tensor], Tensor]
+"""In place of the row of a node that isn't in the cache."""
 
 
 class ActivationCache:
-    """Holds nothing until it is given a `capacity`, in nodes. When it is full, later nodes are left off."""
+    """Caches the frozen matmuls of `layers`. It holds nothing until it is resized, and once full it takes no more."""
 
-    def __init__(self) -> None:
-        self.capacity = self.length = 0
-        self.products = 0
-        """How many products a pass goes through."""
+    def __init__(self, layers: Sequence[FusedLinear]) -> None:
+        self.capacity = 0
+        """The most nodes that it holds."""
+        self.length = 0
+        self._layers = layers
         self._version: object = None
-        self._tables: dict[Hashable, Tensor] = {}
+        self._tables: dict[FusedLinear, Tensor] = {}
         self._children: dict[tuple[int, int], int] = {}
-        self._through: Callable[[Hashable, Kernel, Tensor], Tensor] | None = None
+        """A node's row, by its parent's row and its token."""
 
-    def reserve(self, capacity: int) -> None:
-        self.capacity, self._tables = capacity, {}
-        self.rewind(None)
+    def resize(self, capacity: int) -> None:
+        """Empty the cache, and let it hold `capacity` nodes."""
+        self.capacity = capacity
+        self._tables = {}
+        self.clear()
 
-    def rewind(self, version: object) -> None:
-        self._version, self._children, self.length = version, {}, 0
+    def clear(self) -> None:
+        """Forget every node. The memory is kept for the next ones."""
+        self._version = None
+        self._children = {}
+        self.length = 0
 
-    def allot(self, count: int, version: object) -> Indices:
-        """Rows for the next nodes."""
+    def reserve_rows(self, count: int, version: object) -> Indices:
+        """Rows for the next `count` nodes, which this `version` of the adapter computes."""
         if version is not self._version:
-            self.rewind(version)
+            self.clear()
+            self._version = version
         rows = np.arange(self.length, self.length + count)
         return np.where(rows < self.capacity, rows, ABSENT)
 
     def find(self, tokens: Sequence[int], version: object) -> Indices:
         """The row of each node along `tokens`."""
-        rows, row = np.full(len(tokens), ABSENT), ROOT
-        for index, token in enumerate(tokens if version is self._version else ()):
-            if (row := self._children.get((row, token), ABSENT)) == ABSENT:
+        rows = np.full(len(tokens), ABSENT)
+        if version is not self._version:
+            return rows
+        row = ROOT
+        for index, token in enumerate(tokens):
+            row = self._children.get((row, token), ABSENT)
+            if row == ABSENT:
                 break
             rows[index] = row
         return rows
 
-    def multiply(self, product: Hashable, kernel: Kernel, rows: Tensor) -> Tensor:
-        return self._through(product, kernel, rows) if self._through else kernel(rows)
-
     @contextmanager
     def recording(self, rows: Indices, edges: Sequence[tuple[int, int]]) -> Iterator[None]:
-        """Around a pass whose nodes were allotted `rows`. An edge is the row of a node's parent, and its token."""
-        start, count = self.length, int((rows != ABSENT).sum())
-        seen: list[Hashable] = []
+        """Wrap a pass for whose nodes `rows` were reserved. An edge is the row of a node's parent, and its token."""
+        start = self.length
+        count = int((rows != ABSENT).sum())
+        if not count:
+            yield
+            return
+        recorded: list[FusedLinear] = []
 
-        def record(product: Hashable, kernel: Kernel, inputs: Tensor) -> Tensor:
+        def record(layer: FusedLinear, kernel: Kernel, inputs: Tensor) -> Tensor:
             outputs = kernel(inputs)
             if len(inputs) == len(rows):
-                if product not in self._tables:
-                    self._tables[product] = outputs.new_empty((self.capacity, outputs.shape[1]))
-                self._tables[product][start : start + count] = outputs[:count]
-                seen.append(product)
+                if layer not in self._tables:
+                    self._tables[layer] = outputs.new_empty((self.capacity, outputs.shape[1]))
+                self._tables[layer][start : start + count] = outputs[:count]
+                recorded.append(layer)
             return outputs
 
-        with self._using(record if count else None):
+        with self._hooked(record):
             yield
-        if len(seen) == len(set(seen)) == self.products:
+        if len(recorded) == len(set(recorded)) == len(self._layers):
             self._children.update(zip(edges, range(start, start + count), strict=False))
             self.length += count
-        elif count:  # a layer that is used twice, or an expert that sees only some nodes
-            self.reserve(0)
+        else:  # a layer is used twice, or an expert sees only some nodes, so this model cannot use the cache
+            self.resize(0)
 
     @contextmanager
     def replaying(self, rows: Indices, device: torch.device) -> Iterator[None]:
-        """Around a pass whose nodes were found at `rows`. Those that weren't are computed."""
-        known, missing = (torch.from_numpy(x).to(device) for x in (rows.clip(min=0), np.flatnonzero(rows == ABSENT)))
+        """Wrap a pass whose nodes were found at `rows`. Those that are `ABSENT` are computed."""
+        if (rows == ABSENT).all():
+            yield
+            return
+        known = torch.from_numpy(rows.clip(min=0)).to(device)
+        missing = torch.from_numpy(np.flatnonzero(rows == ABSENT)).to(device)
 
-        def replay(product: Hashable, kernel: Kernel, inputs: Tensor) -> Tensor:
-            outputs = self._tables[product].index_select(0, known)
+        def replay(layer: FusedLinear, kernel: Kernel, inputs: Tensor) -> Tensor:
+            outputs = self._tables[layer].index_select(0, known)
             return outputs.index_copy_(0, missing, kernel(inputs[missing])) if len(missing) else outputs
 
-        with self._using(replay if len(missing) < len(rows) else None):
+        with self._hooked(replay):
             yield
 
     @contextmanager
-    def _using(self, through: Callable[[Hashable, Kernel, Tensor], Tensor] | None) -> Iterator[None]:
-        self._through = through
+    def _hooked(self, hook: MatmulHook) -> Iterator[None]:
+        for layer in self._layers:
+            layer.matmul_hook = hook
         try:
             yield
         finally:
-            self._through = None
+            for layer in self._layers:
+                layer.matmul_hook = None

@@ -8,11 +8,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-Mask = NDArray[np.uint8]
-"""One bit a token, lowest first: 1 where the grammar allows it."""
+from etude.rendering.grammar import Mask
+
+_BUCKET = 256
 
 
-def scores(logits: Tensor, temperatures: Sequence[float], masks: Sequence[Mask | None]) -> Tensor:
+def adjust_logits(logits: Tensor, temperatures: Sequence[float], masks: Sequence[Mask | None]) -> Tensor:
     """Logits (rows x vocabulary) under each row's temperature and mask. Greedy rows, at 0, are scored at 1.
 
     It works in place on fp32 logits.
@@ -29,21 +30,21 @@ def scores(logits: Tensor, temperatures: Sequence[float], masks: Sequence[Mask |
     return logits
 
 
-def keep_nucleus(row_scores: Tensor, mass: float) -> None:
+def keep_nucleus(adjusted: Tensor, mass: float) -> None:
     """In place, on one row: ban all but the likeliest tokens that together hold `mass`."""
-    chances, order = row_scores.softmax(-1).sort(descending=True)
-    row_scores[order[1:][chances.cumsum(-1)[:-1] >= mass]] = -torch.inf
+    chances, order = adjusted.softmax(-1).sort(descending=True)
+    adjusted[order[1:][chances.cumsum(-1)[:-1] >= mass]] = -torch.inf
 
 
 class LabelLogProbs(torch.autograd.Function):
-    """`scores(logits, ...).log_softmax(-1)[rows, labels]`, with a backward pass that needs no new buffer."""
+    """`adjust_logits(logits, ...).log_softmax(-1)[rows, labels]`, with a backward pass that needs no new buffer."""
 
     @staticmethod
     def forward(
         ctx: Any, logits: Tensor, temperatures: list[float], masks: list[Mask | None], rows: Tensor, labels: Tensor
     ) -> Tensor:
-        row_scores = scores(logits.detach(), temperatures, masks)
-        logprobs = torch.log_softmax(row_scores, -1, out=row_scores)
+        adjusted = adjust_logits(logits.detach(), temperatures, masks)
+        logprobs = torch.log_softmax(adjusted, -1, out=adjusted)
         ctx.saved = logprobs, logprobs.new_tensor([t or 1 for t in temperatures]), rows, labels
         return logprobs[rows, labels]
 
@@ -60,8 +61,8 @@ class LabelLogProbs(torch.autograd.Function):
 class Distribution:
     """Draws by inverting the cumulative distribution, so a token depends on one uniform number and its own row."""
 
-    def __init__(self, row_scores: Tensor) -> None:
-        self._probabilities = row_scores.softmax(-1).cpu().numpy()
+    def __init__(self, adjusted: Tensor) -> None:
+        self._probabilities = adjusted.softmax(-1).cpu().numpy()
         self._cumulative: dict[int, NDArray[np.float64]] = {}
 
     def draw(self, row: int, uniform: float | None) -> tuple[int, float]:
@@ -85,9 +86,6 @@ class Distribution:
         probabilities = self._probabilities[row]
         tokens = sorted(np.argpartition(-probabilities, count)[:count].tolist(), key=lambda t: -probabilities[t])
         return {token: float(np.log(probabilities[token])) for token in tokens if probabilities[token]}
-
-
-_BUCKET = 256
 
 
 def _require_finite(mass: float) -> None:

@@ -5,8 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from etude.core.errors import EtudeError
+from etude.core.settings import Settings
 from etude.engine.decoders import Cursor, TreeDecoder
 from etude.models.layers.attention import Indices
+from etude.models.model import Model
+from etude.models.source import Source
 
 _LONGEST_MATCH = 12
 
@@ -28,10 +32,12 @@ def look_up(text: Indices, ending: Sequence[int], source: str) -> Guess | None:
         return None
     length = 1
     while length < min(_LONGEST_MATCH, len(ending)):
-        longer = places[(places >= length) & (text[places - np.minimum(length, places)] == ending[-1 - length])]
+        before = text[places - np.minimum(length, places)]
+        longer = places[(places >= length) & (before == ending[-1 - length])]
         if not len(longer):
             break
-        places, length = longer, length + 1
+        places = longer
+        length += 1
     tokens, votes = np.unique(text[places + 1], return_counts=True)
     agreement = float(votes.max()) / (len(places) + 0.3)
     kind = (source, length.bit_length(), int(agreement * 5))
@@ -42,10 +48,24 @@ class DraftModel:
     """A smaller model with the same tokenizer. `cost` is the time of its pass, as a share of the main model's."""
 
     def __init__(self, decoder: TreeDecoder, vocabulary: int, cost: float) -> None:
-        self.decoder, self.cost = decoder, cost
+        self.decoder = decoder
+        self.cost = cost
         self._vocabulary = vocabulary
 
+    @classmethod
+    def load(cls, name: str, main: Model, settings: Settings) -> "DraftModel":
+        """Load the model `name`, to guess for `main`."""
+        small = Model(Source.find(name), settings.but(engine="tree", lora_targets=()))
+        if small.tokenizer.get_vocab() != main.tokenizer.get_vocab() or small.context < main.context:
+            raise EtudeError(
+                f"The draft_model {name} needs the tokenizer of {main.source.base}, and as long a context."
+            )
+        # A small model's pass is slower than its size suggests, since more of it is overhead.
+        cost = 2 * small.size / main.size
+        return cls(TreeDecoder(small, settings.cache_mb), main.vocabulary, cost)
+
     def guess(self, sequences: Sequence[list[int]]) -> list[Guess]:
+        """The likeliest next token of each sequence."""
         cursors = [Cursor(sequence) for sequence in sequences]
         guesses: dict[Cursor, Guess] = {}
         while waiting := [cursor for cursor in cursors if cursor not in guesses]:

@@ -18,7 +18,7 @@ ROOT = -1
 _FREE = -1
 
 
-class Store:
+class KVCache:
     def __init__(self, capacity: int, like: Tensor, kv_shapes: Mapping[int, tuple[int, ...]]) -> None:
         """`like` gives the width, device and type of a hidden state."""
         self.capacity, self._shapes = capacity, kv_shapes

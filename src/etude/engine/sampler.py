@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 
 from etude.engine.decoders import Cursor, Decoder
-from etude.engine.distribution import Distribution, Mask, keep_nucleus, scores
+from etude.engine.distribution import Distribution, adjust_logits, keep_nucleus
 from etude.engine.speculation import Speculator
-from etude.rendering.grammar import Constraint, batch_masks, only_token
+from etude.rendering.grammar import Constraint, Mask, only_token
 
 _LEAD_IN = 4  # tokens of context that are remembered with a turn, so that its start can be looked up
 
@@ -79,7 +79,7 @@ def _write_forced(turns: Iterable[Turn]) -> None:
             turn.write_fixed_text()
         asking = {turn: turn.constraint for turn in turns if turn.constraint and not turn.done}
         turns = []
-        for turn, mask in zip(asking, batch_masks(list(asking.values())), strict=True):
+        for turn, mask in zip(asking, Constraint.masks(list(asking.values())), strict=True):
             turn.mask = mask
             if (token := only_token(mask)) is not None:
                 turn.write(token, None)
@@ -189,7 +189,7 @@ def _draw(rows: dict[Turn, int], logits: Tensor, reused: bool) -> None:
     if reused or order != list(range(len(logits))):
         logits = logits[order]
     temperatures, masks = [t.temperature for t in distinct.values()], [t.mask for t in distinct.values()]
-    scored = scores(logits, temperatures, masks)
+    scored = adjust_logits(logits, temperatures, masks)
     for row, turn in enumerate(distinct.values()):
         if turn.top_p < 1 and turn.temperature:
             keep_nucleus(scored[row], turn.top_p)

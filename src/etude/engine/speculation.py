@@ -1,4 +1,4 @@
-"""Decides which guessed tokens ride along in a pass.
+"""Speculative decoding: decides which guessed tokens are added to a pass.
 
 A draft only computes nodes ahead of time. Every token is still drawn from the model's own distribution, with the
 number that it would have had anyway, and a draft's node is used only if the drawn tokens lead there. So speculation
@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache
 
 import numpy as np
+import torch
 
 from etude.engine.decoders import Cursor
 from etude.engine.drafts import DraftModel, Guess, look_up
@@ -19,41 +20,57 @@ _HISTORY_TOKENS = 2**15
 _BREAK = -1
 _ANY_MODEL_GUESS = Guess(0, ("model",), 0.6)
 _RETRY_EVERY = 32
+# How many more rows double the time of a decoding pass. The figure for accelerators is an estimate.
+_FREE_ROWS_CPU = 8
+_FREE_ROWS_ACCELERATOR = 64
+
+EarlierTurns = Callable[[], Iterable[Sequence[int]]]
+"""Gives the ids of turns that were written before this process began."""
 
 
 class Speculator:
-    """`free_rows` is how many more rows double the time of a pass. `earlier` gives turns from before this process."""
+    """Drafts tokens, and learns how often each kind of guess is right. `free_rows` more rows double a pass's time."""
 
-    def __init__(
-        self, free_rows: int, earlier: Callable[[], Iterable[Sequence[int]]], model: DraftModel | None = None
-    ) -> None:
-        self._free_rows, self._model = free_rows, model
+    def __init__(self, free_rows: int, earlier: EarlierTurns, draft_model: DraftModel | None = None) -> None:
+        self.draft_model = draft_model
+        self.drafted = 0
+        self.accepted = 0
+        self._free_rows = free_rows
         self._earlier = cache(lambda: [token for turn in earlier() for token in (*turn, _BREAK)])
-        self.drafted = self.accepted = 0
         self.clear()
+
+    @classmethod
+    def for_device(
+        cls, device: torch.device, earlier: EarlierTurns = list, draft_model: DraftModel | None = None
+    ) -> "Speculator":
+        """One that knows what an extra row costs on `device`."""
+        return cls(_FREE_ROWS_CPU if device.type == "cpu" else _FREE_ROWS_ACCELERATOR, earlier, draft_model)
 
     def clear(self) -> None:
         """Forget what was played, so that a batch of episodes doesn't depend on those before it."""
         self._history: np.ndarray | None = None
         self._unjoined: list[int] = []
-        self._tries, self._hits = Counter[Hashable](), Counter[Hashable]()
+        self._tries = Counter[Hashable]()
+        self._hits = Counter[Hashable]()
         self._guesses: dict[Cursor, list[list[Guess]]] = {}
         self._passes = 0
-        if self._model:
-            self._model.decoder.clear()
+        if self.draft_model:
+            self.draft_model.decoder.clear()
 
     def remember(self, turn: Sequence[int]) -> None:
+        """Keep a finished turn, to look guesses up in."""
         self._unjoined += (*turn, _BREAK)
         del self._unjoined[:-_HISTORY_TOKENS]
 
     def draft(self, room: Mapping[Cursor, int]) -> None:
-        """Give each cursor the draft that pays, of at most `room` tokens. In a full batch that is none."""
-        self._guesses, self._passes = {}, self._passes + 1
+        """Give each cursor a draft of at most `room` tokens. In a full batch, no draft would save time."""
+        self._guesses = {}
+        self._passes += 1
         for cursor in room:
             cursor.draft = []
         if len(room) > 3 * self._free_rows:
             return
-        # A right guess saves its share of a pass's fixed time, and a wrong one wastes a row.
+        # A token is drafted only when its chance of acceptance outweighs the cost of one more row in the batch.
         least = len(room) / (self._free_rows + len(room))
         own = {cursor: np.array(cursor.tokens) for cursor in room}
         chances = dict.fromkeys(room, 1.0)
@@ -64,22 +81,25 @@ class Speculator:
             for cursor, guesses in found.items():
                 self._guesses.setdefault(cursor, []).append(guesses)
                 best = max(guesses, key=self._rate, default=None)
-                if best and (chance := chances.pop(cursor) * self._rate(best)) >= least:
+                chance_so_far = chances.pop(cursor)
+                if best is None:
+                    continue
+                chance = chance_so_far * self._rate(best)
+                if chance >= least:
                     cursor.draft.append(best.token)
                     chances[cursor] = chance
-                else:
-                    chances.pop(cursor, None)
             if not chances:
                 return
 
     def observe(self, cursor: Cursor, written: Sequence[int]) -> None:
-        """Learn from what a pass wrote. Guesses that weren't drafted count too, so a kind can earn its way back."""
+        """Learn from what a pass wrote. Guesses that weren't drafted count too, so that every rate stays current."""
         self.drafted += len(cursor.draft)
         for index, (guesses, token) in enumerate(zip(self._guesses.get(cursor, ()), written, strict=False)):
             for guess in guesses:
                 kinds = [guess.kind, guess.kind[:1]]  # the second is for its source as a whole
                 self._tries.update(kinds)
-                self._hits.update(kinds if guess.token == token else ())
+                if guess.token == token:
+                    self._hits.update(kinds)
             if cursor.draft[index : index + 1] != [token]:
                 return
             self.accepted += 1
@@ -88,7 +108,8 @@ class Speculator:
         if self._history is None:
             self._history = np.array(self._earlier()[-_HISTORY_TOKENS:], np.int64)
         if self._unjoined:
-            self._history, self._unjoined = np.append(self._history, self._unjoined)[-_HISTORY_TOKENS:], []
+            self._history = np.append(self._history, self._unjoined)[-_HISTORY_TOKENS:]
+            self._unjoined = []
         return self._history
 
     def _look_up(self, cursor: Cursor, own: np.ndarray) -> list[Guess]:
@@ -96,19 +117,20 @@ class Speculator:
         return list(filter(None, (look_up(own, ending, "own"), look_up(self._known(), ending, "history"))))
 
     def _ask_model(self, found: dict[Cursor, list[Guess]], chances: Mapping[Cursor, float], least: float) -> None:
-        """Only where its expected gain over the lookups repays its pass, and now and then to test that anew."""
-        if self._model is None:
+        """Add the draft model's guess where its gain over the lookups outweighs its cost, and at times to test that."""
+        if self.draft_model is None:
             return
-        rate, retry = self._rate(_ANY_MODEL_GUESS), self._passes % _RETRY_EVERY == 0
-        asking = [
-            cursor
-            for cursor, guesses in found.items()
-            if chances[cursor] * rate - max([least, *(chances[cursor] * self._rate(guess) for guess in guesses)])
-            > self._model.cost
-            or (retry and not cursor.draft and rate < _ANY_MODEL_GUESS.prior)
-        ]
-        for cursor, guess in zip(asking, self._model.guess([c.tokens + c.draft for c in asking]), strict=True):
+        rate = self._rate(_ANY_MODEL_GUESS)
+        retry = self._passes % _RETRY_EVERY == 0 and rate < _ANY_MODEL_GUESS.prior
+        asking = []
+        for cursor, guesses in found.items():
+            without_model = max([least, *(chances[cursor] * self._rate(guess) for guess in guesses)])
+            gain = chances[cursor] * rate - without_model
+            if gain > self.draft_model.cost or (retry and not cursor.draft):
+                asking.append(cursor)
+        for cursor, guess in zip(asking, self.draft_model.guess([c.tokens + c.draft for c in asking]), strict=True):
             found[cursor].append(guess)
 
     def _rate(self, guess: Guess) -> float:
+        """The chance that a guess is right. Its prior counts as four tries."""
         return (self._hits[guess.kind] + 4 * guess.prior) / (self._tries[guess.kind] + 4)

@@ -1,6 +1,6 @@
 """Several learners, through `torch.distributed`.
 
-The first process runs the loop, and alone holds the optimiser and the run folder. For each pass over a step it sends
+Rank 0 runs the loop, and alone holds the optimizer and the run folder. For each pass over a step it sends
 the others the adapter and a share of the tree, and sums what they find. So any number of learners can resume a run.
 """
 
@@ -11,7 +11,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from torch import Tensor
 
 from etude.core.errors import EtudeError
 from etude.core.settings import Settings
+from etude.engine.scoring import Scored
 from etude.learning.examples import Example
 from etude.learning.gradients import Gradients
 from etude.learning.launch import learners
@@ -35,67 +36,90 @@ _PATIENCE = timedelta(days=7)  # followers wait through all of a step's sampling
 
 @dataclass(frozen=True)
 class _Share:
+    """One process's part of a pass over a step."""
+
     examples: list[Example]
     numbers: list[int]
-    """Each of their targets' places among the `total`."""
+    """The place of each of their targets among the step's `total`."""
     total: int
     objective: Objective | None
 
 
 class SharedGradients(Gradients):
+    """Splits the examples between all processes, and sums what they find."""
+
     def log_probs(
         self, examples: Sequence[Example], objective: Objective | None = None, *, alone: bool = False
-    ) -> tuple[Tensor, int]:
-        firsts = list(accumulate((len(example.targets) for example in examples), initial=0))
-        count, sent = dist.get_world_size(), objective and objective.to("cpu")
-        parts = [list(range(len(examples))), *[[]] * (count - 1)] if alone else balance(examples, count)
-        shares = [
-            _Share([examples[n] for n in part], [t for n in part for t in range(*firsts[n : n + 2])], firsts[-1], sent)
-            for part in parts
-        ]
+    ) -> Scored:
+        """As `Gradients.log_probs`. Only rank 0 calls this."""
+        target_numbers = []
+        total = 0
+        for example in examples:
+            target_numbers.append(range(total, total + len(example.targets)))
+            total += len(example.targets)
+        count = dist.get_world_size()
+        parts = [list(range(len(examples)))] if alone else balance(examples, count)
+        parts += [[] for _ in range(count - len(parts))]
+        sent = None if objective is None else objective.to("cpu")
+        shares = []
+        for part in parts:
+            numbers = [number for index in part for number in target_numbers[index]]
+            shares.append(_Share([examples[index] for index in part], numbers, total, sent))
         return self.take_part(_scatter(shares))
 
-    def take_part(self, share: _Share) -> tuple[Tensor, int]:
-        """Every process calls this together."""
-        adapter, device = self._model.adapter, self._model.device
+    def take_part(self, share: _Share) -> Scored:
+        """Compute one share with rank 0's adapter, and sum the results of all. Every process calls this together."""
+        adapter = self._policy.engine.adapter
+        device = self._policy.engine.device
         weights = list(adapter.weights.values())
         flat = torch.cat([weight.detach().flatten() for weight in weights])
         dist.broadcast(flat, 0)
-        if dist.get_rank():
+        if dist.get_rank() > 0:
             adapter.restore(dict(zip(adapter.weights, _shaped_like(flat, weights), strict=True)))
         numbers = torch.tensor(share.numbers, dtype=torch.int64, device=device)
-        objective = share.objective and share.objective.to(device)
-        own, computed = self._compute(share.examples, objective and (lambda n, found: objective(numbers[n], found)))
-        logprobs = torch.zeros(share.total, device=device).index_copy_(0, numbers, own)
-        tokens = torch.tensor(computed, device=device)  # the program's own group may have NCCL alone
+        if share.objective is None:
+            own = self._score(share.examples, None)
+        else:
+            objective = share.objective.to(device)
+            own = self._score(share.examples, lambda places, found: objective(numbers[places], found))
+        logprobs = torch.zeros(share.total, device=device).index_copy_(0, numbers, own.logprobs)
+        computed = torch.tensor(own.computed, device=device)  # the program's own group may have NCCL alone
         dist.all_reduce(logprobs)
-        dist.all_reduce(tokens)
-        if objective:
-            flat = torch.cat([(torch.zeros_like(w) if w.grad is None else w.grad).flatten() for w in weights])
-            dist.all_reduce(flat)
-            for weight, gradient in zip(weights, _shaped_like(flat, weights), strict=True):
-                weight.grad = gradient
-        return logprobs, int(tokens)
+        dist.all_reduce(computed)
+        if share.objective is not None:
+            _sum_gradients(weights)
+        return Scored(logprobs, int(computed))
+
+
+def _sum_gradients(weights: Sequence[Tensor]) -> None:
+    gradients = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in weights]
+    flat = torch.cat([gradient.flatten() for gradient in gradients])
+    dist.all_reduce(flat)
+    for weight, gradient in zip(weights, _shaped_like(flat, weights), strict=True):
+        weight.grad = gradient
 
 
 def balance(examples: Sequence[Example], count: int) -> list[list[int]]:
-    """Their numbers, in `count` parts. Each is a run of the sorted tree, and the largest has as few nodes as can be."""
-    inputs = {n: e.trace.tokens[: e.targets[-1]] for n, e in enumerate(examples) if e.targets}
+    """Split the examples' indices into `count` runs of the sorted tree, so that the largest has the fewest nodes."""
+    inputs = {index: each.trace.tokens[: each.targets[-1]] for index, each in enumerate(examples) if each.targets}
     order = sorted(inputs, key=inputs.__getitem__)
     shared = [0, *(shared_length(np.array(inputs[a]), np.array(inputs[b])) for a, b in pairwise(order))]
 
-    def cut(most: int) -> list[list[int]]:
-        parts, size = list[list[int]](), 0
-        for number, common in zip(order, shared, strict=False):
-            size += len(inputs[number]) - common
-            if size > most or not parts:
+    def cut(most_nodes: int) -> list[list[int]]:
+        parts: list[list[int]] = []
+        size = 0
+        for index, common in zip(order, shared, strict=False):
+            size += len(inputs[index]) - common
+            if size > most_nodes or not parts:
                 parts.append([])
-                size = len(inputs[number])
-            parts[-1].append(number)
+                size = len(inputs[index])
+            parts[-1].append(index)
         return parts
 
-    sizes = range(max(map(len, inputs.values()), default=0), sum(map(len, inputs.values())) + 1)
-    parts = cut(sizes[bisect_left(sizes, True, key=lambda most: len(cut(most)) <= count)])
+    lengths = [len(tokens) for tokens in inputs.values()]
+    limits = range(max(lengths, default=0), sum(lengths) + 1)
+    lowest = bisect_left(limits, True, key=lambda limit: len(cut(limit)) <= count)
+    parts = cut(limits[lowest])
     return parts + [[] for _ in range(count - len(parts))]
 
 
@@ -113,16 +137,16 @@ def leading(settings: Settings, folder: Path) -> Iterator[tuple[LocalPolicy, Gra
 
 
 def follow(settings: Settings) -> Path:
-    """Compute for the first process until it has finished. Returns its run folder."""
+    """Compute for rank 0 until it has finished. Returns its run folder."""
     numbers = signal.SIGINT, signal.SIGTERM
-    # The first process may refuse its input and never join. Python's own handlers cannot end that wait.
+    # Rank 0 may refuse its input and never join. Python's own handlers cannot end that wait.
     handlers = [signal.signal(number, signal.SIG_DFL) for number in numbers]
     try:
         with _joined(settings):
             settings, folder = _scatter(None)
             for number in numbers:  # from now on, it needs this process to finish its step
                 signal.signal(number, signal.SIG_IGN)
-            gradients = _load(settings)[1]
+            _, gradients = _load(settings)
             while share := _scatter(None):
                 gradients.take_part(share)
     finally:
@@ -154,12 +178,12 @@ def _load(settings: Settings) -> tuple[LocalPolicy, SharedGradients]:
     on_cpu = {"device": "cpu", "precision": precision, "engine": "tree"} if settings.fsdp else {}
     policy = LocalPolicy(**settings.model_dump() | on_cpu)
     if settings.fsdp:
-        policy._model.shard(device)
+        policy.engine.model.shard(device)
     return policy, SharedGradients(policy, settings)
 
 
 def _scatter(messages: Sequence[object] | None) -> Any:
-    """The first process gives one for each. All get their own."""
+    """Rank 0 gives a message for each process, and each gets its own."""
     received = [None]
     try:
         dist.scatter_object_list(received, None if messages is None else list(messages), src=0)

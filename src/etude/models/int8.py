@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from etude.core.errors import EtudeError
-from etude.models.matmul import Product
+from etude.models.matmul import FrozenMatmul
 
 _LARGEST_BLOCK = 128
 _LEVELS = 63  # activations get 7 bits: without VNNI, x86 adds pairs of products in 16 bits, which 8 would overflow
@@ -42,7 +42,7 @@ def _scales(rows: Tensor, levels: int) -> Tensor:
     return rows.abs().amax(1, keepdim=True).clamp_(min=1e-20).div_(levels)
 
 
-class Int8Matmul(Product):
+class Int8Matmul(FrozenMatmul):
     """`rows @ weight.T + bias`. It keeps no `weight`, and so has no backward pass."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:

@@ -10,19 +10,20 @@ from torch.utils.checkpoint import checkpoint
 
 from etude.core.errors import EtudeError
 from etude.models.layers.linear import FusedLinear
-from etude.models.matmul import Product
+from etude.models.matmul import FrozenMatmul
 
 
 def find_layers(network: Any) -> list[nn.Module]:
+    """The network's transformer blocks."""
     count = network.config.get_text_config().num_hidden_layers
-    lists = (module for module in network.base_model.modules() if isinstance(module, nn.ModuleList))
-    if not (layers := next((list(own) for own in lists if len(own) == count), None)):
-        raise EtudeError("This model has no list of its layers. Set activation_checkpointing=false and fsdp=false.")
-    return layers
+    for module in network.base_model.modules():
+        if isinstance(module, nn.ModuleList) and len(module) == count:
+            return list(module)
+    raise EtudeError("This model has no list of its layers. Set activation_checkpointing=false and fsdp=false.")
 
 
 def checkpoint_layers(network: Any) -> None:
-    """The switch in `transformers` acts only in training mode, which would also turn dropout on."""
+    """Compute each layer again in the backward pass. The switch in `transformers` would also turn dropout on."""
     for layer in find_layers(network):
         layer.forward = partial(_checkpointed, layer.forward)
 
@@ -33,12 +34,13 @@ def _checkpointed(forward: Callable[..., Any], *arguments: Any, **keywords: Any)
     return checkpoint(partial(forward, **keywords), *arguments, use_reentrant=False, preserve_rng_state=False)
 
 
-class _HeldProduct(Product):
+class _ShardedMatmul(FrozenMatmul):
     """Its weight is a parameter of `holder`, so that FSDP can shard it, and gather it for each pass."""
 
     def __init__(self, holder: nn.Module, device: torch.device, weight: Tensor, bias: Tensor | None) -> None:
         holder.register_parameter("frozen", nn.Parameter(weight.contiguous(), requires_grad=False))
-        self._holder, self._bias = holder, None if bias is None else bias.to(device)
+        self._holder = holder
+        self._bias = None if bias is None else bias.to(device)
 
     @property
     def weight(self) -> Tensor:
@@ -48,14 +50,15 @@ class _HeldProduct(Product):
         return nn.functional.linear(rows, self.weight, self._bias)
 
 
-def shard_layers(network: Any, fusions: Iterable[FusedLinear], device: torch.device) -> None:
+def shard_layers(network: Any, fused_layers: Iterable[FusedLinear], device: torch.device) -> None:
     """Each process keeps its part of every layer, on `device`. All must then make the same passes, in step."""
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
-    for fusion in fusions:
-        fusion.convert(partial(_HeldProduct, fusion.members[0], device))
-    layers, mesh = find_layers(network), init_device_mesh(device.type, (torch.distributed.get_world_size(),))
+    for fused in fused_layers:
+        fused.convert(partial(_ShardedMatmul, fused.members[0], device))
+    layers = find_layers(network)
+    mesh = init_device_mesh(device.type, (torch.distributed.get_world_size(),))
     for layer in layers:
         fully_shard(layer, mesh=mesh, reshard_after_forward=True)
     network.to(device)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from etude.core.errors import EtudeError, unknown
 from etude.core.settings import Settings
-from etude.models.layers.linear import Projection
+from etude.models.layers.linear import Lora, Projection
 from etude.models.source import ADAPTER_CONFIG
 from etude.storage.atomic import write_bytes, write_json
 from etude.storage.run import ADAPTER_WEIGHTS
@@ -24,13 +24,15 @@ def _key(projection: str, matrix: str) -> str:
 
 
 class Adapter:
-    """Attaches itself to the projections that `weights` has matrices for."""
+    """LoRA matrices for some of a model's projections. `weights` has them under PEFT's names, and they are copied."""
 
     def __init__(self, projections: Mapping[str, Projection], weights: Mapping[str, Tensor], config: dict[str, Any]):
         self.config = config
         self.version = object()
-        """Whatever changes the weights must replace this."""
+        """Is replaced whenever the weights change. What is cached holds for one version."""
         self.weights: dict[str, Tensor] = {}
+        self.layers: dict[str, Lora] = {}
+        """The same matrices, by the name of their projection."""
         scale = config["lora_alpha"] / (math.sqrt(config["r"]) if config.get("use_rslora") else config["r"])
         for name, projection in projections.items():
             if _key(name, "A") not in weights or _key(name, "B") not in weights:
@@ -39,7 +41,7 @@ class Adapter:
             if (b.shape[0], a.shape[1]) != projection.weight.shape:
                 raise EtudeError(f"The adapter's {name} doesn't fit the model. It was trained on another one.")
             self.weights |= {_key(name, "A"): a.requires_grad_(), _key(name, "B"): b.requires_grad_()}
-            projection.lora = (a, b, scale)
+            self.layers[name] = Lora(a, b, scale)
         if extra := sorted(set(weights) - set(self.weights)):
             raise EtudeError(f"The adapter has weights that this model has no place for, such as {extra[0]}.")
 
@@ -68,9 +70,17 @@ class Adapter:
         return cls(projections, weights, config)
 
     def snapshot(self) -> dict[str, Tensor]:
+        """A copy of the weights, on the CPU."""
         return {name: weight.detach().to("cpu", copy=True) for name, weight in self.weights.items()}
 
+    def check_snapshot(self, weights: Mapping[str, Tensor]) -> None:
+        """Refuse weights whose names or shapes are not this adapter's."""
+        shapes = {name: weight.shape for name, weight in weights.items()}
+        if shapes != {name: weight.shape for name, weight in self.weights.items()}:
+            raise EtudeError("The snapshot is of an adapter with other layers or another rank. Give that one's folder.")
+
     def restore(self, weights: Mapping[str, Tensor]) -> None:
+        """Take on the weights of a snapshot."""
         with torch.no_grad():
             for name, weight in self.weights.items():
                 weight.copy_(weights[name])
@@ -78,8 +88,9 @@ class Adapter:
 
     @contextmanager
     def swapped(self, weights: Mapping[str, Tensor]) -> Iterator[None]:
-        """Compute with other weights for a while."""
-        own, version = self.snapshot(), self.version
+        """Compute with the weights of a snapshot for a while."""
+        own = self.snapshot()
+        version = self.version
         self.restore(weights)
         try:
             yield
@@ -95,11 +106,13 @@ class Adapter:
         return safetensors.torch.save(self.snapshot(), metadata={"format": "pt"})
 
     def save(self, folder: Path) -> None:
+        """Write the weights and the configuration, as PEFT does."""
         write_bytes(folder / ADAPTER_WEIGHTS, self._serialised())
         write_json(folder / ADAPTER_CONFIG, self.config)
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
+    """The weights in an adapter folder."""
     try:
         return safetensors.torch.load((folder / ADAPTER_WEIGHTS).read_bytes())
     except (OSError, safetensors.SafetensorError) as error:

@@ -1,12 +1,14 @@
 """Multiplies by a frozen weight. Every kernel here gives the plain product within float tolerance."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from etude.engine.activation_cache import Kernel
+Kernel = Callable[[Tensor], Tensor]
+"""Takes rows, and returns them multiplied by a weight."""
 
 # oneDNN makes a kernel for each count of rows, in a millisecond, and PyTorch would keep 1,024 of them at 0.7 MB each.
 # Both caches read their size at their first use.
@@ -14,11 +16,12 @@ for _name in "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY":
     os.environ.setdefault(_name, "64")
 
 
-class Product:
+class FrozenMatmul:
     """`rows @ weight.T + bias`."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        self._weight, self._bias = weight, bias
+        self._weight = weight
+        self._bias = bias
 
     @property
     def weight(self) -> Tensor:
@@ -28,7 +31,7 @@ class Product:
         return nn.functional.linear(rows, self._weight, self._bias)
 
 
-class PackedMatmul(Product):
+class PackedMatmul(FrozenMatmul):
     """For an x86 CPU that computes in this precision. The weight is held in the layout that the kernel reads.
 
     A backward pass needs the plain layout. It is made anew each time, unless `keep_plain` holds it.
@@ -40,6 +43,7 @@ class PackedMatmul(Product):
 
     @staticmethod
     def suits(device: torch.device, dtype: torch.dtype) -> bool:
+        """Whether this kernel is the fast one for the device and precision."""
         onednn = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
         native = dtype == torch.float32 or torch.cpu._is_avx512_bf16_supported()
         return device.type == "cpu" and onednn and native
@@ -49,18 +53,19 @@ class PackedMatmul(Product):
         return self._weight.to_dense()
 
     def __call__(self, rows: Tensor) -> Tensor:
-        result: Tensor = torch.ops.mkldnn._linear_pointwise.default(rows, self._packed, self._bias, "none", [], "")
+        multiply = torch.ops.mkldnn._linear_pointwise.default
+        result: Tensor = multiply(rows, self._packed, self._bias, "none", [], "")
         return result
 
 
-class Frozen(torch.autograd.Function):
-    """`kernel(rows)`, where the kernel gives what `product` does. The gradient is for `rows` alone."""
+class InputGradient(torch.autograd.Function):
+    """`kernel(rows)`, where the kernel gives what `matmul` does. The gradient is for `rows` alone."""
 
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, kernel: Kernel, product: Product) -> Tensor:
-        ctx.product = product
+    def forward(ctx: Any, rows: Tensor, kernel: Kernel, matmul: FrozenMatmul) -> Tensor:
+        ctx.matmul = matmul
         return kernel(rows)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return grad @ ctx.product.weight, None, None
+        return grad @ ctx.matmul.weight, None, None

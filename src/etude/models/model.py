@@ -14,16 +14,15 @@ from transformers.pytorch_utils import Conv1D
 
 from etude.core.errors import EtudeError, describe
 from etude.core.settings import Settings
-from etude.engine.activation_cache import ActivationCache
-from etude.models import lora as adapter
 from etude.models.allocator import keep_freed_memory, return_freed_memory
 from etude.models.int8 import Int8Matmul, require_int8
 from etude.models.large_models import checkpoint_layers, shard_layers
-from etude.models.layers.attention import Branch, Memory, Plan, Unsupported, tree_attention
+from etude.models.layers.attention import BlockPlan, Branch, Memory, Unsupported, tree_attention
 from etude.models.layers.flex_attention import FlexPlan, check_flex
 from etude.models.layers.linear import FusedLinear, Projection, finding_siblings
 from etude.models.layers.norm import replace_norms
-from etude.models.matmul import PackedMatmul, Product
+from etude.models.lora import Adapter, read_weights
+from etude.models.matmul import FrozenMatmul, PackedMatmul
 from etude.models.source import Source
 
 log = logging.getLogger("etude")
@@ -35,7 +34,7 @@ transformers.AttentionInterface.register(_TREE, tree_attention)
 class Model:
     """Frozen weights, their tokenizer and an adapter.
 
-    Where the weights are packed in fp32, a stored adapter is merged into them until a learner comes. Merging it again
+    Where the weights are packed in fp32, a stored adapter is merged into them until it must change. Merging it again
     after each update would cost more than it saves. In bf16, rounding would damage both the adapter and the weights.
     """
 
@@ -46,44 +45,79 @@ class Model:
             require_int8(self.device)
         if self.device.type == "cpu":
             keep_freed_memory()
+        self.source = source
         self.context = source.context(settings)
-        self.tokenizer, self.network = source.tokenizer(), source.network(self.dtype)
+        self.tokenizer = source.tokenizer()
+        self.network = source.network(self.dtype)
         self.network.to(self.device).eval().requires_grad_(False)
         self.config = self.network.config.get_text_config()
         head = self.network.get_output_embeddings()
         self.head = Projection(head.weight, head.bias)
+        self.vocabulary = self.head.out_features
+        """The count of logits, which may be padded past the tokenizer's size."""
         self.projections = _replace_linear_layers(self.network, head)
         self.size = sum(layer.weight.numel() for layer in (self.head, *self.projections.values()))
         if source.adapter_folder and source.adapter_config:
-            weights = adapter.read_weights(source.adapter_folder)
-            self.adapter = adapter.Adapter(self.projections, weights, source.adapter_config)
+            self.attach(Adapter(self.projections, read_weights(source.adapter_folder), source.adapter_config))
         else:
-            self.adapter = adapter.Adapter.new(self.projections, settings, source.base)
-        self.tape, self.sharded, self._settings = ActivationCache(), False, settings
-        self._learning = self._checkpointing = self._flex = False
-        self._plain_attention = self.network.config._attn_implementation
+            self.attach(Adapter.new(self.projections, settings, source.base))
+        self.sharded = False
+        self.checkpointing = False
+        self._settings = settings
+        self._learning = False
+        self._flex = False
+        self._plain_attention = self._attention
         self.uses_tree = settings.engine != "plain" and self._try_tree(source.base, settings.engine == "tree")
         if settings.precision == "int8":
             self._quantise(source.base)
         elif self.uses_tree and PackedMatmul.suits(self.device, self.dtype):
-            head_fusion, *others = self.fusions
-            head_fusion.convert(partial(PackedMatmul, keep_plain=True))  # its backward pass comes in many small chunks
-            for fusion in others:
-                fusion.convert(PackedMatmul, merged=source.adapter_folder is not None and self.dtype == torch.float32)
+            # The head's backward pass comes in many small chunks, which all need the plain layout.
+            self.head.fused.convert(partial(PackedMatmul, keep_plain=True))
+            for layer in self.fused_layers:
+                layer.convert(PackedMatmul, merged=source.adapter_folder is not None and self.dtype == torch.float32)
         return_freed_memory()
 
     @property
-    def fusions(self) -> list[FusedLinear]:
-        return list(dict.fromkeys(layer.fusion for layer in (self.head, *self.projections.values())))
+    def fused_layers(self) -> list[FusedLinear]:
+        """What computes the projections. The head is not among them."""
+        return list(dict.fromkeys(projection.fused for projection in self.projections.values()))
 
     @property
     def flops(self) -> int:
         """An estimate of the work so far. It leaves out attention and the adapter."""
-        return sum(fusion.flops for fusion in self.fusions)
+        return self.head.fused.flops + sum(layer.flops for layer in self.fused_layers)
+
+    @property
+    def _attention(self) -> str:
+        # `set_attn_implementation` refuses some models whose attention can be replaced, and has no getter.
+        name: str = self.network.config._attn_implementation
+        return name
+
+    @_attention.setter
+    def _attention(self, name: str) -> None:
+        self.network.config._attn_implementation = name
+
+    def attach(self, adapter: Adapter) -> None:
+        """Compute with this adapter from now on. The one before it must not be merged."""
+        self.adapter = adapter
+        for name, projection in self.projections.items():
+            projection.lora = adapter.layers.get(name)
+        self.drop_fused_lora()
+
+    def unmerge_adapter(self) -> None:
+        """Take the adapter out of the frozen weights, if it is in them, so that it may change."""
+        for layer in self.fused_layers:
+            if layer.merged:
+                layer.convert(PackedMatmul)
+
+    def drop_fused_lora(self) -> None:
+        """Forget what sampling derived from the adapter, which may have changed."""
+        for layer in self.fused_layers:
+            layer.drop_fused_lora()
 
     def tree_states(self, tokens: Sequence[int], branches: Sequence[Branch], memory: Memory) -> Tensor:
         """The last hidden state (nodes x width) of each new node of `branches`, whose tokens are `tokens`."""
-        kind = FlexPlan if self._flex and not torch.is_inference_mode_enabled() else Plan
+        kind = FlexPlan if self._flex and not torch.is_inference_mode_enabled() else BlockPlan
         plan = kind(branches, memory, self.device)
         output = self.network.base_model(
             input_ids=torch.tensor([tokens], device=self.device),
@@ -94,31 +128,31 @@ class Model:
         states: Tensor = output.last_hidden_state[0]
         return states
 
-    def prepare_for_learning(self, megabytes: int) -> None:
-        """From now on the adapter may change, and sampled nodes go on the tape."""
-        settings = self._settings
-        if not self._learning:
-            self._learning, asked = True, settings.activation_checkpointing
-            self._checkpointing = self.device.type == "cuda" if asked is None else asked
-            if self._checkpointing:
-                checkpoint_layers(self.network)
-            if self.uses_tree and settings.attention != "blocks":
-                self._flex = self._try_flex(settings.attention == "flex")
-        node_bytes = sum(projection.out_features for projection in self.projections.values()) * self.dtype.itemsize
-        # A layer that is computed again would not read the tape again.
-        self.tape.reserve(0 if self._checkpointing else min(megabytes * 2**20 // node_bytes, 2**18))
-        for fusion in self.fusions:
-            if fusion.merged:
-                fusion.convert(PackedMatmul)
+    def prepare_for_learning(self) -> None:
+        """Let the adapter change, and choose the learner's attention and activation checkpointing."""
+        if self._learning:
+            return
+        self._learning = True
+        asked = self._settings.activation_checkpointing
+        self.checkpointing = self.device.type == "cuda" if asked is None else asked
+        if self.checkpointing:
+            checkpoint_layers(self.network)
+        if self.uses_tree and self._settings.attention != "blocks":
+            self._flex = self._try_flex(self._settings.attention == "flex")
+        self.unmerge_adapter()
 
     def shard(self, device: torch.device) -> None:
         """Move to `device`, with only this process's part of the layers. From then on it learns, and cannot sample."""
-        head, *others = self.fusions
-        head.convert(lambda weight, bias: Product(weight.to(device), None if bias is None else bias.to(device)))
-        shard_layers(self.network, others, device)
+
+        def moved(weight: Tensor, bias: Tensor | None) -> FrozenMatmul:
+            return FrozenMatmul(weight.to(device), None if bias is None else bias.to(device))
+
+        self.head.fused.convert(moved)
+        shard_layers(self.network, self.fused_layers, device)
         for weight in self.adapter.weights.values():
             weight.data = weight.data.to(device)
-        self.device, self.sharded = device, True
+        self.device = device
+        self.sharded = True
 
     def _try_flex(self, required: bool) -> bool:
         if not required and self.device.type != "cuda":
@@ -134,25 +168,20 @@ class Model:
             return False
         return True
 
-    def forget(self) -> None:
-        """Drop what sampling derived from the adapter, which may have changed."""
-        for fusion in self.fusions:
-            fusion.forget()
-
     @contextmanager
     def plain(self) -> Iterator[Any]:
         """The network with its own attention, for one sequence at a time."""
-        before = self.network.config._attn_implementation
-        self.network.config._attn_implementation = self._plain_attention
+        before = self._attention
+        self._attention = self._plain_attention
         try:
             yield self.network
         finally:
-            self.network.config._attn_implementation = before
+            self._attention = before
 
     @torch.no_grad()
     def _quantise(self, name: str) -> None:
-        for fusion in self.fusions:
-            fusion.convert(Int8Matmul)
+        for layer in self.head.fused, *self.fused_layers:
+            layer.convert(Int8Matmul)
         if not self.uses_tree:
             with self.plain() as network:
                 if not network(input_ids=torch.arange(2)[None], use_cache=False).logits.isfinite().all():
@@ -166,9 +195,9 @@ class Model:
             if required:
                 raise EtudeError(f"{name} cannot use the token tree: {reason}. Set engine=auto.") from error
             log.warning("%s uses the slower plain path: %s.", name, reason)
-            self.network.config._attn_implementation = self._plain_attention
-            for fusion in self.fusions:
-                fusion.dissolve()
+            self._attention = self._plain_attention
+            for layer in self.fused_layers:
+                layer.dissolve()
             return False
         return True
 
@@ -176,17 +205,16 @@ class Model:
     def _check_parity(self) -> None:
         """Two sequences with a common start must give the plain logits as a tree, fed in two passes."""
         self._check_reach()
-        tokens = (np.arange(12) * 37 + 11) % self.head.out_features
+        tokens = (np.arange(12) * 37 + 11) % self.vocabulary
         paths = np.arange(8), np.array([0, 1, 2, 3, 8, 9, 10, 11])
         with self.plain() as network, finding_siblings(self.projections.values()) as siblings:
             ids = torch.from_numpy(tokens[np.stack(paths)]).to(self.device)
             expected = network(input_ids=ids, use_cache=False).logits[:, 4:].flatten(0, 1).float()
         for members in siblings:
-            FusedLinear(members, self.tape).take_weights()
-        self.tape.products = len(siblings)
+            FusedLinear(members).take_weights()
         if self.device.type == "cpu" and self.dtype == torch.float32:
             replace_norms(self.network)
-        self.network.config._attn_implementation = _TREE
+        self._attention = _TREE
         tables: dict[int, Tensor] = {}
 
         def memory(layer: int, new: Tensor) -> Tensor:
@@ -203,10 +231,11 @@ class Model:
         self.kv_shapes = {layer: tuple(table.shape[1:]) for layer, table in tables.items()}
 
     def _check_reach(self) -> None:
-        """Faults that only show on sequences longer than the parity check's."""
+        """Refuse what would differ only on sequences that are longer than the parity check's."""
         kinds = set(getattr(self.config, "layer_types", None) or ["unknown"])
         for option in ("sliding_window", "attention_chunk_size"):
-            if kinds != {"full_attention"} and 0 < (getattr(self.config, option, None) or 0) < self.context:
+            reach = getattr(self.config, option, None) or 0
+            if kinds != {"full_attention"} and 0 < reach < self.context:
                 raise Unsupported(f"its {option} is shorter than max_context")
         rope = getattr(self.config, "rope_parameters", None) or {}
         if rope.get("rope_type") == "longrope" and self.context > rope.get("original_max_position_embeddings", 0):
@@ -223,8 +252,11 @@ def _replace_linear_layers(network: nn.Module, head: nn.Module) -> dict[str, Pro
 
 
 def find_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    """The device that the setting `device` names. `auto` is the best one that is there."""
+    if name == "auto" and torch.cuda.is_available():
+        name = "cuda"
+    elif name == "auto":
+        name = "mps" if torch.backends.mps.is_available() else "cpu"
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
@@ -232,6 +264,7 @@ def find_device(name: str) -> torch.device:
 
 
 def find_dtype(precision: str, device: torch.device) -> torch.dtype:
+    """The type of the activations under the setting `precision`."""
     if precision == "auto":
         native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float32

@@ -49,10 +49,17 @@ class Source:
             raise EtudeError(f"{folder / ADAPTER_CONFIG}: not a readable adapter configuration ({error}).") from None
         if not plain or any(config.get(option) for option in _UNSUPPORTED):
             raise EtudeError(f"{folder}: only plain LoRA adapters that name their base model load. Merge this one.")
-        run = Run(folder.parent) if Run.exists(folder.parent) else None
-        return cls(config["base_model_name_or_path"], folder, config, run.manifest.get("base_sha256") if run else None)
+        trained_on = Run(folder.parent).manifest.get("base_sha256") if Run.exists(folder.parent) else None
+        return cls(config["base_model_name_or_path"], folder, config, trained_on)
+
+    def fits(self, other: "Source") -> bool:
+        """Whether this adapter is for the base model of `other`, which must have been loaded."""
+        if self.trained_on:
+            return self.trained_on == other.base_sha256()
+        return Source.find(self.base).base == Source.find(other.base).base
 
     def tokenizer(self) -> Any:
+        """Load the base model's tokenizer."""
         with self._loading():
             return transformers.AutoTokenizer.from_pretrained(self.base, trust_remote_code=False)
 
@@ -62,10 +69,12 @@ class Source:
         return min(settings.max_context, own or settings.max_context)
 
     def config(self) -> Any:
+        """Load the configuration of the base model's text part."""
         with self._loading():
             return transformers.AutoConfig.from_pretrained(self.base, trust_remote_code=False).get_text_config()
 
     def network(self, dtype: Any) -> Any:
+        """Load the base model. A run is refused if the weights are not those that it was trained on."""
         with self._loading():
             network = transformers.AutoModelForCausalLM.from_pretrained(
                 self.base, dtype=dtype, use_safetensors=True, trust_remote_code=False

@@ -1,108 +1,203 @@
-"""A local model as a policy."""
+"""A local model as a policy. Its traces hold exactly the ids that it sampled, and it can score any trace's ids."""
 
 import contextlib
 import itertools
 import os
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
+from etude.core.episode import Trace
 from etude.core.errors import EtudeError
 from etude.core.policy import Chat, Opening, Policy
 from etude.core.settings import Settings
-from etude.engine.decoders import Cursor, PlainDecoder, TreeDecoder
-from etude.engine.drafts import DraftModel
-from etude.engine.sampler import Sampler, Turn, with_lead_in
-from etude.engine.speculation import Speculator
+from etude.engine.decoders import Cursor
+from etude.engine.engine import Engine
+from etude.engine.sampler import Turn, with_lead_in
+from etude.engine.scoring import Row
+from etude.models.lora import read_weights
 from etude.models.model import Model
 from etude.models.source import Source
 from etude.policies.token_chat import TokenChat, Written
+from etude.rendering.grammar import Mask
 from etude.rendering.renderer import Renderer
 from etude.storage.run import Run, call_format, latest_episodes
 
-# How many more rows double the time of a decoding pass. The figure for accelerators is an estimate.
-_FREE_ROWS_CPU = 8
-_FREE_ROWS_ACCELERATOR = 64
+_EARLIER_EPISODES = 256
 
 
 class LocalPolicy(Policy):
-    """A hub name, a model folder, an adapter folder or a run, ready to play and to be trained.
+    """A model that runs in this process, ready to play and to be trained.
 
-    A run brings the call format that it was trained with. Keywords are settings.
+    `model` is a hub name, a model folder, an adapter folder or a run, and by default the setting `model`. A run brings
+    the call format that it was trained with. Keywords are settings.
+
+    Its `engine` generates and scores tokens, and its `renderer` turns messages into tokens and back.
     """
 
     batched = True
 
     def __init__(self, model: str | os.PathLike[str] | None = None, **settings: Any) -> None:
-        self.name = source = os.fspath(model or Settings.of(settings).model)
-        self.settings = Settings.of(call_format(source), settings)
-        self._model = Model(Source.find(source), self.settings)
-        self._spelling = Renderer(self._model.tokenizer, self._model.head.out_features, self.settings)
-        self._template, self._grammars = self._spelling.template, self._spelling.grammars
-        if self._model.uses_tree:
-            self._sampler = Sampler(TreeDecoder(self._model, self.settings.cache_mb), self._speculator())
-        else:
-            self._sampler = Sampler(PlainDecoder(self._model))
+        self.name = os.fspath(model or Settings.of(settings).model)
+        self.settings = Settings.of(call_format(self.name), settings)
+        loaded = Model(Source.find(self.name), self.settings)
+        self.renderer = Renderer(loaded.tokenizer, loaded.vocabulary, self.settings)
+        self.engine = Engine(loaded, self.settings, self._earlier_turns)
         self._chats = itertools.count()
 
     @property
     def adapter_sha256(self) -> str:
-        return self._model.adapter.sha256()
+        """The digest of the adapter as it is now, which says whose results a report shows."""
+        return self.engine.adapter.sha256()
 
     def chat(self, opening: Opening) -> Chat:
-        stream, order = random.Random(opening.seed), next(self._chats)
+        """Begin one episode's conversation. Its turns are sampled while `playing`."""
+        stream = random.Random(opening.seed)
+        order = next(self._chats)
 
         async def write(prompt: list[int], limit: int, grammar: str | None) -> Written:
-            turn = self._turn(prompt, limit, opening.temperature, stream, grammar, order)
-            turn.until = self._spelling.until(opening.form.stop)
-            await self._write(turn)
+            turn = self.new_turn(prompt, limit, opening.temperature, stream, grammar, order)
+            turn.until = self.renderer.until(opening.form.stop)
+            await self.engine.generate(turn)
             return Written(turn.written, turn.logprobs, turn.ended)
 
-        return TokenChat(self._spelling, self._model.context, opening, write)
+        return TokenChat(self.renderer, self.engine.context, opening, write)
 
     def playing(self, deterministic: bool) -> contextlib.AbstractAsyncContextManager[None]:
-        return self._sampler.running(deterministic)
+        """Run the sampler on the current event loop. If it is `deterministic`, no result depends on the clock."""
+        return self.engine.running(deterministic)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the adapter in PEFT's format."""
-        self._model.adapter.save(Path(folder))
+        """Write the adapter to `folder`, in PEFT's format."""
+        self.engine.adapter.save(Path(folder))
 
-    def _speculator(self) -> Speculator | None:
-        if not self.settings.speculate:
-            return None
-        free_rows = _FREE_ROWS_CPU if self._model.device.type == "cpu" else _FREE_ROWS_ACCELERATOR
-        name = self.settings.draft_model
-        return Speculator(free_rows, self._earlier_turns, self._draft_model(name) if name else None)
+    def log_probs(
+        self,
+        traces: Sequence[Trace],
+        *,
+        adapter: Mapping[str, Tensor] | str | os.PathLike[str] | None = None,
+        contexts: Sequence[Sequence[int]] | None = None,
+        as_sampled: bool = True,
+    ) -> list[list[float | None]]:
+        """Score the tokens of each trace's turns, with no gradient. A prefix that traces share is computed once.
 
-    def _draft_model(self, name: str) -> DraftModel:
-        main, small = self._model, Model(Source.find(name), self.settings.but(engine="tree", lora_targets=()))
-        if small.tokenizer.get_vocab() != main.tokenizer.get_vocab() or small.context < main.context:
-            raise EtudeError(f"The draft_model {name} needs the tokenizer of {self.name}, and as long a context.")
-        # A small model's pass is slower than its size suggests, since more of it is overhead.
-        cost = 2 * small.size / main.size
-        return DraftModel(TreeDecoder(small, self.settings.cache_mb), main.head.out_features, cost)
+        It returns a list for each trace, laid out as `trace.logprobs` is: entry `n` is the log-prob of
+        `trace.tokens[n]`, and None outside the turns. So `example.targets` index it. The traces may come from any
+        model that has this one's tokenizer.
+
+        `adapter` replaces the policy's own for this call. It is a run, an adapter folder, what
+        `policy.engine.adapter.snapshot()` returned, or `"base"` for the model with no adapter.
+
+        `contexts` has, for each trace, the ids to read in place of those before its first turn, such as
+        `policy.renderer.template.opening(messages, tools)`. Positions in the result are still those of the trace.
+
+        `as_sampled` scores under each trace's temperature and grammar, as `trace.logprobs` were, and a token that the
+        grammar forced gets 0. Without it, the log-probs are the model's plain ones.
+        """
+        if self.engine.model.sharded:
+            raise EtudeError("With fsdp, the policy in training cannot score alone. Load another LocalPolicy for that.")
+        if contexts is not None and len(contexts) != len(traces):
+            raise EtudeError(f"There are {len(traces)} traces and {len(contexts)} contexts. Give one for each trace.")
+        results: list[list[float | None]] = []
+        positions = []
+        rows = []
+        known_masks: dict[bytes, Mask] = {}
+        for number, trace in enumerate(traces):
+            result: list[float | None] = [None] * len(trace.tokens)
+            targets = []
+            for span in trace.spans:
+                for position in range(span.start, span.stop):
+                    if as_sampled and trace.grammar and trace.logprobs[position] is None:
+                        result[position] = 0.0
+                    else:
+                        targets.append(position)
+            row = self.row(trace, targets, as_sampled, known_masks)
+            if contexts is not None and targets:
+                row = row.with_start(contexts[number], trace.spans[0].start)
+            self._check_fits(row, number)
+            results.append(result)
+            positions.append(targets)
+            rows.append(row)
+        with self._using(adapter):
+            found = iter(self.engine.score(rows).logprobs.tolist())
+        for result, targets in zip(results, positions, strict=True):
+            for position in targets:
+                result[position] = next(found)
+        return results
+
+    def row(self, trace: Trace, targets: Sequence[int], as_sampled: bool, known_masks: dict[bytes, Mask]) -> Row:
+        """The engine's input for scoring `targets`. Rows that are given the same `known_masks` share equal masks."""
+        if not as_sampled:
+            return Row.plain(trace.tokens, targets)
+        return Row(trace.tokens, targets, trace.temperature, self.renderer.grammars.masks(trace, targets, known_masks))
+
+    def new_turn(
+        self,
+        prompt: list[int],
+        limit: int,
+        temperature: float,
+        stream: random.Random,
+        grammar: str | None,
+        order: int | None = None,
+    ) -> Turn:
+        """The engine's input for writing up to `limit` tokens. Lower `order` goes first, and by default it is last."""
+        return Turn(
+            Cursor(prompt[:], trainable=temperature > 0),
+            max_tokens=limit,
+            temperature=temperature,
+            stream=stream,
+            constraint=self.renderer.grammars.start(grammar) if grammar else None,
+            end=self.renderer.template.end,
+            stops=self.renderer.template.stops,
+            episode=next(self._chats) if order is None else order,
+        )
+
+    def _check_fits(self, row: Row, number: int) -> None:
+        if not row.targets:
+            return
+        if row.targets[0] < 1:
+            raise EtudeError(f"Trace {number} has no token before its first turn. Give it a context.")
+        tokens = row.tokens[: row.targets[-1] + 1]
+        if len(tokens) > self.engine.context:
+            raise EtudeError(
+                f"Trace {number} has {len(tokens)} tokens, and the context of {self.name} holds {self.engine.context}. "
+                "Raise max_context, or shorten it."
+            )
+        if min(tokens) < 0 or max(tokens) >= self.engine.model.vocabulary:
+            raise EtudeError(f"Trace {number} has an id that is no token of {self.name}. It needs the same tokenizer.")
+
+    def _using(
+        self, adapter: Mapping[str, Tensor] | str | os.PathLike[str] | None
+    ) -> contextlib.AbstractContextManager[None]:
+        engine = self.engine
+        if adapter is None:
+            return contextlib.nullcontext()
+        if isinstance(adapter, Mapping):
+            engine.adapter.check_snapshot(adapter)
+            return engine.using_adapter(adapter, engine.adapter.config)
+        if adapter == "base":
+            return engine.using_adapter({}, engine.adapter.config)
+        source = Source.find(os.fspath(adapter))
+        if source.adapter_folder is None or source.adapter_config is None:
+            raise EtudeError(f'{adapter} is no run or adapter folder. For the model with no adapter, give "base".')
+        if not source.fits(engine.model.source):
+            raise EtudeError(
+                f"{adapter} was trained on {source.base}, which is not the base model of {self.name}. "
+                "Load it as a LocalPolicy of its own."
+            )
+        return engine.using_adapter(read_weights(source.adapter_folder), source.adapter_config)
 
     def _earlier_turns(self) -> Iterator[list[int]]:
         """A trained agent writes much as it did at the end of its training."""
-        if Run.exists(self.name):
-            with contextlib.suppress(EtudeError):  # they only save time
-                for episode in latest_episodes(Run(self.name), 256):
-                    for trace in episode.traces or self._template.traces(episode):
-                        for span in trace.spans:
-                            turn = with_lead_in(trace.tokens[: span.stop], span.stop - span.start)
-                            yield [token for token in turn if token < self._model.head.out_features]
-
-    def _turn(
-        self, prompt: list[int], limit: int, temperature: float, stream: random.Random, grammar: str | None, order: int
-    ) -> Turn:
-        constraint = self._grammars.start(grammar) if grammar else None
-        ends = self._template.end, self._template.stops
-        return Turn(Cursor(prompt[:], trainable=temperature > 0), limit, temperature, stream, constraint, *ends, order)
-
-    async def _write(self, turn: Turn) -> None:
-        await self._sampler.write(turn)
-        if turn.constraint:
-            if cause := turn.constraint.error:
-                raise EtudeError(f"The grammar of the schemas is too complex: {cause}. Simplify them.")
-            turn.constraint.release()
+        if not Run.exists(self.name):
+            return
+        vocabulary = self.engine.model.vocabulary
+        with contextlib.suppress(EtudeError):  # they only save time
+            for episode in latest_episodes(Run(self.name), _EARLIER_EPISODES):
+                for trace in episode.traces or self.renderer.template.traces(episode):
+                    for span in trace.spans:
+                        turn = with_lead_in(trace.tokens[: span.stop], span.stop - span.start)
+                        yield [token for token in turn if token < vocabulary]

@@ -8,9 +8,13 @@ import llguidance
 import llguidance.hf
 import llguidance.numpy
 import numpy as np
+from numpy.typing import NDArray
 
+from etude.core.episode import Trace
 from etude.core.errors import EtudeError
-from etude.engine.distribution import Mask
+
+Mask = NDArray[np.uint8]
+"""One bit for each token, lowest first: 1 where the grammar allows it."""
 
 _FEWEST_IN_PARALLEL = 4
 _KEPT_GRAMMARS = 32  # each of a server's clients may bring its own
@@ -20,49 +24,53 @@ class Constraint:
     """One turn's place in a grammar."""
 
     def __init__(self, matcher: llguidance.LLMatcher, pool: list[llguidance.LLMatcher], vocabulary: int) -> None:
-        self._matcher, self._pool, self._vocabulary = matcher, pool, vocabulary
+        self.matcher = matcher
+        self._pool = pool
+        self.vocabulary = vocabulary
 
     def mask(self) -> Mask:
-        return np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        """The tokens that may come next."""
+        return np.frombuffer(self.matcher.compute_bitmask(), np.uint8)
+
+    @staticmethod
+    def masks(constraints: Sequence["Constraint"]) -> list[Mask]:
+        """Each one's `mask`, computed in one call on all cores. They must be over one tokenizer."""
+        if len(constraints) < _FEWEST_IN_PARALLEL:
+            return [constraint.mask() for constraint in constraints]
+        bits = llguidance.numpy.allocate_token_bitmask(len(constraints), constraints[0].vocabulary)
+        matchers = [(constraint.matcher, row) for row, constraint in enumerate(constraints)]
+        llguidance.numpy.fill_next_token_bitmask_par(_executor(), matchers, bits)
+        return list(bits.view(np.uint8))
 
     def forced(self) -> list[int]:
         """The tokens that must come next."""
-        return self._matcher.compute_ff_tokens()
+        return self.matcher.compute_ff_tokens()
 
     def consume(self, tokens: Sequence[int]) -> None:
-        if not self._matcher.consume_tokens(list(tokens)):
-            raise RuntimeError(f"the call grammar failed: {self._matcher.get_error().splitlines()[0]}")
+        """Move past these tokens, which the grammar must allow."""
+        if not self.matcher.consume_tokens(list(tokens)):
+            raise RuntimeError(f"the call grammar failed: {self.matcher.get_error().splitlines()[0]}")
 
     @property
     def complete(self) -> bool:
         """Whether only the end of the turn can follow."""
-        return self._matcher.is_stopped()
+        return self.matcher.is_stopped()
 
     @property
     def error(self) -> str | None:
         """A grammar that outgrows llguidance's limits fails midway, and then counts as complete."""
-        return self._matcher.get_error().splitlines()[0] if self._matcher.is_error() else None
+        return self.matcher.get_error().splitlines()[0] if self.matcher.is_error() else None
 
     def release(self) -> None:
         """A used matcher has built much of its automaton, so it is kept for the next turn."""
-        if not self._matcher.is_error() and self._matcher.reset():
-            self._pool.append(self._matcher)
+        if not self.matcher.is_error() and self.matcher.reset():
+            self._pool.append(self.matcher)
 
 
 def only_token(mask: Mask) -> int | None:
-    """The one that it allows, if it leaves no choice."""
-    is_forced = np.count_nonzero(mask) == 1 == np.bitwise_count(mask).sum()
+    """The token that a mask allows, if it allows only one."""
+    is_forced = np.count_nonzero(mask) == 1 and np.bitwise_count(mask).sum() == 1
     return int(np.unpackbits(mask, bitorder="little").argmax()) if is_forced else None
-
-
-def batch_masks(constraints: Sequence[Constraint]) -> list[Mask]:
-    """Each one's `mask`, computed in one call on all cores. They must be over one tokenizer."""
-    if len(constraints) < _FEWEST_IN_PARALLEL:
-        return [constraint.mask() for constraint in constraints]
-    bits = llguidance.numpy.allocate_token_bitmask(len(constraints), constraints[0]._vocabulary)
-    matchers = [(constraint._matcher, row) for row, constraint in enumerate(constraints)]
-    llguidance.numpy.fill_next_token_bitmask_par(_executor(), matchers, bits)
-    return list(bits.view(np.uint8))
 
 
 @cache
@@ -74,17 +82,21 @@ class Grammars:
     """Grammars in llguidance's Lark dialect, over one tokenizer."""
 
     def __init__(self, tokenizer: Any, vocabulary: int, end: int) -> None:
-        self._tokenizer, self._vocabulary, self._end = tokenizer, vocabulary, end
+        self._tokenizer = tokenizer
+        self._vocabulary = vocabulary
+        self._end = end
         self._pool = lru_cache(_KEPT_GRAMMARS)(lambda grammar: list[llguidance.LLMatcher]())
 
     @cached_property
     def tokens(self) -> llguidance.LLTokenizer:
+        """The tokenizer as llguidance sees it."""
         try:
             return llguidance.hf.from_tokenizer(self._tokenizer, n_vocab=self._vocabulary, eos_token=self._end)
         except ValueError as error:
             raise EtudeError(f"This model's tokenizer cannot take a grammar ({error}). Set grammar=false.") from None
 
     def start(self, grammar: str) -> Constraint:
+        """A constraint at the start of a turn."""
         pool = self._pool(grammar)
         matcher = pool.pop() if pool else llguidance.LLMatcher(self.tokens, grammar, log_level=0)
         if matcher.is_error():
@@ -92,10 +104,25 @@ class Grammars:
             raise EtudeError(f"The schemas cannot be made a grammar: {cause}. Simplify them, or set grammar=false.")
         return Constraint(matcher, pool, self._vocabulary)
 
+    def masks(self, trace: Trace, targets: Sequence[int], known: dict[bytes, Mask]) -> Sequence[Mask | None]:
+        """The mask under which each target of a trace was sampled, or None for each if the trace has no grammar.
+
+        Most masks are the same few, and each is as large as the vocabulary, so equal ones are held once, in `known`.
+        """
+        if not trace.grammar:
+            return [None] * len(targets)
+        masks = []
+        for span in trace.spans:
+            offsets = [target - span.start for target in targets if span.start <= target < span.stop]
+            replayed = self.replay(trace.grammar, trace.tokens[span.start : span.stop], offsets)
+            masks += [known.setdefault(mask.tobytes(), mask) for mask in replayed]
+        return masks
+
     def replay(self, grammar: str, turn: Sequence[int], offsets: Sequence[int]) -> list[Mask]:
         """The masks under which the tokens at these rising offsets of a turn were sampled."""
         constraint = self.start(grammar)
-        masks, done = [], 0
+        masks = []
+        done = 0
         for offset in offsets:
             constraint.consume(turn[done:offset])
             masks.append(constraint.mask())

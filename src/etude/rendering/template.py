@@ -34,7 +34,7 @@ _PROBE: Schema = {
 
 class Template:
     def __init__(self, tokenizer: Any, settings: Settings) -> None:
-        self._tokenizer = tokenizer
+        self.tokenizer = tokenizer
         self._thinking = settings.thinking
         if not tokenizer.chat_template:
             raise EtudeError(f"{tokenizer.name_or_path} has no chat template. Use an instruction-tuned model.")
@@ -86,7 +86,7 @@ class Template:
         return self._encode(self._as_text(text))
 
     def text(self, tokens: Sequence[int]) -> str:
-        return str(self._tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
+        return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
 
     def read(self, text: str, tools: Sequence[Schema]) -> tuple[str, list[Call]]:
         return self.syntax.read(text, tools) if tools else (text, [])
@@ -140,13 +140,13 @@ class Template:
 
     def _encode(self, text: str) -> list[int]:
         pieces = text.split(_BREAK)
-        return [id for piece in pieces for id in self._tokenizer.encode(piece, add_special_tokens=False, verbose=False)]
+        return [id for piece in pieces for id in self.tokenizer.encode(piece, add_special_tokens=False, verbose=False)]
 
     def _native_tools(self, tools: Sequence[Schema]) -> list[Schema] | None:
         return self._as_text(list(tools)) if tools and isinstance(self.syntax, Native) else None
 
     def _render(self, messages: list[Message], tools: list[Schema] | None, prompt: bool = False) -> str:
-        text: str = self._tokenizer.apply_chat_template(
+        text: str = self.tokenizer.apply_chat_template(
             messages, tools=tools, add_generation_prompt=prompt, tokenize=False, enable_thinking=self._thinking
         )
         return text

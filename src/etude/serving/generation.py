@@ -19,10 +19,13 @@ from etude.policies.openai_api.exchange import Pieces
 from etude.policies.openai_api.replies import Piece, Token, finish_reason
 from etude.policies.openai_api.requests import ChatRequest, Refusal, Request, TextRequest
 from etude.rendering.dialects import Schema
+from etude.rendering.renderer import Renderer
 
 
 @dataclass(frozen=True)
 class _Job:
+    """A request in the model's own tokens."""
+
     prompts: list[list[int]]
     grammar: str | None
     tools: Sequence[Schema]
@@ -35,28 +38,35 @@ class Generator:
     """At most `queue` choices are being written or wait at once. They share one batch and one tree of prefixes."""
 
     def __init__(self, policy: LocalPolicy, queue: int) -> None:
-        self.policy, self._queue = policy, queue
+        self.policy = policy
+        self._queue = queue
         self.active = 0
 
     async def pieces(self, request: ChatRequest | TextRequest) -> Pieces:
-        count = request.n * (len(request.prompt) if isinstance(request, TextRequest) else 1)
+        """The pieces of all choices of a request, as they are written. A choice's last piece has its `finish`."""
+        prompt_count = len(request.prompt) if isinstance(request, TextRequest) else 1
+        count = request.n * prompt_count
         if count > self._queue:
             raise Refusal(f"The request asks for {count} choices, and the queue holds {self._queue}.", param="n")
         if self.active + count > self._queue:
             raise Refusal("The queue is full. Try again shortly.", status=429, code="queue_full")
         ready: asyncio.Queue[Piece | Exception] = asyncio.Queue()
         job = self._chat_job(request) if isinstance(request, ChatRequest) else self._text_job(request)
-        if (longest := max(map(len, job.prompts))) >= (context := self.policy._model.context):
+        longest = max(map(len, job.prompts))
+        context = self.policy.engine.context
+        if longest >= context:
             message = f"This model's maximum context length is {context} tokens, and the prompt has {longest}."
             raise Refusal(message, code="context_length_exceeded")
         writers = [asyncio.create_task(self._write(request, job, index, ready)) for index in range(count)]
         self.active += count
         try:
-            for _ in writers:
-                while isinstance(piece := await ready.get(), Piece) and not piece.finish:
-                    yield piece
+            unfinished = count
+            while unfinished:
+                piece = await ready.get()
                 if isinstance(piece, Exception):
                     raise piece
+                if piece.finish:
+                    unfinished -= 1
                 yield piece
         finally:
             self.active -= count
@@ -64,80 +74,97 @@ class Generator:
                 writer.cancel()
 
     def _chat_job(self, request: ChatRequest) -> _Job:
-        tools, form, spelling = request.schemas, request.form, self.policy._spelling
+        tools = request.schemas
+        form = request.form
+        renderer = self.policy.renderer
         with _blaming_the_request():
-            prompt = spelling.template.opening(request.history, tools)
-            grammar = spelling.grammar(tools, request.allows_text, form)
+            prompt = renderer.template.opening(request.history, tools)
+            grammar = renderer.grammar(tools, request.allows_text, form)
         alternatives = request.top_logprobs if request.logprobs else None
         return _Job([prompt], grammar, () if form.tools == () else tools, alternatives)
 
     def _text_job(self, request: TextRequest) -> _Job:
-        tokenizer = self.policy._model.tokenizer
+        tokenizer = self.policy.renderer.template.tokenizer
         prompts = [tokenizer.encode(p, verbose=False) if isinstance(p, str) else p for p in request.prompt]
         if not all(prompt and min(prompt) >= 0 and max(prompt) < len(tokenizer) for prompt in prompts):
             raise Refusal("A prompt is empty, or has an id that is no token.", param="prompt")
         return _Job(prompts, None, (), request.logprobs)
 
     async def _write(self, request: Request, job: _Job, index: int, ready: asyncio.Queue[Piece | Exception]) -> None:
-        policy, prompt = self.policy, job.prompts[index // request.n]
-        room = policy._model.context - len(prompt)
+        policy = self.policy
+        prompt = job.prompts[index // request.n]
+        room = policy.engine.context - len(prompt)
         temperature = policy.settings.eval_temperature if request.temperature is None else request.temperature
         stream = random.Random(None if request.seed is None else derive_seed(request.seed, index))
         try:
             limit = min(request.max_tokens or room, room)
-            turn = policy._turn(prompt, limit, temperature, stream, job.grammar, next(policy._chats))
-            turn.cursor.trainable, turn.top_p, turn.alternatives = False, request.top_p, job.alternatives or 0
-            turn.until = policy._spelling.until(request.stop)
-            reader = _Reader(policy, job, request.stop, turn, index)
-            turn.on_progress = partial(reader.report, ready) if request.stream else None
+            turn = policy.new_turn(prompt, limit, temperature, stream, job.grammar)
+            turn.cursor.trainable = False
+            turn.top_p = request.top_p
+            turn.alternatives = job.alternatives or 0
+            turn.until = policy.renderer.until(request.stop)
+            text = _TextStream(policy.renderer, job, request.stop, turn, index)
+            turn.on_progress = partial(text.report, ready) if request.stream else None
             try:
-                await policy._write(turn)
+                await policy.engine.generate(turn)
             finally:
                 turn.on_progress = None  # a cycle, which would keep the turn's memory until a collection
-            ready.put_nowait(reader.last())
+            ready.put_nowait(text.last())
         except Exception as error:
             ready.put_nowait(Refusal(str(error)) if isinstance(error, EtudeError) else error)
 
 
-class _Reader:
+class _TextStream:
     """Holds back text that may yet become a call, a stop or another character, so that nothing sent is taken back."""
 
-    def __init__(self, policy: LocalPolicy, job: _Job, stop: Sequence[str], turn: Turn, index: int) -> None:
-        self._spelling, self._job, self._stop, self._turn, self._index = policy._spelling, job, stop, turn, index
-        self._characters = self._tokens = 0
+    def __init__(self, renderer: Renderer, job: _Job, stop: Sequence[str], turn: Turn, index: int) -> None:
+        self._renderer = renderer
+        self._job = job
+        self._stop = stop
+        self._turn = turn
+        self._index = index
+        self._sent_characters = 0
+        self._sent_tokens = 0
 
     def report(self, ready: asyncio.Queue[Piece | Exception]) -> None:
-        text = self._spelling.said(self._turn.written, self._stop).rstrip("\ufffd")
-        held = (size for stop in self._stop for size in range(1, len(stop)) if text.endswith(stop[:size]))
-        if len(words := self._words(text[: len(text) - max(held, default=0)], False)) > self._characters:
+        """Send the text that has become certain since the last piece."""
+        text = self._renderer.said(self._turn.written, self._stop).rstrip("\ufffd")
+        begun_stops = (size for stop in self._stop for size in range(1, len(stop)) if text.endswith(stop[:size]))
+        certain = text[: len(text) - max(begun_stops, default=0)]
+        words = self._words(certain, finished=False)
+        if len(words) > self._sent_characters:
             ready.put_nowait(self._piece(words))
 
     def last(self) -> Piece:
+        """The rest of a finished turn, with its calls and its counts."""
         turn = self._turn
-        text = self._spelling.said(turn.written, self._stop)
-        piece, calls = self._piece(self._words(text, True)), self._spelling.template.read(text, self._job.tools)[1]
+        text = self._renderer.said(turn.written, self._stop)
+        _, calls = self._renderer.template.read(text, self._job.tools)
+        piece = self._piece(self._words(text, finished=True))
         piece.calls = [call_message(f"call_{uuid.uuid4().hex[:24]}", call) for call in calls]
-        piece.finish, piece.completion_tokens = finish_reason(not turn.ended, calls), len(turn.logprobs)
+        piece.finish = finish_reason(not turn.ended, calls)
+        piece.completion_tokens = len(turn.logprobs)
         piece.prompt_tokens = len(turn.cursor.tokens) - len(turn.logprobs)
         return piece
 
     def _words(self, text: str, finished: bool) -> str:
-        return self._spelling.template.syntax.words(text, self._job.tools, finished) if self._job.tools else text
+        return self._renderer.template.syntax.words(text, self._job.tools, finished) if self._job.tools else text
 
     def _piece(self, words: str) -> Piece:
         written = self._turn.written
-        numbers = () if self._job.alternatives is None else range(self._tokens, len(written))
+        numbers = () if self._job.alternatives is None else range(self._sent_tokens, len(written))
         tokens = [self._token(n, written[n]) for n in numbers if written[n] not in self._turn.stops]
-        piece = Piece(self._index, words[self._characters :], tokens)
-        self._characters, self._tokens = len(words), len(written)
+        piece = Piece(self._index, words[self._sent_characters :], tokens)
+        self._sent_characters = len(words)
+        self._sent_tokens = len(written)
         return piece
 
     def _token(self, number: int, id: int) -> Token:
-        """One that the grammar forced was certain."""
-        spell = self._spelling.grammars.tokens.decode_bytes
+        """A written token with its log-prob. One that the grammar forced was certain."""
+        bytes_of = self._renderer.grammars.tokens.decode_bytes
         likeliest = self._turn.likeliest.get(number, {id: 0.0} if self._job.alternatives else {})
-        alternatives = [Token(spell([other]), logprob) for other, logprob in likeliest.items()]
-        return Token(spell([id]), self._turn.logprobs[number] or 0.0, alternatives)
+        alternatives = [Token(bytes_of([other]), logprob) for other, logprob in likeliest.items()]
+        return Token(bytes_of([id]), self._turn.logprobs[number] or 0.0, alternatives)
 
 
 @contextlib.contextmanager

@@ -29,14 +29,20 @@ _GRACE_SECONDS = 10
 
 
 class Server:
-    """With no `key`, it answers only requests that name this machine and come from no other site's page."""
+    """Serves one policy under OpenAI's protocol.
+
+    With no `key`, it answers only requests that name this machine and come from no other site's page.
+    """
 
     def __init__(self, policy: LocalPolicy, name: str, key: str | None, queue: int, request_mb: float) -> None:
-        self._generator, self._key, self._request_mb = Generator(policy, queue), key, request_mb
+        self._generator = Generator(policy, queue)
+        self._key = key
+        self._request_mb = request_mb
         self._card = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "etude"}
 
     @asynccontextmanager
     async def running(self, bound: socket.socket) -> AsyncIterator[None]:
+        """Serve on the socket while the block runs."""
         routes = [
             Route("/v1/chat/completions", partial(self._complete, ChatRequest), methods=["POST"]),
             Route("/v1/completions", partial(self._complete, TextRequest), methods=["POST"]),
@@ -49,8 +55,9 @@ class Server:
             yield
 
     async def run(self, bound: socket.socket) -> None:
-        """Until Ctrl-C or SIGTERM."""
-        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        """Serve on the socket until Ctrl-C or SIGTERM."""
+        stop = asyncio.Event()
+        loop = asyncio.get_running_loop()
         for number in signal.SIGINT, signal.SIGTERM:
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
         async with self.running(bound):
@@ -69,7 +76,7 @@ class Server:
         return JSONResponse(self._card if http.path_params else {"object": "list", "data": [self._card]})
 
     async def _health(self, http: Request) -> Response:
-        computed = self._generator.policy._sampler.decoder.computed
+        computed = self._generator.policy.engine.decoded_tokens
         return JSONResponse({"status": "ok", "active": self._generator.active, "computed_tokens": computed})
 
     def _admit(self, http: Request) -> None:

@@ -12,13 +12,15 @@ from contextlib import ExitStack, contextmanager
 import torch
 from torch import Tensor
 
+from etude.engine.engine import Engine
 from etude.learning.examples import Example
-from etude.models.layers.linear import FusedLinear, Projection
-from etude.models.model import Model
+from etude.models.layers.linear import FusedLinear, Lora, Projection
 
 _DIRECTIONS = 32
 _LEVEL = 0.003  # a direction with more than this share of the input's energy is damped to it
 _MOST_ROWS = 768
+
+_Damper = Callable[[Tensor], Tensor]
 
 
 class Whitening:
@@ -27,60 +29,72 @@ class Whitening:
     A column's squared length is its share of the energy.
     """
 
-    def __init__(self, model: Model, directions: Mapping[str, Tensor]) -> None:
+    def __init__(self, engine: Engine, directions: Mapping[str, Tensor]) -> None:
         self.directions = directions
-        self._layers = []
+        self._layers: list[tuple[Lora, _Damper]] = []
         for names, strongest in directions.items():
-            damp = _damper(strongest.to(model.device))
-            self._layers += [(lora[0], lora[1], damp) for n in names.split("+") if (lora := model.projections[n].lora)]
+            damp = _damper(strongest.to(engine.device))
+            self._layers += [(engine.adapter.layers[name], damp) for name in names.split("+")]
 
     @classmethod
     def measure(
-        cls, model: Model, examples: Sequence[Example], compute: Callable[[list[Example]], object]
+        cls, engine: Engine, examples: Sequence[Example], compute: Callable[[list[Example]], object]
     ) -> "Whitening":
-        """From the inputs while the first examples are computed. New adapters also start from whitened inputs."""
+        """Find the directions in each layer's input, while `compute` scores the first examples.
+
+        A new adapter's A matrices are damped too. Its B matrices are zero, so that changes no output.
+        """
+        projections = engine.model.projections
         names: dict[FusedLinear, list[str]] = {}
-        for name, layer in model.projections.items():
-            if layer.lora:
-                names.setdefault(layer.fusion, []).append(name)
+        for name in engine.adapter.layers:
+            names.setdefault(projections[name].fused, []).append(name)
         inputs: dict[FusedLinear, list[Tensor]] = {}
 
         def keep(layer: Projection, given: tuple[Tensor]) -> None:
-            kept = inputs.setdefault(layer.fusion, [])
-            kept.append(given[0].flatten(0, -2)[: _MOST_ROWS - sum(map(len, kept))].to("cpu", torch.bfloat16))
+            kept = inputs.setdefault(layer.fused, [])
+            room = _MOST_ROWS - sum(map(len, kept))
+            kept.append(given[0].flatten(0, -2)[:room].to("cpu", torch.bfloat16))
 
         with ExitStack() as hooks:
             for name, *_ in names.values():
-                hooks.enter_context(model.projections[name].register_forward_pre_hook(keep))
+                hooks.enter_context(projections[name].register_forward_pre_hook(keep))
             compute(_first(examples))
-        found = {"+".join(names[fusion]): _strongest(torch.cat(kept).float()) for fusion, kept in inputs.items()}
-        whitening = cls(model, found)
-        with torch.no_grad():
-            for a, b, damp in whitening._layers:
-                if not b.any():
-                    a.copy_(damp(a))
+        found = {"+".join(names[fused]): _strongest(torch.cat(kept).float()) for fused, kept in inputs.items()}
+        whitening = cls(engine, found)
+        whitening.damp_untrained()
         return whitening
+
+    @torch.no_grad()
+    def damp_untrained(self) -> None:
+        """Damp the A matrix of each layer whose B matrix is still zero."""
+        for lora, damp in self._layers:
+            if not lora.b.any():
+                lora.a.copy_(damp(lora.a))
 
     @contextmanager
     def stepping(self, decay: float) -> Iterator[None]:
-        """Around the optimiser's step. `decay` is the share that it takes off every weight, which isn't whitened."""
+        """Wrap the optimizer's step. `decay` is the share that it takes off every weight, which isn't whitened."""
         with torch.no_grad():
-            starts = [a * (1 - decay) for a, _, _ in self._layers]
-            for a, _, damp in self._layers:
-                a.grad = None if a.grad is None else damp(a.grad)
+            starts = [lora.a * (1 - decay) for lora, _ in self._layers]
+            for lora, damp in self._layers:
+                if lora.a.grad is not None:
+                    lora.a.grad = damp(lora.a.grad)
             yield
-            for (a, _, damp), start in zip(self._layers, starts, strict=True):
-                if a.grad is not None:
-                    a.copy_(start + damp(a - start))
+            for (lora, damp), start in zip(self._layers, starts, strict=True):
+                if lora.a.grad is not None:
+                    lora.a.copy_(start + damp(lora.a - start))
 
 
 def _first(examples: Sequence[Example]) -> list[Example]:
-    """Enough to have `_MOST_ROWS` distinct nodes, each with one target, since no logits are needed."""
+    """Enough examples to have `_MOST_ROWS` distinct nodes. Each keeps one target, since no logits are needed."""
     first: list[Example] = []
     nodes: dict[tuple[int, int], int] = {}
-    for example in filter(lambda example: example.targets, examples):
-        node, last = -1, min(example.targets[-1], _MOST_ROWS)
-        first.append(Example(example.trace, [last], [0.0], sampled=False))
+    for example in examples:
+        if not example.targets:
+            continue
+        node = -1
+        last = min(example.targets[-1], _MOST_ROWS)
+        first.append(Example(example.trace, [last], [0.0]))
         for token in example.trace.tokens[:last]:
             node = nodes.setdefault((node, token), len(nodes))
         if len(nodes) >= _MOST_ROWS:
@@ -89,7 +103,7 @@ def _first(examples: Sequence[Example]) -> list[Example]:
 
 
 def _strongest(rows: Tensor) -> Tensor:
-    """Each row counts the same, since a sequence's first token has inputs that are many times larger."""
+    """The main directions of `rows`. They are normalised, since a sequence's first token has far larger inputs."""
     rows = torch.nn.functional.normalize(rows, dim=1) / len(rows) ** 0.5
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
@@ -98,7 +112,7 @@ def _strongest(rows: Tensor) -> Tensor:
     return strongest
 
 
-def _damper(directions: Tensor) -> Callable[[Tensor], Tensor]:
+def _damper(directions: Tensor) -> _Damper:
     """Multiplies rows by a matrix that damps the directions, and keeps an input's mean energy."""
     shares = directions.square().sum(0).clamp(min=_LEVEL)
     cuts = (1 - (_LEVEL / shares).sqrt()) / shares

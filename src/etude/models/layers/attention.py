@@ -98,7 +98,7 @@ def _blocks(pieces: Sequence[Branch]) -> Iterator[_Block]:
         yield block
 
 
-class Plan:
+class BlockPlan:
     """How one pass attends. It is built once, and used by every layer."""
 
     def __init__(self, branches: Sequence[Branch], memory: Memory, device: torch.device) -> None:
@@ -144,7 +144,7 @@ def tree_attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
 ) -> tuple[Tensor, None]:
     """The function that `transformers` calls in place of its own attention."""
-    plan: Plan | None = options.get("tree_plan")
+    plan: BlockPlan | None = options.get("tree_plan")
     if plan is None or attention_mask is not None:
         raise Unsupported("it builds its own attention mask")
     if options.get("softcap") is not None or options.get("s_aux") is not None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
-from etude.models.layers.attention import Branch, Memory, Plan, Unsupported, shared_length
+from etude.models.layers.attention import BlockPlan, Branch, Memory, Unsupported, shared_length
 
 _TILE = 128
 
@@ -46,7 +46,7 @@ class FlexPlan:
         self.positions = position_Q[: len(positions)]
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        """As `Plan.attend`."""
+        """As `BlockPlan.attend`."""
         table = self._memory(layer, torch.cat([key.transpose(1, 2), value.transpose(1, 2)], dim=2)[0])
         keys, values = (
             half.contiguous() for half in table.index_select(0, self._keys).transpose(0, 1)[None].chunk(2, 1)
@@ -71,7 +71,7 @@ def check_flex(device: torch.device, dtype: torch.dtype, heads: int, kv_heads: i
     branches = [Branch(np.arange(200), 200), Branch(np.concatenate([np.arange(90), np.arange(200, 300)]), 100)]
     noise = torch.randn(1, heads + 2 * kv_heads, 300, width, generator=torch.Generator().manual_seed(0))
     found = []
-    for kind in Plan, FlexPlan:
+    for kind in BlockPlan, FlexPlan:
         inputs = noise.to(device, dtype).detach().requires_grad_()
         query, key, value = inputs.split_with_sizes([heads, kv_heads, kv_heads], 1)
         output = kind(branches, lambda _, new: new, device).attend(0, query, key, value, None)

@@ -5,17 +5,19 @@ small model sees errors that way, but hardly a condition that was left out. So t
 request becomes once the model has read what the agent said and called. A copy of the request would raise that most,
 so copied words are removed first. A rubric may value anything, and has only the first part.
 
-Episodes go through the token tree, where the instructions and a group's shared start are computed once.
+Episodes go through the token tree, where a group's shared start is computed once. The start that all episodes share,
+such as the instructions and the rubric, is also kept from one call to the next.
 """
 
 import json
 import math
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from typing import NamedTuple
 
 from etude.core.errors import EtudeError
 from etude.core.settings import Settings
-from etude.engine.reader import Reader, Text
+from etude.engine.engine import Engine
+from etude.engine.scoring import Row
 from etude.models.model import Model
 from etude.models.source import Source
 from etude.rendering.template import Template
@@ -38,63 +40,109 @@ _SOFTNESS = 4
 """Divides the log-odds. A small model says Yes to nearly everything, and its plain probabilities all lie close to 1."""
 
 
+class Continuation(NamedTuple):
+    """A prompt, and the tokens after it whose total log-prob the judge needs."""
+
+    prompt: tuple[int, ...]
+    answer: tuple[int, ...]
+
+    def row(self) -> Row:
+        """The engine's input for scoring the answer."""
+        tokens = self.prompt + self.answer
+        return Row.plain(tokens, range(len(self.prompt), len(tokens)))
+
+
+class Contrast(NamedTuple):
+    """Two continuations. The first one's log-prob less the second's is one part of a score."""
+
+    favourable: Continuation
+    baseline: Continuation
+
+
+class Questions(NamedTuple):
+    """What the judge's model is asked about one episode."""
+
+    verdict: Contrast
+    """Yes against No."""
+    recall: Contrast | None
+    """The request after the agent's own words, against the request after none."""
+
+    def continuations(self) -> list[Continuation]:
+        """All that must be scored."""
+        return [*self.verdict, *(self.recall or ())]
+
+    def unshared_tokens(self) -> int:
+        """How many tokens the model would read if no prefix were shared. Yes and No need one prompt between them."""
+        read = [self.verdict.favourable, *(self.recall or ())]
+        return sum(len(each.prompt) + len(each.answer) - 1 for each in read)
+
+
 class LocalJudge(SeparateJudge):
+    """Scores each episode with the local model `name`, as the module describes."""
+
     def __init__(self, name: str, settings: Settings) -> None:
         source = Source.find(name)
-        settings = settings.but(precision=settings.judge_precision, thinking=False, lora_targets=())
+        settings = settings.but(precision=settings.judge_precision, thinking=False, lora_targets=(), speculate=False)
         self._system = f"{_INSTRUCTIONS}\nRubric: {settings.rubric}" if settings.rubric else _INSTRUCTIONS
         self._question = _QUESTION_BY_RUBRIC if settings.rubric else _QUESTION
-        self._chars, self._context = settings.judge_chars, source.context(settings)
-        weights = source.base, stamp(source.base), stamp(source.adapter_folder), settings.precision
+        self._chars = settings.judge_chars
+        self._context = source.context(settings)
         self._recalls = not settings.rubric
-        prompts = self._system, self._question, self._recalls and (_RECALL, _RECALL_TOKENS, _RECALL_WEIGHT)
+        weights = source.base, stamp(source.base), stamp(source.adapter_folder), settings.precision
+        recall = (_RECALL, _RECALL_TOKENS, _RECALL_WEIGHT) if self._recalls else False
+        prompts = self._system, self._question, recall
         super().__init__(name, (_METHOD, weights, prompts, self._chars, self._context), settings.judge_cache)
         model = Model(source, settings)
-        self._template, self._reader = Template(model.tokenizer, settings), Reader(model, settings.cache_mb)
-        self._yes, self._no = (model.tokenizer.encode(word, add_special_tokens=False)[0] for word in ("Yes", "No"))
+        self._template = Template(model.tokenizer, settings)
+        self._engine = Engine(model, settings)
+        self._yes = model.tokenizer.encode("Yes", add_special_tokens=False)[0]
+        self._no = model.tokenizer.encode("No", add_special_tokens=False)[0]
         if self._yes == self._no:
             raise EtudeError(f"{name} cannot judge: its tokenizer starts Yes and No with the same token.")
 
+    def questions(self, episode: Lines) -> Questions:
+        """The exact tokens that an episode's score comes from."""
+        given, attempt = split(episode)
+        prompt = self._prompt(given, attempt, self._question)
+        verdict = Contrast(Continuation(prompt, (self._yes,)), Continuation(prompt, (self._no,)))
+        request = "\n".join(line.text for line in given if line.role == "user")
+        if not (self._recalls and request):
+            return Questions(verdict, None)
+        answer = (*self._template.tokens(request), self._template.end)[:_RECALL_TOKENS]
+        system = tuple(line for line in given if line.role == "system")
+        own_lines = (line for line in attempt if line.role in ("assistant", "call"))
+        said = tuple(Line(line.role, without_echo(line.text, request)) for line in own_lines)
+        after_words = Continuation(self._prompt(system, said, _RECALL, len(answer)), answer)
+        after_nothing = Continuation(self._prompt(system, (), _RECALL, len(answer)), answer)
+        return Questions(verdict, Contrast(after_words, after_nothing))
+
     def _read(self, episodes: Sequence[Lines], copies: Sequence[int]) -> Iterator[tuple[int, Rating]]:
-        asked = [self._texts(episode) for episode in episodes]
-        texts, before = list(dict.fromkeys(text for own in asked for text in own)), self._reader.computed
-        figures = {
-            texts[number]: sum(rest) if rest else float(following[self._yes] - following[self._no])
-            for number, rest, following in self._reader.read(texts)
-        }
-        computed = self._reader.computed - before
-        whole = sum(count * sum(map(len, chain(*own))) for own, count in zip(asked, copies, strict=True))
-        self.usage.prompt_tokens += computed
-        self.usage.saved_tokens += whole - computed
-        for number, (verdict, *recalls) in enumerate(asked):
-            margin, reason = figures[verdict], f"Log-odds of Yes: {figures[verdict]:+.2f}."
-            if recalls:
-                gain = figures[recalls[0]] - figures[recalls[1]]
+        asked = [self.questions(episode) for episode in episodes]
+        distinct = list(dict.fromkeys(each for questions in asked for each in questions.continuations()))
+        scored = self._engine.score([each.row() for each in distinct], keep_prefix=True)
+        parts = scored.logprobs.cpu().split([len(each.answer) for each in distinct])
+        totals = {each: sum(part.tolist()) for each, part in zip(distinct, parts, strict=True)}
+        unshared = sum(count * questions.unshared_tokens() for questions, count in zip(asked, copies, strict=True))
+        self.usage.prompt_tokens += scored.computed
+        self.usage.saved_tokens += unshared - scored.computed
+        for number, (verdict, recall) in enumerate(asked):
+            margin = totals[verdict.favourable] - totals[verdict.baseline]
+            reason = f"Log-odds of Yes: {margin:+.2f}."
+            if recall:
+                gain = totals[recall.favourable] - totals[recall.baseline]
                 margin += _RECALL_WEIGHT * gain
                 reason += f" Gain in the request's log-probability: {gain:+.1f}."
             yield number, Rating((1 + math.tanh(margin / _SOFTNESS / 2)) / 2, reason)
 
-    def _texts(self, episode: Lines) -> list[Text]:
-        """The question, and then the request after the agent's own words and after none."""
-        given, attempt = split(episode)
-        texts: list[Text] = [(self._prompt(given, attempt, self._question), ())]
-        request = "\n".join(line.text for line in given if line.role == "user")
-        if self._recalls and request:
-            rest = (*self._template.tokens(request), self._template.end)[:_RECALL_TOKENS]
-            system = tuple(line for line in given if line.role == "system")
-            own_lines = (line for line in attempt if line.role in ("assistant", "call"))
-            said = tuple(Line(line.role, without_echo(line.text, request)) for line in own_lines)
-            texts += [(self._prompt(system, shown, _RECALL, len(rest)), rest) for shown in (said, ())]
-        return texts
-
     def _prompt(self, given: Lines, attempt: Lines, question: str, room: int = 0) -> tuple[int, ...]:
-        """Shortened further until it fits the context, with `room` to spare."""
+        """The ids of a question about these lines, which are shortened until they fit with `room` to spare."""
         chars = self._chars
         while True:
             shown = [_quoted(*line) for part in (given, attempt) for line in shortened(part, chars)]
             asked = "\n".join([*shown, question])
             messages = [{"role": "system", "content": self._system}, {"role": "user", "content": asked}]
-            if len(tokens := self._template.opening(messages, [])) + room < self._context:
+            tokens = self._template.opening(messages, [])
+            if len(tokens) + room < self._context:
                 return tuple(tokens)
             if chars <= _FEWEST_CHARS:
                 raise EtudeError(

@@ -17,7 +17,7 @@ from etude.core.settings import Settings
 
 @contextlib.contextmanager
 def cluster(settings: Settings) -> Iterator[bool]:
-    """Gives whether it was started here. A Ray session that the program already has is used, and left open."""
+    """Join or start a cluster, and give whether it was started here. The program's own is used, and left open."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     with needing("ray", "Playing on workers"):
         import ray
@@ -62,13 +62,15 @@ def _require_listener(address: str) -> None:
 def _on_loopback() -> Iterator[None]:
     """Despite its name, the variable acts on Linux too. Ray reads it at import, so it reaches only new processes."""
     name = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
-    given, os.environ[name] = os.environ.get(name), "0"
+    given = os.environ.get(name)
+    os.environ[name] = "0"
     try:
         with mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
             yield
     finally:
         del os.environ[name]
-        os.environ.update({} if given is None else {name: given})
+        if given is not None:
+            os.environ[name] = given
 
 
 def _no_api_server(node: Any, **_: object) -> None:

@@ -39,14 +39,17 @@ class _Worker:
     """Its state follows from its arguments, so a restarted one needs no history."""
 
     def __init__(self, source: EnvLike, data: Any, settings: Settings, folder: str, threads: int) -> None:
-        self._given, self._settings, self._adapter = (source, data), settings, ""
+        self._source = source
+        self._data = data
+        self._settings = settings
+        self._adapter = ""
         torch.set_num_threads(threads)
         with contextlib.suppress(OSError):  # relative paths mean the same wherever the folder is shared
             os.chdir(folder)
 
     @cached_property
     def _setup(self) -> Setup:
-        return Setup.of(*self._given, self._settings.model_dump())
+        return Setup.of(self._source, self._data, self._settings.model_dump())
 
     @cached_property
     def _policy(self) -> LocalPolicy | VllmPolicy:
@@ -59,51 +62,56 @@ class _Worker:
             return VllmPolicy(settings)
         own = {"attention": "blocks", "device": settings.device if settings.worker_gpus else "cpu"}  # it never learns
         policy = LocalPolicy(**settings.model_dump() | own)
-        policy._model.prepare_for_learning(0)
+        policy.engine.prepare_for_learning(0)
         return policy
 
     def ready(self) -> None:
-        """A fault of the setup surfaces here, as an error that isn't retried."""
+        """Load everything, so that a fault of the setup surfaces here, as an error that isn't retried."""
         self._setup, self._policy  # noqa: B018
 
     def play(
         self, adapter: str, weights: bytes | None, rewards: dict[str, float], tasks: bytes, options: dict[str, Any]
     ) -> list[list[Episode]]:
         """`tasks` are unpacked only now, since their classes may come from the environment's file."""
-        setup, policy = replace(self._setup, weights=rewards), self._policy
+        setup = replace(self._setup, weights=rewards)
+        policy = self._policy
         if isinstance(policy, VllmPolicy):
             policy.adapter = adapter
         elif weights and adapter != self._adapter:
-            policy._model.adapter.restore(safetensors.torch.load(weights))
+            policy.engine.adapter.restore(safetensors.torch.load(weights))
         self._adapter = adapter
         return play_groups(setup, cloudpickle.loads(tasks), policy, **options)
 
 
 class Workers:
+    """The running workers, between which a batch of tasks is split."""
+
     def __init__(self, actors: list[Any]) -> None:
         self._actors = actors
 
     def share(self, weights: Mapping[str, torch.Tensor]) -> object:
-        """For `start`. Each node fetches them once."""
+        """Put an adapter's weights where each node fetches them once. The result is for `start`."""
         return ray.put(safetensors.torch.save(dict(weights)))
 
     def start(
         self, adapter: str, shared: object, setup: Setup, tasks: Sequence[Task], **options: Any
     ) -> Callable[[Callable[[], object] | None], list[list[Episode]]]:
-        """Returns at once. What it returns waits for the groups, and calls its argument for each episode."""
+        """Begin to play. The function that it returns waits for the groups, and calls its argument for each episode."""
         cuts = [len(tasks) * number // len(self._actors) for number in range(len(self._actors) + 1)]
-        parts = [
-            actor.play.remote(adapter, shared, setup.weights, cloudpickle.dumps(tasks[a:b]), options | {"first": a})
-            for actor, (a, b) in zip(self._actors, pairwise(cuts), strict=True)
-            if a < b
-        ]
+        parts = []
+        for actor, (first, stop) in zip(self._actors, pairwise(cuts), strict=True):
+            if first < stop:
+                packed = cloudpickle.dumps(tasks[first:stop])
+                parts.append(actor.play.remote(adapter, shared, setup.weights, packed, options | {"first": first}))
 
         def wait(on_episode: Callable[[], object] | None) -> list[list[Episode]]:
             groups: list[list[Episode]] = []
             for part in parts:
-                groups += (played := _result(part))
-                for _ in range(sum(map(len, played))):
-                    on_episode and on_episode()
+                played = _result(part)
+                groups += played
+                if on_episode:
+                    for _ in range(sum(map(len, played))):
+                        on_episode()
             return groups
 
         return wait
@@ -111,9 +119,9 @@ class Workers:
 
 @contextlib.contextmanager
 def workers(setup: Setup, is_local: bool) -> Iterator[Workers]:
-    """In a cluster that has been joined. Those of a local one share this machine's cores, however many they are."""
+    """Start workers in a cluster that has been joined. Those of a local cluster share this machine's cores."""
     settings = setup.settings
-    count = settings.workers or sum(node["Alive"] for node in ray.nodes())
+    count = settings.workers or len([node for node in ray.nodes() if node["Alive"]])
     threads = settings.worker_cpus or (max(torch.get_num_threads() // count, 1) if is_local else 1)
     options: dict[str, Any] = {"num_cpus": 0 if is_local else threads, "num_gpus": settings.worker_gpus}
     options |= {"max_restarts": -1, "max_task_retries": _RETRIES, "scheduling_strategy": "SPREAD"}
@@ -127,9 +135,11 @@ def workers(setup: Setup, is_local: bool) -> Iterator[Workers]:
         ) from None
     try:
         starting = [actor.ready.remote() for actor in actors]
-        if late := ray.wait(starting, num_returns=count, timeout=_PATIENCE_SECONDS)[1]:
+        _, late = ray.wait(starting, num_returns=count, timeout=_PATIENCE_SECONDS)
+        if late:
             log.warning("Waiting for %d workers. Ray has these free: %s", len(late), ray.available_resources())
-        list(map(_result, starting))
+        for started in starting:
+            _result(started)
         yield Workers(actors)
     finally:
         for actor in actors:

@@ -67,10 +67,12 @@ def export(
             import gguf  # noqa: F401
     policy = _plain(trained.path)
     episode = next(reversed(latest_episodes(trained, 1)), None)
-    traces = policy._template.traces(episode) if episode else []
-    tokens = traces[0].tokens if traces else policy._template.opening([{"role": "user", "content": "Hello."}], ())
-    tokens = tokens[: min(_COMPARED_TOKENS, policy._model.context)]
-    syntax = policy._template.syntax
+    traces = policy.renderer.template.traces(episode) if episode else []
+    tokens = (
+        traces[0].tokens if traces else policy.renderer.template.opening([{"role": "user", "content": "Hello."}], ())
+    )
+    tokens = tokens[: min(_COMPARED_TOKENS, policy.engine.context)]
+    syntax = policy.renderer.template.syntax
     described = Export(
         kind=format,
         base=Source.find(os.fspath(run)).base,
@@ -95,12 +97,12 @@ def _write_format(folder: Path, policy: LocalPolicy, described: Export) -> None:
     if described.grammar and described.tools:
         turn = described.tools, described.allows_text, Form()
         (folder / "grammar.gbnf").write_text(described.gbnf(*turn), "utf-8")
-        (folder / "grammar.lark").write_text(f"{policy._spelling.grammar(*turn)}\n", "utf-8")
+        (folder / "grammar.lark").write_text(f"{policy.renderer.grammar(*turn)}\n", "utf-8")
 
 
 def _write_model(folder: Path, policy: LocalPolicy, described: Export, dtype: str, tokens: list[int]) -> Tensor:
     """Returns the logits of what was written, as it loads again."""
-    source, end = Source(described.base), policy._template.end
+    source, end = Source(described.base), policy.renderer.template.end
     tokenizer = source.tokenizer()
     tokenizer.chat_template = _chat_template(policy, tokenizer)
     if described.kind == "adapter":
@@ -116,7 +118,7 @@ def _write_model(folder: Path, policy: LocalPolicy, described: Export, dtype: st
         options = {"gguf_file": _GGUF, "config": config}
     else:
         tokenizer.save_pretrained(folder)
-        stops = sorted(policy._template.stops - {None})
+        stops = sorted(policy.renderer.template.stops - {None})
         network.generation_config = transformers.GenerationConfig(eos_token_id=stops, pad_token_id=end)
         network.to(_TORCH_TYPES[dtype]).save_pretrained(folder)
     del network
@@ -125,7 +127,7 @@ def _write_model(folder: Path, policy: LocalPolicy, described: Export, dtype: st
 
 def _chat_template(policy: LocalPolicy, tokenizer: Any) -> str:
     """One that gives any program the prompts of training."""
-    template = policy._template
+    template = policy.renderer.template
     parts = [f"{{%- set enable_thinking = {str(policy.settings.thinking).lower()} -%}}"]
     if not isinstance(template.syntax, Native):
         parts.append(f"{{%- set has_system_role = {str(template.has_system).lower()} -%}}")
@@ -136,7 +138,7 @@ def _chat_template(policy: LocalPolicy, tokenizer: Any) -> str:
 
 @torch.no_grad()
 def _merged(network: Any, policy: LocalPolicy) -> Any:
-    for name, projection in policy._model.projections.items():
+    for name, projection in policy.engine.model.projections.items():
         if projection.lora:
             (a, b, scale), layer = projection.lora, network.get_submodule(name)
             (layer.weight.T if isinstance(layer, Conv1D) else layer.weight).addmm_(b, a, alpha=scale)
@@ -149,6 +151,6 @@ def _plain(folder: Path) -> LocalPolicy:
 
 @torch.no_grad()
 def _logits(model: Any, tokens: list[int]) -> Tensor:
-    network = model._model.network if isinstance(model, LocalPolicy) else model
+    network = model.engine.model.network if isinstance(model, LocalPolicy) else model
     logits: Tensor = network(input_ids=torch.tensor([tokens]), use_cache=False).logits
     return logits
