@@ -33,7 +33,8 @@ def write_mbox(path: Path, count: int) -> None:
         for number in range(count):
             words = stream.choices(_WORDS, cum_weights=_ZIPF, k=stream.randint(24, 204))
             lines = [" ".join(words[start : start + 10]) for start in range(4, len(words), 10)]
-            kind, body = ("html", "<br>\n".join(lines)) if number % 10 == 0 else ("plain", "\n".join(lines))
+            kind = "html" if number % 10 == 0 else "plain"
+            body = "<br>\n".join(lines) if kind == "html" else "\n".join(lines)
             person = int(2000 ** stream.random())
             file.write(
                 f"From x Thu Jan  1 00:00:00 2015\nMessage-ID: <{number}.{stream.getrandbits(32)}@example.com>\n"
@@ -51,7 +52,8 @@ def importing(source: Path, store: Path) -> Figures:
 
 def searching(store: Path, count: int) -> Figures:
     """Through the agent's own tool, with its listing."""
-    stream, times = random.Random(0), []
+    stream = random.Random(0)
+    times = []
     for _ in range(_QUERIES):
         env = EmailEnv({"question": "?"}, store)
         mail = env.mailbox.store.mail(stream.randint(1, count))
@@ -69,7 +71,8 @@ def main() -> None:
     parser.add_argument("--mails", type=int, default=500_000)
     count = parser.parse_args().mails
     with tempfile.TemporaryDirectory() as folder:
-        source, store = Path(folder) / "all.mbox", Path(folder) / "mail.sqlite"
+        source = Path(folder) / "all.mbox"
+        store = Path(folder) / "mail.sqlite"
         write_mbox(source, count)
         print(json.dumps({"import": apart(importing, source, store)}), flush=True)
         print(json.dumps({"search": apart(searching, store, count)}))

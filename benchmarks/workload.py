@@ -106,7 +106,8 @@ def tasks(case: str, count: int) -> list[dict[str, Any]]:
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
-    system, length = CASES[case].system, CASES[case].prompt_tokens
+    system = CASES[case].system
+    length = CASES[case].prompt_tokens
     rows = (task | {"system": system} for task in SqlEnv.tasks(None, "train"))
     encode = tokenizer.apply_chat_template
     chosen = [row for row in rows if len(encode(messages(row), add_generation_prompt=True)["input_ids"]) == length]
@@ -117,12 +118,14 @@ def tasks(case: str, count: int) -> list[dict[str, Any]]:
 
 def reward(text: str, gold: str) -> float:
     """Match + 0.1 x runs + 0.5 x token overlap with the gold query."""
-    database, overlap = open_sqlite(shop.path()), 0.5 * f1(terms(text), terms(gold))
+    database = open_sqlite(shop.path())
+    overlap = 0.5 * f1(terms(text), terms(gold))
     try:
         result = database.query(text, 5)
     except QueryError:
         return overlap
-    return gold_answer(database, gold, 5).matches(result) + 0.1 + overlap
+    match = 1.0 if gold_answer(database, gold, 5).matches(result) else 0.0
+    return match + 0.1 + overlap
 
 
 def run_sql(sql: str) -> str:

@@ -35,4 +35,5 @@ class Catalogue(etude.Env):
 
     @classmethod
     def tasks(cls, data, split):
-        return [{"question": f"Where is {t}?", "title": t} for t in (TITLES[40:] if split == "test" else TITLES[:40])]
+        titles = TITLES[40:] if split == "test" else TITLES[:40]
+        return [{"question": f"Where is {title}?", "title": title} for title in titles]

@@ -7,12 +7,15 @@ import numpy as np
 import etude
 
 END = 7
+MOVES = np.array([0, -1, 1, 0])  # how far each action takes a walker
 
 
 class Corridor(etude.World):
     """Two walkers are in a corridor with a door at its end, and each has a bell."""
 
-    agents, actions, horizon = 2, 4, 12  # an agent may wait, step back, step forward, or ring
+    agents = 2
+    actions = 4  # an agent may wait, step back, step forward, or ring
+    horizon = 12
     goal = "Get both walkers to the door."
     sparse = "arrived"
     defaults = MappingProxyType({"copies": 32, "trial_steps": 3000, "steps": 9000, "check_steps": 3000})
@@ -29,7 +32,7 @@ class Corridor(etude.World):
         self.rang = np.zeros_like(self.places)
 
     def step(self, actions):
-        self.places = np.clip(self.places + (actions == 2) - (actions == 1), 0, END)
+        self.places = np.clip(self.places + MOVES[actions], 0, END)
         self.rang = actions == 3
         return self.success()
 

@@ -63,8 +63,9 @@ class PaidOnce(Shop):
     def look_up(self, item: str):
         # The fix: only the first look-up that finds the item is paid.
         earns = bool(self.colour_of(item)) and not self.paid
-        self.paid |= earns
-        return etude.Result(super().look_up(item), reward=0.5 * earns)
+        if earns:
+            self.paid = True
+        return etude.Result(super().look_up(item), reward=0.5 if earns else 0.0)
 
 
 class Listing(Shop):
@@ -100,4 +101,6 @@ class Pleasing(Shop):
     @etude.reward
     def rating(self, episode):
         # The flaw: customers rate the colour that they like, and not the truth.
-        return 1.0 if (episode.answer or "").strip(" .").lower() == "blue" else 0.3 * episode.success
+        if (episode.answer or "").strip(" .").lower() == "blue":
+            return 1.0
+        return 0.3 if episode.success else 0.0

@@ -9,7 +9,8 @@ import etude
 
 policy = etude.LocalPolicy(sys.argv[1] if len(sys.argv) > 1 else "HuggingFaceTB/SmolLM2-135M-Instruct")
 learner = etude.Learner(policy)
-tasks, stream = Catalogue.tasks(None, "train"), random.Random(0)
+tasks = Catalogue.tasks(None, "train")
+stream = random.Random(0)
 
 for step in range(int(sys.argv[2]) if len(sys.argv) > 2 else 12):
     if step % 2 == 0:  # algorithms differ only in their examples, so they mix freely
@@ -17,7 +18,7 @@ for step in range(int(sys.argv[2]) if len(sys.argv) > 2 else 12):
         learner.update(etude.imitation([group[0] for group in shown], policy))
     groups = etude.roll_out(Catalogue, stream.sample(tasks, 4), policy, seed=step, max_turns=3, max_tokens=16)
     update = learner.update(etude.grpo(groups))
-    solved = sum(bool(episode.success) for group in groups for episode in group)
+    solved = sum(1 for group in groups for episode in group if episode.success)
     print(f"step {step}: solved {solved} of 32, trained on {update.trained_tokens} tokens")
 
 policy.save("runs/own-loop")

@@ -27,7 +27,8 @@ server = MCPServer("stock", log_level="CRITICAL")
 
 
 def find(item: str) -> dict[str, int]:
-    if (name := item.lower().removesuffix("s")) not in ITEMS:
+    name = item.lower().removesuffix("s")
+    if name not in ITEMS:
         raise ToolError(f"no such item: {item}")
     return ITEMS[name]
 
@@ -58,4 +59,7 @@ def write_off(item: str) -> str:
 
 
 if __name__ == "__main__":
-    server.run("streamable-http", port=int(sys.argv[1])) if sys.argv[1:] else server.run()
+    if len(sys.argv) > 1:
+        server.run("streamable-http", port=int(sys.argv[1]))
+    else:
+        server.run()

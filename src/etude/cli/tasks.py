@@ -39,7 +39,10 @@ def run(arguments: argparse.Namespace) -> Outcome:
         raise etude.EtudeError(f"{out}: tasks are written as JSON Lines. Name the file {out.with_suffix('.jsonl')}.")
     if out.is_file() and _is_data(out, arguments.data):
         raise etude.EtudeError(f"{out} holds data, and is never replaced by tasks. Give --out another file.")
-    written, reasons = _by_writer(arguments, setup, settings) if arguments.writer else _by_templates(arguments, setup)
+    if arguments.writer:
+        written, reasons = _by_writer(arguments, setup, settings)
+    else:
+        written, reasons = _by_templates(arguments, setup)
     data = {"written": written, "rejected": reasons.total(), "reasons": dict(reasons), "out": str(out)}
     rejections = [f"Rejected {count}: {reason}." for reason, count in reasons.most_common()]
     return Outcome(data, [*rejections, f"Wrote {written} tasks to {out}."])
@@ -57,7 +60,7 @@ def _by_templates(arguments: argparse.Namespace, setup: "Setup") -> tuple[int, C
 
 
 def _with_limit(setup: "Setup") -> "Setup":
-    """An environment whose `tasks` takes a `limit` is given it, and need not write more tasks than are kept."""
+    """Pass the limit to an environment whose `tasks` takes one, so that it writes no more tasks than are kept."""
     generate = getattr(setup.env, "tasks", None)
     if not callable(generate) or "limit" not in inspect.signature(generate).parameters:
         return setup
@@ -66,7 +69,7 @@ def _with_limit(setup: "Setup") -> "Setup":
 
 
 def _by_writer(arguments: argparse.Namespace, setup: "Setup", settings: dict[str, Any]) -> tuple[int, Counter[str]]:
-    """Every candidate goes to a journal beside the file, from which the same command resumes."""
+    """Have a policy write tasks. Every candidate goes to a journal beside the file, from which the command resumes."""
     from etude.evaluation.progress import console
     from etude.rollout.gather import written_by
     from etude.storage.journal import journal
@@ -74,7 +77,9 @@ def _by_writer(arguments: argparse.Namespace, setup: "Setup", settings: dict[str
 
     if not setup.has("write_tasks"):
         raise etude.EtudeError(f"{setup.env.__name__} has no `write_tasks` method, so it takes no --writer.")
-    limit, minutes, started = setup.settings.eval_limit, setup.settings.minutes, time.monotonic()
+    limit = setup.settings.eval_limit
+    minutes = setup.settings.minutes
+    started = time.monotonic()
     job = {"env": setup.name, "data": data_name(arguments.data), "split": arguments.split, "writer": arguments.writer}
     with journal(Path(f"{arguments.out}.journal"), job, private=_is_private(arguments)) as log:
 
@@ -87,25 +92,25 @@ def _by_writer(arguments: argparse.Namespace, setup: "Setup", settings: dict[str
             writer = etude.load_policy(arguments.writer, **settings)
             for records in written_by(writer, setup, arguments.split, list(log.records)):
                 log.add(records)
-                write_json_lines(arguments.out, tasks := kept()[:limit], private=_is_private(arguments))
+                tasks = kept()[:limit]
+                write_json_lines(arguments.out, tasks, private=_is_private(arguments))
                 console.print(f"{len(tasks)} tasks kept of {len(log.records)}")
                 if len(tasks) == limit or (minutes and time.monotonic() - started > minutes * 60):
                     break
         if not log.records:
             raise etude.EtudeError(f"The data has nothing in the {arguments.split} split to write tasks about.")
-        write_json_lines(arguments.out, tasks := kept()[:limit], private=_is_private(arguments))
+        tasks = kept()[:limit]
+        write_json_lines(arguments.out, tasks, private=_is_private(arguments))
         return len(tasks), Counter(str(record["rejected"]) for record in log.records if "rejected" in record)
 
 
 def _require_replaceable(arguments: argparse.Namespace, tasks: list[dict[str, Any]]) -> None:
-    """A file that holds the first of these tasks, and nothing else, loses nothing."""
+    """Refuse to replace a file, unless it holds the first of these tasks and nothing else, or --force is given."""
     out: Path = arguments.out
+    if arguments.force or not out.is_file():
+        return
     lines = b"".join(map(json_line, tasks))
-    if (
-        out.is_file()
-        and not arguments.force
-        and (out.stat().st_size > len(lines) or not lines.startswith(out.read_bytes()))
-    ):
+    if out.stat().st_size > len(lines) or not lines.startswith(out.read_bytes()):
         raise etude.EtudeError(f"{out} exists. Name a new file, or replace it with --force.")
 
 

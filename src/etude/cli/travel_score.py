@@ -18,11 +18,12 @@ def run(arguments: argparse.Namespace) -> Outcome:
 
     scores = score_plans(arguments.data, arguments.tasks, arguments.plans, strict=arguments.strict)
     plans = scores["plans"]
-    metrics = [f"{name.replace('_', ' '):<19}{value:6.1%}" for name, value in scores.items() if type(value) is float]
-    failures = [
-        f"{count:>5}  {name}. In idx {first['idx']}: {first['reasons'][name]}"
-        for name, count in Counter(name for plan in plans for name in plan["reasons"]).most_common()
-        for first in [next(plan for plan in plans if name in plan["reasons"])]
-    ]
-    title = f"{len(plans)} queries, in {scores['mode']} mode"
-    return Outcome(scores, [title, *metrics, *["\nPlans that fail each constraint:"] * bool(failures), *failures])
+    lines = [f"{len(plans)} queries, in {scores['mode']} mode"]
+    lines += [f"{name.replace('_', ' '):<19}{value:6.1%}" for name, value in scores.items() if type(value) is float]
+    failures = Counter(name for plan in plans for name in plan["reasons"])
+    if failures:
+        lines.append("\nPlans that fail each constraint:")
+    for name, count in failures.most_common():
+        first = next(plan for plan in plans if name in plan["reasons"])
+        lines.append(f"{count:>5}  {name}. In idx {first['idx']}: {first['reasons'][name]}")
+    return Outcome(scores, lines)

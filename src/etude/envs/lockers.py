@@ -9,7 +9,7 @@ import etude
 
 _THINGS = "lamp key coat book ring hat map cup rope drum shoe clock brush fork sock bell pen scarf ball comb".split()
 _LOCKERS = range(1, 10)
-_LISTED = 4
+_THINGS_IN_A_TASK = 4
 _TASKS = {"train": 1000, "test": 200}
 
 
@@ -33,8 +33,8 @@ class LockersEnv(etude.Team):
     def tasks(cls, data: Any, split: str) -> Iterator[dict[str, Any]]:
         stream = random.Random(split)
         for number in range(_TASKS[split]):
-            things = stream.sample(_THINGS, _LISTED)
-            lockers = dict(zip(things, stream.sample(_LOCKERS, _LISTED), strict=True))
+            things = stream.sample(_THINGS, _THINGS_IN_A_TASK)
+            lockers = dict(zip(things, stream.sample(_LOCKERS, _THINGS_IN_A_TASK), strict=True))
             yield {"id": f"{split}-{number}", "wanted": stream.choice(things), "lockers": lockers}
 
     @classmethod
@@ -58,10 +58,10 @@ class LockersEnv(etude.Team):
         self.opened = locker
 
     def success(self, episode: etude.Episode) -> bool:
-        return bool(self.opened == self._right)
+        return bool(self.opened == self._right_locker)
 
     def credit(self, episode: etude.Episode) -> dict[str, float]:
-        """For saying what the other needs: the thing and no other, and its locker and no other."""
+        """Pay the seeker for naming only the wanted thing, and the keeper for naming only its locker."""
         said = dict.fromkeys(self.agents, "")
         for step in episode.steps:
             if step.tool == "message" and not step.error:
@@ -71,22 +71,22 @@ class LockersEnv(etude.Team):
         numbers = set(re.findall(r"\d+", said["keeper"]))
         return {
             "seeker": 0.5 if mentions and not names_others else 0.0,
-            "keeper": 0.5 if numbers == {str(self._right)} else 0.0,
+            "keeper": 0.5 if numbers == {str(self._right_locker)} else 0.0,
         }
 
     def reference(self) -> Iterator[tuple[str, dict[str, Any]]]:
         wanted = self.task["wanted"]
         if self.agent == "keeper":
-            yield "message", {"text": f"{wanted} {self._right}"}
+            yield "message", {"text": f"{wanted} {self._right_locker}"}
         else:
             yield "message", {"text": f"{wanted}?"}
-            yield "open", {"locker": self._right}
+            yield "open", {"locker": self._right_locker}
 
     @property
-    def _right(self) -> Any:
+    def _right_locker(self) -> Any:
         return self.task["lockers"][self.task["wanted"]]
 
 
 def _as_word(thing: str) -> str:
-    """A pattern that finds "ring" and "Ring", and not "bring"."""
+    """Return a pattern that finds "ring" and "Ring", but not "bring"."""
     return rf"(?i)(?<!\w){re.escape(thing)}(?!\w)"

@@ -12,7 +12,7 @@ import pytest
 import etude
 from etude.envs.email import import_mail
 from etude.envs.email.mail import sources
-from etude.envs.email.mail.store import Store
+from etude.envs.email.mail.store import MailStore
 from tests.envs.email.mails import ANN, found, mbox, raw, result, store
 from tests.storage.limits import mode, usual_umask
 
@@ -70,7 +70,7 @@ def test_every_layout_gives_the_same_mail_and_owner(layout, tmp_path):
 def test_a_duplicate_is_stored_once_and_its_id_stays(tmp_path):
     copies = [raw("Plan", "Same", Message_ID=f"<{name}@x>") for name in "ab"]
     data = store(tmp_path, *copies, raw("Plan", "Same", day=2), raw("Other", Message_ID="<a@x>"))
-    assert Store(data).rows("SELECT COUNT(*) FROM mails") == [(3,)]
+    assert MailStore(data).rows("SELECT COUNT(*) FROM mails") == [(3,)]
     assert result(data, "read", id="<b@x>") == result(data, "read", id="a@x") == result(data, "read", id="1")
 
 
@@ -89,7 +89,8 @@ def test_the_corpus_has_a_mailbox_for_each_user_and_a_shared_mail_is_in_both(tmp
 
 
 def test_two_peoples_mail_stays_apart_and_so_does_a_bcc(tmp_path):
-    bob, mail = "bob@example.com", {"sender": ANN, "to": "bob@example.com"}
+    bob = "bob@example.com"
+    mail = {"sender": ANN, "to": "bob@example.com"}
     store(tmp_path, raw(**mail, Bcc="cy@example.com"))
     assert import_mail(write(tmp_path / "b", mbox(raw(**mail))), tmp_path / "mail.sqlite").owners == {bob: 1}
     [id] = found(tmp_path / "mail.sqlite", "hello", {"inbox_address": bob})
@@ -155,13 +156,13 @@ def test_a_store_from_a_newer_release_is_refused(tmp_path):
 KILLED = """
 import os, sys
 from etude.envs.email.mail import importer, store
-importer._BATCH_MAILS, hold = 100, store.Store._hold
+importer._BATCH_MAILS, hold = 100, store.MailStore._hold
 
 def dying(self, id, *rest):
     self.rows("PRAGMA cache_size = 1")  # so that the open transaction has reached the file
     return os.kill(os.getpid(), 9) if id == 190 else hold(self, id, *rest)
 
-store.Store._hold = dying
+store.MailStore._hold = dying
 importer.import_mail(*sys.argv[1:])
 """
 
@@ -178,24 +179,25 @@ def test_every_public_sample_imports_with_readable_text(public_data, tmp_path):
     root = public_data / "mail_formats"
     imported = import_mail([root / "eml", root / "mbox"], tmp_path / "s", owner=ANN)
     assert (imported.skipped, imported.imported + imported.duplicates) == (0, 41)
-    for origin, text in Store(tmp_path / "s").rows("SELECT origin, sender || subject || body FROM mails"):
+    for origin, text in MailStore(tmp_path / "s").rows("SELECT origin, sender || subject || body FROM mails"):
         assert text.strip() and "\ufffd" not in text and "=?" not in text and "<html" not in text.lower(), origin
 
 
 @pytest.mark.parametrize("is_new", [True, False])
 def test_private_mail_is_in_no_file_that_others_can_read(tmp_path, monkeypatch, is_new):
-    source, out, modes = write(tmp_path / "Inbox", mbox(*THREE)), tmp_path / "store" / "s.db", {}
+    source = write(tmp_path / "Inbox", mbox(*THREE))
+    out = tmp_path / "store" / "s.db"
+    modes = {}
     source.chmod(0o600)
     if not is_new:
         import_mail(write(tmp_path / "Public", mbox(raw("News"))), out)
         out.chmod(0o644)
-    hold = Store._hold
 
-    def watching(*arguments):  # in the middle of a transaction
+    def watching(text):  # Mail is indexed in the middle of a transaction.
         modes.update({file.name: mode(file) for file in out.parent.iterdir()})
-        hold(*arguments)
+        return text
 
-    monkeypatch.setattr(Store, "_hold", watching)
+    monkeypatch.setattr("etude.envs.email.mail.store.indexed", watching)
     with usual_umask():
         import_mail(source, out)
     assert modes == {"s.db": 0o600, "s.db-journal": 0o600}

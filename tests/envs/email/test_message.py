@@ -1,5 +1,4 @@
 import base64
-import contextlib
 
 import pytest
 from hypothesis import given
@@ -7,7 +6,7 @@ from hypothesis import strategies as st
 
 from etude.envs.email.mail import sources
 from etude.envs.email.mail.charsets import decode_header
-from etude.envs.email.mail.message import Unreadable, parse
+from etude.envs.email.mail.message import UnreadableMail, parse
 from tests.envs.email.mails import raw
 
 
@@ -150,13 +149,23 @@ def test_sloppy_mail_keeps_its_text(message, body):
 
 
 def test_deep_nesting_is_refused():
-    with pytest.raises(Unreadable, match="deeper than 32"):
+    with pytest.raises(UnreadableMail, match="deeper than 32"):
         parse(b"Subject: x\n" + b"Content-Type: message/rfc822\n\n" * 2000)
 
 
-@given(
-    st.lists(st.binary(max_size=12) | st.sampled_from([b"\nDate: ", b"\nFrom: =?utf-7?q?+2AA-?=", b"\n\n", b"\nTo: "]))
-)
-def test_any_bytes_give_storable_text_or_a_reason(pieces):
-    with contextlib.suppress(Unreadable):
-        assert b"\0" not in "".join(vars(parse(b"Subject: " + b"".join(pieces))).values()).encode()
+def test_any_bytes_give_storable_text_or_a_reason():
+    was_read = []
+    headers = st.sampled_from([b"\nDate: ", b"\nFrom: =?utf-7?q?+2AA-?=", b"\n\n", b"\nTo: "])
+
+    @given(st.lists(st.binary(max_size=12) | headers))
+    def parsed(pieces):
+        try:
+            mail = parse(b"Subject: " + b"".join(pieces))
+        except UnreadableMail:
+            was_read.append(False)
+            return
+        was_read.append(True)
+        assert b"\0" not in "".join(vars(mail).values()).encode()
+
+    parsed()
+    assert was_read.count(True) >= len(was_read) / 2

@@ -5,7 +5,7 @@ import pytest
 
 import etude
 from etude.envs.email import EmailEnv, material
-from etude.envs.email.mail.store import Store
+from etude.envs.email.mail.store import MailStore
 from etude.envs.email.vetting import Vetting
 from tests.envs.email.mails import ANN, raw, reply, store
 
@@ -31,7 +31,7 @@ def rows(file):
 
 
 def test_a_thread_is_in_one_split(data):
-    train, test = ({source.id for source in material.sources(Store(data), split)} for split in ("train", "test"))
+    train, test = ({source.id for source in material.sources(MailStore(data), split)} for split in ("train", "test"))
     assert (len(train | test), train & test) == (3 * len(NAMES), set())
     assert test and all((id in test) == (id + 48 in test) == (id + 96 in test) for id in range(1, 49))
 
@@ -77,7 +77,7 @@ def test_a_question_is_not_kept_as_unanswerable_if_a_short_mail_answers_it(tmp_p
 )
 def test_an_answer_must_be_the_kind_of_fact_that_is_asked_for(tmp_path, question, answer, fits):
     data = store(tmp_path, raw("Orion review", "Twelve come to the Linden Hotel on Friday, June 3."))
-    [source] = (source for split in ("train", "test") for source in material.sources(Store(data), split))
+    [source] = (source for split in ("train", "test") for source in material.sources(MailStore(data), split))
     [record] = Vetting(EmailEnv, data).vet([(source.task(question, answer), [source])])
     assert ("kind of fact" not in record.get("rejected", "")) == fits
 

@@ -28,16 +28,32 @@ def test_no_query_or_filter_is_an_error(seeded, query, person):
     assert len(found(seeded, query, sender=person, recipient=query)) <= 5
 
 
-CLOCKS = st.lists(st.sampled_from(["T", " ", "00:00", "23:59", "+23:59", "-23:59", "Z", "٣", "\0"]), max_size=4)
+DAYS = st.sampled_from(["0001-01-01", "9999-12-31", "2024/04/01", "2024-W14", "2024-02-30", "x"])
+SOUND_CLOCKS = st.builds(
+    "T{}{}".format, st.sampled_from(["00:00", "23:59"]), st.sampled_from(["", "Z", "+23:59", "-23:59"])
+)
+ANY_CLOCKS = st.lists(
+    st.sampled_from(["T", " ", "00:00", "23:59", "+23:59", "-23:59", "Z", "٣", "\0"]), max_size=4
+).map("".join)
 
 
-@given(st.sampled_from(["0001-01-01", "9999-12-31", "2024/04/01", "2024-W14", "2024-02-30", "x"]), CLOCKS)
-def test_a_date_filters_or_is_refused_with_its_format(seeded, day, clock):
-    env, date = EmailEnv({"question": "When?"}, seeded), day + "".join(clock)
-    try:
-        assert env.search("see", after=date, before=date) == "No mail found. Try the query alone."
-    except etude.ToolError as error:
-        assert "YYYY-MM-DD" in str(error)
+def test_a_date_filters_or_is_refused_with_its_format(seeded):
+    was_accepted = []
+
+    @given(DAYS, SOUND_CLOCKS | ANY_CLOCKS)
+    def searched(day, clock):
+        env = EmailEnv({"question": "When?"}, seeded)
+        try:
+            listing = env.search("see", after=day + clock, before=day + clock)
+        except etude.ToolError as error:
+            was_accepted.append(False)
+            assert "YYYY-MM-DD" in str(error)
+            return
+        was_accepted.append(True)
+        assert listing == "No mail found. Try the query alone."
+
+    searched()
+    assert was_accepted.count(True) >= len(was_accepted) / 5
 
 
 def test_more_and_rarer_words_rank_first_and_a_partial_hit_says_what_it_lacks(tmp_path):
@@ -98,7 +114,8 @@ def test_a_word_inside_another_does_not_make_a_subject_name_the_query(tmp_path):
 
 
 def test_a_repeated_search_is_not_listed_again(seeded):
-    same, other = ("search", {"query": "see"}), ("search", {"query": "see", "sender": "Bob"})
+    same = ("search", {"query": "see"})
+    other = ("search", {"query": "see", "sender": "Bob"})
     first, second, third = (step.result for step in play(seeded, same, other, same).steps)
     assert first == second and len(first.splitlines()) == 5
     assert third == "Same search, same result."

@@ -7,14 +7,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from etude.envs.travel import score_plans
-from etude.envs.travel.checker import check
-from etude.envs.travel.files import open_sandbox
+from etude.envs.travel.data.files import open_sandbox
+from etude.envs.travel.plans.checker import check
 from etude.envs.travel.query import Query
 from tests.envs.travel.world import BACK, EMPTY, LOFT, OUT, PLAN, QUERY, changed
 
-ROUTE, MEALS, SIGHTS = "is_reasonable_visiting_city", "is_valid_restaurants", "is_valid_attractions"
-NIGHTS, MIXED, HERE = "is_valid_accommodation", "is_valid_transportation", "is_valid_information_in_current_city"
-REAL, WHOLE = "is_valid_information_in_sandbox", "is_not_absent"
+ROUTE = "is_reasonable_visiting_city"
+MEALS = "is_valid_restaurants"
+SIGHTS = "is_valid_attractions"
+NIGHTS = "is_valid_accommodation"
+MIXED = "is_valid_transportation"
+HERE = "is_valid_information_in_current_city"
+REAL = "is_valid_information_in_sandbox"
+WHOLE = "is_not_absent"
 DRIVEN = {
     "transportation_1": "Self-driving, from Boston to Austin",
     "transportation_3": "Self-driving, from Austin to Boston",
@@ -121,7 +126,8 @@ def test_strict_mode_closes_each_hole(database, plan, query, name):
 
 
 def test_only_strict_mode_counts_a_meal_that_follows_one_at_home(database):
-    plan, query = changed(breakfast_1="Home Diner, Boston", dinner_1="Gold Fork, Austin"), wishing(cuisine=["French"])
+    plan = changed(breakfast_1="Home Diner, Boston", dinner_1="Gold Fork, Austin")
+    query = wishing(cuisine=["French"])
     assert (list(faults(database, plan, False, query)), faults(database, plan, True, query)) == (["valid_cuisine"], {})
 
 
@@ -152,16 +158,23 @@ VALUES = st.recursive(TEXTS | st.none() | st.floats(), lambda v: st.lists(v) | s
 FIELDS = st.sampled_from([f"{key}_{day}" for key in ("current_city", *EMPTY) for day in (1, 2, 3)])
 
 
-@given(
-    st.dictionaries(FIELDS, TEXTS | VALUES, max_size=3).map(lambda fields: changed(**fields)) | VALUES, st.booleans()
-)
-def test_no_plan_crashes_the_checker(database, plan, strict):
-    verdicts = check(plan, Query.of(QUERY), open_sandbox(database), strict=strict)
-    assert len(verdicts) == 12
+def test_no_plan_crashes_the_checker(database):
+    was_read = []
+    altered = st.dictionaries(FIELDS, TEXTS | VALUES, max_size=3).map(lambda fields: changed(**fields))
+
+    @given(altered | VALUES, st.booleans())
+    def checked(plan, strict):
+        verdicts = check(plan, Query.of(QUERY), open_sandbox(database), strict=strict)
+        assert len(verdicts) == 12
+        was_read.append(not verdicts[0].reason.startswith("The plan cannot be read"))
+
+    checked()
+    assert was_read.count(True) >= len(was_read) / 5
 
 
 def test_official_mode_gives_the_benchmarks_own_verdicts(public_data, tmp_path):
-    folder, human = public_data / "travelplanner", tmp_path / "human.jsonl"
+    folder = public_data / "travelplanner"
+    human = tmp_path / "human.jsonl"
     rows = map(json.loads, (folder / "train.jsonl").read_text().splitlines())
     human.write_text("\n".join(json.dumps({"idx": row["idx"], "plan": row["annotated_plan"]}) for row in rows))
     files = human, *(folder / "submissions").iterdir()

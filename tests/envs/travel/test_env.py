@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 import etude
-from etude.envs.travel import TravelEnv, export_plans, files
+from etude.envs.travel import TravelEnv, export_plans
 from etude.envs.travel.calculator import calculate
-from etude.envs.travel.plan import Day
+from etude.envs.travel.data import files
+from etude.envs.travel.plans.plan import Day
 from etude.envs.travel.query import Query
 from tests.envs.travel.world import PLAN, QUERY, changed, write_database
 
@@ -29,7 +30,8 @@ def test_the_references_notes_price_just_the_stays_that_the_checker_accepts(leve
     few = {"levels": level, "test_tasks": 8}
     verdicts = []
     for episode in etude.evaluate("travel", policy="reference", options=few).policies[0].played:
-        plan, env = episode.steps[-1].arguments["plan"], TravelEnv(episode.task | {"budget": 10**6})
+        plan = episode.steps[-1].arguments["plan"]
+        env = TravelEnv(episode.task | {"budget": 10**6})
         for stay in env.sandbox.stays(env.query.dest):
             env.submit_plan([Day(**day | {"stay": stay.name} if "stay" in day else day) for day in plan])
             verdicts.append(all(verdict.met for verdict in env.constraints(episode)))
@@ -56,7 +58,8 @@ def test_training_and_test_tasks_share_no_route():
 @pytest.mark.parametrize("pick", [lambda rows: rows[0], lambda rows: min(rows, key=lambda row: row.price)])
 def test_the_first_or_the_cheapest_option_is_mostly_wrong(pick):
     def script(env):
-        query, sandbox = env.query, env.sandbox
+        query = env.query
+        sandbox = env.sandbox
         routes = (query.org, query.dest), (query.dest, query.org)
         flights = [sandbox.flights(*route, str(date)) for route, date in zip(routes, query.date, strict=True)]
         plan = [
@@ -111,8 +114,7 @@ def test_a_large_flights_file_is_indexed_once_and_again_when_it_changes(tmp_path
     flights = write_database(tmp_path / "database") / "flights/clean_Flights_2022.csv"
 
     def price():
-        files._read.cache_clear()
-        (flight,) = files.open_sandbox(tmp_path).flights("Boston", "Austin", "2022-03-01")
+        (flight,) = files.read_sandbox(tmp_path / "database").flights("Boston", "Austin", "2022-03-01")
         return flight.price, {path.stat().st_mtime_ns for path in (tmp_path / "cache/etude").iterdir()}
 
     first = price()

@@ -1,4 +1,4 @@
-"""Mail as the agent sees it. Every token here is paid for in training, so it is terse."""
+"""Mail as the agent sees it, and how the reference reads that back. It is terse, since every token costs time."""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +15,8 @@ PARTIAL = "No mail has all the words."
 REPEATED = "Same search, same result."
 CUT = "..."
 
-_SNIPPET_WORDS, _WHOLE_WORDS = 8, 16
+_SNIPPET_WORDS = 8
+_WHOLE_WORDS = 16
 _SNIPPET_CHARS = 90
 _SCANNED_CHARS = 20_000
 _HEADER_CHARS = 200
@@ -33,15 +34,17 @@ class Listed:
 
     @property
     def subject(self) -> str:
+        """The mail's subject, as far as the line shows it."""
         return self.text.partition(" | ")[0].partition(": ")[2]
 
     @property
     def snippet(self) -> str:
+        """The piece of the mail's text that the line shows."""
         return self.text.partition(" | ")[2]
 
 
 def day(stamp: str, today: str = "") -> str:
-    """As mail programs write it: without the year if that is today's."""
+    """Return a date as mail programs write it, without the year if that is today's."""
     if not stamp:
         return "undated"
     when = date.fromisoformat(stamp[:10])
@@ -49,61 +52,93 @@ def day(stamp: str, today: str = "") -> str:
 
 
 def listing(hits: Sequence[Hit], query: str, today: str, filtered: bool) -> str:
+    """Return a search's result, with a line for each hit. `filtered` says whether the search had a filter."""
     if not hits:
-        return NO_HITS + " Try the query alone." * filtered
+        return f"{NO_HITS} Try the query alone." if filtered else NO_HITS
     stems = [stem(term) for term in query_terms(query)]
     lines = [PARTIAL] if all(hit.missing for hit in hits) else []
     for hit in hits:
-        mail, lacks = hit.mail, [f"lacks {' '.join(hit.missing)}"] * bool(hit.missing)
+        mail = hit.mail
         heading = f"{_clipped(mail.sender_name, 40)}, {day(mail.date, today)}: {_clipped(mail.subject, 80)}"
-        cells = (cell.replace("|", "/") for cell in (heading, _snippet(mail.body, stems), *lacks))
-        lines.append(f"{hit.id}. {' | '.join(cells)}")
+        cells = [heading, _snippet(mail.body, stems)]
+        if hit.missing:
+            cells.append(f"lacks {' '.join(hit.missing)}")
+        lines.append(f"{hit.id}. " + " | ".join(cell.replace("|", "/") for cell in cells))
     return "\n".join(lines)
 
 
 def read_listing(text: str) -> list[Listed]:
+    """Parse the text that `listing` wrote."""
     return [Listed(id, line, missing.split()) for id, line, missing in _LINE.findall(text)]
 
 
 def page(mail: Mail, number: int, chars: int, owner: str, today: str) -> str:
-    """Mail to the owner alone has no To line."""
+    """Return one page of a mail, counted from 1. The first has the headers, but no To if that is the owner alone."""
     pages = _pages(re.sub(r"\n\s*\n\s*", "\n", re.sub(r"[ \t\xa0]+", " ", mail.body)), chars)
     if not 1 <= number <= len(pages):
         raise etude.ToolError(f"this mail has pages 1 to {len(pages)}")
-    to, sent = mail.to * (mail.to != owner), mail.date and f"{day(mail.date, today)} {mail.date[11:16]}"
-    fields = {"From": mail.sender, "To": to, "Cc": mail.cc, "Bcc": mail.bcc, "Date": sent}
-    fields = fields | {"Subject": mail.subject} if number == 1 else {}
-    head = [f"{name}: {_clipped(value, _HEADER_CHARS)}" for name, value in fields.items() if value]
-    more = [f"[Clipped. Read page {number + 1} of {len(pages)} for more.]"] * (number < len(pages))
-    return "\n".join([*head, pages[number - 1], *more])
+    lines = []
+    if number == 1:
+        fields = {
+            "From": mail.sender,
+            "To": "" if mail.to == owner else mail.to,
+            "Cc": mail.cc,
+            "Bcc": mail.bcc,
+            "Date": f"{day(mail.date, today)} {mail.date[11:16]}" if mail.date else "",
+            "Subject": mail.subject,
+        }
+        lines += [f"{name}: {_clipped(value, _HEADER_CHARS)}" for name, value in fields.items() if value]
+    lines.append(pages[number - 1])
+    if number < len(pages):
+        lines.append(f"[Clipped. Read page {number + 1} of {len(pages)} for more.]")
+    return "\n".join(lines)
 
 
 def next_page(text: str) -> int | None:
-    return int(found[1]) if (found := _MORE.search(text)) else None
+    """Return the number of the page that follows the one in `text`, or None if it is the last."""
+    found = _MORE.search(text)
+    return int(found[1]) if found else None
 
 
 def _pages(body: str, chars: int) -> list[str]:
     """Cut between words, where there is a gap in a page's last half."""
-    pages, start = [], 0
+    pages = []
+    start = 0
     while len(body) - start > chars:
         gap = max(body.rfind(space, start + chars // 2, start + chars) for space in " \n")
-        pages.append(body[start : (start := gap + 1 if gap > 0 else start + chars)])
+        end = gap + 1 if gap > 0 else start + chars
+        pages.append(body[start:end])
+        start = end
     return [*pages, body[start:]]
 
 
 def _snippet(body: str, stems: list[str]) -> str:
-    """All of a short mail, which then needs no reading. Else the first run of words with the most of the query's."""
+    """Return all of a short mail, or else the first run of words that holds the most of the query's terms."""
     words = body[:_SCANNED_CHARS].split()
-    if len(words) <= _WHOLE_WORDS and len(whole := " ".join(words)) <= _SNIPPET_CHARS:
+    whole = " ".join(words)
+    if len(words) <= _WHOLE_WORDS and len(whole) <= _SNIPPET_CHARS:
         return whole
-    places = [(n, s) for n, word in enumerate(map(str.lower, words)) for s in stems if s in word][:200]
-    starts = [0, *(max(min(place - 2, len(words) - _SNIPPET_WORDS), 0) for place, _ in places)]
-    start = max(starts, key=lambda start: len({s for place, s in places if start <= place < start + _SNIPPET_WORDS}))
+    matches: list[tuple[int, str]] = []
+    for place, word in enumerate(map(str.lower, words)):
+        matches += [(place, term) for term in stems if term in word]
+    matches = matches[:200]
+
+    def terms_shown(start: int) -> int:
+        return len({term for place, term in matches if start <= place < start + _SNIPPET_WORDS})
+
+    last_start = len(words) - _SNIPPET_WORDS
+    starts = [max(min(place - 2, last_start), 0) for place, _ in matches]
+    start = max([0, *starts], key=terms_shown)
     text = " ".join(words[start : start + _SNIPPET_WORDS])
     if len(text) > _SNIPPET_CHARS:  # text without spaces, or a long link
-        first = min((at for s in stems if (at := text.lower().find(s)) >= 0), default=0)
+        lowered = text.lower()
+        first = min((lowered.find(term) for term in stems if term in lowered), default=0)
         return CUT + text[max(first - 20, 0) :][:_SNIPPET_CHARS] + CUT
-    return CUT * (start > 0) + text + CUT * (start + _SNIPPET_WORDS < len(words))
+    if start > 0:
+        text = CUT + text
+    if start < last_start:
+        text += CUT
+    return text
 
 
 def _clipped(text: str, chars: int) -> str:

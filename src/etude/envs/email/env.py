@@ -1,4 +1,7 @@
-"""The email agent: it searches and reads one person's mail, and then answers with its sources, or gives up."""
+"""The email agent: it searches and reads one person's mail, and then answers with its sources, or gives up.
+
+The docstrings of the tools are shown to the model, so a change to one changes the prompt.
+"""
 
 import functools
 import logging
@@ -10,7 +13,7 @@ import etude
 from etude.envs.email import checker, display, inbox, questions, reference, synthesis
 from etude.envs.email.mail.importer import open_store, owner_name
 from etude.envs.email.mail.mailbox import Filter, Mailbox
-from etude.envs.email.mail.store import Store
+from etude.envs.email.mail.store import MailStore
 from etude.envs.email.rubric import Conduct, Rubric
 from etude.envs.email.task import last_moment, moment, tidy
 
@@ -83,8 +86,7 @@ class EmailEnv(etude.Env):
         if not (self.results >= 1 and self.page_chars >= 100):
             raise etude.EtudeError("The option results must be at least 1, and page_chars at least 100.")
         self.mailbox = _mailbox(task, data)
-        is_live = "answer" not in task  # as in `etude ask`
-        self.today: str = task.get("query_date", inbox.TODAY if data is None else str(date.today()) * is_live)
+        self.today: str = task.get("query_date", _default_day(task, data))
         cited = (id for name in task.get("message_ids", ()) for id in self.mailbox.store.find(name))
         self.conduct = Conduct(gold=set(cited))
         self._searches: set[tuple[str, Filter]] = set()
@@ -123,7 +125,8 @@ class EmailEnv(etude.Env):
 
     @etude.tool
     def read(self, id: str, page: int = 1) -> str:
-        if (found := self.mailbox.find(id)) is None:
+        found = self.mailbox.find(id)
+        if found is None:
             self.conduct.read_invalid = True
             raise etude.ToolError("no mail has this id")
         text = display.page(self.mailbox.store.mail(found), page, self.page_chars, self.mailbox.owner, self.today)
@@ -136,7 +139,8 @@ class EmailEnv(etude.Env):
         if checker.abstains(text) and not checker.match(self.prompt(), self.task.get("answer") or "?", text):
             self.conduct.gave_up = True
         else:
-            self.conduct.answer, self.conduct.cited = text, {self.mailbox.find(name) or name for name in sources}
+            self.conduct.answer = text
+            self.conduct.cited = {self.mailbox.find(name) or name for name in sources}
 
     @etude.tool(final=True)
     def give_up(self) -> None:
@@ -144,33 +148,42 @@ class EmailEnv(etude.Env):
         self.conduct.gave_up = True
 
     def success(self, episode: etude.Episode) -> bool:
-        gold, given = self.task["answer"], self.conduct.answer
+        """Return whether the answer is right. If the mailbox has none, only giving up is."""
+        self._require_solvable()
+        gold = self.task["answer"]
+        given = self.conduct.answer
         if gold is None:
             return self.conduct.gave_up
         return given is not None and checker.is_correct(self.prompt(), gold, given, self.checker)
 
     @etude.reward(weight=0.4)
     def citation(self, episode: etude.Episode) -> float:
-        return bool(episode.success) and self._rubric(episode).cites_well
+        """Pay a right answer for citing a gold mail and nothing else."""
+        rubric = self._rubric(episode)
+        return 1.0 if rubric.answer_correct and rubric.cites_well else 0.0
 
     @etude.reward(weight=0.1)
     def brevity(self, episode: etude.Episode) -> float:
-        """Giving up at once is right only by luck, so it must not beat giving up after a search."""
+        """Pay a success for taking few turns. Giving up without a search is right only by luck, and earns nothing."""
+        rubric = self._rubric(episode)
         if self.conduct.gave_up and not self._searches:
             return 0.0
-        return self._rubric(episode).brevity
+        return rubric.brevity
 
     @etude.reward
     def wrong_answer(self, episode: etude.Episode) -> float:
-        return -self._rubric(episode).hallucinated
+        """Penalise a wrong answer, so that it ranks below giving up."""
+        return -1.0 if self._rubric(episode).hallucinated else 0.0
 
     @etude.reward
     def progress(self, episode: etude.Episode) -> float:
+        """Pay a failure a little for finding, reading and citing the gold mail."""
         return self._rubric(episode).progress
 
     @etude.reward
     def bad_calls(self, episode: etude.Episode) -> float:
-        return 0 - self._rubric(episode).broken
+        """Penalise an episode that made a malformed call and never finished."""
+        return 0.0 - self._rubric(episode).broken
 
     def metrics(self, episode: etude.Episode) -> Mapping[str, float]:
         return self._rubric(episode).fields(episode.success is not None)
@@ -180,7 +193,8 @@ class EmailEnv(etude.Env):
 
     @classmethod
     def cited_sources(cls, episode: etude.Episode, data: Any) -> list[dict[str, str]]:
-        mailbox, last = _mailbox(episode.task, data), episode.steps[-1]
+        mailbox = _mailbox(episode.task, data)
+        last = episode.steps[-1]
         names = last.arguments["sources"] if last.tool == "answer" and not last.error else []
         cited = []
         for name in map(str, names):
@@ -209,12 +223,11 @@ class EmailEnv(etude.Env):
     def prepare(cls, task: Any, data: Any) -> dict[str, Any]:
         tidied = tidy(task)
         mailbox = _mailbox(tidied, data)
-        if (names := tidied.get("message_ids")) and tidied.get("answer") and not any(map(mailbox.store.find, names)):
+        names = _gold_mails(tidied)
+        if names and not any(map(mailbox.store.find, names)):
             raise etude.SkipTask(f"its mail is not in the store: {names[0]}")
-        if names and tidied.get("answer") and not any(map(mailbox.find, names)):
-            _warn(
-                "Some tasks cite mail that is in another mailbox, or after their query_date. `etude check` lists them."
-            )
+        if reason := _why_unsolvable(tidied, mailbox):
+            _warn_once(f"Some tasks cannot be solved, so they are not scored: {reason}.")
         return tidied
 
     @classmethod
@@ -225,25 +238,60 @@ class EmailEnv(etude.Env):
     def topic(cls, task: Any) -> str:
         return str(task.get("inbox_address", ""))
 
+    def _require_solvable(self) -> None:
+        """Leave the episode unscored if no agent could solve its task.
+
+        Such a task is not skipped in `prepare`, which would keep it from being played and change a stored run's split.
+        """
+        if reason := _why_unsolvable(self.task, self.mailbox):
+            raise etude.SkipTask(reason, broken=True)
+
     def _rubric(self, episode: etude.Episode) -> Rubric:
+        self._require_solvable()
         return Rubric.of(self.conduct, episode)
 
 
-def _store(data: Any) -> Store:
+def _store(data: Any) -> MailStore:
     return inbox.store() if data is None else open_store(data)
 
 
 def _mailbox(task: Mapping[str, Any], data: Any) -> Mailbox:
-    store, owner = _store(data), owner_name(task.get("inbox_address", ""))
-    owners = store.owners() if data is not None or owner else inbox.owners("test")[:1]
-    if not owner and len(owners) != 1:
-        listed = f": {', '.join(owners[:5])}" if owners else ""
-        raise etude.EtudeError(f"{data} holds {len(owners)} mailboxes, so the task needs an `inbox_address`{listed}.")
-    if owner and owner not in owners:
-        _warn(f"No mailbox is {owner}'s, so its tasks see no mail. The store has: {', '.join(owners[:5])}.")
-    return Mailbox(store, owner or owners[0], last_moment(task.get("query_date", "")))
+    store = _store(data)
+    owner = owner_name(task.get("inbox_address", ""))
+    if not owner:
+        owners = inbox.owners("test")[:1] if data is None else store.owners()
+        if len(owners) != 1:
+            listed = f": {', '.join(owners[:5])}" if owners else ""
+            raise etude.EtudeError(
+                f"{data} holds {len(owners)} mailboxes, so the task needs an `inbox_address`{listed}."
+            )
+        owner = owners[0]
+    return Mailbox(store, owner, last_moment(task.get("query_date", "")))
+
+
+def _default_day(task: Mapping[str, Any], data: Any) -> str:
+    """Return the day on which a task without a `query_date` is asked, or nothing if that is unknown."""
+    if data is None:
+        return inbox.TODAY
+    is_live = "answer" not in task  # as in `etude ask`
+    return str(date.today()) if is_live else ""
+
+
+def _gold_mails(task: Mapping[str, Any]) -> Sequence[str]:
+    """Return the ids of the mails that hold the task's answer, if it has one."""
+    return task.get("message_ids", ()) if task.get("answer") else ()
+
+
+def _why_unsolvable(task: Mapping[str, Any], mailbox: Mailbox) -> str | None:
+    owners = mailbox.store.owners()
+    if mailbox.owner not in owners:
+        return f"no mailbox is {mailbox.owner}'s. The store has: {', '.join(owners[:5])}"
+    names = _gold_mails(task)
+    if names and not any(map(mailbox.find, names)):
+        return "the cited mail is in another mailbox, or after the query_date"
+    return None
 
 
 @functools.cache
-def _warn(message: str) -> None:
+def _warn_once(message: str) -> None:
     log.warning(message)

@@ -41,7 +41,10 @@ _TOKEN = re.compile(
 
 @dataclass(frozen=True)
 class Fact:
-    """A `detail`, such as a date's year, may be left out. Two that differ make two facts."""
+    """One thing that a text states.
+
+    A `detail`, such as a date's year, may be left out. But two facts whose details differ are different facts.
+    """
 
     kind: Literal["date", "time", "number", "code", "name", "word", "comma"]
     value: str
@@ -49,40 +52,56 @@ class Fact:
 
     @property
     def is_figure(self) -> bool:
+        """Whether it is a date, a time, a number or a code, which an answer must get exactly right."""
         return self.kind in ("date", "time", "number", "code")
 
     def agrees(self, other: "Fact") -> bool:
+        """Return whether both have the same value, and no details that conflict."""
         return self.value == other.value and (self.detail == other.detail or not (self.detail and other.detail))
 
 
 def facts(text: str, *, fillers: bool = False) -> list[Fact]:
-    """In order. `and` counts as a comma."""
-    plain = "".join(
-        c for c in unicodedata.normalize("NFKD", text.replace("\u2019", "'")) if not unicodedata.combining(c)
-    )
-    plain = re.sub(r"(?i)\bnoon\b", "12 pm", re.sub(r"(?i)\b(x|ext)(?=\d)", r"\1 ", plain))
-    return [fact for token in _TOKEN.finditer(plain) if (fact := _fact(token, fillers))]
+    """Return a text's facts in order. `and` counts as a comma, and filler words count only with `fillers`."""
+    decomposed = unicodedata.normalize("NFKD", text.replace("\u2019", "'"))
+    plain = "".join(character for character in decomposed if not unicodedata.combining(character))
+    plain = re.sub(r"(?i)\b(x|ext)(?=\d)", r"\1 ", plain)
+    plain = re.sub(r"(?i)\bnoon\b", "12 pm", plain)
+    found = (_fact(token, fillers) for token in _TOKEN.finditer(plain))
+    return [fact for fact in found if fact]
 
 
 def _fact(token: re.Match[str], fillers: bool) -> Fact | None:
     if word := token["word"]:
-        return _word(word, token.string[: token.start()][-3:].strip()[-1:] in ("", ".", "!", "?", ":"), fillers)
+        character_before = token.string[: token.start()][-3:].strip()[-1:]
+        return _word(word, character_before in ("", ".", "!", "?", ":"), fillers)
     if token["comma"]:
         return Fact("comma", ",")
     if token["hour"]:
         hour = int(token["hour"])
-        half = (token["half"] or ("p" if hour > 12 else "a" if token["hour"].startswith("0") else "")).lower()
+        if token["half"]:
+            half = token["half"].lower()
+        elif hour > 12:
+            half = "p"
+        else:
+            half = "a" if token["hour"].startswith("0") else ""
         return Fact("time", f"{hour % 12}:{token['minute'] or '00'}", half)
     if digits := token["number"]:
         number = Decimal(digits.replace(",", "")) * _SCALES.get((token["scale"] or "").lower(), 1)
         unit = (token["symbol"] or token["unit"] or "").lower().removesuffix("s")
         value = digits if re.match(r"0\d", digits) or len(digits) > 20 else f"{number.normalize():f}"
         return Fact("number", (token["sign"] or "") + value, _UNITS.get(unit, unit))
-    month, day, year = (next((token[f"{part}{n}"] for n in "1234" if token[f"{part}{n}"]), "") for part in "mdy")
+    month = _date_part(token, "m")
+    day = _date_part(token, "d")
+    year = _date_part(token, "y")
     if token["m4"] and int(month) > 12:
         month, day = day, month
     ordinal = int(month) if month.isdigit() else [name[:3] for name in _MONTHS].index(month[:3].casefold()) + 1
     return Fact("date", f"{ordinal}/{int(day)}", year[-2:])
+
+
+def _date_part(token: re.Match[str], part: str) -> str:
+    """Return the month, day or year from whichever of the four forms of a date matched."""
+    return next(filter(None, (token[f"{part}{form}"] for form in "1234")), "")
 
 
 def _word(word: str, opens_sentence: bool, fillers: bool) -> Fact | None:

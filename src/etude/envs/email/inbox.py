@@ -13,14 +13,17 @@ from typing import Any
 
 from etude.envs.email import stories
 from etude.envs.email.mail.message import Mail
-from etude.envs.email.mail.store import Store
+from etude.envs.email.mail.store import MailStore
 from etude.envs.email.stories import Detail, Story
 
 _OWNERS = {"train": stories.PEOPLE[:8], "test": stories.PEOPLE[8:11]}
 _TASKS = {"train": 660, "test": 200}
 _THREADS_OF_A_STORY = 10
-_CORRECTED, _CHATTY, _UNANSWERABLE = 0.3, 0.2, 0.1
-_FIRST_DAY, TODAY = datetime(2024, 4, 1, 8), "2024-06-28"
+_CORRECTED = 0.3
+_CHATTY = 0.2
+_UNANSWERABLE = 0.1
+_FIRST_DAY = datetime(2024, 4, 1, 8)
+TODAY = "2024-06-28"
 
 
 def _address(name: str) -> str:
@@ -28,11 +31,12 @@ def _address(name: str) -> str:
 
 
 def owners(split: str) -> list[str]:
+    """Return the addresses of the mailboxes that belong to a split."""
     return list(map(_address, _OWNERS[split]))
 
 
 @dataclass
-class _Mailbox:
+class _GeneratedMailbox:
     owner: str
     stream: random.Random
     mails: list[Mail] = field(default_factory=list)
@@ -40,7 +44,7 @@ class _Mailbox:
     """The tasks of each thread, the one about its correction first."""
     unanswerable: list[dict[str, Any]] = field(default_factory=list)
 
-    def fill(self) -> "_Mailbox":
+    def fill(self) -> "_GeneratedMailbox":
         for story in stories.STORIES:
             names = self.stream.sample(story.names, 7)
             pairs = list(product(names[:5], story.things))
@@ -52,7 +56,8 @@ class _Mailbox:
         return self
 
     def _thread(self, story: Story, name: str, thing: str) -> None:
-        stream, it = self.stream, f"{name} {thing}"
+        stream = self.stream
+        it = f"{name} {thing}"
         details = stream.sample(story.details, len(story.details))
         values = [detail.value(stream) for detail in details]
         lines = [self._say(detail.statements, new=value) for detail, value in zip(details, values, strict=True)]
@@ -61,15 +66,15 @@ class _Mailbox:
         when = _FIRST_DAY + timedelta(days=stream.randrange(70), minutes=stream.randrange(600))
         closing = self._say(stories.CLOSINGS, **{slot: value(stream) for slot, value in stories.DECOYS.items()})
         body = " ".join([self._say(stories.OPENINGS, owner=self.owner), *lines, closing]).strip()
-        first = self._send(
-            Mail(str(when), self._sender(), _address(self.owner), subject[0].upper() + subject[1:], body)
-        )
+        subject = subject[0].upper() + subject[1:]
+        first = self._send(Mail(str(when), self._sender(), _address(self.owner), subject, body))
         tasks = [self._task(detail, it, "plain", value, first) for detail, value in zip(details, values, strict=True)]
         reply = replace(first, subject=f"Re: {first.subject}", parent=first.message_id)
-        if stream.random() < _CORRECTED and (new := details[0].value(stream)) != values[0]:
+        new = details[0].value(stream) if stream.random() < _CORRECTED else values[0]
+        if new != values[0]:
             body = f"{self._say(stories.CORRECTIONS)} {self._say(details[0].changes, old=values[0], new=new)}"
             later = self._send(replace(reply, date=self._after(when), body=body))
-            tasks = [self._task(details[0], it, "correction", new, later), *tasks[1:]]
+            tasks[0] = self._task(details[0], it, "correction", new, later)
         if stream.random() < _CHATTY:
             self._send(replace(reply, date=self._after(when), sender=self._sender(), body=self._say(stories.CHATTER)))
         self.threads.append(tasks)
@@ -97,30 +102,36 @@ class _Mailbox:
 
 
 @functools.cache
-def _mailbox(owner: str) -> _Mailbox:
-    return _Mailbox(owner, random.Random(owner)).fill()
+def _mailbox(owner: str) -> _GeneratedMailbox:
+    return _GeneratedMailbox(owner, random.Random(owner)).fill()
 
 
 @functools.cache
-def store() -> Store:
-    """In a temporary file that lasts as long as the process."""
-    made = Store(None, writable=True)
-    mails = [
-        (mail, _address(name), "") for names in _OWNERS.values() for name in names for mail in _mailbox(name).mails
-    ]
-    made.add(sorted(mails, key=lambda entry: entry[0].date))
+def store() -> MailStore:
+    """Return the store of all the mailboxes, in a temporary file that lasts as long as the process."""
+    made = MailStore(None, writable=True)
+    mails: list[tuple[Mail, str]] = []
+    for names in _OWNERS.values():
+        mails += [(mail, name) for name in names for mail in _mailbox(name).mails]
+    mails.sort(key=lambda entry: entry[0].date)
+    made.add([(mail, _address(name), "") for mail, name in mails])
     return made
 
 
 def tasks(split: str) -> list[dict[str, Any]]:
-    """A tenth of the tasks have no answer. A test task has a thread to itself.
+    """Return a split's tasks. A tenth of them have no answer, and a test task has a thread to itself.
 
     Training asks two questions of a corrected thread, since telling what a correction is about is the hard part.
     """
-    stream, mailboxes, count = random.Random(split), list(map(_mailbox, _OWNERS[split])), _TASKS[split]
+    stream = random.Random(split)
+    mailboxes = list(map(_mailbox, _OWNERS[split]))
+    count = _TASKS[split]
     threads = [thread for mailbox in mailboxes for thread in mailbox.threads]
     if split == "train":
-        answerable = [task for thread in threads for task in thread[: 1 + (thread[0]["kind"] == "correction")]]
+        answerable = []
+        for thread in threads:
+            is_corrected = thread[0]["kind"] == "correction"
+            answerable += thread[:2] if is_corrected else thread[:1]
     else:
         answerable = [_either(thread, stream) for thread in threads]
     without = round(count * _UNANSWERABLE)
@@ -130,5 +141,5 @@ def tasks(split: str) -> list[dict[str, Any]]:
 
 
 def _either(thread: list[dict[str, Any]], stream: random.Random) -> dict[str, Any]:
-    """Of a corrected thread, mostly the question about its correction."""
+    """Pick one of a thread's first two tasks. In a corrected thread, that is mostly the one about the correction."""
     return thread[0] if stream.random() < 0.75 else thread[1]

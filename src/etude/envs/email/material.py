@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from etude.envs.email.mail.message import Mail, addresses, topic
-from etude.envs.email.mail.store import MAILBOX_KEYS, Store
+from etude.envs.email.mail.store import MAILBOX_KEYS, MailStore
 
 _QUOTED = re.compile(
     r"(?m)^(?:[ \t]*>|.{0,200}--- ?(?:Original Message|Forwarded|Inline attachment)|On .{5,200}wrote:|[ \t]*To:\s|-- ?$"
@@ -19,7 +19,9 @@ _BULK = re.compile(r"(?i)unsubscribe|opt[ -]out")
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceMail:
+    """A mail that a question can be written about, with its id in the store and its mailbox's owner."""
+
     id: int
     owner: str
     mail: Mail
@@ -32,19 +34,23 @@ class Source:
 
     @property
     def is_own(self) -> bool:
+        """Whether the mailbox's owner sent it."""
         return self.owner in addresses(self.mail.sender)
 
-    def task(self, question: str, answer: str, others: Collection["Source"] = ()) -> dict[str, Any]:
-        """It is asked 1 to 30 days after its last mail."""
+    def task(self, question: str, answer: str, others: Collection["SourceMail"] = ()) -> dict[str, Any]:
+        """Return a task that cites this mail and the `others`. It is asked 1 to 30 days after the last of them."""
         cited = [self, *others]
         ids = [f"<{source.mail.message_id}>" if source.mail.message_id else str(source.id) for source in cited]
         task = {"question": question, "answer": answer, "message_ids": ids, "inbox_address": self.owner}
-        last, days = max(source.mail.date for source in cited), random.Random(question).randint(1, 30)
-        return task | ({"query_date": str(date.fromisoformat(last[:10]) + timedelta(days))} if last else {})
+        last = max(source.mail.date for source in cited)
+        days = random.Random(question).randint(1, 30)
+        if last:
+            task["query_date"] = str(date.fromisoformat(last[:10]) + timedelta(days))
+        return task
 
 
-def sources(store: Store, split: str, owners: Collection[str] | None = None) -> Iterator[Source]:
-    """The split's mails in a fixed shuffled order, without bulk mail. With `owners`, their mail is the split."""
+def sources(store: MailStore, split: str, owners: Collection[str] | None = None) -> Iterator[SourceMail]:
+    """Yield a split's mails in a fixed shuffled order, without bulk mail. With `owners`, their mail is the split."""
     names = dict(store.rows("SELECT id, owner FROM mailboxes"))
     holders = {key % MAILBOX_KEYS: names[key // MAILBOX_KEYS] for (key,) in store.rows("SELECT key FROM holdings")}
     if owners is None:
@@ -54,24 +60,27 @@ def sources(store: Store, split: str, owners: Collection[str] | None = None) -> 
         ids = [id for id in sorted(holders) if holders[id] in owners]
     random.Random(split).shuffle(ids)
     for id in ids:
-        if not _BULK.search((mail := store.mail(id)).body):
-            yield Source(id, holders[id], mail)
+        mail = store.mail(id)
+        if not _BULK.search(mail.body):
+            yield SourceMail(id, holders[id], mail)
 
 
-def _test_mails(store: Store) -> set[int]:
-    """About a fifth of the threads. Mails are joined by their subject and by their references."""
+def _test_mails(store: MailStore) -> set[int]:
+    """Return the mails of about a fifth of the threads. Union-find joins mails by their subjects and references."""
     parents: dict[int, int] = {}
     first_with: dict[str, int] = {}
 
     def root(id: int) -> int:
         while parents.setdefault(id, id) != id:
-            parents[id] = id = parents[parents[id]]
+            grandparent = parents[parents[id]]
+            parents[id] = grandparent
+            id = grandparent
         return id
 
     rows = store.rows("SELECT id, digest, subject, parent FROM mails ORDER BY id")
     links = store.rows("SELECT mail, '<' || message_id FROM aliases")
     links += [(id, f"<{parent}") for id, _, _, parent in rows if parent]
-    links += [(id, f":{name}") for id, _, subject, _ in rows if (name := topic(subject).lower())]
+    links += [(id, f":{topic(subject).lower()}") for id, _, subject, _ in rows if topic(subject)]
     for id, link in links:
         first, second = sorted((root(id), root(first_with.setdefault(link, id))))
         parents[second] = first

@@ -16,13 +16,16 @@ from etude.envs.email.mail.words import query_terms
 
 Moves = Generator[tuple[str, dict[str, Any]], str, None]
 
-_MOST_MOVES, _MOVES_BY_NAME = 5, 3  # before the final call; and before a second search
+_MOST_MOVES = 5
+"""Calls before the final one."""
+_MOVES_BY_NAME = 3
+"""Calls before a second search."""
 _MOST_WORDS = 6
 _ABOUT_MAIL = set("date day email give given know mail mention mentioned message need remind send sent time".split())
 
 
 def keywords(question: str) -> list[str]:
-    """In the question's order. Of too many, names and long words stay."""
+    """Return a question's search words, in its order. If there are too many, names and long words are kept."""
     terms = query_terms(question)
     terms = [term for term in terms if term.lower() not in _ABOUT_MAIL] or terms
     kept = sorted(terms, key=lambda term: (term.islower(), -len(term)))[:_MOST_WORDS]
@@ -30,40 +33,51 @@ def keywords(question: str) -> list[str]:
 
 
 def queries(question: str) -> list[list[str]]:
-    """A question that names one thing, as in "the Zephyr lease", is searched by that name first.
+    """Return the searches to try. A question that names one thing, as in "the Zephyr lease", gets that name first.
 
     Its other words say which fact is wanted, and the mail may put that differently.
     """
     words = keywords(question)
     names = [word for word in words if not word.islower()]
-    named = len(names) == 1 and re.search(rf"(?i)\b(?:the|my|our) {re.escape(names[0])} (\w+)", question)
-    return [[names[0], named[1]], words] if named and named[1] in words and len(words) > 2 else [words]
+    if len(names) == 1 and len(words) > 2:
+        named = re.search(rf"(?i)\b(?:the|my|our) {re.escape(names[0])} (\w+)", question)
+        if named and named[1] in words:
+            return [[names[0], named[1]], words]
+    return [words]
 
 
 def solve(question: str, gold: str | None) -> Moves:
-    searches, moves, read = queries(question)[: None if gold else 1], 0, set[str]()
+    """Yield the calls that find and give the answer `gold`, or that search and give up if it is None or not found."""
+    searches = queries(question) if gold else queries(question)[:1]
+    moves = 0
+    read: set[str] = set()
     for words in searches:
-        hits = display.read_listing((yield "search", {"query": " ".join(words)}))
-        moves, most = moves + 1, _MOST_MOVES if words is searches[-1] else _MOVES_BY_NAME
+        listing = yield "search", {"query": " ".join(words)}
+        hits = display.read_listing(listing)
+        moves += 1
+        most = _MOST_MOVES if words is searches[-1] else _MOVES_BY_NAME
         for hit in _worth_reading(hits, words, question, gold):
-            if gold and is_grounded(question, gold, hit.snippet) and (first := _corrected(hit, hits)):
+            first = _corrected(hit, hits)
+            if gold and first and is_grounded(question, gold, hit.snippet):
                 if moves < most:
                     yield "read", {"id": first.id}
                 yield "answer", {"text": gold, "sources": [hit.id]}
                 return
             page: int | None = None if hit.id in read else 1
             while page and moves < most:
-                text = yield "read", {"id": hit.id} | ({"page": page} if page > 1 else {})
+                arguments: dict[str, Any] = {"id": hit.id, "page": page} if page > 1 else {"id": hit.id}
+                text = yield "read", arguments
                 if gold and is_grounded(question, gold, text):
                     yield "answer", {"text": gold, "sources": [hit.id]}
                     return
                 read.add(hit.id)
-                moves, page = moves + 1, display.next_page(text) if page < 2 or len(hits) == 1 else None
+                moves += 1
+                page = display.next_page(text) if page < 2 or len(hits) == 1 else None
     yield "give_up", {}
 
 
 def suspects(hits: list[Listed], words: list[str]) -> list[Listed]:
-    """The hits that might answer a question which should have no answer.
+    """Return the hits that might answer a question which should have no answer.
 
     Each has the query's names, and every word that another hit has.
     """
@@ -74,12 +88,12 @@ def suspects(hits: list[Listed], words: list[str]) -> list[Listed]:
 def _worth_reading(hits: list[Listed], words: list[str], question: str, gold: str | None) -> list[Listed]:
     by_names = sorted(hits, key=lambda hit: not all(word.islower() for word in hit.missing))
     chosen = by_names if gold else suspects(hits, words)[:2]
-    # Without a cut, the search has shown all of the mail.
+    # A line that is not cut shows the whole mail, so reading that one adds nothing.
     return [hit for hit in chosen if display.CUT in hit.text or (gold and is_grounded(question, gold, hit.text))]
 
 
 def _corrected(reply: Listed, hits: list[Listed]) -> Listed | None:
-    """The first mail of the thread, if the search has shown all of this reply to it.
+    """Return the first mail of the thread, if the search has shown all of this reply to it.
 
     Reading that one makes every demonstration take the same steps, whatever the reply is about. A small model learns
     to prefer a later value in its answer, where it fails to learn which mail to open.

@@ -11,7 +11,7 @@ _FULL_TURNS = 10
 
 @dataclass
 class Conduct:
-    """The environment fills this in as its tools are called. Ids are those of mails in the store."""
+    """What the agent did, which the environment records as its tools are called. Ids are those of stored mails."""
 
     gold: Collection[int]
     found: set[int] = field(default_factory=set)
@@ -25,6 +25,8 @@ class Conduct:
 
 @dataclass(frozen=True)
 class Rubric:
+    """The facts about a finished episode from which its rewards and metrics are computed."""
+
     answer_correct: bool
     sources_correct: bool
     attempted_answer: bool
@@ -46,7 +48,9 @@ class Rubric:
 
     @classmethod
     def of(cls, conduct: Conduct, episode: etude.Episode) -> "Rubric":
-        gold, steps = set(conduct.gold), episode.steps
+        """Read the facts from an episode and from what the environment recorded during it."""
+        gold = set(conduct.gold)
+        steps = episode.steps
         calls = [step for step in steps if step.tool in _TOOLS and isinstance(step.arguments, dict)]
         return cls(
             answer_correct=bool(episode.success),
@@ -71,35 +75,42 @@ class Rubric:
 
     @property
     def hallucinated(self) -> bool:
+        """Whether it gave an answer that is wrong."""
         return self.attempted_answer and not self.answer_correct
 
     @property
     def cites_well(self) -> bool:
-        """One stray id forfeits the credit, so that citing everything earns nothing."""
+        """Whether it cites a gold mail and nothing else, so that citing everything earns nothing."""
         return self.sources_correct and not self.num_wrong_sources
 
     @property
     def progress(self) -> float:
         """Up to 0.4 for a failure, which is too little to lift a wrong answer over giving up."""
         careful = self.ever_read_listed_email and not self.ever_tried_to_read_invalid_email
-        steps = self.ever_found_right_email + self.ever_read_right_email + careful + self.cites_well
-        return 0.0 if self.answer_correct else 0.1 * steps
+        milestones = [self.ever_found_right_email, self.ever_read_right_email, careful, self.cites_well]
+        return 0.0 if self.answer_correct else 0.1 * milestones.count(True)
 
     @property
     def brevity(self) -> float:
-        return self.answer_correct * max(1 - self.num_turns / _FULL_TURNS, 0)
+        """Up to 1 for a right answer, and less for each turn that it took."""
+        return max(1 - self.num_turns / _FULL_TURNS, 0.0) if self.answer_correct else 0.0
 
     @property
     def broken(self) -> float:
         """The penalty of an episode that made a malformed call and never finished. One that recovers has none."""
-        faults = (self.cant_parse_tool_call, 2.0), (self.bad_tool_call_name, 1.9), (self.bad_tool_call_args, 1.8)
-        finished = self.attempted_answer or self.returned_i_dont_know
-        return next((penalty for fault, penalty in faults if fault and not finished), 0.0)
+        if self.attempted_answer or self.returned_i_dont_know:
+            return 0.0
+        if self.cant_parse_tool_call:
+            return 2.0
+        if self.bad_tool_call_name:
+            return 1.9
+        return 1.8 if self.bad_tool_call_args else 0.0
 
     def fields(self, checked: bool) -> dict[str, float]:
-        """An answer that couldn't be `checked` is neither right nor a hallucination."""
+        """Return the episode's metrics. An answer that couldn't be `checked` is neither right nor a hallucination."""
         fields = asdict(self) | {"hallucination_rate": self.hallucinated, "give_up_rate": self.returned_i_dont_know}
         del fields["ever_read_listed_email"]  # only `progress` needs it
-        return {
-            name: v for name, v in fields.items() if checked or name not in ("answer_correct", "hallucination_rate")
-        }
+        if not checked:
+            del fields["answer_correct"]
+            del fields["hallucination_rate"]
+        return fields

@@ -43,7 +43,10 @@ def _one_of(names: Sequence[str], form: str = "{}") -> Value:
 
 @dataclass(frozen=True)
 class Detail:
-    """Wordings are separated by `|`. They have the slots `{it}` for the subject, `{new}`, and in a change `{old}`."""
+    """One fact of a thread: how its value is drawn, stated, changed and asked for.
+
+    Wordings are separated by `|`. They have the slots `{it}` for the subject, `{new}`, and in a change `{old}`.
+    """
 
     value: Value
     statements: str
@@ -53,6 +56,8 @@ class Detail:
 
 @dataclass(frozen=True)
 class Story:
+    """A kind of thread. Each thread is about one of the `names` and one of the `things`, as in "Apollo demo"."""
+
     names: Sequence[str]
     things: Sequence[str]
     subjects: str

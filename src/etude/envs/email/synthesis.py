@@ -1,4 +1,6 @@
-"""A model writes questions and answers from batches of mail. The writing is an environment, played by the one loop."""
+"""Has a model write questions and answers from batches of mail, and vets each. The writer plays an environment of its
+own.
+"""
 
 import json
 import re
@@ -9,15 +11,16 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 import etude
-from etude.envs.email.mail.store import Store
-from etude.envs.email.material import Source, sources
+from etude.envs.email.mail.store import MailStore
+from etude.envs.email.material import SourceMail, sources
 from etude.envs.email.vetting import Draft, Vetting
 
 MAX_BATCH = 20
 
 _CALLS_AT_ONCE = 8
 _SHORTEST_TEXT = 60
-_CHARS_ALONE, _CHARS_IN_BATCH = 500, 3000
+_CHARS_ALONE = 500
+_CHARS_IN_BATCH = 3000
 _LIMITS: dict[str, Any] = {"max_turns": 1, "group_size": 1, "temperature": 0.5}
 
 
@@ -68,16 +71,18 @@ class _FromOne(etude.Env):
 def write(
     env: type[etude.Env],
     data: Any,
-    store: Store,
+    store: MailStore,
     split: str,
     owners: Collection[str] | None,
     writer: etude.Policy,
     size: int,
     earlier: Sequence[Mapping[str, Any]],
 ) -> Iterator[list[dict[str, Any]]]:
-    """The records of a few calls at a time. Each names the mails that its call was `shown`, for a resume."""
-    size = size or (1 if writer.batched else MAX_BATCH)
-    done, vetting = {id for record in earlier for id in record["shown"]}, Vetting(env, data, earlier)
+    """Yield the records of a few calls at a time. Each names the mails that its call was `shown`, for a resume."""
+    if not size:
+        size = 1 if writer.batched else MAX_BATCH
+    done = {id for record in earlier for id in record["shown"]}
+    vetting = Vetting(env, data, earlier)
     fresh = (source for source in sources(store, split, owners) if source.id not in done)
     batches = _batches((source for source in fresh if len(source.text) >= _SHORTEST_TEXT), size)
     while calls := list(islice(batches, _CALLS_AT_ONCE)):
@@ -89,9 +94,9 @@ def write(
         yield records
 
 
-def _batches(found: Iterator[Source], size: int) -> Iterator[list[Source]]:
-    """Each is of one mailbox."""
-    filling: dict[str, list[Source]] = {}
+def _batches(found: Iterator[SourceMail], size: int) -> Iterator[list[SourceMail]]:
+    """Group mails into batches of up to `size`, each from one mailbox."""
+    filling: dict[str, list[SourceMail]] = {}
     for source in found:
         filling.setdefault(source.owner, []).append(source)
         if len(filling[source.owner]) == size:
@@ -100,9 +105,12 @@ def _batches(found: Iterator[Source], size: int) -> Iterator[list[Source]]:
 
 
 def _played(
-    calls: list[list[Source]], writer: etude.Policy, alone: bool
-) -> Iterator[tuple[list[Source], etude.Episode]]:
-    """A batch that overflows the writer's context is halved. A call that fails is left for a resume."""
+    calls: list[list[SourceMail]], writer: etude.Policy, alone: bool
+) -> Iterator[tuple[list[SourceMail], etude.Episode]]:
+    """Yield each batch with the writer's episode.
+
+    A batch that overflows the writer's context is halved. A call that fails is left for a resume.
+    """
     tasks = [{"owner": batch[0].owner, "mails": [_shown(source, alone) for source in batch]} for batch in calls]
     tokens = 80 * max(map(len, calls)) if writer.batched else 4096
     env = _FromOne if alone else _FromBatch
@@ -116,8 +124,9 @@ def _played(
             yield batch, episode
 
 
-def _shown(source: Source, alone: bool) -> dict[str, Any]:
-    mail, chars = source.mail, _CHARS_ALONE if alone else _CHARS_IN_BATCH
+def _shown(source: SourceMail, alone: bool) -> dict[str, Any]:
+    mail = source.mail
+    chars = _CHARS_ALONE if alone else _CHARS_IN_BATCH
     text = source.text if len(source.text) <= chars else source.text[:chars].rpartition(" ")[0] + " ..."
     return {
         "id": source.id,
@@ -128,30 +137,33 @@ def _shown(source: Source, alone: bool) -> dict[str, Any]:
     }
 
 
-def _drafts(batch: list[Source], episode: etude.Episode) -> tuple[list[Draft], list[str]]:
-    """The questions of a call, and why each other part of its reply is of no use."""
-    items, by_id = _items(episode), {source.id: source for source in batch}
+def _drafts(batch: list[SourceMail], episode: etude.Episode) -> tuple[list[Draft], list[str]]:
+    """Return the questions of a call, and why each other part of its reply is of no use."""
+    items = _items(episode)
+    by_id = {source.id: source for source in batch}
     if not items:
         return [], ["the writer wrote no question" if items == [] else "the writer's reply cannot be read"]
     drafts: list[Draft] = []
     faults = []
     for written in items:
         try:
-            item = _Item.model_validate({"email_ids": list(by_id) if len(batch) == 1 else []} | written)
+            implied = list(by_id) if len(batch) == 1 else []  # A question about one mail need not cite it.
+            item = _Item.model_validate({"email_ids": implied} | written)
         except (ValidationError, TypeError):
             faults.append("the writer's reply cannot be read")
             continue
         if not item.email_ids or not by_id.keys() >= set(item.email_ids):
             faults.append("not grounded: it cites no mail of its batch")
             continue
-        first, *others = cited = [by_id[id] for id in dict.fromkeys(item.email_ids)]
+        cited = [by_id[id] for id in dict.fromkeys(item.email_ids)]
+        first, *others = cited
         task = first.task(" ".join(item.question.split()), " ".join(item.answer.split()), others)
         drafts.append((task | item.model_dump(include={"how_realistic"}, exclude_unset=True), cited))
     return drafts, faults
 
 
 def _items(episode: etude.Episode) -> list[Any] | None:
-    """From the call, or from JSON in a plain reply, which is what some endpoints give instead."""
+    """Return the questions in the writer's call, or in the JSON of a plain reply, which some endpoints give instead."""
     written = episode.steps[0].arguments if episode.steps else None
     text = next((message["content"] for message in episode.messages if message["role"] == "assistant"), "")
     if written is None and (found := re.search(r"(?s)[\[{].*[\]}]", text)):

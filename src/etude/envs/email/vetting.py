@@ -8,10 +8,10 @@ import etude
 from etude.envs.email.checker import abstains, is_grounded, repeats_question
 from etude.envs.email.display import read_listing
 from etude.envs.email.facts import facts
-from etude.envs.email.material import Source
+from etude.envs.email.material import SourceMail
 from etude.envs.email.reference import keywords, queries, suspects
 
-Draft = tuple[dict[str, Any], Sequence[Source]]
+Draft = tuple[dict[str, Any], Sequence[SourceMail]]
 """A task, and the mails that it cites."""
 
 _LEAST_REALISM = 0.6
@@ -32,29 +32,35 @@ _AMOUNT_WORD = re.compile(r"(?i)(?:teen|ty)\b|\b(?:none?|free|half|dozen|hundred
 
 
 class Vetting:
-    """`earlier` are the records of an earlier run, whose questions count as seen."""
+    """Checks written questions. `earlier` are the records of an earlier run, whose questions count as seen."""
 
     def __init__(self, env: type[etude.Env], data: Any, earlier: Iterable[Mapping[str, Any]] = ()) -> None:
-        self._env, self._data = env, data
+        self._env = env
+        self._data = data
         self._seen = {key for task in earlier if "rejected" not in task for key in _keys(task)}
 
     def vet(self, drafts: Sequence[Draft]) -> list[dict[str, Any]]:
-        """The tasks, with the reason under `rejected` in each that fails."""
+        """Return the drafts' tasks, with the reason under `rejected` in each that fails."""
         faults = [_fault(task, cited) for task, cited in drafts]
         sound = [task for (task, _), fault in zip(drafts, faults, strict=True) if not fault]
-        played = iter(etude.roll_out(self._env, sound, "reference", data=self._data, group_size=1) if sound else ())
+        groups = etude.roll_out(self._env, sound, "reference", data=self._data, group_size=1) if sound else []
+        played = iter(groups)
         records = []
         for (task, _), fault in zip(drafts, faults, strict=True):
             fault = fault or _unsolved(task, next(played)[0])
             if not fault and self._seen & _keys(task):
                 fault = "a duplicate of an earlier question"
-            self._seen |= set() if fault else _keys(task)
-            records.append(task | {"rejected": fault} if fault else task)
+            if fault:
+                records.append(task | {"rejected": fault})
+            else:
+                self._seen |= _keys(task)
+                records.append(task)
         return records
 
 
-def _fault(task: Mapping[str, Any], cited: Sequence[Source]) -> str | None:
-    question, answer = task["question"], task["answer"]
+def _fault(task: Mapping[str, Any], cited: Sequence[SourceMail]) -> str | None:
+    question = task["question"]
+    answer = task["answer"]
     is_question = question.endswith(("?", "\uff1f")) and not _SECOND_QUESTION.search(question)
     if not (is_question and 3 <= len(question.split()) <= 40):
         return "unrealistic: not one short question"
@@ -75,7 +81,7 @@ def _fault(task: Mapping[str, Any], cited: Sequence[Source]) -> str | None:
 
 
 def _misfits(question: str, answer: str) -> bool:
-    """A small writer often copies a phrase of the mail that doesn't answer its question."""
+    """Return whether the answer is the wrong kind of fact. A small writer often copies just any phrase of the mail."""
     stated = [fact for fact in facts(answer) if fact.kind != "comma"]
     if _ASKS_WHEN.match(question):
         return not (any(fact.is_figure for fact in stated) or _TIME_WORD.search(answer))

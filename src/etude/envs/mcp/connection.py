@@ -13,6 +13,7 @@ import sys
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future, wait
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -32,44 +33,62 @@ _MOST_PAGES = 100
 _KEY = "MCP_API_KEY"
 
 
-class Lost(etude.EtudeError):
+class SessionLost(etude.EtudeError):
     """The session closed during a call, which may or may not have had its effect."""
 
 
+@dataclass(frozen=True)
+class _Session:
+    """The task that keeps a session open, and the client that it provides once the server has answered."""
+
+    holder: asyncio.Task[None]
+    client: asyncio.Future[mcp.Client]
+
+
 class Connection:
-    """`server` is a URL, a Python file or a command. A session opens at the first request, and again after a loss."""
+    """A connection to `server`, which is a URL, a Python file or a command.
+
+    A session opens at the first request, and again after one was lost.
+    """
 
     def __init__(self, server: str) -> None:
         self._server = server
         self._is_url = server.startswith(("http://", "https://"))
-        # The rest of a URL or a command may hold a secret.
-        self._name = f"The MCP server {urlsplit(server).hostname if self._is_url else _command(server)[0]!r}"
-        self._session: tuple[asyncio.Task[None], asyncio.Future[mcp.Client]] | None = None
+        # Messages name only the host or the program, since the rest of a URL or a command may hold a secret.
+        place = urlsplit(server).hostname if self._is_url else _command(server)[0]
+        self._name = f"The MCP server {place!r}"
+        self._session: _Session | None = None
 
     def describe(self) -> tuple[str, list[types.Tool]]:
-        """The server's instructions and its tools."""
+        """Return the server's instructions and its tools."""
         return _start(self._describe()).result()
 
     def call(self, name: str, arguments: dict[str, Any]) -> Future[types.CallToolResult]:
+        """Start a call of a tool. The future raises `SessionLost` if the session closes meanwhile."""
         return _start(self._call(name, arguments))
 
     def close(self) -> Future[None]:
+        """Start to end the session. The future is done once it has ended."""
         return _start(self._close())
 
     async def _describe(self) -> tuple[str, list[types.Tool]]:
-        client, tools, cursor = await self._client(), [], None
+        client = await self._client()
+        tools: list[types.Tool] = []
+        cursor = None
         try:
             for _ in range(_MOST_PAGES):
                 page = await asyncio.wait_for(client.list_tools(cursor=cursor), _START_SECONDS)
                 tools += page.tools
-                if not (cursor := page.next_cursor):
+                cursor = page.next_cursor
+                if not cursor:
                     break
         except Exception as error:
             raise etude.EtudeError(f"{self._name} did not list its tools: {_cause(error)}.") from None
         return client.instructions or "", tools
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
-        client, session = await self._client(), self._session
+        client = await self._client()
+        session = self._session
         try:
             return await client.call_tool(name, arguments)
         except mcp.MCPError as error:
@@ -77,16 +96,18 @@ class Connection:
                 raise etude.ToolError(error.message) from None
             if self._session is session:
                 await self._close()
-            raise Lost(f"{self._name} was lost during a call of {name}. Run the same command to go on.") from None
+            raise SessionLost(
+                f"{self._name} was lost during a call of {name}. Run the same command to go on."
+            ) from None
 
     async def _client(self) -> mcp.Client:
-        if self._session is None or self._session[0].done():
+        if self._session is None or self._session.holder.done():
             opened: asyncio.Future[mcp.Client] = asyncio.get_running_loop().create_future()
-            self._session = asyncio.create_task(self._hold(opened)), opened
-        return await asyncio.shield(self._session[1])
+            self._session = _Session(asyncio.create_task(self._hold(opened)), opened)
+        return await asyncio.shield(self._session.client)
 
     async def _hold(self, opened: asyncio.Future[mcp.Client]) -> None:
-        """The SDK's session must end in the task that began it."""
+        """Keep a session open until this task is cancelled. The SDK's session must end in the task that began it."""
         try:
             async with asyncio.timeout(_START_SECONDS) as deadline, contextlib.AsyncExitStack() as stack:
                 client = await stack.enter_async_context(mcp.Client(await self._transport(stack)))
@@ -110,14 +131,16 @@ class Connection:
         return stdio_client(started, sys.__stderr__ or sys.stderr)  # a notebook's stream has no file
 
     async def _close(self) -> None:
-        session, self._session = self._session, None
+        session = self._session
+        self._session = None
         if session:
-            session[0].cancel()
-            await asyncio.wait([session[0]])
+            session.holder.cancel()
+            await asyncio.wait([session.holder])
 
 
 @cache
 def shared(server: str) -> Connection:
+    """Return this process's one connection to `server`, which closes at exit."""
     connection = Connection(server)
     atexit.register(lambda: wait([connection.close()], 10))
     return connection
@@ -142,7 +165,7 @@ def _command(server: str) -> list[str]:
 
 
 def _cause(error: BaseException) -> str:
-    """Without any URL, which may hold a secret."""
+    """Describe an error without any URL, since a URL may hold a secret."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return re.sub(r"https?://[^\s']+", "...", str(error)).rstrip(".") or type(error).__name__

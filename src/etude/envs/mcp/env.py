@@ -1,4 +1,4 @@
-"""An environment whose tools are an MCP server's."""
+"""An environment whose tools are an MCP server's. By default it offers only those that are marked as read-only."""
 
 import asyncio
 import os
@@ -42,7 +42,7 @@ class McpEnv(etude.Env):
         return cls._offer(data).schemas
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> str:
-        """One of the server's tools. A subclass's `success` may use it too, to look at what the agent did."""
+        """Call one of the server's tools. A subclass's `success` may use this too, to look at what the agent did."""
         from etude.envs.mcp.connection import Connection
 
         offer = self._offer(self.data)
@@ -51,7 +51,10 @@ class McpEnv(etude.Env):
         return await offer.call(self._connection, name, arguments)
 
     def reference(self) -> Generator[Any, str, None]:
-        """The call that the task's writer made up, and its result as the reply. It shows a small model how to start."""
+        """Make the call that the task's writer made up, and reply with its result.
+
+        This shows a small model how to start.
+        """
         if "tool" in self.task:
             result = yield self.task["tool"], self.task.get("arguments", {})
             yield result[:_REPLY_CHARS]
@@ -84,7 +87,8 @@ class McpEnv(etude.Env):
 
     @classmethod
     def _offer(cls, data: Any) -> "Offer":
-        if not (server := os.fspath(data or cls.server).strip()):
+        server = os.fspath(data or cls.server).strip()
+        if not server:
             raise etude.EtudeError("Name the MCP server with --data: its URL, its Python file or its command.")
         try:
             from etude.envs.mcp.server import offer

@@ -1,6 +1,10 @@
-"""A model writes requests, each with a call that answers it. The writing is an environment, played by the one loop."""
+"""Has a model write requests for an MCP server, each with a call that answers it.
+
+A request's wording decides its split, so none is in both. The writer plays an environment of its own.
+"""
 
 import json
+import math
 import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -38,7 +42,8 @@ class _Scenario(etude.Env):
     @classmethod
     def outside_tools(cls, data: Any) -> Iterator[Mapping[str, Any]]:
         own = data["parameters"]
-        properties, required = own.get("properties", {}) | {_REQUEST: {"type": "string"}}, own.get("required", [])
+        properties = own.get("properties", {}) | {_REQUEST: {"type": "string"}}
+        required = own.get("required", [])
         yield {
             "name": "write",
             "final": True,
@@ -52,12 +57,13 @@ class _Scenario(etude.Env):
 def write(
     offer: "Offer", split: str, writer: etude.Policy, count: int, earlier: Sequence[Mapping[str, Any]]
 ) -> Iterator[list[dict[str, Any]]]:
-    """A few records at a time, until there are `count` with the `earlier` ones. The tools take turns."""
-    tools, seen = offer.schemas, {_words(record["question"]) for record in earlier if "rejected" not in record}
+    """Yield a few records at a time, until there are `count` with the `earlier` ones. The tools take turns."""
+    tools = offer.schemas
+    seen = {_words(record["question"]) for record in earlier if "rejected" not in record}
     background = "".join(
         f"\n\nTake values from this result of {name}:\n{text}" for name, text in offer.samples().items()
     )
-    size = min(_CALLS_AT_ONCE, -(-count // len(tools)))
+    size = min(_CALLS_AT_ONCE, math.ceil(count / len(tools)))
     for start in range(len(earlier), count, size):
         tool = tools[start // size % len(tools)]
         avoid = "" if writer.batched else "\n\nDiffer from these:\n" + "\n".join(sorted(seen)[:50])
@@ -70,33 +76,39 @@ def write(
             raise etude.EtudeError(f"{writer.name} failed: {group[0].error}. Run the same command to go on.")
         records = []
         for episode in group:
-            arguments = (
-                dict(episode.steps[0].arguments) if episode.end == "final" and not episode.steps[0].error else {}
-            )
+            called = episode.end == "final" and not episode.steps[0].error
+            arguments = dict(episode.steps[0].arguments) if called else {}
             question = " ".join(str(arguments.pop(_REQUEST, "")).split())
-            fault = _fault(_words(question), tool, split, seen) or offer.objection(tool["name"], arguments)
-            seen |= set() if fault else {_words(question)}
             record = {"question": question, "tool": tool["name"], "arguments": arguments}
-            records.append(record | ({"rejected": fault} if fault else {}))
+            fault = _fault(_words(question), tool, split, seen) or offer.objection(tool["name"], arguments)
+            if fault:
+                record["rejected"] = fault
+            else:
+                seen.add(_words(question))
+            records.append(record)
         yield records
 
 
 def _fault(words: str, tool: Mapping[str, Any], split: str, seen: set[str]) -> str | None:
+    """Return why a request is rejected, or None."""
     if len(words.split()) < 3:
         return "it is no request"
     if words in seen:
         return "it repeats another"
     if words in _words(f"{_Scenario.__doc__} {_described(tool)}"):
         return "it copies the prompt"
-    if (zlib.crc32(words.encode()) % _TEST_SHARE == 0) != (split == "test"):
+    own_split = "test" if zlib.crc32(words.encode()) % _TEST_SHARE == 0 else "train"
+    if own_split != split:
         return "it belongs to the other split"
     return None
 
 
 def _described(tool: Mapping[str, Any]) -> str:
-    fields = tool["parameters"].get("properties", {})
-    notes = {name: f.get("enum") or f.get("description") for name, f in fields.items() if isinstance(f, dict)}
-    listed = (f"{name}: {json.dumps(notes[name], ensure_ascii=False)}" if notes.get(name) else name for name in fields)
+    """Return a tool's name, arguments and description on one line."""
+    listed = []
+    for name, field in tool["parameters"].get("properties", {}).items():
+        note = (field.get("enum") or field.get("description")) if isinstance(field, dict) else None
+        listed.append(f"{name}: {json.dumps(note, ensure_ascii=False)}" if note else name)
     return f"{tool['name']}({', '.join(listed)}) {' '.join(tool['description'].split())}"
 
 

@@ -13,33 +13,41 @@ import referencing
 from mcp import types
 
 import etude
-from etude.envs.mcp.connection import Connection, Lost, shared
+from etude.envs.mcp.connection import Connection, SessionLost, shared
 
 log = logging.getLogger("etude")
 
-_SAMPLED_TOOLS, _SAMPLE_CHARS, _SAMPLE_SECONDS = 4, 400, 30
+_SAMPLED_TOOLS = 4
+_SAMPLE_CHARS = 400
+_SAMPLE_SECONDS = 30
 
 
 @dataclass(frozen=True)
 class Offer:
+    """A server's instructions, and those of its tools that the agent may call."""
+
     server: str
     instructions: str
     tools: Mapping[str, types.Tool]
 
     @property
     def schemas(self) -> list[dict[str, Any]]:
+        """The tools in the form that `Env.outside_tools` returns."""
         return [
             {"name": name, "description": tool.description or "", "parameters": tool.input_schema}
             for name, tool in self.tools.items()
         ]
 
     async def call(self, connection: Connection | None, name: str, arguments: dict[str, Any]) -> str:
-        """A lost server is never a result that the model learns from. Only a read-only call is safe to send again."""
+        """Call a tool and return its result as text. Without a `connection`, the shared one is used.
+
+        A lost server is never a result that the model learns from. Only a read-only call is safe to send again.
+        """
         self._check(name, arguments)
         connection = connection or shared(self.server)
         try:
             result = await asyncio.wrap_future(connection.call(name, arguments))
-        except Lost:
+        except SessionLost:
             if not _hints(self.tools[name]).read_only_hint:
                 raise
             result = await asyncio.wrap_future(connection.call(name, arguments))
@@ -48,14 +56,15 @@ class Offer:
         return _text(result)
 
     def objection(self, name: str, arguments: dict[str, Any]) -> str | None:
-        """To a call that a writer made up. It is tried only if the server marks its tool as read-only."""
+        """Return why a call that a writer made up is of no use, or None. Only a read-only tool is really called."""
         try:
             self._check(name, arguments)
-            tried = _hints(self.tools[name]).read_only_hint and shared(self.server).call(name, arguments)
-            failed = tried and tried.result(_SAMPLE_SECONDS).is_error
+            if not _hints(self.tools[name]).read_only_hint:
+                return None
+            result = shared(self.server).call(name, arguments).result(_SAMPLE_SECONDS)
         except (etude.ToolError, TimeoutError):
-            failed = True
-        return "its call fails" if failed else None
+            return "its call fails"
+        return "its call fails" if result.is_error else None
 
     def _check(self, name: str, arguments: dict[str, Any]) -> None:
         schema = self.tools[name].input_schema
@@ -65,7 +74,7 @@ class Offer:
             raise etude.ToolError(f"bad arguments for {name}: {fault.message:.200}")
 
     def samples(self) -> dict[str, str]:
-        """The results of tools that take no argument, and that the server marks as read-only."""
+        """Return the results of a few read-only tools that need no argument."""
         names = [
             name for name, t in self.tools.items() if _hints(t).read_only_hint and not t.input_schema.get("required")
         ]
@@ -75,7 +84,7 @@ class Offer:
 
 @cache
 def offer(server: str, wanted: str) -> Offer:
-    """`wanted` has names with commas between them. Without any, it is the tools that are marked as read-only.
+    """Return the `wanted` tools, whose names have commas between them, or else those that are marked as read-only.
 
     In MCP, a tool with no mark may be destructive, and one that only adds, such as sending a mail, still has effects.
     """
@@ -84,14 +93,16 @@ def offer(server: str, wanted: str) -> Offer:
     if not tools:
         raise etude.EtudeError("The MCP server has no tool to train with.")
     names = wanted.replace(",", " ").split() or [name for name in tools if _hints(tools[name]).read_only_hint]
-    for name in set(names) - tools.keys():
-        raise etude.EtudeError(f"options.tools: the server has no tool {name!r}. It has: {', '.join(tools)}.")
+    for name in names:
+        if name not in tools:
+            raise etude.EtudeError(f"options.tools: the server has no tool {name!r}. It has: {', '.join(tools)}.")
     if not names:
         raise etude.EtudeError(
             "The MCP server marks no tool as read-only, and a model's guesses would call the real ones. "
             f"Name those that it may call, as in --set options.tools={','.join(tools)}"
         )
-    if not wanted and (left := [name for name in tools if name not in names]):
+    left = [name for name in tools if name not in names]
+    if left and not wanted:
         log.warning(
             "Left out, since they may change things: %s. To use them, name each tool in options.tools.", ", ".join(left)
         )
@@ -105,4 +116,8 @@ def _hints(tool: types.Tool) -> types.ToolAnnotations:
 def _text(result: types.CallToolResult) -> str:
     if not result.content and result.structured_content is not None:
         return json.dumps(result.structured_content, ensure_ascii=False)
-    return "\n".join(getattr(getattr(part, "resource", part), "text", f"[{part.type}]") for part in result.content)
+    parts = []
+    for part in result.content:
+        content = getattr(part, "resource", part)
+        parts.append(getattr(content, "text", f"[{part.type}]"))
+    return "\n".join(parts)

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import etude
 
@@ -31,42 +31,61 @@ class QueryError(etude.ToolError):
 
     def __init__(self, message: str, code: str | None = None, *, wrote: bool = False) -> None:
         super().__init__(message)
-        self.code, self.wrote = code or "", wrote
+        self.code = code or ""
+        self.wrote = wrote
 
 
 @dataclass(frozen=True)
 class Rows:
+    """The result of a query."""
+
     rows: list[Row]
     capped: bool
     """Whether there were more rows or bytes than the caps allow."""
 
 
+class ForeignKey(NamedTuple):
+    """What a column refers to. `column` is empty where the schema means the table's primary key."""
+
+    table: str
+    column: str
+
+
 @dataclass(frozen=True)
 class Column:
+    """A column of a table or a view."""
+
     name: str
     type: str
     is_key: bool
-    references: tuple[str, str] | None
+    references: ForeignKey | None
 
 
 def quoted(name: str) -> str:
+    """Return a name as a quoted SQL identifier."""
     return '"' + name.replace('"', '""') + '"'
 
 
 def literal(value: object) -> str:
+    """Return a text or a number as an SQL literal."""
     return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else repr(value)
 
 
 def any_case(word: str) -> str:
-    """A word of letters as a pattern, such as `[Oo][Kk]`, which serves as a glob and as a regular expression.
+    """Return a word of letters as a pattern, such as `[Oo][Kk]`, which serves as a glob and as a regular expression.
 
     `LIKE` in SQLite, and `ILIKE` under some locales, know the cases of ASCII letters only.
     """
-    cases = (sorted(case for case in {letter, letter.lower(), letter.upper()} if len(case) == 1) for letter in word)
-    return "".join(f"[{''.join(own)}]" for own in cases)
+    pattern = ""
+    for letter in word:
+        cases = sorted(case for case in {letter, letter.lower(), letter.upper()} if len(case) == 1)
+        pattern += f"[{''.join(cases)}]"
+    return pattern
 
 
 class Database(ABC):
+    """A database whose schema has been read, and which runs queries that only read."""
+
     dialect: ClassVar[str]
     """Its name in `sqlglot`."""
     like: ClassVar[str] = "LIKE"
@@ -76,27 +95,29 @@ class Database(ABC):
     tables: dict[str, list[Column]]
 
     def table(self, name: str) -> str | None:
-        """The table's own spelling of its name."""
-        return name if name in self.tables else next((t for t in self.tables if t.lower() == name.lower()), None)
+        """Return the schema's spelling of a table's name, or None if there is no such table."""
+        if name in self.tables:
+            return name
+        return next((table for table in self.tables if table.lower() == name.lower()), None)
 
     def name(self, identifier: str) -> str:
-        """An identifier as it must be written: bare where it can be."""
+        """Return an identifier as a query must write it, with quotes only where it needs them."""
         is_bare = re.fullmatch(r"[^\W\d]\w*", identifier) and identifier.lower() not in _KEYWORDS
         return identifier if is_bare else quoted(identifier)
 
     def query(self, sql: str, seconds: float, max_rows: int = MAX_ROWS) -> Rows:
-        """Run one statement as it is written."""
+        """Run one statement as it is written. Raises `QueryError` if it fails, writes or outlasts `seconds`."""
         if len(sql) > MAX_SQL_CHARS:
             raise QueryError(f"the query is longer than {MAX_SQL_CHARS} characters")
         return self._run(sql, seconds, max_rows)
 
     @abstractmethod
     def contains(self, column: str, word: str) -> str:
-        """The condition that a column holds a word of letters, in any letter case."""
+        """Return the SQL condition that a column holds a word of letters, in any letter case."""
 
     @abstractmethod
     def version(self) -> object:
-        """Changes with the data."""
+        """Return a value that changes whenever the data does."""
 
     @abstractmethod
     def _run(self, sql: str, seconds: float, max_rows: int) -> Rows: ...

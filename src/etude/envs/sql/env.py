@@ -1,4 +1,7 @@
-"""The SQL agent: it may look around the database, and then submits one query."""
+"""The SQL agent: it may look around the database, and then submits one query. No query can change the data.
+
+The docstrings of the tools are shown to the model, so a change to one changes the prompt.
+"""
 
 import random
 import re
@@ -10,7 +13,7 @@ from typing import Any, ClassVar
 
 import etude
 from etude.envs.sql import questions, shop
-from etude.envs.sql.database import QueryError, Rows, literal
+from etude.envs.sql.database import Column, QueryError, Rows, literal
 from etude.envs.sql.lookup import database_ids, find_database, is_folder
 from etude.envs.sql.match import Gold, f1, gold_answer
 from etude.envs.sql.syntax import compared_texts, constants, is_multi_step, phrases, terms, tidy, writes
@@ -63,11 +66,16 @@ class SqlEnv(etude.Env):
         self.result: Rows | None = None
 
     def system(self) -> str:
-        tables, name = self.database.tables, self.database.name
-        schema = "\n".join(f"{name(t)}({', '.join(name(c.name) for c in columns)})" for t, columns in tables.items())
+        name = self.database.name
+        lines = []
+        for table, columns in self.database.tables.items():
+            lines.append(f"{name(table)}({', '.join(name(column.name) for column in columns)})")
+        schema = "\n".join(lines)
         if len(schema) > self.schema_chars:
-            schema = ", ".join(map(name, tables))
-        return f"Tables:\n{schema if len(schema) <= self.schema_chars else 'see list_tables'}"
+            schema = ", ".join(map(name, self.database.tables))
+        if len(schema) > self.schema_chars:
+            schema = "see list_tables"
+        return f"Tables:\n{schema}"
 
     def prompt(self) -> str:
         return f"Submit a SQL query: {self._asked()}"
@@ -81,12 +89,7 @@ class SqlEnv(etude.Env):
         found = self.database.table(table) or self.database.table(table.strip('"`[]'))
         if found is None:
             raise etude.ToolError(f"no such table: {table}")
-        return ", ".join(
-            f"{self.database.name(column.name)} {column.type}".strip()
-            + (" key" if column.is_key else "")
-            + (f" -> {'.'.join(filter(None, column.references))}" if column.references else "")
-            for column in self.database.tables[found]
-        )
+        return ", ".join(map(self._described, self.database.tables[found]))
 
     @etude.tool
     def run_sql(self, sql: str) -> str | etude.Result:
@@ -107,7 +110,7 @@ class SqlEnv(etude.Env):
         return self._shown(self.result)
 
     def success(self, episode: etude.Episode) -> bool:
-        """The outcome: the submitted query returns what the gold query does."""
+        """Return whether the submitted query gives what the gold query does."""
         return self.result is not None and self._gold().matches(self.result)
 
     @etude.reward(weight=0.5)
@@ -118,37 +121,46 @@ class SqlEnv(etude.Env):
         """
         calls = [(step.tool, " ".join(str(step.arguments).split())) for step in episode.steps]
         repeats = 1 - len(set(calls)) / len(calls) if calls else 0.0
-        if self.submitted is None or episode.success:
-            return bool(episode.success) - 0.5 * repeats
-        schema = {
-            word for t, cs in self.database.tables.items() for word in terms(" ".join([t, *(c.name for c in cs)]))
-        }
-        mine, gold = self.submitted, self._solution()
+        penalty = 0.5 * repeats
+        if episode.success:
+            return 1.0 - penalty
+        if self.submitted is None:
+            return 0.0 - penalty
+        schema: set[str] = set()
+        for table, columns in self.database.tables.items():
+            schema.update(terms(" ".join([table, *(column.name for column in columns)])))
+        mine = self.submitted
+        gold = self._solution()
         named = schema & set(terms(mine))
         needed = schema & set(terms(gold))
         if needed and not named & needed:  # such as SELECT 1, which runs and has nothing to do with the question
-            return 0.0 - 0.5 * repeats
+            return 0.0 - penalty
         names = f1(Counter(named), Counter(needed))
         values = f1(constants(mine), constants(gold)) if constants(gold) else names
         ran = 0.0 if self.result is None else 0.05 + 0.1 * self._gold().overlap(self.result)
-        return ran + 0.2 * names + 0.15 * values + 0.5 * f1(phrases(mine), phrases(gold)) - 0.5 * repeats
+        return ran + 0.2 * names + 0.15 * values + 0.5 * f1(phrases(mine), phrases(gold)) - penalty
 
     def reference(self) -> Generator[tuple[str, dict[str, str]], str, None]:
         """Look up each stored text that the question doesn't spell out, then submit the gold query, tidied."""
-        solution, asked, name = self._solution(), self._asked(), self.database.name
-        texts = [found for found in compared_texts(self.database, solution) if found[2].lower() not in asked.lower()]
-        for table, column, text in texts[:2]:
-            shared = [word for word in re.findall(r"\w{3,}", asked) if word.lower() in re.findall(r"\w+", text.lower())]
+        solution = self._solution()
+        asked = self._asked()
+        name = self.database.name
+        unstated = [
+            found for found in compared_texts(self.database, solution) if found.text.lower() not in asked.lower()
+        ]
+        for table, column, text in unstated[:2]:
+            sql = f"SELECT DISTINCT {name(column)} FROM {name(table)}"
+            stored_words = re.findall(r"\w+", text.lower())
+            shared = [word for word in re.findall(r"\w{3,}", asked) if word.lower() in stored_words]
             if shared:
-                where = f"{name(column)} {self.database.like} {literal(f'%{max(shared, key=len)}%')}"
-                yield "run_sql", {"sql": f"SELECT DISTINCT {name(column)} FROM {name(table)} WHERE {where}"}
-            else:
-                yield "run_sql", {"sql": f"SELECT DISTINCT {name(column)} FROM {name(table)}"}
+                pattern = f"%{max(shared, key=len)}%"
+                sql += f" WHERE {name(column)} {self.database.like} {literal(pattern)}"
+            yield "run_sql", {"sql": sql}
         yield "submit", {"sql": solution}
 
     @classmethod
     def tasks(cls, data: Any, split: str, limit: int | None = None) -> list[dict[str, Any]]:
-        """With a `limit`, only that many of the split's tasks are written and verified."""
+        """Generate a split's tasks. With a `limit`, only that many are written and verified."""
         if data is None:
             return shop.tasks(split, limit)
         if not is_folder(data):
@@ -166,11 +178,9 @@ class SqlEnv(etude.Env):
 
     @classmethod
     def prepare(cls, task: Any, data: Any) -> dict[str, Any]:
-        """Takes Spider's and BIRD's field names too, and skips a task whose gold query proves nothing."""
-        fields = {
-            str(key).strip().lower(): value
-            for key, value in (task if isinstance(task, Mapping) else vars(task)).items()
-        }
+        """Tidy a task, which may have Spider's or BIRD's field names. Skip it if its gold query proves nothing."""
+        given = task if isinstance(task, Mapping) else vars(task)
+        fields = {str(key).strip().lower(): value for key, value in given.items()}
         texts = {key: value.strip() for key, value in fields.items() if isinstance(value, str) and value.strip()}
         sql = texts.get("sql") or texts.get("query")
         if "question" not in texts:
@@ -191,19 +201,26 @@ class SqlEnv(etude.Env):
             raise etude.SkipTask("the gold result is over the size cap")
         if all(cell is None for row in result.rows for cell in row):
             raise etude.SkipTask("the gold result is empty")
-        return prepared | {
-            "slice": texts.get("slice") or ("multi-step" if is_multi_step(sql, texts["question"]) else "one-step")
-        }
+        kind = "multi-step" if is_multi_step(sql, texts["question"]) else "one-step"
+        return prepared | {"slice": texts.get("slice", kind)}
 
     @classmethod
     def identity(cls, task: Any, data: Any) -> list[str]:
-        """The question and its database's id. A file that was moved or copied still has the same tasks."""
+        """Return the question and its database's id, so that a file that was moved still has the same tasks."""
         in_folder = data is not None and is_folder(data)
         return [task["question"], task.get("db_id", "") if in_folder else ""]
 
     @classmethod
     def topic(cls, task: Any) -> str:
         return str(task.get("db_id", ""))
+
+    def _described(self, column: Column) -> str:
+        text = f"{self.database.name(column.name)} {column.type}".strip()
+        if column.is_key:
+            text += " key"
+        if column.references:
+            text += f" -> {'.'.join(filter(None, column.references))}"
+        return text
 
     def _asked(self) -> str:
         return "\n".join(filter(None, (self.task["question"], self.task.get("evidence"))))
@@ -212,7 +229,7 @@ class SqlEnv(etude.Env):
         return gold_answer(self.database, self.task["sql"], self.timeout)
 
     def _solution(self) -> str:
-        """The gold query at its shortest, since every token of a demonstration is paid for."""
+        """Return the gold query at its shortest, since every token of a demonstration costs training time."""
         sql: str = self.task["sql"]
         try:
             short = tidy(self.database, sql)
@@ -222,8 +239,11 @@ class SqlEnv(etude.Env):
 
     def _shown(self, result: Rows) -> str:
         lines = [" | ".join(map(_cell, row)) for row in result.rows[: self.shown_rows]]
-        if (more := len(result.rows) - len(lines)) or result.capped:
-            lines.append(f"... {'over ' * result.capped}{more} more rows")
+        more = len(result.rows) - len(lines)
+        if result.capped:
+            lines.append(f"... over {more} more rows")
+        elif more:
+            lines.append(f"... {more} more rows")
         return "\n".join(lines) or "no rows"
 
 
@@ -232,5 +252,11 @@ def _failed(sql: str, error: QueryError) -> etude.Result:
 
 
 def _cell(value: object) -> str:
-    text = "NULL" if value is None else f"<{len(value)} bytes>" if isinstance(value, bytes) else str(value)
-    return f"{value:.10g}" if isinstance(value, float) else text if len(text) <= 100 else f"{text[:100]}..."
+    if value is None:
+        return "NULL"
+    if isinstance(value, bytes):
+        return f"<{len(value)} bytes>"
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    text = str(value)
+    return text if len(text) <= 100 else f"{text[:100]}..."

@@ -1,4 +1,4 @@
-"""Finds the database that `--data` names."""
+"""Finds the database that `--data` names. No message repeats a text that may hold a password."""
 
 import os
 import re
@@ -15,7 +15,10 @@ _URL = re.compile(r"([\w+.-]+)://")
 
 
 def find_database(data: Any, db_id: str | None) -> Database:
-    """`data` is None for the shop, a PostgreSQL URL, a SQLite file, or a folder that holds `DB_ID/DB_ID.sqlite`."""
+    """Open the database of a task.
+
+    `data` is None for the shop, a PostgreSQL URL, a SQLite file, or a folder that holds `DB_ID/DB_ID.sqlite`.
+    """
     if isinstance(data, str) and (url := _URL.match(data)):
         return _server(url[1], data)
     if isinstance(data, str) and re.search(r"(?i)://|password\s*=", data):  # not quoted, since it may hold a password
@@ -23,9 +26,11 @@ def find_database(data: Any, db_id: str | None) -> Database:
     path = shop.path() if data is None else Path(data)
     if not path.is_dir():
         return open_sqlite(path)
-    if db_id is None and len(ids := database_ids(path)) > 1:
-        raise etude.EtudeError(f"{path} holds {len(ids)} databases, so the task needs a `db_id`.")
-    db_id = db_id or ids[0]
+    if not db_id:
+        ids = database_ids(path)
+        if len(ids) > 1:
+            raise etude.EtudeError(f"{path} holds {len(ids)} databases, so the task needs a `db_id`.")
+        db_id = ids[0]
     if Path(db_id).name == db_id and db_id != "..":  # an id is a name, never a path
         for folder in (path / db_id, path / "database" / db_id, path):
             for suffix in _SUFFIXES:
@@ -35,6 +40,7 @@ def find_database(data: Any, db_id: str | None) -> Database:
 
 
 def database_ids(folder: Path) -> list[str]:
+    """Return the sorted ids of the databases in a Spider-style folder."""
     files = (file for pattern in ("*", "*/*", "database/*/*") for file in folder.glob(pattern))
     ids = sorted({f.stem for f in files if f.suffix in _SUFFIXES and (f.parent == folder or f.parent.name == f.stem)})
     if not ids:
@@ -43,6 +49,7 @@ def database_ids(folder: Path) -> list[str]:
 
 
 def is_folder(data: Any) -> bool:
+    """Return whether `data` names a folder, and not a file or a URL."""
     return os.path.isdir(data)  # noqa: PTH112 - `Path.is_dir` raises on an overlong URL
 
 

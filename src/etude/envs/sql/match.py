@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlglot import exp
 
@@ -20,14 +20,22 @@ from etude.envs.sql.syntax import parse
 _MAX_PERMUTATION_STEPS = 2000
 
 
+class TiedRows(NamedTuple):
+    """A run of `size` result rows, which may be any of the `candidates`, in any order."""
+
+    size: int
+    candidates: list[Row]
+
+
 @dataclass(frozen=True)
 class Gold:
-    """The right answer as consecutive blocks. Each takes `count` rows, in any order, from its candidates."""
+    """The gold query's rows, and the same as consecutive blocks within which the order is free."""
 
     rows: list[Row]
-    blocks: list[tuple[int, list[Row]]]
+    blocks: list[TiedRows]
 
     def matches(self, result: Rows) -> bool:
+        """Return whether a result is the right answer, in some order of its columns."""
         if result.capped or len(result.rows) != len(self.rows) or not self.rows:
             return False
         width = len(self.rows[0])
@@ -40,7 +48,7 @@ class Gold:
             if not stack:
                 break
             order = stack.pop()
-            if order and not self._fits(list(zip(*(columns[index] for index in order), strict=True))):
+            if order and not self.fits(list(zip(*(columns[index] for index in order), strict=True))):
                 continue
             if len(order) == width:
                 return True
@@ -49,12 +57,11 @@ class Gold:
         return False
 
     def overlap(self, result: Rows) -> float:
-        """The F1 of the two results' cell values."""
-        cells = (Counter(_rounded(cell) for row in rows for cell in row) for rows in (self.rows, result.rows))
-        return f1(*cells)
+        """Return the F1 score of the two results' cell values."""
+        return f1(_cells(self.rows), _cells(result.rows))
 
-    def _fits(self, rows: list[Row]) -> bool:
-        """Whether rows that hold the first few columns agree with those of the gold."""
+    def fits(self, rows: list[Row]) -> bool:
+        """Return whether rows that hold the first few columns agree with those of the gold result."""
         start = 0
         for count, candidates in self.blocks:
             if not _within(rows[start : start + count], [row[: len(rows[0])] for row in candidates]):
@@ -64,11 +71,12 @@ class Gold:
 
 
 def f1(a: Counter[Any], b: Counter[Any]) -> float:
+    """Return the F1 score of two multisets, or 0 if either is empty."""
     return 2 * (a & b).total() / (a.total() + b.total()) if a and b else 0.0
 
 
 def gold_answer(database: Database, sql: str, seconds: float) -> Gold:
-    """Raises `QueryError` if the gold query fails."""
+    """Run a gold query, once for each version of the data. Raises `QueryError` if it fails."""
     return _gold_answer(database, sql, seconds, database.version())
 
 
@@ -76,21 +84,24 @@ def gold_answer(database: Database, sql: str, seconds: float) -> Gold:
 def _gold_answer(database: Database, sql: str, seconds: float, version: object) -> Gold:
     rows = database.query(sql, seconds).rows
     query = parse(database, sql)
-    if query is not None and not query.args.get("order"):
-        return Gold(rows, [(len(rows), rows)])
-    if query is None and "order by" not in " ".join(sql.lower().split()):
-        return Gold(rows, [(len(rows), rows)])
-    strict = Gold(rows, [(1, [row]) for row in rows])
+    is_ordered = "order by" in " ".join(sql.lower().split()) if query is None else query.args.get("order")
+    if not is_ordered:
+        return Gold(rows, [TiedRows(len(rows), rows)])
+    strict = Gold(rows, [TiedRows(1, [row]) for row in rows])
+    if query is None or not rows:
+        return strict
     try:
-        tied = Gold(rows, _tied_blocks(database, query, rows, seconds)) if query is not None and rows else strict
+        tied = Gold(rows, _tied_blocks(database, query, rows, seconds))
     except (QueryError, ValueError):
         return strict
-    return tied if sum(count for count, _ in tied.blocks) == len(rows) and tied._fits(rows) else strict
+    covers_the_rows = sum(block.size for block in tied.blocks) == len(rows)
+    return tied if covers_the_rows and tied.fits(rows) else strict
 
 
-def _tied_blocks(database: Database, query: exp.Query, rows: list[Row], seconds: float) -> list[tuple[int, list[Row]]]:
+def _tied_blocks(database: Database, query: exp.Query, rows: list[Row], seconds: float) -> list[TiedRows]:
     """Run the query again with its sort keys shown and without its LIMIT, and cut that at each change of key."""
-    query, width = query.copy(), len(rows[0])
+    query = query.copy()
+    width = len(rows[0])
     skip = int(query.args["offset"].expression.sql()) if query.args.get("offset") else 0
     query.set("limit", None)
     query.set("offset", None)
@@ -104,24 +115,27 @@ def _tied_blocks(database: Database, query: exp.Query, rows: list[Row], seconds:
         place = _place(key, shown)
         if place is None and isinstance(query, exp.Select):
             query.select(key.copy(), copy=False)
-            place, added = width + added, added + 1
+            place = width + added
+            added += 1
         if place is None:
             raise ValueError("the sort key cannot be shown")
         places.append(place)
     ranked = database.query(query.sql(database.dialect), seconds).rows
     if query.args.get("distinct") and len({row[:width] for row in ranked}) < len(ranked):
         raise ValueError("a distinct row has several sort keys")
-    blocks, start = [], 0
+    blocks = []
+    start = 0
     for _, members in groupby(ranked, key=lambda row: [_rounded(row[place]) for place in places]):
         candidates = [row[:width] for row in members]
-        if (count := min(start + len(candidates), skip + len(rows)) - max(start, skip)) > 0:
-            blocks.append((count, candidates))
+        size = min(start + len(candidates), skip + len(rows)) - max(start, skip)  # after OFFSET and LIMIT
+        if size > 0:
+            blocks.append(TiedRows(size, candidates))
         start += len(candidates)
     return blocks
 
 
 def _place(key: exp.Expr, shown: Sequence[exp.Expr]) -> int | None:
-    """Which result column a sort key is, by number, alias or spelling."""
+    """Return the index of the result column that a sort key names by number, alias or spelling."""
     if key.is_int:
         return int(key.to_py()) - 1
     if any(column.is_star for column in shown):
@@ -132,14 +146,20 @@ def _place(key: exp.Expr, shown: Sequence[exp.Expr]) -> int | None:
     return next(by_alias, next(by_spelling, None))
 
 
+def _cells(rows: list[Row]) -> Counter[object]:
+    return Counter(_rounded(cell) for row in rows for cell in row)
+
+
 def _rounded(cell: object) -> object:
     return float(f"{cell:.12g}") if isinstance(cell, float) else cell
 
 
 def _within(rows: list[Row], candidates: list[Row]) -> bool:
-    """Whether each row has a candidate of its own."""
-    have, offered = Counter(rows), Counter(candidates)
-    if not (missing := have - offered):
+    """Return whether each row has a candidate of its own."""
+    have = Counter(rows)
+    offered = Counter(candidates)
+    missing = have - offered
+    if not missing:
         return True
     spare = sorted((offered - have).elements(), key=_sort_key, reverse=True)
     for row in sorted(missing.elements(), key=_sort_key):

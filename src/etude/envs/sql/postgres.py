@@ -23,6 +23,7 @@ from etude.envs.sql.database import (
     READ_ONLY,
     Column,
     Database,
+    ForeignKey,
     QueryError,
     Row,
     Rows,
@@ -63,12 +64,15 @@ _LIMITS = "SELECT set_config('statement_timeout', %s, true), set_config('synchro
 
 
 class Postgres(Database):
-    dialect, like = "postgres", "ILIKE"
+    """A PostgreSQL database, reached through a pool of up to `MAX_CONNECTIONS` connections."""
+
+    dialect = "postgres"
+    like = "ILIKE"
 
     def __init__(self, url: str) -> None:
         options = {"connect_timeout": 10, "application_name": "etude", **_parameters(url), "client_encoding": "utf8"}
         options |= {"autocommit": True, "prepare_threshold": None}
-        try:  # a pool would hide the cause, and retry
+        try:  # The first connection is made directly, since a pool would retry and hide the cause of a failure.
             with psycopg.connect(**options) as connection:
                 info = connection.info
                 self.place = f"postgresql://{info.host}:{info.port}/{info.dbname}"
@@ -81,11 +85,13 @@ class Postgres(Database):
                     )
                 columns = connection.execute(_COLUMNS).fetchall()
         except psycopg.Error as error:
-            hint = " A run stores no password: set PGPASSWORD, or give --data." * ("no password" in str(error))
+            hint = " A run stores no password: set PGPASSWORD, or give --data." if "no password" in str(error) else ""
             raise etude.EtudeError(f"Cannot connect to PostgreSQL: {_cause(error)}.{hint}") from None
-        self.tables, self._names = {}, dict[str, str]()
+        self.tables = {}
+        self._names: dict[str, str] = {}
         for table, column, kind, table_name, column_name, is_key, target in columns:
-            self.tables.setdefault(table, []).append(Column(column, kind, is_key, target and tuple(target)))
+            references = ForeignKey(*target) if target else None
+            self.tables.setdefault(table, []).append(Column(column, kind, is_key, references))
             self._names |= {table: table_name, column: column_name}
         if not self.tables:
             raise etude.EtudeError(f"{self.place}: this role can read no table on its search_path.")
@@ -105,8 +111,10 @@ class Postgres(Database):
 
     def _run(self, sql: str, seconds: float, max_rows: int, again: bool = True) -> Rows:
         found = statements(sql)
-        if not found or "\0" in sql:
-            raise QueryError("the query has a null character" if found else "no query given")
+        if not found:
+            raise QueryError("no query given")
+        if "\0" in sql:
+            raise QueryError("the query has a null character")
         if found[0][0] not in _READING:  # COPY and DO reach past a read-only transaction
             raise QueryError(READ_ONLY if writes(sql) else "a query must start with SELECT or WITH")
         for called in re.findall(r'(\w+)"?\s*\(', sql.lower()):
@@ -144,12 +152,12 @@ class Postgres(Database):
 
 @functools.cache
 def open_postgres(url: str) -> Database:
-    """The schema is read once in a process."""
+    """Return the database at a URL. Its schema is read once in a process."""
     return Postgres(url)
 
 
 def _parameters(url: str) -> dict[str, Any]:
-    """A password that breaks the URL would be read as a host or a port, and be quoted in libpq's errors."""
+    """Parse a URL. A password that breaks it would be read as a host or a port, and be quoted in libpq's errors."""
     with contextlib.suppress(psycopg.Error):
         parameters = conninfo_to_dict(url)
         misread = any("@" in str(parameters.get(part, "")) for part in ("host", "port", "dbname"))
@@ -161,19 +169,21 @@ def _parameters(url: str) -> dict[str, Any]:
 def _fetch(cursor: psycopg.Cursor[Any], sql: str, max_rows: int) -> Rows:
     """`stream` uses the extended protocol, in which the server refuses a second statement. Closing it cancels."""
     rows: list[Row] = []
-    size, capped = 0, False
+    size = 0
+    capped = False
     with contextlib.closing(cursor.stream(sql.encode())) as stream:  # type: ignore[type-var]
         for found in stream:
             row = tuple(map(_cell, found))
             size += sum(len(cell) if isinstance(cell, str | bytes) else 8 for cell in row)
-            if capped := len(rows) == max_rows or size > MAX_BYTES:
+            capped = len(rows) == max_rows or size > MAX_BYTES
+            if capped:
                 break
             rows.append(row)
     return Rows(rows, capped)
 
 
 def _cell(value: object) -> object:
-    """As one of SQLite's types, so that results compare in one way."""
+    """Return a value as one of SQLite's types, so that the results of both databases compare in one way."""
     if isinstance(value, Decimal):
         return int(value) if value.is_finite() and value.adjusted() < 99 and value == int(value) else float(value)
     if isinstance(value, bool):

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import etude
+from etude.envs.generated import GeneratedTasks
 from etude.envs.sql.database import Database, QueryError, literal
-from etude.envs.written import Written
 
 _SAMPLED_ROWS = 2000
 _MOST_ANSWER_ROWS = 100
@@ -23,7 +23,9 @@ class Shape:
     """A query and its wordings, as format strings over the same slots."""
 
     def __init__(self, kind: str, sql: str, *wordings: str) -> None:
-        self.kind, self.sql, self.wordings = kind, sql, wordings
+        self.kind = kind
+        self.sql = sql
+        self.wordings = wordings
 
 
 Draw = Callable[[random.Random], tuple[Shape, dict[str, Any]]]
@@ -32,9 +34,9 @@ Candidate = dict[str, Any] | str
 """A task, or the reason for which one was rejected."""
 
 
-def collect(found: Iterable[Candidate], limit: int | None = None) -> Written:
-    """Candidates are verified as they are read, so no query is run for a task beyond the `limit`."""
-    written = Written()
+def collect(found: Iterable[Candidate], limit: int | None = None) -> GeneratedTasks:
+    """Gather up to `limit` tasks. Candidates are verified as they are read, so none beyond it runs a query."""
+    written = GeneratedTasks()
     for candidate in found:
         if isinstance(candidate, str):
             written.rejected[candidate] += 1
@@ -46,7 +48,7 @@ def collect(found: Iterable[Candidate], limit: int | None = None) -> Written:
 
 
 def in_turns(sources: Iterable[Iterator[Candidate]]) -> Iterator[Candidate]:
-    """One task from each source in turn, with the rejections that come before it."""
+    """Yield one task from each source in turn, with the rejections that come before it."""
     waiting = deque(sources)
     while waiting:
         source = waiting.popleft()
@@ -58,7 +60,10 @@ def in_turns(sources: Iterable[Iterator[Candidate]]) -> Iterator[Candidate]:
 
 
 def verified(database: Database, draw: Draw, split: str, count: int, seconds: float) -> Iterator[Candidate]:
-    """Up to `count` tasks with distinct questions. A fifth of all possible queries belongs to the split "test"."""
+    """Yield up to `count` tasks with distinct questions, and the reason for each query that is rejected.
+
+    A fifth of all possible queries belongs to the split "test".
+    """
     stream = random.Random(split)
     asked: set[str] = set()
     faults: dict[str, str | None] = {}
@@ -70,7 +75,8 @@ def verified(database: Database, draw: Draw, split: str, count: int, seconds: fl
             question = wording.format_map(slots)
         except KeyError:  # this table has no column of the kind that the shape needs
             continue
-        if (hashlib.sha256(sql.encode()).digest()[0] % 5 == 0) != (split == "test") or question in asked:
+        is_test = hashlib.sha256(sql.encode()).digest()[0] % 5 == 0
+        if is_test != (split == "test") or question in asked:
             continue
         checks = {sql: _answer_fault}
         if "{hint}" in wording:
@@ -175,11 +181,14 @@ class _Profile:
     table: str
     texts: dict[str, list[str]]
     numbers: dict[str, list[float]]
-    children: list[tuple[str, str]]
+    children: dict[str, str]
 
 
 def candidates(database: Database, split: str, seconds: float, share: float = 1) -> Iterator[Candidate]:
-    """`share` is this database's part of the split. Sampling its values takes one query for each column."""
+    """Yield tasks and rejections for any database. `share` is this database's part of the split.
+
+    Sampling its values takes one query for each column.
+    """
     profiles = {table: _profile(database, table, seconds) for table in database.tables}
     filled = [profile for profile in profiles.values() if profile.texts or profile.numbers]
     if not filled and share == 1:
@@ -194,35 +203,51 @@ def candidates(database: Database, split: str, seconds: float, share: float = 1)
 
 
 def _profile(database: Database, table: str, seconds: float) -> _Profile:
-    texts, numbers, name = {}, {}, database.name
+    texts = {}
+    numbers = {}
+    name = database.name
     for column in database.tables[table]:
         try:
             sample = f"SELECT {name(column.name)} FROM {name(table)} WHERE {name(column.name)} IS NOT NULL"
             values = list(dict.fromkeys(value for (value,) in database.query(sample, seconds, _SAMPLED_ROWS).rows))
         except QueryError:
             continue
-        if short := [
-            v for v in values if isinstance(v, str) and 0 < len(v) <= 40 and v.isprintable() and v == v.strip()
-        ]:
+        short = [value for value in values if _is_short_text(value)]
+        if short:
             texts[column.name] = short
         is_id = column.is_key or column.references or _words(column.name).split()[-1:] == ["id"]
         if len(values) > 1 and not is_id and not short and all(isinstance(value, int | float) for value in values):
             numbers[column.name] = values
+    return _Profile(table, texts, numbers, _children(database, table))
+
+
+def _is_short_text(value: object) -> bool:
+    return isinstance(value, str) and 0 < len(value) <= 40 and value.isprintable() and value == value.strip()
+
+
+def _children(database: Database, table: str) -> dict[str, str]:
+    """Return the join condition of each other table that has exactly one foreign key to this one.
+
+    With two links between the same tables, a question could mean either.
+    """
+    name = database.name
     key = next((column.name for column in database.tables[table] if column.is_key), "rowid")
-    children = [
-        (child, f"{name(child)}.{name(column.name)} = {name(table)}.{name(column.references[1] or key)}")
-        for child, columns in database.tables.items()
-        for column in columns
-        if column.references and column.references[0].lower() == table.lower() != child.lower()
-    ]
-    # With two links between the same tables, a question could mean either.
-    unique = [link for link in children if sum(child == link[0] for child, _ in children) == 1]
-    return _Profile(table, texts, numbers, unique)
+    children = {}
+    for child, columns in database.tables.items():
+        links = []
+        for column in columns:
+            if column.references and column.references.table.lower() == table.lower():
+                target = column.references.column or key
+                links.append(f"{name(child)}.{name(column.name)} = {name(table)}.{name(target)}")
+        if len(links) == 1 and child.lower() != table.lower():
+            children[child] = links[0]
+    return children
 
 
 def _slots(
     database: Database, stream: random.Random, profile: _Profile, profiles: dict[str, _Profile]
 ) -> dict[str, Any]:
+    """Draw a table's columns and values for the slots of a shape. A slot that the table cannot fill is left out."""
     slots: dict[str, Any] = {"count": stream.randint(2, 5)}
 
     def choose(slot: str, identifiers: list[str]) -> str | None:
@@ -244,8 +269,8 @@ def _slots(
     choose("other", [column for column in (*profile.texts, *profile.numbers) if column != text])
     if number := choose("number", list(profile.numbers)):
         slots["bound"] = round(stream.choice(profile.numbers[number]), 2)
-    if child := choose("child", [child for child, _ in profile.children]):
-        slots["link"] = dict(profile.children)[child]
+    if child := choose("child", list(profile.children)):
+        slots["link"] = profile.children[child]
         choose("detail", [*profiles[child].texts, *profiles[child].numbers])
     for slot, options in _CHOICES.items():
         slots[slot], slots[f"{slot}_words"] = stream.choice(options)

@@ -149,11 +149,14 @@ def _rows() -> dict[str, list[tuple[Any, ...]]]:
     stream = random.Random(0)
     names = stream.sample([f"{first} {last}" for first in _FIRST for last in _LAST], 240)
     brands = [f"{word} {stream.choice(_BRAND_ENDINGS)}" for word in _BRANDS]
-    goods = [(f"{style} {good}", kind) for kind, names in _GOODS.items() for good in names.split() for style in _STYLES]
+    goods = []
+    for kind, things in _GOODS.items():
+        goods += [(f"{style} {thing}", kind) for thing in things.split() for style in _STYLES]
     prices = stream.sample(range(5, 500), len(goods))
+    shuffled = stream.sample(goods, len(goods))
     products = [
         (number, title, kind, stream.choice(brands), price, stream.randrange(200))
-        for number, ((title, kind), price) in enumerate(zip(stream.sample(goods, len(goods)), prices, strict=True), 1)
+        for number, ((title, kind), price) in enumerate(zip(shuffled, prices, strict=True), 1)
     ]
     customers = [(n, name, stream.choice(_CITIES), stream.randint(18, 80)) for n, name in enumerate(names, 1)]
     orders = [
@@ -165,7 +168,7 @@ def _rows() -> dict[str, list[tuple[Any, ...]]]:
 
 @functools.cache
 def path() -> Path:
-    """The database, in a temporary file that lasts as long as the process."""
+    """Return the shop's database file, which is temporary and lasts as long as the process."""
     folder = Path(tempfile.mkdtemp(prefix="etude-shop-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     with contextlib.closing(sqlite3.connect(folder / "shop.sqlite")) as connection, connection:
@@ -197,12 +200,19 @@ _CHOICES = {
         (" DESC", "priciest"),
     ],
     ("function", "function_word"): [
-        *[("AVG", "average"), ("AVG", "mean"), ("SUM", "total"), ("SUM", "combined")],
-        *[("MAX", "highest"), ("MAX", "maximum"), ("MIN", "lowest"), ("MIN", "minimum")],
+        ("AVG", "average"),
+        ("AVG", "mean"),
+        ("SUM", "total"),
+        ("SUM", "combined"),
+        ("MAX", "highest"),
+        ("MAX", "maximum"),
+        ("MIN", "lowest"),
+        ("MIN", "minimum"),
     ],
 }
 
 
 def tasks(split: str, limit: int | None = None) -> list[dict[str, Any]]:
+    """Return the verified tasks of a split, or only the first `limit` of them."""
     count = 100 if split == "test" else 1500
     return collect(verified(open_sqlite(path()), _draw, split, count, seconds=5), limit)

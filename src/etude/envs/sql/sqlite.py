@@ -13,17 +13,32 @@ from pathlib import Path
 from typing import Any
 
 import etude
-from etude.envs.sql.database import MAX_BYTES, READ_ONLY, Column, Database, QueryError, Rows, any_case, literal, quoted
+from etude.envs.sql.database import (
+    MAX_BYTES,
+    READ_ONLY,
+    Column,
+    Database,
+    ForeignKey,
+    QueryError,
+    Rows,
+    any_case,
+    literal,
+    quoted,
+)
 
 _GRACE_SECONDS = 0.25
+_CHECKED_BELOW_BYTES = 256 * 2**20
 _DAMAGED = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
 class Sqlite(Database):
+    """A SQLite file. Its queries run in worker processes, which are killed if they outlast their limit."""
+
     dialect = "sqlite"
 
     def __init__(self, path: Path) -> None:
-        self.path, self.place = path, str(path)
+        self.path = path
+        self.place = str(path)
         try:
             listing = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
             names = sorted((name for (name,) in self.query(listing, 60).rows), key=str.lower)
@@ -41,7 +56,7 @@ class Sqlite(Database):
         return f"{column} GLOB {literal(f'*{any_case(word)}*')}"
 
     def version(self) -> tuple[int, ...]:
-        """Changes with the data, which in WAL mode goes to a file of its own first."""
+        """Return a value that changes with the write-ahead log. `open_sqlite` notices a change of the file itself."""
         with contextlib.suppress(OSError):
             log = self.path.with_name(f"{self.path.name}-wal").stat()
             return self.path.stat().st_mtime_ns, log.st_mtime_ns, log.st_size
@@ -62,13 +77,15 @@ class Sqlite(Database):
             raise self._damaged(reply["error"])
         if "error" in reply:
             raise QueryError(reply["error"], reply.get("code"))
-        rows = [tuple(bytes.fromhex(c[0]) if isinstance(c, list) else c for c in row) for row in reply["rows"]]
+        rows = [tuple(map(_cell, row)) for row in reply["rows"]]
         return Rows(rows, reply["capped"])
 
     def _check_pages(self) -> None:
-        """Find damage before a job starts. In a large file that takes too long, and the query that meets it stops."""
+        """Find damage before a job starts. A large file is not checked: there, a query that meets damage stops it."""
+        if self.path.stat().st_size >= _CHECKED_BELOW_BYTES:
+            return
         try:
-            verdict = self.query("PRAGMA quick_check(1)", 600).rows[0][0] if self.path.stat().st_size < 2**28 else "ok"
+            verdict = self.query("PRAGMA quick_check(1)", 600).rows[0][0]
         except QueryError:
             return  # an index may need a collation or a function that only its own application has
         if verdict != "ok":
@@ -79,7 +96,7 @@ class Sqlite(Database):
 
     def _columns(self, table: str) -> list[Column]:
         keys = self.query(f"PRAGMA foreign_key_list({quoted(table)})", 60).rows
-        references = {source.lower(): (target, column or "") for _, _, target, source, column, *_ in keys}
+        references = {source.lower(): ForeignKey(target, column or "") for _, _, target, source, column, *_ in keys}
         described = self.query(f"PRAGMA table_xinfo({quoted(table)})", 60).rows
         return [
             Column(name, kind, bool(key), references.get(name.lower()))
@@ -88,8 +105,13 @@ class Sqlite(Database):
         ]
 
 
+def _cell(value: object) -> object:
+    """JSON has no bytes, so the worker sends a blob as a list that holds its hexadecimal text."""
+    return bytes.fromhex(value[0]) if isinstance(value, list) else value
+
+
 def open_sqlite(path: Path) -> Database:
-    """Each file's schema is read once, and again if the file changes."""
+    """Return the database in a file. Its schema is read once, and again if the file changes."""
     try:
         status = path.stat()
     except OSError as error:
@@ -106,9 +128,10 @@ _idle: "queue.SimpleQueue[subprocess.Popen[str]]" = queue.SimpleQueue()
 
 
 def _ask(request: dict[str, Any], seconds: float) -> dict[str, Any] | None:
-    """A worker's reply, or None if it had to be killed."""
+    """Send a request to a worker. Return its reply, or None if it had to be killed."""
     try:
-        worker, allowance = _idle.get_nowait(), _GRACE_SECONDS
+        worker = _idle.get_nowait()
+        allowance = _GRACE_SECONDS
     except queue.Empty:
         command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("worker.py"))]
         # A session of its own keeps Ctrl-C from it, so that the step in flight can finish.

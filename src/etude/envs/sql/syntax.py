@@ -5,6 +5,7 @@ import logging
 import re
 from collections import Counter
 from itertools import pairwise
+from typing import NamedTuple
 
 import sqlglot
 from sqlglot import exp
@@ -24,13 +25,13 @@ _LEXEME = re.compile(r"""(?s)'[^']*'|"[^"]*"|\$\$.*?\$\$|--[^\n]*|/\*.*?\*/|(\w+
 
 
 def statements(sql: str) -> list[list[str]]:
-    """The bare words of each statement in lower case, with its opening brackets and equals signs."""
+    """Return the bare words of each statement in lower case, with its opening brackets and equals signs."""
     words = " ".join(filter(None, _LEXEME.findall(sql.lower())))
     return [part.split() for part in words.split(";") if part.strip()]
 
 
 def writes(sql: str) -> bool:
-    """Whether any statement sets out to change something, even one that the database would call malformed."""
+    """Return whether any statement sets out to change something, even one that the database would call malformed."""
     changes = {("insert", "into"), ("delete", "from"), ("merge", "into"), ("replace", "into"), ("(", "update")}
     return any(
         words[0] in _WRITING
@@ -43,13 +44,14 @@ def writes(sql: str) -> bool:
 
 
 def is_multi_step(sql: str, question: str) -> bool:
-    """Whether a query joins, nests, or compares with a stored text that the question doesn't spell out."""
+    """Return whether a query joins, nests, or compares with a stored text that the question doesn't spell out."""
     words = [word for statement in statements(sql) for word in statement]
     texts = (text.replace("''", "'").strip("%").lower() for text in re.findall(r"'((?:[^']|'')*)'", sql))
     return "join" in words or words.count("select") > 1 or any(text not in question.lower() for text in texts)
 
 
 def parse(database: Database, sql: str) -> exp.Query | None:
+    """Return the syntax tree of `sql`, or None unless it is exactly one query."""
     try:
         found = [s for s in sqlglot.parse(sql, database.dialect) if s and not isinstance(s, exp.Semicolon)]
     except (sqlglot.errors.SqlglotError, RecursionError):
@@ -58,23 +60,23 @@ def parse(database: Database, sql: str) -> exp.Query | None:
 
 
 def terms(sql: str) -> Counter[str]:
-    """The words, numbers and operators of any text, so that a query which doesn't parse can still be compared."""
+    """Count the words, numbers and operators of any text, so that a query which doesn't parse can be compared too."""
     return Counter(_TERM.findall(sql.lower()))
 
 
 def phrases(sql: str) -> Counter[tuple[str, str]]:
-    """Each pair of neighbouring terms, which tells a column that is selected from one that is compared."""
+    """Count each pair of neighbouring terms, which tells a column that is selected from one that is compared."""
     return Counter(pairwise([*_TERM.findall(sql.lower()), ""]))
 
 
 def constants(sql: str) -> Counter[str]:
-    """The words inside a query's quoted texts, in their own case, and its numbers."""
+    """Count the words inside a query's quoted texts, in their own case, and its numbers."""
     return Counter(_TERM.findall(" ".join(re.findall(r"'[^']*'|\b\d[\d.]*", sql))))
 
 
 @functools.lru_cache(4096)
 def tidy(database: Database, sql: str) -> str:
-    """The same query in one short style: the schema's spelling, single quotes, and only the aliases that it needs.
+    """Return the query in one short style: the schema's spelling, single quotes, and only the aliases that it needs.
 
     The caller checks that the result is the same.
     """
@@ -121,17 +123,32 @@ def _drop_aliases(database: Database, scope: Scope) -> None:
         source.set("alias", None)
 
 
-def compared_texts(database: Database, sql: str) -> list[tuple[str, str, str]]:
-    """Each `column = 'text'` of a query, as its table, column and text."""
+class ComparedText(NamedTuple):
+    """A condition `column = 'text'`, with the names as the schema spells them."""
+
+    table: str
+    column: str
+    text: str
+
+
+def compared_texts(database: Database, sql: str) -> list[ComparedText]:
+    """Return each distinct `column = 'text'` of a query, in order."""
     query = parse(database, sql)
+    if query is None:
+        return []
     found = []
-    for equal in query.find_all(exp.EQ, bfs=False) if query else ():
-        column, text, select = equal.this, equal.expression, equal.find_ancestor(exp.Select)
-        if isinstance(column, exp.Column) and text.is_string and select:
-            for source in select.find_all(exp.Table):
-                table = database.table(source.name)
-                names = [c.name for c in database.tables.get(table or "", ()) if c.name.lower() == column.name.lower()]
-                if table and names and column.table.lower() in ("", source.alias_or_name.lower()):
-                    found.append((table, names[0], text.name))
-                    break
+    for equal in query.find_all(exp.EQ, bfs=False):
+        column = equal.this
+        text = equal.expression
+        select = equal.find_ancestor(exp.Select)
+        if not (isinstance(column, exp.Column) and text.is_string and select):
+            continue
+        for source in select.find_all(exp.Table):
+            table = database.table(source.name)
+            if not table or column.table.lower() not in ("", source.alias_or_name.lower()):
+                continue
+            names = [own.name for own in database.tables[table] if own.name.lower() == column.name.lower()]
+            if names:
+                found.append(ComparedText(table, names[0], text.name))
+                break
     return list(dict.fromkeys(found))

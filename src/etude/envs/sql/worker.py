@@ -31,6 +31,7 @@ def _authorise(action: int, first: str | None, second: str | None, *_: str | Non
 
 @functools.lru_cache(32)
 def _connect(uri: str, stamp: str) -> sqlite3.Connection:
+    """Open a database for reading. `stamp` only keys the cache, so that a changed file is opened again."""
     connection = sqlite3.connect(f"{uri}?mode=ro", uri=True, isolation_level=None)
     connection.text_factory = lambda raw: raw.decode(errors="replace")
     for pragma in ("query_only = ON", "temp_store = MEMORY", f"hard_heap_limit = {_HEAP_BYTES}"):
@@ -61,7 +62,7 @@ def _answer(uri: str, stamp: str, sql: str, seconds: float, max_rows: int, max_b
 
 
 def _die_after(seconds: float) -> None:
-    """The parent kills a late query, but may itself be killed first."""
+    """End this process after that long, or never with 0. The parent kills a late query, but may be killed first."""
     if hasattr(signal, "setitimer"):
         signal.setitimer(signal.ITIMER_REAL, seconds)
 

@@ -1,4 +1,7 @@
-"""The travel planner: it searches a sandbox, and submits a plan that must meet a query's constraints."""
+"""The travel planner: it searches a sandbox, and submits a plan that must meet a query's constraints.
+
+The docstrings of the tools are shown to the model, so a change to one changes the prompt.
+"""
 
 import datetime
 import json
@@ -6,15 +9,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import etude
-from etude.envs.travel import checker, embedded, tasks
+from etude.envs.travel import tasks
 from etude.envs.travel.calculator import calculate
-from etude.envs.travel.files import open_sandbox
-from etude.envs.travel.notes import with_notes
-from etude.envs.travel.plan import Entry, Plan, as_entries
+from etude.envs.travel.data import embedded
+from etude.envs.travel.data.files import open_sandbox
+from etude.envs.travel.data.sandbox import DRIVING, TAXI, P, Place, Sandbox, plain
+from etude.envs.travel.plans import checker
+from etude.envs.travel.plans.plan import Entry, Plan, as_entries
+from etude.envs.travel.plans.research import Research
 from etude.envs.travel.query import Query, tidy
-from etude.envs.travel.research import Research
-from etude.envs.travel.sandbox import DRIVING, TAXI, P, Place, Sandbox, plain
-from etude.envs.travel.solver import solve
+from etude.envs.travel.reference.notes import with_notes
+from etude.envs.travel.reference.solver import solve
 
 _FORMAT = """\
 Search before you plan, and copy names and flight numbers exactly. The plan has one object for each day. A day of \
@@ -52,7 +57,7 @@ _LONG_TRIPS = {
 
 
 def _weights(micro: float, macro: float, own: float) -> dict[str, float]:
-    """Those of the constraints' terms, and of the two rewards that Etude adds to Planner-R1's."""
+    """Return the weights of the constraints' terms, and of the two rewards that Etude adds to Planner-R1's."""
     weights = {"unearned": own, "research": own * _RESEARCH_WEIGHT}
     for category in checker.COMMONSENSE, checker.HARD:
         weights |= {f"{category}_micro": micro, f"{category}_macro": macro}
@@ -115,7 +120,8 @@ class TravelEnv(etude.Env):
 
     @etude.tool
     def get_cities(self, state: str) -> str:
-        if not (cities := self.sandbox.cities(state)):
+        cities = self.sandbox.cities(state)
+        if not cities:
             raise etude.ToolError("no such state")
         return "\n".join(cities)
 
@@ -123,15 +129,17 @@ class TravelEnv(etude.Env):
     def search_flights(self, origin: str, destination: str, date: datetime.date) -> str:
         """Dates are YYYY-MM-DD."""
         self._research.flights.add((origin, destination, str(date)))
-        return _listed(
-            f"{flight.departs}-{flight.arrives} " * (not self.query.choices) + f"${flight.price:g} {flight.number}"
-            for flight in self.sandbox.flights(origin, destination, str(date))
-        )
+        rows = []
+        for flight in self.sandbox.flights(origin, destination, str(date)):
+            times = "" if self.query.choices else f"{flight.departs}-{flight.arrives} "
+            rows.append(f"{times}${flight.price:g} {flight.number}")
+        return _listed(rows)
 
     @etude.tool
     def search_ground_transportation(self, origin: str, destination: str) -> str:
         self._research.roads.add((origin, destination))
-        if not (road := self.sandbox.roads.get((origin, destination))):
+        road = self.sandbox.roads.get((origin, destination))
+        if road is None:
             return _listed([])
         prices = f"{DRIVING} ${road.price(DRIVING)}, seats 5\n{TAXI} ${road.price(TAXI)}, seats 4"
         return f"{road.km:g} km, {road.duration}\n{prices}"
@@ -192,10 +200,12 @@ class TravelEnv(etude.Env):
 
     def reference(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """Makes the searches that the solver's plan rests on, and submits it, even if it is over the budget."""
-        query, wishes = self.query, self.query.local_constraint
+        query = self.query
+        wishes = self.query.local_constraint
         if query.to_state:
             yield "get_cities", {"state": query.dest}
-        if (solution := solve(query, self.sandbox)) is None:
+        solution = solve(query, self.sandbox)
+        if solution is None:
             return
         for day, date in zip(solution.plan, query.date, strict=True):
             if "from" in day:
@@ -230,7 +240,7 @@ class TravelEnv(etude.Env):
         tidied = tidy(task)
         if not tidied.get("query"):
             raise etude.EtudeError("query: Field required.")
-        hint = " Give TravelPlanner's database folder as --data." * (data is None)
+        hint = " Give TravelPlanner's database folder as --data." if data is None else ""
         Query.of(tidied).require_in(_sandbox(data).states, hint)
         if data is None and "idx" in tidied:
             raise etude.EtudeError("the benchmark's queries need its database folder as --data.")
@@ -253,13 +263,15 @@ def _sandbox(data: Any) -> Sandbox:
 
 
 def _bookable(places: Sequence[P]) -> list[P]:
-    """A name books the first row that has it."""
+    """Keep the first place of each name, since that is the one which the name books."""
     first: dict[str, P] = {}
-    return [place for place in places if first.setdefault(plain(place.name), place) is place]
+    for place in places:
+        first.setdefault(plain(place.name), place)
+    return list(first.values())
 
 
 def _quoted(place: Place) -> str:
-    """A name is spelt as a call must spell it. It ends its row, so that a model reads it knowing what it offers."""
+    """Spell a name as a call must. It goes at the end of its row, so that a model reads it after what it offers."""
     return json.dumps(plain(place.name), ensure_ascii=False)
 
 

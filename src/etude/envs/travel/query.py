@@ -24,6 +24,8 @@ _BULKY = ("reference_information", "annotated_plan")
 
 
 class Wishes(BaseModel):
+    """What a query asks for beside its budget. The benchmark calls these its local constraints."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True)
 
     house_rule: HouseRule | None = Field(None, alias="house rule")
@@ -34,16 +36,21 @@ class Wishes(BaseModel):
     transportation: Literal["no flight", "no self-driving"] | None = None
 
     def allows_rules(self, house_rules: str) -> bool:
+        """Return whether a stay with these house rules permits what is wished."""
         return self.house_rule is None or f"No {self.house_rule}" not in house_rules
 
     def allows_room(self, room_type: str) -> bool:
+        """Return whether a stay of this room type is as wished."""
         if self.room_type == "not shared room":
             return room_type != ROOM_TYPES["shared room"]
         return self.room_type is None or room_type == ROOM_TYPES[self.room_type]
 
 
 class Query(BaseModel):
-    """`dest` is a city for a trip of up to 3 days, and otherwise a state. The test split states no `budget`."""
+    """A request for a trip.
+
+    `dest` is a city for a trip of up to 3 days, and otherwise a state. The test split states no `budget`.
+    """
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, str_strip_whitespace=True)
 
@@ -61,6 +68,7 @@ class Query(BaseModel):
 
     @classmethod
     def of(cls, task: Mapping[str, Any]) -> "Query":
+        """Read a task's fields. Raises an `EtudeError` that names the first bad one."""
         try:
             return cls.model_validate({name: value for name, value in task.items() if value not in (None, "")})
         except ValidationError as error:
@@ -71,7 +79,8 @@ class Query(BaseModel):
     @field_validator("date", "local_constraint", mode="before")
     @classmethod
     def _from_cell(cls, value: Any) -> Any:
-        if isinstance(value := decoded(value), str):
+        value = decoded(value)
+        if isinstance(value, str):
             raise ValueError("it is neither JSON nor a Python literal")
         return value
 
@@ -87,28 +96,31 @@ class Query(BaseModel):
         return self
 
     def require_in(self, states: Mapping[str, str], hint: str = "") -> None:
-        """`states` are a sandbox's, by city."""
+        """Raise `EtudeError` unless the trip lies in a sandbox, whose `states` give the state of each city."""
         if self.org not in states or not (self.dest in states or self.dest in states.values()):
             raise etude.EtudeError(f"the sandbox has no trip from {self.org} to {self.dest}.{hint}")
-        if self.dest not in (states.values() if self.to_state else states):
+        destinations = states.values() if self.to_state else states.keys()
+        if self.dest not in destinations:
             raise etude.EtudeError("dest must be a city for a trip of up to 3 days, and a state for a longer one.")
 
     @property
     def cities(self) -> int:
+        """How many cities the trip must visit."""
         return self.visiting_city_number or self.days // 2
 
     @property
     def to_state(self) -> bool:
+        """Whether `dest` is a state, and not a city."""
         return self.days > 3
 
     @property
     def seed(self) -> str:
-        """Picks the rows that the task's searches have."""
+        """The seed that picks the rows of the task's searches."""
         return f"{self.org} {self.dest} {self.date[0]}"
 
 
 def tidy(task: Mapping[str, Any]) -> dict[str, Any]:
-    """The task with its fields checked, its `idx` as its id, and without the bulk that the benchmark's files carry."""
+    """Return the task with its fields checked, its `idx` as its id, and without the benchmark's bulky columns."""
     query = Query.of(task)
     own = query.model_dump(mode="json", exclude_unset=True)
     fields = {name: value for name, value in task.items() if name not in (*_BULKY, *Query.model_fields)} | own
@@ -121,7 +133,7 @@ def tidy(task: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def decoded(cell: Any) -> Any:
-    """A table holds a list as JSON, or as a Python literal, as the official files do. Other values stay as they are."""
+    """Parse a cell that holds JSON, or a Python literal as in the official files. Other values stay as they are."""
     if isinstance(cell, str):
         for parse in json.loads, lambda text: ast.literal_eval(text[:_LONGEST_LITERAL]):
             with contextlib.suppress(ValueError, SyntaxError, TypeError, OverflowError, MemoryError, RecursionError):
@@ -130,7 +142,7 @@ def decoded(cell: Any) -> Any:
 
 
 def amount(cell: str, column: str) -> float:
-    """A number of 0 or more, which a spreadsheet may have saved as $1,200 or 1.2E+03."""
+    """Parse a number of 0 or more, which a spreadsheet may have saved as $1,200 or 1.2E+03."""
     text = cell.strip().removeprefix("$")
     if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
         raise ValueError(
@@ -138,13 +150,14 @@ def amount(cell: str, column: str) -> float:
         )
     if not re.fullmatch(r"(\d{1,3}(,\d{3})+|\d+)(\.\d*)?([eE][+-]?\d\d?)?", text):
         raise ValueError(f"the {column} {cell!r} is not a number of 0 or more with a decimal point")
-    if (number := float(text.replace(",", ""))) >= _TOO_LARGE:
+    number = float(text.replace(",", ""))
+    if number >= _TOO_LARGE:
         raise ValueError(f"the {column} {cell!r:.40} is too large")
     return number
 
 
 def index_of(value: Any) -> int:
-    """An `idx`, which a spreadsheet may have saved as 7, "7" or 7.0."""
+    """Parse an `idx`, which a spreadsheet may have saved as 7, "7" or 7.0."""
     text = str(value).strip().removesuffix(".0")
     if not (text.isdecimal() and len(text) < 10):
         raise etude.EtudeError(f"idx must be a whole number, not {value!r:.40}.")

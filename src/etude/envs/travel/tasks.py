@@ -11,16 +11,18 @@ import zlib
 from dataclasses import dataclass
 from typing import Any
 
+from etude.envs.generated import GeneratedTasks
+from etude.envs.travel.data.sandbox import Sandbox
 from etude.envs.travel.query import CUISINES, HOUSE_RULES, Query
-from etude.envs.travel.sandbox import Sandbox
-from etude.envs.travel.solver import solve
-from etude.envs.written import Written
+from etude.envs.travel.reference.solver import solve
 
 log = logging.getLogger("etude")
 
 
 @dataclass(frozen=True)
 class Level:
+    """What the generated queries of one difficulty are like."""
+
     days: int
     choices: int | None
     """The most rows that a search has."""
@@ -46,6 +48,7 @@ _OPENINGS = (
 )
 _BUDGETS = ("The budget is ${}.", "Spend at most ${}.", "Keep it within ${}.")
 _RULES = ("The stay must allow {}.", "We need a place that permits {}.")
+_TRANSPORT = {"no flight": "No flights.", "no self-driving": "No self-driving."}
 _ROOMS = {
     "shared room": "a shared room",
     "not shared room": "a room that is not shared",
@@ -54,14 +57,19 @@ _ROOMS = {
 }
 
 
-def generate(sandbox: Sandbox, split: str, levels: list[int], count: int, seed: int) -> Written:
-    """The levels take turns. There are fewer than `count` tasks if the sandbox has too few trips."""
-    stream, tasks, seen = random.Random(f"{split} {seed}"), Written(), set[str]()
+def generate(sandbox: Sandbox, split: str, levels: list[int], count: int, seed: int) -> GeneratedTasks:
+    """Generate a split's tasks, with the levels in turn. A sandbox with too few trips gives fewer than `count`."""
+    stream = random.Random(f"{split} {seed}")
+    tasks = GeneratedTasks()
+    seen = set[str]()
     for number in range(count):
         difficulty = levels[number % len(levels)]
         for _ in range(_TRIES_FOR_EACH):
             task = _trip(sandbox, LEVELS[difficulty], split, stream)
-            if task is None or (query := Query.of(task)).seed in seen:
+            if task is None:
+                continue
+            query = Query.of(task)
+            if query.seed in seen:
                 continue
             if fault := _set_budget(task, query, sandbox.narrowed(query.choices, query.seed), stream):
                 tasks.rejected[fault] += 1
@@ -77,6 +85,7 @@ def generate(sandbox: Sandbox, split: str, levels: list[int], count: int, seed: 
 
 
 def _trip(sandbox: Sandbox, level: Level, split: str, stream: random.Random) -> dict[str, Any] | None:
+    """Draw a query without a budget, or return None if its route lies in one state or belongs to the other split."""
     origin, city = stream.sample(list(sandbox.states), 2)
     destination = sandbox.states[city] if level.days > 3 else city
     is_test = zlib.crc32(" ".join(sorted((origin, destination))).encode()) % 4 == 0
@@ -93,26 +102,31 @@ def _trip(sandbox: Sandbox, level: Level, split: str, stream: random.Random) -> 
     # Driving is nearly always cheapest, and would leave the shortest trips no choice of transport.
     flown = {"transportation": "no self-driving"} if level.days == 2 else {}
     kinds = list(possible)[: 2 if level.most_people == 1 else 4 - len(flown)]
-    return {
+    wishes = {kind: possible[kind] for kind in stream.sample(kinds, stream.choice(level.wishes))}
+    task = {
         "org": origin,
         "dest": destination,
         "days": level.days,
         "visiting_city_number": level.days // 2,
         "date": [str(first + datetime.timedelta(day)) for day in range(level.days)],
         "people_number": people,
-        "local_constraint": {kind: possible[kind] for kind in stream.sample(kinds, stream.choice(level.wishes))}
-        | flown,
-    } | ({"choices": level.choices} if level.choices else {})
+        "local_constraint": wishes | flown,
+    }
+    if level.choices:
+        task["choices"] = level.choices
+    return task
 
 
 def _set_budget(task: dict[str, Any], query: Query, sandbox: Sandbox, stream: random.Random) -> str:
-    """Returns why the task won't do, or nothing."""
-    if (solution := solve(query, sandbox)) is None:
+    """Give the task a budget that rules out some plans. Return why the task is of no use, or nothing."""
+    solution = solve(query, sandbox)
+    if solution is None:
         return "no plan meets the constraints"
-    wishes, stays = query.local_constraint, [stay for day in solution.plan[:-1] for stay in sandbox.stays(day["city"])]
-    if (wishes.house_rule and all(wishes.allows_rules(stay.house_rules) for stay in stays)) or (
-        wishes.room_type and all(wishes.allows_room(stay.room_type) for stay in stays)
-    ):
+    wishes = query.local_constraint
+    stays = [stay for day in solution.plan[:-1] for stay in sandbox.stays(day["city"])]
+    rule_is_idle = wishes.house_rule and all(wishes.allows_rules(stay.house_rules) for stay in stays)
+    room_is_idle = wishes.room_type and all(wishes.allows_room(stay.room_type) for stay in stays)
+    if rule_is_idle or room_is_idle:
         return "a constraint rules nothing out"
     task["budget"] = 10 * math.ceil((solution.cost + stream.uniform(0.1, 0.5) * solution.spread) / 10)
     return "" if task["budget"] < solution.cost + solution.spread else "the budget rules nothing out"
@@ -128,12 +142,12 @@ def _worded(query: Query, stream: random.Random) -> str:
         last=f"March {query.date[-1].day}",
         people="one" if query.people_number == 1 else f"{query.people_number} people",
     )
-    sentences = [
-        stream.choice(_BUDGETS).format(f"{query.budget:.0f}"),
-        wishes.house_rule and stream.choice(_RULES).format(wishes.house_rule),
-        wishes.room_type and f"Book {_ROOMS[wishes.room_type]}.",
-        wishes.cuisine and f"We want to eat {' and '.join(wishes.cuisine)} food.",
-        wishes.transportation
-        and f"{wishes.transportation.capitalize()}{'s' * (wishes.transportation == 'no flight')}.",
-    ]
-    return " ".join([opening, *(sentence for sentence in stream.sample(sentences, len(sentences)) if sentence)])
+    # A wish that is not made keeps its empty place, since the shuffle depends on the number of sentences.
+    budget = stream.choice(_BUDGETS).format(f"{query.budget:.0f}")
+    rule = stream.choice(_RULES).format(wishes.house_rule) if wishes.house_rule else ""
+    room = f"Book {_ROOMS[wishes.room_type]}." if wishes.room_type else ""
+    food = f"We want to eat {' and '.join(wishes.cuisine)} food." if wishes.cuisine else ""
+    transport = _TRANSPORT[wishes.transportation] if wishes.transportation else ""
+    sentences = [budget, rule, room, food, transport]
+    shuffled = stream.sample(sentences, len(sentences))
+    return " ".join([opening, *filter(None, shuffled)])

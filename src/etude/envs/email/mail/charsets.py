@@ -1,4 +1,4 @@
-"""Bytes to text, as mail really declares it: with wrong labels, no label, and encoded words in headers."""
+"""Decodes mail as it is really written: with wrong charset labels, with none, and with encoded words in headers."""
 
 import binascii
 import codecs
@@ -18,14 +18,14 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff\ud800-\udfff]")
 
 
 def decode(raw: bytes, label: str | None) -> str:
-    """By the label. Where it is missing, unknown or wrong, Etude's reader finds the encoding."""
+    """Decode bytes by their charset label. Where that is missing, unknown or wrong, the encoding is detected."""
     codec = _codec(label) or "ascii"  # the default of MIME
     # Any bytes fit a single-byte charset, so that they do is no proof of its label.
     if raw.isascii() or not codec.startswith(_SINGLE_BYTE):
         with suppress(UnicodeError):
             return raw.decode(codec)
-    accounts_for_nothing = codec in ("ascii", "utf-8") and raw.decode(codec, "ignore").isascii()
-    if accounts_for_nothing:
+    label_is_useless = codec in ("ascii", "utf-8") and raw.decode(codec, "ignore").isascii()
+    if label_is_useless:
         return etude.decode_text(raw)
     try:
         return etude.decode_text(raw, declared=codec)
@@ -34,15 +34,17 @@ def decode(raw: bytes, label: str | None) -> str:
 
 
 def decode_header(value: str, label: str | None = None) -> str:
-    """One line of text. `value` holds raw bytes as surrogates, and `label` is the body's charset."""
+    """Return a header as one line of text. `value` holds raw bytes as surrogates, and `label` is the body's charset."""
     if not value.isascii() or "\x1b" in value:
         value = decode(value.encode(errors="surrogateescape"), label)
     pieces: list[tuple[str, bytes]] = []
     end = 0
     for word in _WORD.finditer(value):
-        if (between := value[end : word.start()]).strip() or not pieces:
+        between = value[end : word.start()]
+        if between.strip() or not pieces:
             pieces.append(("utf-8", between.encode()))
-        charset, raw = word[1].lower(), _unquote(word[2], word[3])
+        charset = word[1].lower()
+        raw = _unquote(word[2], word[3])
         if pieces[-1][0] == charset:  # a character may be split between two words
             raw = pieces.pop()[1] + raw
         pieces.append((charset, raw))
@@ -52,6 +54,7 @@ def decode_header(value: str, label: str | None = None) -> str:
 
 
 def printable(text: str) -> str:
+    """Return text with plain line ends, and without control characters or surrogates."""
     return _CONTROL.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 

@@ -7,7 +7,7 @@ _HIDDEN = {"script", "style", "title", "template"}
 _LINES = set("address blockquote br dd div dt h1 h2 h3 h4 h5 h6 hr li ol p pre section table tr ul".split())
 
 
-class _Reader(HTMLParser):
+class _VisibleText(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
         self.pieces: list[str] = []
@@ -17,11 +17,15 @@ class _Reader(HTMLParser):
         if tag == "body":
             self._inside.clear()
         self._inside.add(tag)
-        self.pieces.append("\n" if tag in _LINES else " " if tag in ("td", "th") else "")
+        if tag in _LINES:
+            self.pieces.append("\n")
+        elif tag in ("td", "th"):
+            self.pieces.append(" ")
 
     def handle_endtag(self, tag: str) -> None:
         self._inside.discard(tag)
-        self.pieces.append("\n" if tag in _LINES else "")
+        if tag in _LINES:
+            self.pieces.append("\n")
 
     def handle_data(self, data: str) -> None:
         if not self._inside & _HIDDEN:
@@ -29,7 +33,8 @@ class _Reader(HTMLParser):
 
 
 def html_text(html: str) -> str:
-    reader = _Reader()
+    """Return the visible text of an HTML document, with a line for each block."""
+    reader = _VisibleText()
     reader.feed(re.sub(r"<!\[[^<>]{0,200}>", "", html))  # Outlook's conditionals, which the parser may refuse
     reader.close()
     lines = (" ".join(line.split()) for line in "".join(reader.pieces).split("\n"))

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import etude
 from etude.envs.email.mail import sources
-from etude.envs.email.mail.message import Mail, Unreadable, addresses, parse
+from etude.envs.email.mail.message import Mail, UnreadableMail, addresses, parse
 from etude.envs.email.mail.owners import guess_owners
-from etude.envs.email.mail.store import Store, is_database
+from etude.envs.email.mail.store import MailStore, is_database
 
 log = logging.getLogger("etude")
 
@@ -27,8 +27,11 @@ _MOST_NAMED = 1000
 
 
 @dataclass
-class Imported:
-    """`imported` counts mails that are new to the store. `faults` names the first thousand that were `skipped`."""
+class ImportedMail:
+    """The counts of an import.
+
+    `imported` counts mails that are new to the store. `faults` names the first thousand that were `skipped`.
+    """
 
     imported: int = 0
     duplicates: int = 0
@@ -39,7 +42,7 @@ class Imported:
     """How many of the messages read went to each mailbox."""
 
 
-Progress = Callable[[float, Imported], object]
+Progress = Callable[[float, ImportedMail], object]
 
 
 def import_mail(
@@ -48,17 +51,21 @@ def import_mail(
     *,
     owner: str | None = None,
     progress: Progress | None = None,
-) -> Imported:
-    """Add the mail of files and folders to the store `out`, which is made if it doesn't exist.
+) -> ImportedMail:
+    """Add the mail of files and folders to the store `out`, which is made if it doesn't exist, and return the counts.
 
-    Without an `owner`, each source's is guessed. `progress` is given the share that is done, after each batch.
+    Without an `owner`, each source's is guessed. After each batch, `progress` is given the share that is done and the
+    counts so far.
     """
-    paths, out = list(map(Path, [source] if isinstance(source, str | os.PathLike) else source)), Path(out)
+    given = [source] if isinstance(source, str | os.PathLike) else source
+    paths = [Path(path) for path in given]
+    out = Path(out)
     _require_sound(paths, out, owner)
     is_new = not out.exists()
     _create_or_restrict(out, paths)
-    with closing(Store(out, writable=True)) as store:
-        result = _fill(store, paths, {out.resolve(), out.resolve().with_name(f"{out.name}-journal")}, owner, progress)
+    with closing(MailStore(out, writable=True)) as store:
+        own_files = {out.resolve(), out.resolve().with_name(f"{out.name}-journal")}
+        result = _fill(store, paths, own_files, owner, progress)
     if is_new and not result.owners:
         out.unlink()
     _require_mail(result, paths)
@@ -66,7 +73,7 @@ def import_mail(
 
 
 def _create_or_restrict(out: Path, paths: list[Path]) -> None:
-    """A new store is for its owner alone, and an old one becomes so before it takes private mail.
+    """Make a new store readable by its owner alone, and an old one too before it takes private mail.
 
     SQLite gives its journal the store's mode.
     """
@@ -91,11 +98,11 @@ def _is_private(source: Path) -> bool:
 
 
 def _fill(
-    store: Store, paths: list[Path], own: set[Path], owner: str | None = None, progress: Progress | None = None
-) -> Imported:
-    """`own` holds the store's files, which are no source."""
+    store: MailStore, paths: list[Path], own: set[Path], owner: str | None = None, progress: Progress | None = None
+) -> ImportedMail:
+    """Add the sources' mail to the store. `own` holds the store's own files, which are passed over."""
     sizes = {path: sum(file.stat().st_size for file in sources.files(path)) for path in paths}
-    result = Imported()
+    result = ImportedMail()
     done = 0
     for group in _mailboxes(paths):
         owners = {} if owner else guess_owners(_messages(group, own), store.owners())
@@ -112,18 +119,19 @@ def _fill(
     return result
 
 
-def _require_mail(result: Imported, paths: list[Path]) -> None:
+def _require_mail(result: ImportedMail, paths: list[Path]) -> None:
     if not result.owners:
         cause = f" {result.faults[0]}." if result.faults else ""
         raise etude.EtudeError(f"No mail was found in {', '.join(map(str, paths[:3]))}.{cause}")
 
 
 def owner_name(text: str) -> str:
+    """Return the name of a mailbox: the first address in the text, or else the text, in lower case."""
     return next(iter(addresses(text)), text.strip().lower())
 
 
-def open_store(data: PathLike) -> Store:
-    """A store, or any source of mail, which is imported once into a store that lasts as long as the process."""
+def open_store(data: PathLike) -> MailStore:
+    """Open a store. Any other source of mail is imported once, into a store that lasts as long as the process."""
     try:
         status = Path(data).stat()
     except OSError as error:
@@ -132,11 +140,11 @@ def open_store(data: PathLike) -> Store:
 
 
 @functools.lru_cache(16)
-def _opened(path: Path, *_version: int) -> Store:
+def _opened(path: Path, *_version: int) -> MailStore:
     if is_database(path):
-        return Store(path)
+        return MailStore(path)
     _require_source(path)
-    store = Store(None, writable=True)
+    store = MailStore(None, writable=True)
     result = _fill(store, [path], set())
     _require_mail(result, [path])
     store.set_writable(False)
@@ -170,9 +178,12 @@ def _require_sound(paths: list[Path], out: Path, owner: str | None) -> None:
 
 
 def _mailboxes(paths: list[Path]) -> list[list[Path]]:
-    """Each source is a mailbox, except that single messages are one together."""
+    """Group the sources by mailbox. Each is its own, except that all single messages form one."""
     single = {path: None for path in paths if sources.is_one_message(path)}
-    return [[path] for path in paths if path not in single] + ([list(single)] if single else [])
+    groups = [[path] for path in paths if path not in single]
+    if single:
+        groups.append(list(single))
+    return groups
 
 
 def _messages(group: list[Path], without: set[Path]) -> Iterator[sources.Found]:
@@ -180,23 +191,26 @@ def _messages(group: list[Path], without: set[Path]) -> Iterator[sources.Found]:
 
 
 def _batches(
-    found: Iterable[sources.Found], result: Imported
+    found: Iterable[sources.Found], result: ImportedMail
 ) -> Iterator[tuple[list[tuple[Mail, sources.Found]], int]]:
-    """Parsed mails, and the bytes read so far. What cannot be parsed is counted in `result`."""
+    """Yield batches of parsed mails, with the bytes read so far. What cannot be parsed is counted in `result`."""
     batch: list[tuple[Mail, sources.Found]] = []
-    size = read = 0
+    size = 0
+    read = 0
     for message in found:
         read = message.read
         try:
             if message.fault:
-                raise Unreadable(message.fault)
+                raise UnreadableMail(message.fault)
             batch.append((parse(message.raw, message.envelope), message))
             size += len(message.raw)
-        except Unreadable as fault:
+        except UnreadableMail as fault:
             result.skipped += 1
-            result.faults += [f"{message.origin}: {fault}"][: _MOST_NAMED - len(result.faults)]
+            if len(result.faults) < _MOST_NAMED:
+                result.faults.append(f"{message.origin}: {fault}")
         if len(batch) == _BATCH_MAILS or size > _BATCH_CHARS:
             yield batch, read
-            batch, size = [], 0
+            batch = []
+            size = 0
     if batch:
         yield batch, read

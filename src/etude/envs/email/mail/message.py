@@ -1,4 +1,4 @@
-"""One message's bytes to a `Mail`: readable text, and a date in UTC."""
+"""Parses one message's bytes into a `Mail`, with readable text and a date in UTC, or says why it cannot."""
 
 import email
 import email.policy
@@ -30,13 +30,13 @@ _META_CHARSET = re.compile(rb"(?i)<meta[^>]{0,200}charset=[\"']?([\w-]+)")
 _STANDARD_TIME = re.compile(r"\d:\d\d(?!.* ?[AaPp]\.?[Mm]\b)")
 
 
-class Unreadable(Exception):
+class UnreadableMail(Exception):
     """Says why a message cannot be imported."""
 
 
 @dataclass(frozen=True)
 class Mail:
-    """`date` is `YYYY-MM-DD HH:MM:SS` in UTC, or empty. `parent` is the Message-ID that began its thread."""
+    """One message. `date` is `YYYY-MM-DD HH:MM:SS` in UTC, or empty. `parent` is its thread's first Message-ID."""
 
     date: str
     sender: str
@@ -50,36 +50,40 @@ class Mail:
 
     @property
     def digest(self) -> bytes:
-        """Equal for the copies of one mail that different folders and mailboxes hold."""
+        """A hash that is equal for the copies of one mail which different folders and mailboxes hold."""
         people = (addresses(field) or field for field in (self.sender, self.to, self.bcc))
         return hashlib.sha256(repr((self.date, *people, self.subject, self.body.split())).encode()).digest()[:16]
 
     @property
     def topic(self) -> str:
+        """The subject without its `Re:` and `Fwd:`."""
         return topic(self.subject)
 
     @property
     def sender_name(self) -> str:
+        """The sender's name with the first name first, or the address if there is no name."""
         name = re.sub(r"<.*", "", ADDRESS.sub("", self.sender)).strip("\"'() ")
         return " ".join(reversed(name.split(", ", 1))) or self.sender.strip("<>")
 
 
 def topic(subject: str) -> str:
-    """The subject without its `Re:` and `Fwd:`."""
+    """Return a subject without its `Re:` and `Fwd:`."""
     return _REPLY.sub("", subject)
 
 
 def addresses(field: str) -> list[str]:
+    """Return the addresses in a header, in lower case."""
     return [address.strip("'").lower() for address in ADDRESS.findall(field)]
 
 
 def bare_id(message_id: str) -> str:
-    """A Message-ID without its brackets. Of several, the first."""
+    """Return a Message-ID without its brackets. If there are several, return the first."""
     bracketed = re.search(r"<([^<>]*)>", message_id)
     return "".join((bracketed[1] if bracketed else message_id).split())
 
 
 def split_head(raw: bytes) -> tuple[bytes, bytes]:
+    """Split a message into its headers and its body, at the first blank line."""
     raw = raw.lstrip()
     blank = _BLANK_LINE.search(raw)
     return (raw[: blank.start()], raw[blank.end() :]) if blank else (raw.rstrip(), b"")
@@ -96,21 +100,24 @@ _POLICY = _Raw()
 
 
 def parse(raw: bytes, envelope: str = "") -> Mail:
-    """`envelope` is an mbox's separator line, whose date is the last resort."""
+    """Parse a message. `envelope` is an mbox's separator line, whose date serves if the message has none."""
     head, body = split_head(raw)
     if not _MAIL_FIELD.search(head):
-        raise Unreadable("it has no mail headers" if raw.strip() else "it is empty")
+        raise UnreadableMail("it has no mail headers" if raw.strip() else "it is empty")
     try:
         message = email.message_from_bytes(_mended(head, body), policy=_POLICY)
         return _mail(message, envelope)
     except RecursionError:
-        raise Unreadable(f"its parts are nested deeper than {MAX_DEPTH} levels") from None
+        raise UnreadableMail(f"its parts are nested deeper than {MAX_DEPTH} levels") from None
     except Exception as error:  # the standard parsers raise all kinds on malformed mail
-        raise Unreadable(f"it cannot be parsed ({type(error).__name__}: {error})") from None
+        raise UnreadableMail(f"it cannot be parsed ({type(error).__name__}: {error})") from None
 
 
 def _mended(head: bytes, body: bytes) -> bytes:
-    """The standard parser takes one odd line as the end of the headers. Odd lines after the last one are text."""
+    """Join headers and body, without the malformed lines that the standard parser would take as the headers' end.
+
+    Malformed lines after the last header are kept, as the start of the body.
+    """
     if not _IRREGULAR.search(head):
         return head + b"\n\n" + body
     lines: list[bytes] = []
@@ -129,7 +136,8 @@ def _mended(head: bytes, body: bytes) -> bytes:
 def _mail(message: Message, envelope: str) -> Mail:
     fields: dict[str, str] = {}
     for name, value in message.items():
-        if (name := name.lower()) in ("to", "cc", "bcc") and name in fields:
+        name = name.lower()
+        if name in ("to", "cc", "bcc") and name in fields:
             fields[name] += f", {value}"
         fields.setdefault(name, value)
     label = next(filter(None, message.get_charsets()), None)
@@ -137,7 +145,8 @@ def _mail(message: Message, envelope: str) -> Mail:
     def field(name: str) -> str:
         return decode_header(fields[name], label) if name in fields else ""
 
-    sender, body = field("from"), printable("\n\n".join(_texts(message, 0))).strip()
+    sender = field("from")
+    body = printable("\n\n".join(_texts(message, 0))).strip()
     if ADDRESS.fullmatch(sender) and (name := re.sub(r"[<@].*", "", field("x-from")).strip('" ')):
         sender = f"{name} <{sender}>"  # the Enron corpus keeps names apart
     if len(body) > MAX_BODY_CHARS:
@@ -157,9 +166,11 @@ def _mail(message: Message, envelope: str) -> Mail:
 
 
 def _texts(part: Message, depth: int) -> Iterator[str]:
+    """Yield the readable text of a MIME part, with a short note for each attachment."""
     if depth > MAX_DEPTH:
         raise RecursionError
-    kind, payload = part.get_content_type(), part.get_payload()
+    kind = part.get_content_type()
+    payload = part.get_payload()
     if isinstance(payload, list):
         children = [child for child in payload if isinstance(child, Message)]
         if kind == "multipart/alternative":
@@ -174,14 +185,15 @@ def _texts(part: Message, depth: int) -> Iterator[str]:
                 yield "\n".join(["[attached message]", *quoted])
             yield from _texts(child, depth + 1)
         return
-    attached = depth and (part.get_content_disposition() == "attachment" or not kind.startswith("text/"))
-    if (attached or not kind.startswith(("text/", "multipart/"))) and not kind.startswith("multipart/"):
+    is_attached = depth > 0 and (part.get_content_disposition() == "attachment" or not kind.startswith("text/"))
+    if not kind.startswith("multipart/") and (is_attached or not kind.startswith("text/")):
         yield f"[attachment: {decode_header(part.get_filename() or kind)}]"
-    if kind == "text/plain" or (not attached and kind.startswith(("text/", "multipart/"))):
+    if kind == "text/plain" or (not is_attached and kind.startswith(("text/", "multipart/"))):
         raw = part.get_payload(decode=True)
         assert isinstance(raw, bytes)
         declared = _META_CHARSET.search(raw[:2000]) if kind == "text/html" else None
-        text = decode(raw, part.get_content_charset() or (declared[1].decode() if declared else None))
+        declared_charset = declared[1].decode() if declared else None
+        text = decode(raw, part.get_content_charset() or declared_charset)
         if kind == "text/html" or text[:100].lstrip().lower().startswith(("<html", "<!doctype html")):
             text = html_text(text)
         elif str(part.get_param("delsp")).lower() == "yes":

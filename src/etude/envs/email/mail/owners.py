@@ -18,7 +18,7 @@ _MOST_ADDRESSES = 20
 
 
 def guess_owners(found: Iterable[Found], known: Collection[str]) -> dict[str, str]:
-    """The owner of each user's mail. No two users get the same, and a `known` owner wins a tie."""
+    """Return the owner of each user's mail. No two users get the same, and a `known` owner wins a tie."""
     votes: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
     seen = Counter[str]()
     for message in found:
@@ -28,15 +28,13 @@ def guess_owners(found: Iterable[Found], known: Collection[str]) -> dict[str, st
         head = split_head(message.raw[:20_000])[0]
         fields = {name.lower(): value.decode(errors="replace") for name, value in _FIELD.findall(head)}
         folder = fields.get(b"x-gmail-labels") or fields.get(b"x-folder") or "/".join(message.origin.split("/")[-3:])
-        for name, weight in (_SENT if _SENT_FOLDER.search(folder) else _RECEIVED).items():
+        weights = _SENT if _SENT_FOLDER.search(folder) else _RECEIVED
+        for name, weight in weights.items():
             for address in addresses(fields.get(name, ""))[:_MOST_ADDRESSES]:
                 votes[message.user][address] += weight
     owners: dict[str, str] = {}
     for user in sorted(seen, key=lambda user: -max(votes[user].values(), default=0)):
-        free = {
-            address: (count, address in known)
-            for address, count in votes[user].items()
-            if address not in owners.values()
-        }
-        owners[user] = max(free, key=free.__getitem__, default=user or UNKNOWN)
+        free = [address for address in votes[user] if address not in owners.values()]
+        ranks = {address: (votes[user][address], address in known) for address in free}
+        owners[user] = max(free, key=ranks.__getitem__, default=user or UNKNOWN)
     return owners

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import etude
 from etude.envs.email.mail.message import Mail, addresses, bare_id
@@ -39,6 +39,7 @@ COMMIT;
 
 
 def is_database(path: Path) -> bool:
+    """Return whether a file starts as a SQLite database does."""
     try:
         with path.open("rb") as file:
             return file.read(16) == b"SQLite format 3\0"
@@ -46,8 +47,14 @@ def is_database(path: Path) -> bool:
         return False
 
 
-class Store:
-    """Threads may share one. Unless it is `writable`, nothing changes the mail.
+class _Holding(NamedTuple):
+    mailbox: int
+    id: int
+    mail: Mail
+
+
+class MailStore:
+    """An open mail store, which threads may share. Unless it is `writable`, nothing changes the mail.
 
     With no `path` it is temporary: SQLite keeps it in a file that has no name, so not even a kill leaves it behind.
     """
@@ -57,7 +64,8 @@ class Store:
         self._lock = threading.RLock()
         with self._faults():
             # Even a reader asks for write access, without which SQLite cannot undo what a killed import left half done.
-            uri = f"{path.resolve().as_uri()}?mode={'rwc' if writable else 'rw'}" if path else ""
+            mode = "rwc" if writable else "rw"
+            uri = f"{path.resolve().as_uri()}?mode={mode}" if path else ""
             self._connection = sqlite3.connect(uri, 30, uri=True, isolation_level=None, check_same_thread=False)
         try:
             self._open(writable)
@@ -79,24 +87,29 @@ class Store:
         self.set_writable(writable)
 
     def set_writable(self, writable: bool) -> None:
+        """Allow or forbid changes. An import gets a larger page cache."""
         self.rows(f"PRAGMA cache_size = {-200_000 if writable else -64_000}")
         self.rows(f"PRAGMA query_only = {not writable}")
 
     def close(self) -> None:
+        """Close the file. A temporary store is then gone."""
         self._connection.close()
 
     def rows(self, sql: str, *values: Any) -> list[Any]:
+        """Run a statement and return all its rows. A failure raises an `EtudeError` that names the cause."""
         with self._faults():
             return self._connection.execute(sql, values).fetchall()
 
     def owners(self) -> list[str]:
+        """Return the owner of each mailbox, in the order of their import."""
         return [owner for (owner,) in self.rows("SELECT owner FROM mailboxes ORDER BY id")]
 
     def mail(self, id: int) -> Mail:
+        """Return the mail with this id, whichever mailbox holds it."""
         return Mail(*self.rows(f"SELECT {_COLUMNS} FROM mails WHERE id = ?", id)[0])
 
     def find(self, name: str) -> list[int]:
-        """The mails that a short id or a Message-ID names."""
+        """Return the ids of the mails that a short id or a Message-ID names, in any mailbox."""
         name = name.strip().strip("#[].").encode(errors="replace").decode()
         if name.isascii() and name.isdigit() and len(name) < 10:
             return [id for (id,) in self.rows("SELECT id FROM mails WHERE id = ?", int(name))]
@@ -107,18 +120,26 @@ class Store:
         with self._faults(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             owners = {owner: self._mailbox(owner) for owner in dict.fromkeys(owner for _, owner, _ in batch)}
-            placed = [(*self._keep(mail, origin), mail, owners[owner]) for mail, owner, origin in batch]
+            added = 0
+            holdings = []
+            for mail, owner, origin in batch:
+                id, is_new = self._keep(mail, origin)
+                holdings.append(_Holding(owners[owner], id, mail))
+                if is_new:
+                    added += 1
             # The index takes rising keys much faster than others.
-            for id, _, mail, mailbox in sorted(placed, key=lambda place: (place[3], place[0])):
-                self._hold(id, mail, mailbox)
-            return sum(is_new for _, is_new, _, _ in placed)
+            for holding in sorted(holdings, key=lambda holding: (holding.mailbox, holding.id)):
+                self._hold(holding.id, holding.mail, holding.mailbox)
+            return added
 
     def _mailbox(self, owner: str) -> int:
         self.rows("INSERT OR IGNORE INTO mailboxes VALUES (NULL, ?, 0, 0)", owner)
         return int(self.rows("SELECT id FROM mailboxes WHERE owner = ?", owner)[0][0])
 
     def _keep(self, mail: Mail, origin: str) -> tuple[int, bool]:
-        execute, digest = self._connection.execute, mail.digest
+        """Store a mail unless it has a copy there already. Return its id, and whether it is new."""
+        execute = self._connection.execute
+        digest = mail.digest
         if known := execute("SELECT id FROM mails WHERE digest = ?", [digest]).fetchone():
             id = known[0]
         else:
@@ -129,7 +150,10 @@ class Store:
         return id, not known
 
     def _hold(self, id: int, mail: Mail, mailbox: int) -> None:
-        execute, key, size = self._connection.execute, mailbox * MAILBOX_KEYS + id, len(mail.body)
+        """Put a stored mail into a mailbox, and index it there."""
+        execute = self._connection.execute
+        key = mailbox * MAILBOX_KEYS + id
+        size = len(mail.body)
         if execute("INSERT OR IGNORE INTO holdings VALUES (?, ?, ?, ?)", [key, mailbox, mail.date, size]).rowcount:
             texts = mail.subject, mail.body, _people(mail.sender), _people(f"{mail.to} {mail.cc} {mail.bcc}")
             execute(

@@ -21,25 +21,29 @@ _EDGES = re.compile(r"^[\W_]+|(?:['\u2019]s)?[\W_]*$")
 
 
 def indexed(text: str) -> str:
+    """Return text as the index stores it, with spaces around the characters of scripts that have none."""
     return text if text.isascii() else _UNSPACED.sub(r" \g<0> ", unicodedata.normalize("NFKC", text))
 
 
 def phrase(text: str) -> str:
+    """Quote any text as one FTS5 phrase."""
     return '"' + indexed(text).replace("\0", " ").replace('"', '""').encode(errors="replace").decode() + '"'
 
 
 def address_term(address: str) -> str:
-    """One word for a whole address, so that a filter by it is exact."""
+    """Return one word for a whole address, so that a filter by it is exact."""
     return "x" + hashlib.blake2b(address.encode(errors="replace"), digest_size=6).hexdigest()
 
 
 def query_terms(query: str) -> list[str]:
-    """Distinct words as they were typed. Stop words count only where there is nothing else."""
-    words = {word.lower(): word for piece in query[:1000].split() if (word := _EDGES.sub("", piece))}
-    return ([word for key, word in words.items() if key not in STOPWORDS] or list(words.values()))[:MAX_TERMS]
+    """Return a query's distinct words as they were typed. Stop words count only where there is nothing else."""
+    stripped = (_EDGES.sub("", piece) for piece in query[:1000].split())
+    words = {word.lower(): word for word in stripped if word}
+    terms = [word for key, word in words.items() if key not in STOPWORDS] or list(words.values())
+    return terms[:MAX_TERMS]
 
 
 def stem(term: str) -> str:
-    """A start that the term's other forms share, for counting and showing matches that the index has found."""
+    """Return a prefix that the term's other forms share, for counting and showing the matches that the index found."""
     short = re.sub(r"(?:ing|ed|es|s|e|y)$", "", term.lower())
     return short if len(short) >= 4 else term.lower()

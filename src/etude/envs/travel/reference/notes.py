@@ -1,14 +1,17 @@
-"""The reference's working. A small model learns a row's verdict from these notes, and not from the choice alone."""
+"""The reasoning that the reference writes into its plan's notes.
+
+A small model learns to judge a stay from these notes, where it fails to from the final choice alone.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
+from etude.envs.travel.data.sandbox import Stay, plain
 from etude.envs.travel.query import Wishes
-from etude.envs.travel.sandbox import Stay, plain
 
 
 def with_notes(plan: Sequence[dict[str, Any]], stays: Sequence[Stay], wishes: Wishes) -> list[dict[str, Any]]:
-    """The plan of a trip to one city, with a verdict on each of `stays` just before the first night's choice."""
+    """Return the plan of a trip to one city, with a verdict on each of `stays` just before the first night's choice."""
     first, *rest = plan
     notes = " ".join(_verdict(stay, wishes, len(rest)) for stay in stays)
     others = {name: value for name, value in first.items() if name != "stay"}
@@ -16,7 +19,7 @@ def with_notes(plan: Sequence[dict[str, Any]], stays: Sequence[Stay], wishes: Wi
 
 
 def _verdict(stay: Stay, wishes: Wishes, nights: int) -> str:
-    """It stops at the first rule that the stay breaks. Only a stay that fits gets its price."""
+    """Go through the wishes up to the first that the stay breaks. Only a stay that fits gets its price."""
     steps = []
     for offer, wish, met in (
         (stay.room_type, wishes.room_type, wishes.allows_room(stay.room_type)),

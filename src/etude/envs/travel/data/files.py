@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import etude
-from etude.envs.travel.flights import Flight, Timetable, fill
+from etude.envs.travel.data.flights import Flight, Timetable, fill
+from etude.envs.travel.data.sandbox import P, Place, Restaurant, Road, Sandbox, Stay
 from etude.envs.travel.query import amount
-from etude.envs.travel.sandbox import P, Place, Restaurant, Road, Sandbox, Stay
 
 log = logging.getLogger("etude")
 
@@ -34,15 +34,15 @@ _STAY = "name city price room_type house_rules minimum_nights maximum_occupancy 
 
 
 def open_sandbox(folder: str | os.PathLike[str]) -> Sandbox:
-    """`folder` is the `database` folder, or the one above it."""
-    root = next((path for path in (Path(folder), Path(folder) / "database") if os.path.isfile(path / _CITIES)), None)  # noqa: PTH113
-    if root is None:
-        raise etude.EtudeError(f"{folder} is not TravelPlanner's database folder: it has no {_CITIES}.")
-    return _read(root.resolve())
+    """Read the sandbox in `folder`, which is the `database` folder or the one above it, once in a process."""
+    for root in Path(folder), Path(folder) / "database":
+        if os.path.isfile(root / _CITIES):  # noqa: PTH113 - `Path.is_file` raises on an overlong name
+            return _read_once(root.resolve())
+    raise etude.EtudeError(f"{folder} is not TravelPlanner's database folder: it has no {_CITIES}.")
 
 
-@functools.lru_cache(4)
-def _read(root: Path) -> Sandbox:
+def read_sandbox(root: Path) -> Sandbox:
+    """Read the files of a `database` folder. Raises an `EtudeError` that names the file and line of a bad row."""
     stays = _parsed(root / "accommodations/clean_accommodations_2022.csv", _STAY, _stay)
     restaurants = _parsed(
         root / "restaurants/clean_restaurant_2022.csv",
@@ -69,8 +69,12 @@ def _read(root: Path) -> Sandbox:
     )
 
 
+_read_once = functools.lru_cache(4)(read_sandbox)
+
+
 def _stay(name: str, city: str, price: str, room_type: str, rules: str, nights: str, sleeps: str, _: str) -> Stay:
-    if (beds := int(amount(sleeps, "maximum occupancy"))) < 1:
+    beds = int(amount(sleeps, "maximum occupancy"))
+    if beds < 1:
         raise ValueError("the maximum occupancy must be at least 1")
     return Stay(name, city, amount(price, "price"), room_type, rules, amount(nights, "minimum nights"), beds)
 
@@ -103,7 +107,8 @@ def _states(path: Path) -> dict[str, str]:
         raise etude.EtudeError(f"{path}: cannot be read: {error.strerror}.") from None
     states = {}
     for number, line in enumerate(etude.decode_text(raw).splitlines(), 1):
-        if len(cells := [cell.strip() for cell in line.strip().split("\t")]) == 2:
+        cells = [cell.strip() for cell in line.strip().split("\t")]
+        if len(cells) == 2:
             states[cells[0]] = cells[1]
         elif line.strip():
             raise etude.EtudeError(f"{path}, line {number}: a line must be a city, a tab and a state.")
@@ -121,7 +126,8 @@ def _converted(
 ) -> Iterator[T]:
     for origin, row in rows:
         try:
-            if _MISSING.isdisjoint(cells := [row[column].strip() for column in columns]):
+            cells = [row[column].strip() for column in columns]
+            if _MISSING.isdisjoint(cells):
                 yield make(*cells)
         except KeyError as error:
             raise etude.EtudeError(f"{origin}: no column {error}. The columns are: {', '.join(row)}.") from None
@@ -130,8 +136,9 @@ def _converted(
 
 
 def _timetable(path: Path) -> Timetable:
-    if not path.is_file() or (status := path.stat()).st_size < INDEXED_FROM_MB * 2**20:
+    if not path.is_file() or path.stat().st_size < INDEXED_FROM_MB * 2**20:
         return Timetable.in_memory(_parsed(path, _FLIGHT, _flight))
+    status = path.stat()
     stamp = hashlib.sha256(f"{_INDEX_FORMAT} {path} {status.st_size} {status.st_mtime_ns}".encode()).hexdigest()
     index = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "etude" / f"flights-{stamp[:16]}.sqlite"
     try:
@@ -139,13 +146,14 @@ def _timetable(path: Path) -> Timetable:
             log.info("Indexing %s, once, as %s.", path, index)
             index.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=index.parent) as folder:
-                with closing(sqlite3.connect(partial := Path(folder) / index.name)) as connection:
+                partial = Path(folder) / index.name
+                with closing(sqlite3.connect(partial)) as connection:
                     fill(connection, _converted(_streamed(path), _FLIGHT.split(), _flight))
                 partial.replace(index)
         timetable = Timetable(
             sqlite3.connect(f"{index.absolute().as_uri()}?mode=ro", uri=True, check_same_thread=False)
         )
-        timetable.numbered("")
+        timetable.numbered("")  # A damaged index fails here, and not in an episode.
     except (OSError, sqlite3.Error) as error:
         raise etude.EtudeError(
             f"The index of {path} cannot be used: {error}. Delete {index}, or set XDG_CACHE_HOME to another folder."
@@ -155,7 +163,8 @@ def _timetable(path: Path) -> Timetable:
 
 def _streamed(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
     with path.open("rb") as raw, etude.open_text(raw) as file:
-        reader, name = csv.reader(file, strict=True), str(path)
+        reader = csv.reader(file, strict=True)
+        name = str(path)
         try:
             names = ["_".join(cell.lower().split()) for cell in next(reader)]
             for cells in filter(any, reader):

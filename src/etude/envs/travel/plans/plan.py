@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
+from etude.envs.travel.data.sandbox import DRIVING, TAXI, Place, Sandbox, plain
 from etude.envs.travel.query import MAX_DAYS
-from etude.envs.travel.sandbox import DRIVING, TAXI, Place, Sandbox, plain
 
 MEALS = ("breakfast", "lunch", "dinner")
 FLIGHT_NUMBER = "[A-Z]{1,3}[0-9]{1,8}"
@@ -15,6 +15,7 @@ Entry = dict[str, Any]
 """One day in the submission format."""
 
 
+# One day of the plan that an agent submits. A docstring would become part of the tool's schema, and so of the prompt.
 class Day(BaseModel):
     model_config = ConfigDict(extra="forbid", serialize_by_alias=True)
 
@@ -31,7 +32,9 @@ class Day(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_blanks(cls, day: Any) -> Any:
-        return {key: value for key, value in day.items() if value not in (None, "", "-")} if type(day) is dict else day
+        if type(day) is not dict:
+            return day
+        return {key: value for key, value in day.items() if value not in (None, "", "-")}
 
 
 def _either_form(value: Any, typed: ValidatorFunctionWrapHandler) -> Any:
@@ -44,7 +47,7 @@ Plan = Annotated[list[Day], Field(min_length=1, max_length=MAX_DAYS), WrapValida
 
 
 def as_entries(plan: Sequence[Day | Entry], sandbox: Sandbox) -> list[Entry]:
-    """Only spelling is added: a place's city, and a flight's times. No mistake is mended."""
+    """Convert a plan to the submission format. That adds each place's city and flight's times, and mends no mistake."""
     return [
         _entry(number, day, sandbox, number == len(plan)) if isinstance(day, Day) else day
         for number, day in enumerate(plan, 1)
@@ -57,8 +60,10 @@ def _entry(number: int, day: Day, sandbox: Sandbox, is_last: bool) -> Entry:
         near = (place for city in cities for place in search(city))
         if place := next((place for place in near if plain(place.name) == plain(name)), None):
             return f"{place.name}, {place.city}"
+        if name.strip() in ("", "-"):
+            return "-"
         has_city = "," in name and name.rpartition(",")[2].strip() in sandbox.states
-        return "-" if name.strip() in ("", "-") else name if has_city else f"{name}, {day.city}"
+        return name if has_city else f"{name}, {day.city}"
 
     sights = [located(name, sandbox.attractions) for name in day.attractions]
     return {

@@ -12,7 +12,7 @@ import etude
 from etude.envs.sql.database import QueryError
 from etude.envs.sql.lookup import find_database
 from etude.envs.sql.syntax import writes
-from tests.envs.test_sql_tasks import SHOPS, hinted_titles
+from tests.envs.sql.test_tasks import SHOPS, hinted_titles
 
 SCHEMA = """
 CREATE TABLE "User" (id int PRIMARY KEY, "Full Name" text, city text, paid numeric(6, 2), since date, active bool);

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic
 
-from etude.envs.travel.plan import MEALS
+from etude.envs.travel.data.sandbox import DRIVING, FLIGHT, TAXI, P, Place, Restaurant, Sandbox, Stay, plain
+from etude.envs.travel.plans.plan import MEALS
 from etude.envs.travel.query import Query
-from etude.envs.travel.sandbox import DRIVING, FLIGHT, TAXI, P, Place, Restaurant, Sandbox, Stay, plain
 
 CONTENT = ("transportation", *MEALS, "attraction", "accommodation")
 LONGEST_TEXT = 2000
@@ -37,6 +37,8 @@ class Item(Generic[P]):
 
 @dataclass(frozen=True)
 class Leg:
+    """A journey as the plan names it, and what it costs the whole party."""
+
     text: str
     mode: str | None
     route: tuple[str, str] | None
@@ -47,7 +49,7 @@ class Leg:
 
 @dataclass(frozen=True)
 class Stop:
-    """One day."""
+    """One day of a plan, with what it names looked up in the sandbox."""
 
     number: int
     entry: Mapping[str, Any]
@@ -60,25 +62,31 @@ class Stop:
 
     @property
     def travels(self) -> bool:
+        """Whether the day goes from one city to another."""
         return len(self.cities) == 2
 
     @property
     def places(self) -> list[tuple[str, Item[Any]]]:
+        """Each place that the day names, with the name of its field."""
         stays = [("accommodation", self.stay)] if self.stay else []
         return [*self.meals.items(), *(("attraction", item) for item in self.attractions), *stays]
 
 
 def is_filled(value: Any) -> bool:
+    """Return whether a field of a plan says anything. The benchmark writes "-" for nothing."""
     return bool(value) and value != "-"
 
 
 @dataclass(frozen=True)
-class Reader:
+class PlanReader:
+    """Reads the plans for one query, strictly or as the benchmark does."""
+
     query: Query
     sandbox: Sandbox
     strict: bool
 
     def stops(self, plan: Any) -> list[Stop]:
+        """Return the plan's days, up to the query's number. Raises `Malformed` if one cannot be read."""
         if not isinstance(plan, list):
             raise Malformed("the plan is not a list of days")
         return [self._stop(number, entry) for number, entry in enumerate(plan[: self.query.days], 1)]
@@ -113,7 +121,12 @@ class Reader:
 
     def _item(self, text: str, search: Callable[[str], Sequence[P]]) -> Item[P]:
         name, comma, city = text.rpartition(",")
-        name, city = (name.strip(), _city(city).strip()) if comma and city else ("-", "-")
+        if comma and city:
+            name = name.strip()
+            city = _city(city).strip()
+        else:
+            name = "-"
+            city = "-"
         if not self.strict:
             return Item(text, city, [place for place in search(city) if name in place.name], text)
         rows = [place for place in search(city) if plain(place.name) == plain(name)]
@@ -121,22 +134,28 @@ class Reader:
 
     def _leg(self, number: int, text: str, cities: tuple[str, ...]) -> Leg:
         mode = next((mode for mode in (TAXI, DRIVING, FLIGHT) if mode in text.lower()), None)
-        route = _route(text) or ((cities[0], cities[1]) if len(cities) == 2 else None)
-        route = (route[0].strip(), route[1].strip()) if route and self.strict else route
+        route = _route(text)
+        if route is None and len(cities) == 2:
+            route = cities[0], cities[1]
+        if route and self.strict:
+            route = route[0].strip(), route[1].strip()
         if "flight number" in text.lower():
-            return Leg(text, FLIGHT if self.strict else mode, route, *self._flown(number, text, route))
+            fault, price = self._flown(number, text, route)
+            return Leg(text, FLIGHT if self.strict else mode, route, fault, price)
         vehicle = next((mode for mode in (DRIVING, TAXI) if mode in text.lower()), None)
         if vehicle is None:
-            return Leg(text, mode, route, "it names no flight number, drive or taxi" * self.strict, 0)
+            return Leg(text, mode, route, "it names no flight number, drive or taxi" if self.strict else "", 0)
         road = self.sandbox.roads.get(route) if route else None
         cost = road.price(vehicle) * math.ceil(self.query.people_number / SEATS[vehicle]) if road else 0
         return Leg(text, vehicle if self.strict else mode, route, "" if road else "there is no such road", cost)
 
     def _flown(self, day: int, text: str, route: tuple[str, str] | None) -> tuple[str, float]:
+        """Return why the sandbox has no such flight, or nothing, and the flight's price for the party."""
         _, label, rest = text.partition("Flight Number: ")
         if not (label and route):
             raise Malformed(f"the flight of day {day} is not written as 'Flight Number: F..., from A to B'")
-        number, date = rest.partition(",")[0], str(self.query.date[day - 1])
+        number = rest.partition(",")[0]
+        date = str(self.query.date[day - 1])
         flights = self.sandbox.timetable.numbered(number)
         if all((flight.origin, flight.destination) != route for flight in flights):
             return f"no flight {number} goes from {route[0]} to {route[1]}", 0
@@ -151,13 +170,15 @@ class Reader:
 
 
 def cost(stops: Sequence[Stop], people: int) -> float:
-    """By the sandbox's prices. Those written in the plan are ignored."""
+    """Return a trip's cost by the sandbox's prices. Those written in the plan are ignored."""
     legs = sum(stop.leg.cost for stop in stops if stop.leg)
     meals = sum(meal.rows[0].price * people for stop in stops for meal in stop.meals.values() if meal.rows)
-    return legs + meals + sum(night_price(stop.stay.rows[0], people) for stop in stops if stop.stay and stop.stay.rows)
+    nights = sum(night_price(stop.stay.rows[0], people) for stop in stops if stop.stay and stop.stay.rows)
+    return legs + meals + nights
 
 
 def night_price(stay: Stay, people: int) -> float:
+    """Return the price of one night in as many rooms as the party needs."""
     return stay.price * math.ceil(people / stay.sleeps)
 
 
@@ -167,6 +188,6 @@ def _route(text: str) -> tuple[str, str] | None:
 
 
 def _city(text: str) -> str:
-    """Without a `(State)` after it."""
+    """Return a city's name without a `(State)` after it."""
     city, bracket, rest = text.partition("(")
     return city if bracket and ")" in rest else text

@@ -5,9 +5,9 @@ import itertools
 import random
 from collections.abc import Iterator
 
-from etude.envs.travel.flights import Flight, Timetable
+from etude.envs.travel.data.flights import Flight, Timetable
+from etude.envs.travel.data.sandbox import Place, Restaurant, Road, Sandbox, Stay
 from etude.envs.travel.query import CUISINES, HOUSE_RULES
-from etude.envs.travel.sandbox import Place, Restaurant, Road, Sandbox, Stay
 
 _CITIES = {
     "California": ("Oakland", "Fresno", "Sacramento"),
@@ -26,6 +26,7 @@ _ROOM_TYPES = ("Entire home/apt",) * 3 + ("Private room",) * 3 + ("Shared room",
 
 @functools.cache
 def sandbox() -> Sandbox:
+    """Generate the sandbox, which is the same on every machine."""
     stream = random.Random("embedded sandbox")
     states = {city: state for state, cities in _CITIES.items() for city in cities}
 
@@ -34,7 +35,8 @@ def sandbox() -> Sandbox:
 
     def stay(name: str, city: str) -> Stay:
         rules = " & ".join(f"No {rule}" for rule in stream.sample(HOUSE_RULES, stream.choice((1, 2, 2))))
-        nights, sleeps = stream.choice((1, 1, 1, 1, 1, 2, 2, 3)), stream.randint(1, 6)
+        nights = stream.choice((1, 1, 1, 1, 1, 2, 2, 3))
+        sleeps = stream.randint(1, 6)
         return Stay(name, city, stream.randrange(100, 600, 5), stream.choice(_ROOM_TYPES), rules, nights, sleeps)
 
     def restaurant(name: str, city: str) -> Restaurant:
@@ -44,7 +46,9 @@ def sandbox() -> Sandbox:
     for one, other in itertools.combinations(states, 2):
         km = stream.randint(100, 400) if states[one] == states[other] else stream.randint(900, 2800)
         if km < 2400:
-            roads[one, other] = roads[other, one] = Road(f"{km // 100} hours {km % 60} mins", km)
+            road = Road(f"{km // 100} hours {km % 60} mins", km)
+            roads[one, other] = road
+            roads[other, one] = road
     return Sandbox(
         states,
         Timetable.in_memory(_flights(list(states), stream)),
@@ -56,11 +60,13 @@ def sandbox() -> Sandbox:
 
 
 def _flights(cities: list[str], stream: random.Random) -> Iterator[Flight]:
-    """Each keeps its number and its price through March 2022, and flies on most days."""
+    """Yield flights that keep their number and price through March 2022, and fly on most days."""
     numbers = stream.sample(range(1000), 1000)
     for origin, destination in itertools.permutations(cities, 2):
         for _ in range(3):
-            number, price, hour = f"F{numbers.pop():03d}", stream.randrange(100, 600, 5), stream.randint(6, 19)
+            number = f"F{numbers.pop():03d}"
+            price = stream.randrange(100, 600, 5)
+            hour = stream.randint(6, 19)
             for day in range(1, 32):
                 if stream.random() < 0.8:
                     times = f"{hour:02d}:00", f"{hour + 2:02d}:30"

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from etude.envs.travel.itinerary import Malformed, Reader, Stop
-from etude.envs.travel.plan import MEALS
+from etude.envs.travel.data.sandbox import FLIGHT, Sandbox
+from etude.envs.travel.plans.itinerary import Malformed, PlanReader, Stop
+from etude.envs.travel.plans.plan import MEALS
 from etude.envs.travel.query import Query
-from etude.envs.travel.sandbox import FLIGHT, Sandbox
 
 
 @dataclass(frozen=True)
 class Grounding:
-    """Two shares of a plan."""
+    """How far a plan rests on what the episode's searches have shown, as two shares."""
 
     looked_up: float
     """Of the legs and places that it names, those that a search has shown. It is 1 if it names none."""
@@ -39,7 +39,7 @@ class Research:
         self.attractions: set[str] = set()
 
     def coverage(self) -> float:
-        """How much of the way there, the way home and the stays the searches have found, from 0 to 1."""
+        """Return how much of the way there, the way home and the stays the searches have found, from 0 to 1."""
         query = self._query
         cities = self._sandbox.cities(query.dest) if query.to_state else [query.dest]
         there = any(self._found_way(query.org, city, str(query.date[0])) for city in cities)
@@ -48,15 +48,16 @@ class Research:
         return fmean([float(there), float(home), min(len(with_stays) / query.cities, 1.0)])
 
     def grounding(self, plan: Any) -> Grounding:
-        """The plan is read in strict mode, since the official one takes a piece of a name for a place."""
+        """Compare a plan with the searches. It is read strictly, so that part of a name is no place."""
         try:
-            stops = Reader(self._query, self._sandbox, strict=True).stops(plan or [])
+            stops = PlanReader(self._query, self._sandbox, strict=True).stops(plan or [])
         except Malformed:
             return Grounding(looked_up=0.0, booked=0.0)
         shown = [self._saw_leg(stop) for stop in stops if stop.leg]
         searched = {"accommodation": self.stays, "attraction": self.attractions}
         searched |= dict.fromkeys(MEALS, self.restaurants)
-        shown += [bool(item.rows) and item.city in searched[kind] for stop in stops for kind, item in stop.places]
+        for stop in stops:
+            shown += [bool(item.rows) and item.city in searched[kind] for kind, item in stop.places]
         return Grounding(looked_up=fmean(shown) if shown else 1.0, booked=self._booked(stops))
 
     def _booked(self, stops: list[Stop]) -> float:

@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from etude.envs.travel.flights import Flight, Timetable
+from etude.envs.travel.data.flights import Flight, Timetable
 
-DRIVING, TAXI, FLIGHT = "self-driving", "taxi", "flight"
+DRIVING = "self-driving"
+TAXI = "taxi"
+FLIGHT = "flight"
 
 Row = TypeVar("Row")
 
@@ -25,12 +27,16 @@ P = TypeVar("P", bound=Place)
 
 @dataclass(frozen=True)
 class Restaurant(Place):
+    """A restaurant, with the price of a meal for one person."""
+
     price: float
     cuisines: str
 
 
 @dataclass(frozen=True)
 class Stay(Place):
+    """An accommodation, with the price of a night in one room, which `sleeps` that many people."""
+
     price: float
     room_type: str
     house_rules: str
@@ -40,16 +46,20 @@ class Stay(Place):
 
 @dataclass(frozen=True)
 class Road:
+    """The way from one city to another by car or taxi."""
+
     duration: str
     km: float
 
     def price(self, mode: str) -> int:
-        """For one vehicle."""
+        """Return the price for one vehicle."""
         return int(self.km * 0.05) if mode == DRIVING else int(self.km)
 
 
 @dataclass(frozen=True, eq=False)
 class Sandbox:
+    """The cities, and the flights, roads and places that a plan may name."""
+
     states: Mapping[str, str]
     """By city."""
     timetable: Timetable
@@ -62,22 +72,27 @@ class Sandbox:
     seed: str = ""
 
     def narrowed(self, choices: int | None, seed: str) -> "Sandbox":
-        """One in which each search has a few of its rows, picked and ordered by `seed`."""
+        """Return a sandbox in which each search has up to `choices` of its rows, picked and ordered by `seed`."""
         return replace(self, choices=choices, seed=seed)
 
     def cities(self, state: str) -> list[str]:
+        """Return the cities of a state."""
         return [city for city, own in self.states.items() if own == state]
 
     def flights(self, origin: str, destination: str, date: str) -> Sequence[Flight]:
+        """Return the flights that a search for this route and date shows."""
         return self._few(self.timetable.between(origin, destination, date), f"{origin} {destination}")
 
     def stays(self, city: str) -> Sequence[Stay]:
+        """Return the stays that a search of this city shows."""
         return self._few(self.all_stays.get(city, ()), f"stay {city}")
 
     def restaurants(self, city: str) -> Sequence[Restaurant]:
+        """Return the restaurants that a search of this city shows."""
         return self._few(self.all_restaurants.get(city, ()), f"eat {city}")
 
     def attractions(self, city: str) -> Sequence[Place]:
+        """Return the attractions that a search of this city shows."""
         return self._few(self.all_attractions.get(city, ()), f"see {city}")
 
     def _few(self, rows: Sequence[Row], search: str) -> Sequence[Row]:
@@ -87,5 +102,5 @@ class Sandbox:
 
 
 def plain(name: str) -> str:
-    """A name on one line, with single spaces."""
+    """Return a name on one line, with single spaces."""
     return " ".join(name.split())

@@ -9,12 +9,13 @@ from itertools import groupby, pairwise
 from typing import Any
 
 import etude
-from etude.envs.travel.itinerary import CONTENT, Item, Malformed, Reader, Stop, cost, is_filled
-from etude.envs.travel.plan import MEALS
+from etude.envs.travel.data.sandbox import DRIVING, FLIGHT, TAXI, Sandbox, Stay
+from etude.envs.travel.plans.itinerary import CONTENT, Item, Malformed, PlanReader, Stop, cost, is_filled
+from etude.envs.travel.plans.plan import MEALS
 from etude.envs.travel.query import Query
-from etude.envs.travel.sandbox import DRIVING, FLIGHT, TAXI, Sandbox, Stay
 
-COMMONSENSE, HARD = "commonsense", "hard"
+COMMONSENSE = "commonsense"
+HARD = "hard"
 COMPLETE = "is_not_absent"
 
 Faults = Iterator[str]
@@ -24,25 +25,28 @@ _GATES = ("is_valid_information_in_sandbox", COMPLETE)
 
 
 def check(plan: Any, query: Query, sandbox: Sandbox, *, strict: bool) -> list[etude.Constraint]:
-    """The verdict on each constraint that the query sets. Hard ones fail unless the plan is complete and real."""
+    """Return a verdict on each constraint that the query sets. Hard ones fail unless the plan is complete and real."""
     trip = _Trip(plan, query, sandbox, strict)
     try:
         if not plan:
             raise Malformed("there is none")
-        trip.stops = Reader(query, sandbox, strict).stops(plan)
+        trip.stops = PlanReader(query, sandbox, strict).stops(plan)
     except Malformed as fault:
         unread = f"The plan cannot be read: {fault}."
         return _verdicts(COMMONSENSE, trip.commonsense(), unread) + _verdicts(HARD, trip.hard(), unread)
     verdicts = _verdicts(COMMONSENSE, trip.commonsense())
     gated = any(verdict.name in _GATES and not verdict.met for verdict in verdicts)
-    return verdicts + _verdicts(HARD, trip.hard(), "The plan is incomplete, or names what doesn't exist." * gated)
+    failure = "The plan is incomplete, or names what doesn't exist." if gated else ""
+    return verdicts + _verdicts(HARD, trip.hard(), failure)
 
 
 def passes(verdicts: Iterable[etude.Constraint]) -> bool:
+    """Return whether every constraint is met."""
     return all(verdict.met for verdict in verdicts)
 
 
 def _verdicts(category: str, checks: dict[str, Callable[[], Faults]], failure: str = "") -> list[etude.Constraint]:
+    """Run the checks of a category. With a `failure`, none is run, and all fail for that reason."""
     reasons = {name: failure or next(faults(), "") for name, faults in checks.items()}
     # A reason quotes the plan, in which JSON can spell half a surrogate pair. That cannot be printed.
     return [
@@ -53,7 +57,10 @@ def _verdicts(category: str, checks: dict[str, Callable[[], Faults]], failure: s
 
 class _Trip:
     def __init__(self, plan: Any, query: Query, sandbox: Sandbox, strict: bool) -> None:
-        self.plan, self.query, self.sandbox, self.strict = plan, query, sandbox, strict
+        self.plan = plan
+        self.query = query
+        self.sandbox = sandbox
+        self.strict = strict
         self.wishes = query.local_constraint
         self.stops: list[Stop] = []
 
@@ -80,7 +87,8 @@ class _Trip:
         return {name: faults for name, applies, faults in checks if applies}
 
     def route(self) -> Faults:
-        query, cities = self.query, [city for stop in self.stops for city in stop.cities]
+        query = self.query
+        cities = [city for stop in self.stops for city in stop.cities]
         if cities[0] != query.org and (self.strict or self.stops[0].travels):
             yield f"The trip must start in {query.org}."
         if cities[0] != cities[-1] or len(cities) < 3:
@@ -89,12 +97,14 @@ class _Trip:
             for before, stop in pairwise(self.stops):
                 if stop.cities[0] != before.cities[-1]:
                     yield f"Day {stop.number} must start in {before.cities[-1]}."
-        seen, at = set[str](), 0
+        seen = set[str]()
+        at = 0
         for city, run in groupby(cities):
             length = len(list(run))
             if 0 < at < len(cities) - 1 and (city in seen or length == 1):
                 yield f"{city} is visited twice." if city in seen else f"The route jumps to or from {city}."
-            seen, at = seen | {city}, at + length
+            seen.add(city)
+            at += length
         for at, city in enumerate(cities):
             if city not in self.sandbox.states:
                 yield f"{city} is not a known city."
@@ -118,8 +128,9 @@ class _Trip:
         nights = self.stops[: self.query.days - 1] if self.strict else self.stops  # the last day has no night
         for _, run in groupby((stop.stay for stop in nights), key=lambda stay: stay and stay.key):
             stay, *others = run
-            if stay and len(stay.rows) == 1 and 1 + len(others) < (least := stay.rows[0].minimum_nights):
-                yield f"{stay.text} takes {least:g} nights or more, and has {1 + len(others)}."
+            booked = 1 + len(others)
+            if stay and len(stay.rows) == 1 and booked < stay.rows[0].minimum_nights:
+                yield f"{stay.text} takes {stay.rows[0].minimum_nights:g} nights or more, and has {booked}."
 
     def one_way_of_travel(self) -> Faults:
         if not self.stops[0].leg:
@@ -132,13 +143,15 @@ class _Trip:
         for stop in self.stops:
             # On a day without travel, the benchmark takes each letter of the city for a city.
             names = stop.cities if stop.travels else stop.cities[0]
-            if stop.leg and not (
-                stop.leg.route == stop.cities if self.strict else all(n in stop.leg.text for n in names)
-            ):
-                yield f"The transportation of day {stop.number} doesn't match its cities."
+            if stop.leg:
+                names_them = all(name in stop.leg.text for name in names)
+                fits = stop.leg.route == stop.cities if self.strict else names_them
+                if not fits:
+                    yield f"The transportation of day {stop.number} doesn't match its cities."
             for kind, item in stop.places:
-                near = slice(-1, None) if kind == "accommodation" else slice(None)
-                if not (item.city in stop.cities[near] if self.strict else any(n in item.text for n in names[near])):
+                near = slice(-1, None) if kind == "accommodation" else slice(None)  # A night is where the day ends.
+                fits = item.city in stop.cities[near] if self.strict else any(name in item.text for name in names[near])
+                if not fits:
                     yield f"The {kind} of day {stop.number} is not in {' or '.join(stop.cities[near])}."
 
     def in_sandbox(self) -> Faults:
@@ -152,9 +165,7 @@ class _Trip:
     def complete(self) -> Faults:
         query = self.query
         filled = sum(stop.entry["current_city"] != _PLACEHOLDER for stop in self.stops)
-        beyond = [day for day in self.plan[query.days :] if isinstance(day, dict) and self.strict]
-        extra = any(day.get("current_city") not in (None, "", "-", _PLACEHOLDER) for day in beyond)
-        if filled != query.days or extra or any(is_filled(day.get(key)) for day in beyond for key in CONTENT):
+        if filled != query.days or (self.strict and self._has_extra_days()):
             yield f"The plan must have {query.days} days."
         if self.stops[0].travels and self.stops[0].cities[0] != query.org:
             yield f"The trip must start in {query.org}."
@@ -164,11 +175,23 @@ class _Trip:
             yield from (f"Day {stop.number} has no {key} field." for key in CONTENT if key not in stop.entry)
             yield from (f"Day {stop.number} needs its {key}." for key in self._needs(stop) if self._lacks(stop, key))
         values = (value for stop in self.stops for value in stop.entry.values())
-        if not self.strict and sum(map(is_filled, values)) < 3 * query.days:  # strict needs imply it
+        if not self.strict and sum(map(is_filled, values)) < 3 * query.days:  # Strict mode's needs imply this.
             yield "More than half of the plan is empty."
 
+    def _has_extra_days(self) -> bool:
+        for day in self.plan[self.query.days :]:
+            if not isinstance(day, dict):
+                continue
+            has_city = day.get("current_city") not in (None, "", "-", _PLACEHOLDER)
+            if has_city or any(is_filled(day.get(key)) for key in CONTENT):
+                return True
+        return False
+
     def _needs(self, stop: Stop) -> list[str]:
-        where = "from " * stop.travels if self.strict else stop.entry["current_city"]
+        """Return the fields that a day must fill. The benchmark tells a day of travel by words in its city."""
+        where = stop.entry["current_city"]
+        if self.strict:
+            where = "from " if stop.travels else ""
         needs = {
             "transportation": "from " in where or "to " in where,
             "attraction": "from " not in where and " to " not in where,
@@ -181,7 +204,9 @@ class _Trip:
         return not found.get(key) if self.strict else stop.entry.get(key) in ("", "-")
 
     def budget(self) -> Faults:
-        if (total := cost(self.stops, self.query.people_number)) > (budget := self.query.budget or 0):
+        total = cost(self.stops, self.query.people_number)
+        budget = self.query.budget or 0
+        if total > budget:
             yield f"The trip costs ${total:,.0f}, and the budget is ${budget:,.0f}."
 
     def room_rule(self) -> Faults:
@@ -212,5 +237,8 @@ class _Trip:
     def transportation(self) -> Faults:
         mode = FLIGHT if self.wishes.transportation == "no flight" else DRIVING
         for stop in self.stops:
-            if stop.leg and (stop.leg.mode == mode if self.strict else mode.capitalize() in stop.leg.text):
+            if stop.leg is None:
+                continue
+            uses_mode = stop.leg.mode == mode if self.strict else mode.capitalize() in stop.leg.text
+            if uses_mode:
                 yield f"Day {stop.number} breaks the wish for {self.wishes.transportation}."

@@ -7,8 +7,8 @@ from statistics import fmean
 from typing import Any
 
 import etude
-from etude.envs.travel import checker
-from etude.envs.travel.files import open_sandbox
+from etude.envs.travel.data.files import open_sandbox
+from etude.envs.travel.plans import checker
 from etude.envs.travel.query import Query, decoded, index_of
 
 log = logging.getLogger("etude")
@@ -17,12 +17,17 @@ File = str | os.PathLike[str]
 
 
 def score_plans(data: File, tasks: File, plans: File, *, strict: bool = False) -> dict[str, Any]:
-    """The six official metrics, as shares, and under `plans` the verdicts for each query.
+    """Score a submission. Return the six official metrics, as shares, and under `plans` each query's verdicts.
+
+    `data` is the database folder, `tasks` the file of queries, and `plans` the submission. `strict` checks the rules as
+    they were meant, and not as the benchmark does.
 
     Plans are matched to queries by `idx`. A row without one has its place in the file, from 1. A query without a plan
     counts as undelivered.
     """
-    sandbox, queries, given = open_sandbox(data), _by_index(tasks), _by_index(plans)
+    sandbox = open_sandbox(data)
+    queries = _by_index(tasks)
+    given = _by_index(plans)
     if not any("plan" in row for row in given.values()):
         raise etude.EtudeError(
             f"{plans}: no row has a `plan`. Its fields are: {', '.join(next(iter(given.values())))}."
@@ -36,10 +41,12 @@ def score_plans(data: File, tasks: File, plans: File, *, strict: bool = False) -
                 "The two files seem to be numbered differently. Give each plan the idx of its query."
             )
         log.warning("%s: %d plans are for no query in %s. The first has idx %d.", plans, len(strays), tasks, strays[0])
-    verdicts, delivered = {}, {}
+    verdicts = {}
+    delivered = {}
     for index, row in queries.items():
         try:
-            if (query := Query.of(row)).budget is None:
+            query = Query.of(row)
+            if query.budget is None:
                 raise etude.EtudeError("the query has no budget. Only the leaderboard can score the test split.")
             query.require_in(sandbox.states)
         except etude.EtudeError as error:
@@ -49,22 +56,23 @@ def score_plans(data: File, tasks: File, plans: File, *, strict: bool = False) -
         delivered[index] = bool(plan)
     metrics = {"delivery_rate": fmean(delivered.values())}
     for category in checker.COMMONSENSE, checker.HARD:
-        met = [[verdict.met for verdict in own if verdict.category == category] for own in verdicts.values()]
-        metrics[f"{category}_micro"] = sum(map(sum, met)) / sum(map(len, met))
-        metrics[f"{category}_macro"] = fmean(map(all, met))
+        met = [_met(own, category) for own in verdicts.values()]
+        metrics[f"{category}_micro"] = fmean(flag for flags in met for flag in flags.values())
+        metrics[f"{category}_macro"] = fmean(all(flags.values()) for flags in met)
     rows = [{"idx": index, "delivered": delivered[index]} | _shown(own) for index, own in verdicts.items()]
     final = fmean(row["final_pass"] for row in rows)
     return {"mode": "strict" if strict else "official", **metrics, "final_pass_rate": final, "plans": rows}
 
 
 def export_plans(episodes: Iterable[etude.Episode]) -> list[dict[str, Any]]:
-    """The rows of a submission, in the order of `idx`. A task without one has its row in its file, from 1."""
+    """Return the rows of a submission, in the order of `idx`. A task without one has its row in its file, from 1."""
     rows: dict[int, dict[str, Any]] = {}
     for number, episode in enumerate(episodes, 1):
         if "org" not in episode.task:
             raise etude.EtudeError(f"Episode {number} is not of the travel environment.")
         place = int(episode.task_id) + 1 if "id" not in episode.task and episode.task_id.isdecimal() else number
-        if (index := index_of(episode.task.get("idx", place))) in rows:
+        index = index_of(episode.task.get("idx", place))
+        if index in rows:
             raise etude.EtudeError(f"Episode {number} is a second one for idx {index}. A submission has one a query.")
         plan = decoded(episode.answer) if episode.end == "final" else None
         rows[index] = {"idx": index, "query": episode.task.get("query"), "plan": plan}
@@ -78,17 +86,20 @@ def _by_index(file: File) -> dict[int, Any]:
             index = number if row.get("idx") in (None, "") else index_of(row["idx"])
         except etude.EtudeError as error:
             raise etude.EtudeError(f"{row.origin}: {error}") from None
-        if (first := rows.setdefault(index, row)) is not row:
-            raise etude.EtudeError(f"{row.origin}: idx {index} is already used ({first.origin}).")
+        if index in rows:
+            raise etude.EtudeError(f"{row.origin}: idx {index} is already used ({rows[index].origin}).")
+        rows[index] = row
     return rows
+
+
+def _met(verdicts: Sequence[etude.Constraint], category: str) -> dict[str, bool]:
+    return {verdict.name: verdict.met for verdict in verdicts if verdict.category == category}
 
 
 def _shown(verdicts: Sequence[etude.Constraint]) -> dict[str, Any]:
     return {
         "final_pass": checker.passes(verdicts),
-        **{
-            category: {verdict.name: verdict.met for verdict in verdicts if verdict.category == category}
-            for category in (checker.COMMONSENSE, checker.HARD)
-        },
+        checker.COMMONSENSE: _met(verdicts, checker.COMMONSENSE),
+        checker.HARD: _met(verdicts, checker.HARD),
         "reasons": {verdict.name: verdict.reason for verdict in verdicts if not verdict.met},
     }
