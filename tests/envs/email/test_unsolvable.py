@@ -1,5 +1,8 @@
 """A task that no agent could solve can be played, and gets no verdict and no reward."""
 
+import json
+from pathlib import Path
+
 import pytest
 
 import etude
@@ -42,3 +45,11 @@ def test_it_stays_among_the_tasks_so_that_a_stored_split_holds(data, task):
 def test_a_task_is_scored_if_it_needs_no_hidden_mail(data, task):
     [[episode]] = etude.roll_out("email", [task], "reference", data=data, group_size=1)
     assert episode.success and episode.reward > 0
+
+
+def test_the_command_plays_it(command, data):
+    file = Path("tasks.jsonl")
+    file.write_text(json.dumps(SOUND | {"id": "a", "query_date": "2024-04-04"}))
+    words = "play", "email", "--data", data, "--tasks", file, "--task", "a", "--call", "give_up", "{}", "--json"
+    episode = command(*words)[1]
+    assert (episode["end"], episode["reward"]) == ("final", None)
