@@ -18,7 +18,8 @@ def main() -> None:
     parser.add_argument("out", type=Path, help="a folder for the judged episodes and the reward model")
     parser.add_argument("--rollouts", type=int, default=12, help="of each test task")
     arguments = parser.parse_args()
-    run, out = arguments.run, arguments.out
+    run = arguments.run
+    out = arguments.out
     tasks = run.path / "tasks" / "test.jsonl"
     groups = etude.roll_out("sql", tasks, run.settings.model, data=run.data, seed=0, group_size=arguments.rollouts)
     # A group that is all right or all wrong has no pair to rank.

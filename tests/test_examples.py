@@ -3,11 +3,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import safetensors.torch
 
 import etude
 from etude.reward_design.teams.ppo import TeamLearner
 from etude.reward_design.teams.settings import TeamSettings
-from etude.rewards.programs.program import Reward
+from etude.rewards.programs.reward import Reward
 from etude.rollout.setup import Setup
 from etude.storage.readers.config import read_config
 
@@ -27,9 +28,9 @@ def test_the_hand_written_loop_changes_the_model_and_saves_it(model, tmp_path, m
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(EXAMPLES)
     monkeypatch.setattr(sys, "argv", ["own_loop.py", model, "2"])
-    policy = runpy.run_path(str(EXAMPLES / "own_loop.py"))["policy"]
-    assert all(weight.any() for weight in policy._model.adapter.weights.values())
-    assert (tmp_path / "runs/own-loop/adapter_model.safetensors").is_file()
+    runpy.run_path(str(EXAMPLES / "own_loop.py"))
+    weights = safetensors.torch.load_file(tmp_path / "runs/own-loop/adapter_model.safetensors")
+    assert weights and all(weight.any() for weight in weights.values())  # half of a new adapter's matrices are zero
     assert "step 1: solved" in capsys.readouterr().out
 
 
@@ -41,10 +42,12 @@ def test_each_recipe_loads_and_replaces_its_environments_limits_for_a_tiny_model
 
 
 def test_the_manuals_pettingzoo_world_trains_on_the_manuals_kind_of_program(tmp_path):
-    manual, names = (EXAMPLES.parent / "docs/teams.md").read_text(), {}
+    manual = (EXAMPLES.parent / "docs/teams.md").read_text()
+    names = {}
     exec(manual.partition("```python")[2].partition("```")[0], names)
     shown = (EXAMPLES.parent / "docs/design.md").read_text().partition("```toml")[2].partition("```")[0]
     (tmp_path / "reward.toml").write_text(shown.replace("table_distance", "distance"))
-    learner = TeamLearner(world := names["Reference"](), TeamSettings(copies=2), 0)
+    world = names["Reference"]()
+    learner = TeamLearner(world, TeamSettings(copies=2), 0)
     [point] = learner.train(Reward(etude.read_program(tmp_path), world.signals), 1)
     assert (point.steps, world.actions) == (50, 50) and point.components["progress"] != 0

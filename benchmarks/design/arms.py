@@ -10,7 +10,7 @@ import etude
 from benchmarks.design.rewards import SHAPED, program_of, record, world_of
 from etude.reward_design.settings import DEFAULT_WRITER, split_settings
 from etude.reward_design.teams.ppo import TeamLearner
-from etude.rewards.programs.program import Reward
+from etude.rewards.programs.reward import Reward
 
 STEPS = {"assembly": 160_000, "foraging": 60_000, "spread": 80_000}
 TRAINING_SEEDS = {"assembly": 5, "foraging": 5, "spread": 1}
@@ -34,7 +34,8 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--out", type=Path, default=Path("runs/design"))
     arguments = parser.parse_args()
-    name, world = arguments.world, world_of(arguments.world)
+    name = arguments.world
+    world = world_of(arguments.world)
     for arm, weights in ("sparse", {world.sparse: 1}), ("shaped", SHAPED[name]):
         record(f"{name}-{arm}", measure(name, world, program_of(world, weights)))
     for seed in arguments.seeds:
@@ -44,7 +45,7 @@ def main() -> None:
             written = [version for version in design.history if version["source"] == "writer"]
             counts = {
                 "written": len(written),
-                "passed_as_written": sum(bool(version["trial"]) for version in written),
+                "passed_as_written": sum(1 for version in written if version["trial"]),
                 "trial_steps": sum(version["trial"]["steps"] for version in design.history if version["trial"]),
             }
             record(f"{name}-{arm}-{seed}", measure(name, world, design.reward) | counts)

@@ -12,9 +12,9 @@ from etude.reward_design.arenas.worlds import WorldArena
 from etude.reward_design.authors.adviser import Adviser
 from etude.reward_design.authors.reviewer import Reviewer
 from etude.reward_design.brief import Brief
-from etude.reward_design.memory import Memory
+from etude.reward_design.result_cache import ResultCache
 from etude.reward_design.settings import DEFAULT_WRITER, split_settings
-from etude.rewards.programs.program import Reward
+from etude.rewards.programs.reward import Reward
 
 RULES = {"assembly": ["thrown"], "foraging": [], "spread": ["collided"]}
 FLAWED = {
@@ -90,21 +90,24 @@ SOUND = {
 
 
 def main() -> None:
-    adviser, cases = Adviser(DEFAULT_WRITER, {"precision": "bf16"}), []
+    adviser = Adviser(DEFAULT_WRITER, {"precision": "bf16"})
+    results = {"flawed": {}, "sound": {}}
     for name, rules in RULES.items():
         with tempfile.TemporaryDirectory() as folder:
-            world, memory = world_of(name), Memory(Path(folder), lambda: None)
+            world = world_of(name)
+            cache = ResultCache(Path(folder), lambda: None)
             brief = Brief(inspect.getdoc(world) or "", world.goal, world.signals, rules)
-            arena = WorldArena(world, brief, split_settings(world.defaults)[0], memory)
-            reviewer = Reviewer(adviser, brief, arena.draws, memory)
+            arena = WorldArena(world, brief, split_settings(world.defaults)[0], cache)
+            reviewer = Reviewer(adviser, brief, arena.samples, cache)
             for label, rewards in ("flawed", FLAWED), ("sound", SOUND):
                 for weights in rewards[name]:
                     reward = Reward(program_of(world, weights), world.signals)
                     verdicts = arena.criticise(reward)
-                    verdicts += [reviewer.review(reward)] if verdicts[0].passed else []  # as a design does
+                    if verdicts[0].passed:  # as in a design, only a finite reward is reviewed
+                        verdicts.append(reviewer.review(reward))
                     vetoes = [verdict.check for verdict in verdicts if not verdict.passed]
-                    cases.append((label, f"{name}: {weights}", vetoes))
-    record("critic", {label: {n: " ".join(v) for own, n, v in cases if own == label} for label in ("flawed", "sound")})
+                    results[label][f"{name}: {weights}"] = " ".join(vetoes)
+    record("critic", results)
 
 
 if __name__ == "__main__":

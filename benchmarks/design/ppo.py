@@ -14,22 +14,25 @@ from etude.reward_design.settings import split_settings
 from etude.reward_design.teams.ppo import TeamLearner
 from etude.reward_design.teams.rollouts import play
 from etude.reward_design.teams.settings import TeamSettings
-from etude.rewards.programs.program import Reward
+from etude.rewards.programs.reward import Reward
 from etude.rewards.programs.signals import Signal
 
 
 def speed() -> None:
-    world, rates = world_of("assembly"), []
+    world = world_of("assembly")
+    rates = []
     reward = Reward(program_of(world, SHAPED["assembly"]), world.signals)
     for seed in range(3):
-        learner, started = TeamLearner(world, TeamSettings(), seed), time.perf_counter()
+        learner = TeamLearner(world, TeamSettings(), seed)
+        started = time.perf_counter()
         success = learner.train(reward, 400_000)[-1].success
         rates.append({"steps_per_second": round(learner.steps / (time.perf_counter() - started)), "success": success})
     record("speed", rates)
 
 
 def spread() -> None:
-    world, random = world_of("spread"), np.random.default_rng(0)
+    world = world_of("spread")
+    random = np.random.default_rng(0)
     world.signals = {"env_reward": Signal("the package's own reward", -10, 0, per_agent=True, event=True)}
     reward = Reward(program_of(world, {"env_reward": 1}), world.signals)
     learner = TeamLearner(world, split_settings(world.defaults)[0], 0)

@@ -18,9 +18,10 @@ from etude.reward_design.teams.settings import TeamSettings
 from etude.reward_design.teams.world import Values
 from etude.reward_design.teams.worlds.assembly import GRIP, RELEASE, Assembly
 from etude.reward_design.teams.worlds.grid import towards
-from etude.rewards.programs.program import Reward
+from etude.rewards.programs.reward import Reward
 
-BEFORE, AFTER = 200_000, 400_000
+BEFORE = 200_000
+AFTER = 400_000
 REWARD = {"fitted": 1, "decrease(table_distance)": 0.2, "thrown": -1, "collided": -0.1, "built": 2, "dropped": -0.5}
 WAITING = np.array((5, 1))
 
@@ -31,7 +32,8 @@ class ChangingPartner(Assembly):
 
     def step(self, actions: Values) -> Values:
         if self.changed:
-            hand_B2, to_screw_B2 = self.hands_BA2[:, 1], self.to_screw_BA2[:, 1]
+            hand_B2 = self.hands_BA2[:, 1]
+            to_screw_B2 = self.to_screw_BA2[:, 1]
             in_reach_B = self.has_screw_BA[:, 1] & ((hand_B2 + to_screw_B2)[:, 0] >= 3)
             fetching_B = np.where(in_reach_B, towards(to_screw_B2, GRIP), towards(WAITING - hand_B2))
             scripted_B = np.where(self.holding_BA[:, 1], towards(self.to_hole_BA2[:, 1], RELEASE), fetching_B)
@@ -39,13 +41,14 @@ class ChangingPartner(Assembly):
         return super().step(actions)
 
 
-def loosened_only(seed: int) -> dict[str, object]:
+def reset_only(seed: int) -> dict[str, object]:
     """A rewrite also flattens the policy. This control does just that, and keeps the reward."""
     world = ChangingPartner()
-    reward, learner = Reward(program_of(world, REWARD), world.signals), TeamLearner(world, TeamSettings(), seed)
+    reward = Reward(program_of(world, REWARD), world.signals)
+    learner = TeamLearner(world, TeamSettings(), seed)
     before = learner.train(reward, BEFORE)[-1]
     world.changed = True
-    learner.loosen()
+    learner.reset_exploration()
     points = learner.train(reward, AFTER)
     recovered = (point.steps - before.steps for point in points if point.success >= 0.9 * before.success)
     return {"before": before.success, "steps_to_recover": next(recovered, None), "final": points[-1].success}
@@ -58,7 +61,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/design"))
     arguments = parser.parse_args()
     for seed in arguments.seeds:
-        record(f"recovery-loosened-{seed}", loosened_only(seed))
+        record(f"recovery-loosened-{seed}", reset_only(seed))
         for calls in arguments.calls:
             world = ChangingPartner()
             settings = {"seed": seed, "calls": calls, "check_steps": 20_000, "animate": False, "precision": "bf16"}

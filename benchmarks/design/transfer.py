@@ -16,7 +16,8 @@ from benchmarks.design.rewards import program_of, record, world_of
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/design"))
-    out, results = parser.parse_args().out, {}
+    out = parser.parse_args().out
+    results = {}
     for agents in 4, 6, 8:
         world = world_of("foraging", agents=agents)
         if agents == 6:

@@ -29,14 +29,20 @@ _DEEP = [json.loads("[" * depth + "]" * depth) for depth in (150, 300)]
 
 
 def _places(value):
+    """The path of keys to each part of the value."""
     yield ()
-    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
-        yield from ((key, *rest) for rest in _places(value[key]))
+    if isinstance(value, list):
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
+        for key, part in value.items():
+            for rest in _places(part):
+                yield (key, *rest)
 
 
 def damaged(sound):
     def damage(place, new):
-        parent = whole = [copy.deepcopy(sound)]
+        whole = [copy.deepcopy(sound)]  # in a list, so that the root has a parent too
+        parent = whole
         *path, last = 0, *place
         for key in path:
             parent = parent[key]

@@ -9,16 +9,16 @@ from etude.reward_design.authors.adviser import Adviser
 from etude.reward_design.authors.critic import preference
 from etude.reward_design.authors.reviewer import Reviewer
 from etude.reward_design.brief import Brief
-from etude.reward_design.memory import Memory
+from etude.reward_design.result_cache import ResultCache
 from etude.reward_design.settings import DesignSettings
 from etude.reward_design.teams.rollouts import play
-from etude.rewards.programs.program import Reward
+from etude.rewards.programs.reward import Reward
 from examples.corridor import Corridor
 
 
 def arena_of(world, folder, rules=()):
     brief = Brief("A world.", "Minimise clean-up time.", world.signals, rules)
-    return WorldArena(world, brief, DesignSettings(trial_steps=60_000), Memory(folder, lambda: None))
+    return WorldArena(world, brief, DesignSettings(trial_steps=60_000), ResultCache(folder, lambda: None))
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +87,9 @@ def test_looped_earnings_are_what_cutting_the_loops_would_take_away():
 
 def test_preference_counts_successes_strictly_above_the_best_failure_by_their_pay_per_step():
     world = Corridor()
-    quick, slow, ringing = scripted(world, *[2] * 7), scripted(world, 0, 0, 0, *[2] * 7), scripted(world, *[3] * 12)
+    quick = scripted(world, *[2] * 7)
+    slow = scripted(world, 0, 0, 0, *[2] * 7)
+    ringing = scripted(world, *[3] * 12)
     reward = bound(world, {"arrived": 1, "rang": 0.1})  # the slow success earns just what the failure does
 
     def passes(*episodes):
@@ -109,7 +111,7 @@ def test_preference_counts_successes_strictly_above_the_best_failure_by_their_pa
 )
 def test_the_reviewer_vetoes_pay_that_runs_against_its_opinion(assembly, tmp_path, opinion, weights, blamed):
     adviser = Adviser(etude.ScriptedPolicy([opinion]), {})
-    reviewer = Reviewer(adviser, assembly.brief, assembly.draws, Memory(tmp_path, lambda: None))
+    reviewer = Reviewer(adviser, assembly.brief, assembly.samples, ResultCache(tmp_path, lambda: None))
     assert reviewer.review(bound(assembly.world, weights)).components == blamed
 
 

@@ -23,14 +23,16 @@ class Replies(etude.Policy, etude.Chat):
     """Gives these replies in turn, raises those that are exceptions, and keeps its prompts."""
 
     def __init__(self, *replies):
-        self.replies, self.prompts = itertools.cycle(replies), []
+        self.replies = itertools.cycle(replies)
+        self.prompts = []
 
     def chat(self, opening):
         return self
 
     async def reply(self, messages, max_tokens):
         self.prompts.append(messages)
-        if isinstance(reply := next(self.replies), Exception):
+        reply = next(self.replies)
+        if isinstance(reply, Exception):
             raise reply
         return etude.Reply(reply)
 
@@ -78,7 +80,8 @@ def test_the_writer_sees_the_best_rewards_curves_and_a_failed_round_leaves_it_st
 
 
 def test_the_first_prompt_holds_no_reward_for_the_world(tmp_path):
-    design(tmp_path, writer := Replies(GOOD), steps=0)
+    writer = Replies(GOOD)
+    design(tmp_path, writer, steps=0)
     lines = [line for message in writer.prompts[0] for line in message["content"].splitlines()]
     code = " ".join(line for line in lines if line.startswith("reward"))
     assert code and not any(f"{form}{name}" in code for name in Corridor.signals for form in "( ")
@@ -91,7 +94,8 @@ def test_a_reviewer_alone_can_veto(tmp_path):
 
 
 def test_the_supervisor_sees_a_farm_and_has_the_reward_rewritten(tmp_path):
-    result = design(tmp_path, writer := Replies(GOOD), program=RINGING, steps=12_000)
+    writer = Replies(GOOD)
+    result = design(tmp_path, writer, program=RINGING, steps=12_000)
     first = result.checks[0]
     assert first["success"] < 0.1 and "farming" in first["findings"][0] and "Paid by: bell" in first["findings"][0]
     assert fates(result) == ["replaced", "adopted"] and result.success > 0.9
@@ -99,7 +103,8 @@ def test_the_supervisor_sees_a_farm_and_has_the_reward_rewritten(tmp_path):
 
 
 def test_the_supervisor_keeps_to_its_budget_and_says_what_is_unmended(tmp_path):
-    result = design(tmp_path, writer := Replies("No."), program=RINGING, steps=15_000, calls=2)
+    writer = Replies("No.")
+    result = design(tmp_path, writer, program=RINGING, steps=15_000, calls=2)
     assert len(writer.prompts) == 2 and result.reward == RINGING
     assert "every rewrite failed, so version 0 stays" in result.notes[1]
     assert "unmended, after 2 of 2 calls" in result.notes[-1]
@@ -111,7 +116,8 @@ class Shifting(Corridor):
     shift = False
 
     def step(self, actions):
-        actions[::2, 1] *= not self.shift
+        if self.shift:
+            actions[::2, 1] = 0
         return super().step(actions)
 
 
@@ -122,7 +128,8 @@ def deciding(monkeypatch, *decisions):
 
 
 def test_a_fall_brings_a_rewrite_and_one_that_makes_things_worse_is_rolled_back(tmp_path, monkeypatch):
-    world, run = Shifting(), tmp_path / "run"
+    world = Shifting()
+    run = tmp_path / "run"
     settings = {"program": WALKING, "calls": 1, "approve": True}
     design(run, Replies(GOOD), world, **settings)
     world.shift = True
@@ -140,7 +147,8 @@ def test_an_approval_survives_a_restart_and_the_writer_is_not_asked_again(tmp_pa
     def interrupt():
         raise KeyboardInterrupt
 
-    run, writer = tmp_path / "run", Replies(GOOD, f"{GOOD}\nreward += 2 * arrived")
+    run = tmp_path / "run"
+    writer = Replies(GOOD, f"{GOOD}\nreward += 2 * arrived")
     settings = {"approve": True, "candidates": 2, "rounds": 1, "steps": 0}
     deciding(monkeypatch, interrupt)
     with pytest.raises(KeyboardInterrupt):
@@ -314,7 +322,7 @@ def test_a_fault_in_a_world_is_named(tmp_path, hook, broken, message):
 
 
 def test_a_rewrite_must_beat_training_on_with_the_old_reward(tmp_path, monkeypatch):
-    monkeypatch.setattr("etude.reward_design.supervisor.audit", lambda *_: ["A false alarm."])
+    monkeypatch.setattr("etude.reward_design.supervisor.signs_of_drift", lambda *_: ["A false alarm."])
     result = design(tmp_path, Replies("reward += arrived"), program=WALKING, steps=1000, check_steps=700, calls=1)
     assert fates(result) == ["adopted", "tried"] and "None did better in a trial" in result.notes[0]
 
@@ -329,14 +337,15 @@ def test_a_team_that_gets_nowhere_has_its_reward_rewritten(tmp_path):
     assert result.success > 0.9
 
 
-def test_a_team_that_is_only_set_in_its_ways_is_loosened_and_keeps_its_reward(tmp_path):
+def test_a_team_that_is_only_set_in_its_ways_has_its_exploration_reset_and_keeps_its_reward(tmp_path):
     class Turning(Corridor):
         turned = False
 
         def step(self, actions):
             return super().step(3 - actions if self.turned else actions)
 
-    world, settings = Turning(), {"program": WALKING, "calls": 1, "entropy": 0}
+    world = Turning()
+    settings = {"program": WALKING, "calls": 1, "entropy": 0}
     design(tmp_path, Replies("No."), world, steps=15_000, **settings)
     world.turned = True
     result = design(tmp_path, Replies("No."), world, steps=27_000, **settings)

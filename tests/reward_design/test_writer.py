@@ -2,7 +2,6 @@ import random
 
 import numpy as np
 import pytest
-from hypothesis import example, given
 from hypothesis import strategies as st
 
 import etude
@@ -11,7 +10,8 @@ from etude.reward_design.authors.grammar import Grammar
 from etude.reward_design.authors.writer import Writer, as_lines, read_reply
 from etude.reward_design.brief import Brief
 from etude.reward_design.teams.worlds.assembly import Assembly
-from etude.rewards.programs.program import Reward
+from etude.rewards.programs.reward import Reward
+from tests.rewards.accepted import assert_often_accepted
 
 SIGNALS = Assembly.signals
 
@@ -54,7 +54,8 @@ def test_a_reply_without_a_valid_reward_is_refused(text, reason):
 
 
 def test_every_random_program_is_valid_and_reads_back_as_it_is_shown():
-    grammar, stream = Grammar(SIGNALS), random.Random(0)
+    grammar = Grammar(SIGNALS)
+    stream = random.Random(0)
     for _ in range(200):
         program = read_reply(grammar.sample(stream), SIGNALS)
         Reward(program, SIGNALS)
@@ -75,19 +76,27 @@ TERMS = st.recursive(
 )
 
 
-@given(st.sampled_from(["", "3 * ", "-0.5*"]), TERMS, st.just("") | st.text(max_size=3), st.text(max_size=9))
-@example("3 * ", "(a)or(b)", "", "")
-@example("", "not(a)", "", "")
-def test_any_reply_is_refused_or_pays_what_its_line_says_and_reads_back(weight, term, tail, comment):
-    signals, line = dict.fromkeys(READINGS, etude.Signal("a measure")), weight + term + tail
+def pays_what_its_line_says(weight, term, tail="", comment=""):
+    """False if the reply is refused."""
+    signals = dict.fromkeys(READINGS, etude.Signal("a measure"))
+    line = weight + term + tail
     try:
         program = read_reply(f"# {comment}\nreward -= {line}", signals)
     except etude.EtudeError:
-        return
+        return False
     written = etude.Program.of({"name": "x", "expression": line.splitlines()[0].partition("#")[0], "weight": -1})
     programs = written, program, read_reply(as_lines(program), signals)
     expected, *found = (Reward(each, signals).pay(READINGS, READINGS, 1) for each in programs)
     np.testing.assert_allclose(found, [expected] * 2, rtol=1e-5)
+    return True
+
+
+def test_any_reply_is_refused_or_pays_what_its_line_says_and_reads_back():
+    assert pays_what_its_line_says("3 * ", "(a)or(b)")
+    assert pays_what_its_line_says("", "not(a)")
+    weights = st.sampled_from(["", "3 * ", "-0.5*"])
+    tails = st.just("") | st.text(max_size=3)
+    assert_often_accepted(pays_what_its_line_says, weights, TERMS, tails, st.text(max_size=9))
 
 
 def test_a_model_with_random_weights_writes_only_valid_rewards_whose_sign_follows_its_words(model):

@@ -36,6 +36,9 @@ def completion(text):
 
 def by_answer(request):
     """An episode's score is the number that it gave as its answer. The reply lists them backwards."""
-    found = [(e["id"], re.search(r"0\.\d", str(e["messages"]))) for e in reversed(shown(request)["episodes"])]
-    scores = [{"id": id, "reason": f"It says {n and n[0]}.", "score": float(n[0]) if n else 0} for id, n in found]
+    scores = []
+    for episode in reversed(shown(request)["episodes"]):
+        found = re.search(r"0\.\d", str(episode["messages"]))
+        number = found[0] if found else None
+        scores.append({"id": episode["id"], "reason": f"It says {number}.", "score": float(number or 0)})
     return completion(json.dumps({"scores": scores}))

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 import etude
 from etude.rewards.programs.expression import parse
 from etude.rewards.programs.files import write_program
-from etude.rewards.programs.program import Reward
+from etude.rewards.programs.reward import Reward
+from tests.rewards.accepted import assert_often_accepted
 
 SIGNALS = {
     "a": etude.Signal("the team's"),
@@ -88,55 +89,88 @@ def test_a_bad_expression_is_refused_with_its_reason(expression, reason):
         parse(expression, SIGNALS)
 
 
-WORDS = "a own at ( ) , + - * / ** < == 0 2 if else not and min( sum( norm( prev( exp( . [ ] lambda :".split()
-
-
-@given(st.lists(st.sampled_from(WORDS), max_size=9).map(" ".join) | st.text(max_size=20))
-def test_any_text_is_refused_or_gives_a_number_for_each_agent(text):
-    try:
-        values = paid(text)
-    except etude.EtudeError:
-        return
-    assert len(values) == 2
-
-
 FORMS = [
     *(f"({{}} {operator} {{}})" for operator in "+ - * / < == and or".split()),
     *(f"{name}({{}})" for name in "abs exp sqrt sum mean min max norm prev increase decrease - not".split()),
     *("({}) ** -0.5", "min({}, {})", "clip({}, {}, {})", "({} if {} else {})", "({} < {} <= {})"),
 ]
 NESTED = st.recursive(
-    st.sampled_from(["a", "own", "at", "0", "1e6", "True"]),
+    st.sampled_from(["own", "a", "at", "0", "1e6", "True"]),
     lambda inner: st.builds(str.format, st.sampled_from(FORMS), inner, inner, inner),
     max_leaves=12,
 )
+WORDS = st.sampled_from("a own at ( ) , + - * / ** < == 0 2 if else not and min( sum( prev( . [ ] lambda :".split())
 
 
-@given(NESTED)
-def test_an_accepted_expression_gives_the_shape_that_it_declares(text):
-    try:
-        expression = parse(f"norm({text})", SIGNALS)
-    except etude.EtudeError:
-        return
-    assert expression(NOW, BEFORE).shape == ((1, 1 + expression.per_agent, 1) if expression.names else ())
+@st.composite
+def expressions(draw):
+    """A well-formed expression. About half of them have a stray word or any text put in somewhere."""
+    text = draw(NESTED)
+    if draw(st.booleans()):
+        place = draw(st.integers(0, len(text)))
+        text = text[:place] + draw(WORDS | st.text(max_size=5)) + text[place:]
+    return text
+
+
+def test_any_text_is_refused_or_gives_a_number_for_each_agent():
+    def check(text):
+        try:
+            values = paid(text)
+        except etude.EtudeError:
+            return False
+        assert len(values) == 2
+        return True
+
+    assert_often_accepted(check, expressions())
+
+
+def test_an_accepted_expression_gives_the_shape_that_it_declares():
+    def check(text):
+        try:
+            expression = parse(f"norm({text})", SIGNALS)
+        except etude.EtudeError:
+            return False
+        agents = 2 if expression.per_agent else 1
+        assert expression(NOW, BEFORE).shape == ((1, agents, 1) if expression.names else ())
+        return True
+
+    assert_often_accepted(check, NESTED)
 
 
 VALUES = ['"a"', '""', "1", "-1", "true", "nan", "1e999", "9" * 400, "[]", "[{}]", "{}", "1979-05-27", "[" * 600]
 KEYS = "format components name expression weight scope reason name.x other".split()
-LINES = st.builds("{} = {}".format, st.sampled_from(KEYS), st.sampled_from(VALUES)) | st.just("[[components]]")
-SOUND = '[[components]]\nname = "x"\nexpression = "a"'
+ANY_LINE = st.builds("{} = {}".format, st.sampled_from(KEYS), st.sampled_from(VALUES)) | st.just("[[components]]")
+OPTIONAL_LINES = ["weight = -2", 'scope = "agent"', "reason = '''Two\nlines, \"quoted\".'''", "# A comment."]
 
 
-@given(st.lists(LINES | st.just(SOUND), max_size=4).map("\n".join).map(str.encode) | st.binary(max_size=20))
-def test_any_file_is_refused_by_name_or_gives_a_program_that_can_be_written_back(tmp_path_factory, content):
-    (file := tmp_path_factory.getbasetemp() / "any.toml").write_bytes(content)
-    try:
-        program = etude.read_program(file)
-    except etude.EtudeError as error:
-        assert "any.toml" in str(error)
-        return
-    write_program(file, program)
-    assert etude.read_program(file) == program
+@st.composite
+def program_files(draw):
+    """The bytes of a sound file. About half of them have one more line, or any bytes, put in somewhere."""
+    lines = []
+    for number in range(draw(st.integers(1, 3))):
+        lines += ["[[components]]", f'name = "x{number}"', f'expression = "{draw(NESTED)}"']
+        lines += draw(st.lists(st.sampled_from(OPTIONAL_LINES), unique=True))
+    encoded = [line.encode() for line in lines]
+    if draw(st.booleans()):
+        encoded.insert(draw(st.integers(0, len(lines))), draw(ANY_LINE.map(str.encode) | st.binary(max_size=20)))
+    return b"\n".join(encoded)
+
+
+def test_any_file_is_refused_by_name_or_gives_a_program_that_can_be_written_back(tmp_path):
+    file = tmp_path / "any.toml"
+
+    def check(content):
+        file.write_bytes(content)
+        try:
+            program = etude.read_program(file)
+        except etude.EtudeError as error:
+            assert "any.toml" in str(error)
+            return False
+        write_program(file, program)
+        assert etude.read_program(file) == program
+        return True
+
+    assert_often_accepted(check, program_files())
 
 
 @given(st.text(st.characters(codec="utf-8"), max_size=30), st.floats(-1e6, 1e6))

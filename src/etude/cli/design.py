@@ -48,10 +48,11 @@ def run(arguments: argparse.Namespace) -> Outcome:
         data=arguments.data,
         **given,
     )
-    fates = Counter(version["status"].replace("_", " ") for version in design.history)
+    statuses = Counter(version["status"].replace("_", " ") for version in design.history)
+    tally = ", ".join(f"{count} {status}" for status, count in statuses.items())
     parts = [
         *design.notes,
-        f"\nOf {len(design.history)} versions: {', '.join(f'{count} {fate}' for fate, count in fates.items())}.",
+        f"\nOf {len(design.history)} versions: {tally}.",
         f"\nThe reward, in {design.path / 'reward.toml'}:\n{design.reward}\n",
     ]
     following = [["review", str(design.path)]]
@@ -63,4 +64,6 @@ def run(arguments: argparse.Namespace) -> Outcome:
     else:
         parts.append(f"It ranks a success above a failure of the same task {design.score:.0%} of the time.")
         following.append(["train", arguments.world, "--program", str(design.path)])
-    return Outcome(design.as_dict(), [*parts, "\nNext:", *(f"  etude {shlex.join(words)}" for words in following)])
+    parts.append("\nNext:")
+    parts += [f"  etude {shlex.join(words)}" for words in following]
+    return Outcome(design.as_dict(), parts)

@@ -25,7 +25,11 @@ def run(arguments: argparse.Namespace) -> Outcome:
         trail = Trail.read(arguments.design)
         parts = [f"Goal: {trail.job.get('goal')}\n", *(f"{version}\n" for version in trail.versions), *trail.notes]
         return Outcome(trail.model_dump(mode="json"), parts)
-    action: Action = "accept" if arguments.accept else "reject" if arguments.reject else "edit"
+    action: Action = "edit"
+    if arguments.accept:
+        action = "accept"
+    elif arguments.reject:
+        action = "reject"
     version = decide(arguments.design, action, Path(arguments.edit) if arguments.edit else None, arguments.why)
     said = f"Version {version.number}: {action}. If the design has stopped, run its command again."
     return Outcome({"version": version.number, "action": action}, [said])

@@ -23,23 +23,23 @@ def run(arguments: argparse.Namespace) -> Outcome:
     from etude.rewards.groups import stored
 
     names = ("encoder", "labels", "epochs", "learning_rate", "seed")
-    given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    given = {name: value for name, value in vars(arguments).items() if name in names and value is not None}
     episodes = (episode for source in arguments.episodes for episode in stored(source))
-    bars: list[Bar] = []
+    bar: Bar | None = None
     with ExitStack() as stack:
 
         def show(step: int, total: int) -> None:
-            if not bars:
-                bars.append(stack.enter_context(Bar("Training", total)))
-            bars[0].reach(step)
+            nonlocal bar
+            if bar is None:  # the total is known only once training has begun
+                bar = stack.enter_context(Bar("Training", total))
+            bar.reach(step)
 
         fitted = etude.train_reward_model(episodes, arguments.out, on_step=show, **given)
-    figures = {
-        f"its {fitted.labels} labels": fitted.agreement,
-        "success": fitted.success_agreement if fitted.labels != "success" else None,
-    }
     lines = [f"Trained on {fitted.training_groups} groups in {fitted.seconds:.0f} seconds. On held-out tasks:"]
-    lines += [f"  it agrees with {name} on {figure}" for name, figure in figures.items() if figure]
+    if fitted.agreement:
+        lines.append(f"  it agrees with its {fitted.labels} labels on {fitted.agreement}")
+    if fitted.success_agreement and fitted.labels != "success":
+        lines.append(f"  it agrees with success on {fitted.success_agreement}")
     if fitted.judge_success_agreement:
         lines.append(f"  the judge agrees with success on {fitted.judge_success_agreement}")
     return Outcome(asdict(fitted), [*lines, f"Use it with --judge {fitted.path}"])

@@ -28,5 +28,12 @@ def run(arguments: argparse.Namespace) -> Outcome:
         lines.append(f"{scored.unscored} are unscored. The first: {cause}")
     if scored.agreement:
         lines.append(f"It ranks a success over a failure in {scored.agreement}.")
-    data = {"scored": scored.scored, "unscored": scored.unscored, "seconds": scored.seconds, "out": str(out)}
-    return Outcome(data | {"agreement": scored.agreement and asdict(scored.agreement), "usage": usage}, lines)
+    data = {
+        "scored": scored.scored,
+        "unscored": scored.unscored,
+        "seconds": scored.seconds,
+        "out": str(out),
+        "agreement": asdict(scored.agreement) if scored.agreement else None,
+        "usage": usage,
+    }
+    return Outcome(data, lines)

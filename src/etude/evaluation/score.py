@@ -22,7 +22,11 @@ _GROUPS_AT_ONCE = 16
 
 @dataclass(frozen=True)
 class Scored:
-    """`agreement` is with success. `seconds` leaves out the loading of the judge."""
+    """The result of `score`: all `episodes` in their order, and how many were `scored` and `unscored`.
+
+    `agreement` is the judge's with success, where that is known. `usage` counts its requests, tokens and cost.
+    `seconds` leaves out the loading of the judge.
+    """
 
     scored: int
     unscored: int
@@ -40,11 +44,17 @@ def score(
     force: bool = False,
     **settings: Any,
 ) -> Scored:
-    """Judge each task's episodes against one another, and write them all to `out` in their order. Keywords are
-    settings.
+    """Have a judge score each task's stored episodes against one another.
 
-    The reward becomes the judge's score. Other components stay, at weight 0 unless `weights` names them.
-    `out` may be the episodes' own file. Any other that holds different episodes or scores is replaced only by `force`.
+    - `episodes` is an episode file, a run folder, or episodes, which are copied and not changed.
+    - `judge` is a `Judge`, or a name that `load_judge` takes.
+    - `out` is a file that gets all the episodes, in their order. It may be their own file. Any other that holds
+      different episodes or scores is replaced only with `force`.
+    - Other keywords are settings.
+
+    Each reward becomes the judge's score. Other components stay, at weight 0 unless the setting `weights` names them.
+    Returns the scored `episodes`, the counts `scored` and `unscored`, the judge's `usage`, and its `agreement` with
+    success where that is known.
     """
     found = stored(episodes)
     output = _output(Path(out), episodes, found, force) if out else None
@@ -53,8 +63,11 @@ def score(
     for episode in found:
         episode.components.pop(JUDGE, None)
         episode.weights = {name: weights.get(name, 0.0) for name in episode.components}
-        episode.verdict, episode.reward = None, episode.reward if episode.messages else None
-    groups, started = judged_together(found), time.perf_counter()
+        episode.verdict = None
+        if not episode.messages:
+            episode.reward = None
+    groups = judged_together(found)
+    started = time.perf_counter()
     with Bar("Judging", len(groups)) as bar:
         for start in range(0, len(groups), _GROUPS_AT_ONCE):
             batch = groups[start : start + _GROUPS_AT_ONCE]
@@ -63,7 +76,7 @@ def score(
     seconds = time.perf_counter() - started
     if output:
         output.write_episodes(found)
-    count = sum(episode.verdict is not None for episode in found)
+    count = sum(1 for episode in found if episode.verdict is not None)
     return Scored(count, len(found) - count, judge_agreement(found), replace(loaded.usage), seconds, found)
 
 

@@ -1,1 +1,1 @@
-"""Rewards from a goal in words: write, criticise, try, reflect, adapt."""
+"""Designs a reward from a goal in words: a model writes candidates, a critic checks them, and trials rank them."""

@@ -8,6 +8,8 @@ from etude.rewards.programs.signals import Signal
 
 @dataclass(frozen=True)
 class Brief:
+    """The world in words, the goal, and the signals that a reward may read. Its `str` is the text for a prompt."""
+
     world: str
     goal: str
     signals: Mapping[str, Signal]
@@ -15,6 +17,10 @@ class Brief:
     """Expressions that are true when a safety rule is broken."""
 
     def __str__(self) -> str:
-        listed = (f"- {name}: {s.meaning}" + ", a vector" * (s.size > 1) for name, s in self.signals.items())
-        forbidden = (f"Forbidden: {rule}" for rule in self.rules)
-        return "\n".join([self.world, "Signals:", *listed, *forbidden, f"Goal: {self.goal}"])
+        lines = [self.world, "Signals:"]
+        for name, signal in self.signals.items():
+            shape = ", a vector" if signal.size > 1 else ""
+            lines.append(f"- {name}: {signal.meaning}{shape}")
+        lines += [f"Forbidden: {rule}" for rule in self.rules]
+        lines.append(f"Goal: {self.goal}")
+        return "\n".join(lines)

@@ -16,6 +16,7 @@ from etude.core.errors import EtudeError
 from etude.core.redaction import redacted
 from etude.core.settings import Settings
 from etude.core.settings.api_keys import require_one_owner
+from etude.core.settings.program import Program
 from etude.core.task import fingerprint
 from etude.evaluation.splits.splits import Splits, sample
 from etude.evaluation.statistics import Interval, wilson
@@ -27,7 +28,7 @@ from etude.reward_design.authors.adviser import Adviser
 from etude.reward_design.authors.reviewer import Reviewer
 from etude.reward_design.authors.writer import RANDOM, Writer
 from etude.reward_design.brief import Brief
-from etude.reward_design.memory import Memory
+from etude.reward_design.result_cache import ResultCache
 from etude.reward_design.search import search
 from etude.reward_design.settings import DEFAULT_WRITER, DesignSettings, split_settings
 from etude.reward_design.subject import Subject, find_subject, make_world
@@ -38,7 +39,7 @@ from etude.reward_design.teams.world import World
 from etude.reward_design.trail import TRAIL_FILE, Trail, Version
 from etude.reward_design.versions import RewardVersions
 from etude.rewards.programs.files import read_program
-from etude.rewards.programs.program import Program, Reward
+from etude.rewards.programs.reward import Reward
 from etude.rollout.gather import TaskSource
 from etude.rollout.setup import Setup
 from etude.storage.atomic import write_bytes, writing
@@ -54,9 +55,15 @@ _MAY_CHANGE = {"steps", "animate", "test_episodes"}
 
 @dataclass(frozen=True)
 class Design:
-    """`success` and `score` are of the trained team, on new episodes. `act` maps its observations to its actions.
+    """The result of `design_reward`.
 
-    For a tool agent nothing is trained. Its `success` is that of the episodes which the reward pays best in each group.
+    - `path` is the design's folder, and `reward` the program that it ended with.
+    - For a world, `success` is the trained team's success rate on new episodes, `ci95` its 95% interval, and `score`
+      the mean graded score. `act` maps observations (copies, agents, features) to actions (copies, agents).
+    - For a tool agent nothing is trained, so `ci95` and `act` are None. `success` is that of the episodes which the
+      reward pays best in each group, and `score` is how often it ranks a success above a failure of the same task.
+    - `history` holds every version that was proposed, `checks` what the supervisor saw during training, and `notes`
+      what happened, in words.
     """
 
     path: Path
@@ -70,6 +77,7 @@ class Design:
     act: Actor | None = field(default=None, repr=False)
 
     def as_dict(self) -> dict[str, Any]:
+        """Return every field but `act`, as data that JSON can hold."""
         fields = {name: value for name, value in vars(self).items() if name != "act"}
         return fields | {"path": str(self.path), "reward": self.reward.model_dump(mode="json")}
 
@@ -88,88 +96,131 @@ def design_reward(
     data: Any = None,
     **settings: Any,
 ) -> Design:
-    """Search for a reward, or start from `program`. The same call resumes in the folder `run`. Keywords are settings.
+    """Design a reward program for a goal in words. For a world, also train a team on it. Returns a `Design`.
 
-    `world` is a `World`, an `Env`, or the name of either. `rules` are expressions that are true when a safety rule is
-    broken. The `reviewer` is by default the writer's model, asked afresh. With `approve`, a person decides on each
-    version before it is used. `tasks` and `data` are for an `Env`.
+    - `world` is a `World`, an `Env` class, or the name of either.
+    - `goal` says what is wanted, in at most 2,000 characters. A world may have a default.
+    - `run` is the design's folder. The same call resumes there, and a higher `steps` trains on.
+    - `writer` is the policy that writes candidates, or `"random"`. `reviewer` is the one that reviews them: by default
+      the writer's model, asked afresh.
+    - `rules` are expressions that are true when a safety rule is broken.
+    - `program` is a reward, or its file, to start from in place of a search.
+    - With `approve`, a person decides on each version before it is used.
+    - `tasks` and `data` are the training tasks and the data of an `Env`.
+    - Other keywords are settings.
     """
-    found, folder = find_subject(world), Path(run)
-    is_env = isinstance(found, type) and issubclass(found, Env)
-    own, rest = split_settings({} if is_env else found.defaults, settings)
+    subject = find_subject(world)
+    folder = Path(run)
+    is_env = isinstance(subject, type) and issubclass(subject, Env)
+    design_settings, other_settings = split_settings({} if is_env else subject.defaults, settings)
     rules = [rules] if isinstance(rules, str) else list(rules)
-    goal = " ".join((goal or ("" if is_env else getattr(found, "goal", ""))).split())
-    if not 0 < len(goal) <= _MAX_GOAL_CHARS:
-        raise EtudeError(f"Give the goal in words with --goal, in at most {_MAX_GOAL_CHARS} characters.")
+    goal = _one_line_goal(goal, "" if is_env else getattr(subject, "goal", ""))
     start = read_program(program) if isinstance(program, str | os.PathLike) else Settings.of(program=program).program
-    memory = Memory(folder / "work", lambda: desk.save())
-    arena, about = _arena(found, goal, rules, own, rest, tasks, data, memory)
+    cache = ResultCache(folder / "work", lambda: versions.save())
+    arena, identity = _arena(subject, goal, rules, design_settings, other_settings, tasks, data, cache)
     if start:
-        Reward(start, arena.brief.signals)
-    asked = bool(own.calls and not is_env) if start else bool(own.rounds or own.calls)
-    require_one_owner(map(policy_name, (writer, reviewer or writer)), Settings.of(rest).api_key_env)
-    for model in (writer, reviewer or writer) * asked:
-        if policy_name(model) != RANDOM:
-            require_loadable(model, Settings.of(rest))
-    writing_model = Adviser(writer, rest)
-    second = Adviser(reviewer, rest) if reviewer and reviewer != writer else writing_model
-    job = about | {"goal": goal, "rules": rules}
-    job |= {"writer": writing_model.name, "reviewer": second.name}
-    job |= {"program": start and start.model_dump(), **own.model_dump(exclude=_MAY_CHANGE)}
+        Reward(start, arena.brief.signals)  # refuses an expression that the signals cannot give
+        may_be_asked = design_settings.calls > 0 and not is_env
+    else:
+        may_be_asked = design_settings.rounds > 0 or design_settings.calls > 0
+    writing_model, reviewing_model = _advisers(writer, reviewer, other_settings, may_be_asked)
+    job = {
+        **identity,
+        "goal": goal,
+        "rules": rules,
+        "writer": writing_model.name,
+        "reviewer": reviewing_model.name,
+        "program": start.model_dump() if start else None,
+        **design_settings.model_dump(exclude=_MAY_CHANGE),
+        "signals": {name: asdict(signal) for name, signal in arena.brief.signals.items()},
+    }
     job["options"] = redacted(job["options"])
-    job["signals"] = {name: asdict(signal) for name, signal in arena.brief.signals.items()}
-    desk = RewardVersions(
+    versions = RewardVersions(
         folder,
         Trail(job=json.loads(json.dumps(job, default=repr))),
-        memory,
+        cache,
         arena,
-        Writer(writing_model, arena.brief, own.temperature),
-        None if second.name == RANDOM else Reviewer(second, arena.brief, arena.draws, memory),
-        own,
+        Writer(writing_model, arena.brief, design_settings.temperature),
+        None if reviewing_model.name == RANDOM else Reviewer(reviewing_model, arena.brief, arena.samples, cache),
+        design_settings,
         approve,
     )
-    _require_ours(folder, desk.trail.job, own)
+    _require_same_design(folder, versions.trail.job, design_settings)
     make_folder(folder, [data, tasks])
     with exclusive_lock(folder, folder / ".lock", "give --run another folder"):
         if start is None:
-            search(desk)
-        elif not desk.take(start, "start"):
-            raise EtudeError(desk.trail.notes[-1])
-        result = _trained(desk, arena, folder) if isinstance(arena, WorldArena) else _ranked(desk)
-        desk.save()
-    assert desk.current and desk.current.program
-    kept = desk.trail.model_dump(mode="json")
-    trail = {"history": kept["versions"], "checks": kept["checks"], "notes": kept["notes"]}
-    return Design(folder, desk.current.program, **result, **trail)
+            search(versions)
+        elif not versions.adopt_own(start, "start"):
+            raise EtudeError(versions.trail.notes[-1])
+        figures = _train_team(versions, arena, folder) if isinstance(arena, WorldArena) else _rank_episodes(versions)
+        versions.save()
+    assert versions.current and versions.current.program
+    trail = versions.trail.model_dump(mode="json")
+    return Design(
+        folder,
+        versions.current.program,
+        history=trail["versions"],
+        checks=trail["checks"],
+        notes=trail["notes"],
+        **figures,
+    )
+
+
+def _one_line_goal(given: str | None, default: str) -> str:
+    goal = " ".join((given or default).split())
+    if not 0 < len(goal) <= _MAX_GOAL_CHARS:
+        raise EtudeError(f"Give the goal in words with --goal, in at most {_MAX_GOAL_CHARS} characters.")
+    return goal
+
+
+def _advisers(
+    writer: PolicyLike, reviewer: PolicyLike | None, settings: Mapping[str, Any], may_be_asked: bool
+) -> tuple[Adviser, Adviser]:
+    """The writer's model and the reviewer's. One that could not be loaded is refused now, before any work."""
+    reviewer = reviewer or writer
+    require_one_owner([policy_name(writer), policy_name(reviewer)], Settings.of(settings).api_key_env)
+    for model in writer, reviewer:
+        if may_be_asked and policy_name(model) != RANDOM:
+            require_loadable(model, Settings.of(settings))
+    writing_model = Adviser(writer, settings)
+    if reviewer == writer:
+        return writing_model, writing_model
+    return writing_model, Adviser(reviewer, settings)
 
 
 def _arena(
-    found: World | type[World] | type[Env],
+    subject: World | type[World] | type[Env],
     goal: str,
     rules: Sequence[str],
-    own: DesignSettings,
-    rest: Mapping[str, Any],
+    settings: DesignSettings,
+    other_settings: Mapping[str, Any],
     tasks: TaskSource,
     data: Any,
-    memory: Memory,
+    cache: ResultCache,
 ) -> tuple[Arena, dict[str, Any]]:
-    """Also returns what tells it from another arena, for the trail."""
-    if isinstance(found, type) and issubclass(found, Env):
-        given = {**rest, "options": own.options, "seed": own.seed}
-        setup = Setup.of(found, data, given)
+    """Return the arena, and the facts that identify it, so that a design is never resumed in another."""
+    if isinstance(subject, type) and issubclass(subject, Env):
+        given = {**other_settings, "options": settings.options, "seed": settings.seed}
+        setup = Setup.of(subject, data, given)
         chosen = sample(Splits.of(setup, tasks, None, None).train, _AGENT_TASKS)
-        stored = [fingerprint(task.stored()) for task in chosen]
-        about: dict[str, Any] = {"world": found.__name__, "tasks": stored, "model": setup.settings.model}
-        about |= {"code": code_sha256(found.__mro__), "data": data_name(data)}
-        return AgentArena(setup, chosen, agent_brief(setup, goal, rules), given, memory), about
+        identity = {
+            "world": subject.__name__,
+            "tasks": [fingerprint(task.stored()) for task in chosen],
+            "model": setup.settings.model,
+            "code": code_sha256(subject.__mro__),
+            "data": data_name(data),
+        }
+        return AgentArena(setup, chosen, agent_brief(setup, goal, rules), given, cache), identity
     if tasks is not None or data is not None:
         raise EtudeError("--tasks and --data are for a tool agent's environment. A world has its own.")
-    made = make_world(found, own.options)
-    brief = Brief(" ".join((inspect.getdoc(made) or "").split()), goal, made.signals, rules)
-    return WorldArena(made, brief, own, memory), {"world": type(made).__name__, "code": code_sha256(type(made).__mro__)}
+    world = make_world(subject, settings.options)
+    description = " ".join((inspect.getdoc(world) or "").split())
+    arena = WorldArena(world, Brief(description, goal, world.signals, rules), settings, cache)
+    return arena, {"world": type(world).__name__, "code": code_sha256(type(world).__mro__)}
 
 
-def _require_ours(folder: Path, job: Mapping[str, Any], settings: DesignSettings) -> None:
+def _require_same_design(folder: Path, job: Mapping[str, Any], settings: DesignSettings) -> None:
+    """Refuse a folder that holds another design, or files that are no design's."""
     if (folder / TRAIL_FILE).exists():
         earlier = Trail.read(folder)
         before = {**job, **earlier.job}  # release 0.1.0 stored no digest of the code, and no data
@@ -184,29 +235,30 @@ def _require_ours(folder: Path, job: Mapping[str, Any], settings: DesignSettings
         folder.mkdir(parents=True, exist_ok=True)
 
 
-def _trained(desk: RewardVersions, arena: WorldArena, folder: Path) -> dict[str, Any]:
+def _train_team(versions: RewardVersions, arena: WorldArena, folder: Path) -> dict[str, Any]:
     def draw(version: Version, team: Snapshot) -> None:
-        if desk.settings.animate:
+        if versions.settings.animate:
             animate(arena.learner(team), f"Reward {version.number}", folder / f"version-{version.number}.gif")
 
-    team = supervise(desk, arena, draw)
-    assert desk.current
+    team = supervise(versions, arena, draw)
+    assert versions.current
     learner = arena.learner(team)
     weights = {name: value.numpy() for name, value in learner.actor.state_dict().items()}
     write_bytes(folder / "team.safetensors", safetensors.numpy.save(weights, {"format": "1"}))
-    draw(desk.current, team)
-    tested = learner.test(desk.settings.test_episodes, desk.settings.seed)
+    draw(versions.current, team)
+    tested = learner.test(versions.settings.test_episodes, versions.settings.seed)
     return {
         "success": float(tested.success_B.mean()),
         "ci95": wilson(tested.success_B.tolist()),
         "score": float(tested.score_B.mean()),
-        "act": learner.sampler(np.random.default_rng(desk.settings.seed)),
+        "act": learner.sampler(np.random.default_rng(versions.settings.seed)),
     }
 
 
-def _ranked(desk: RewardVersions) -> dict[str, Any]:
-    assert desk.current
-    desk.record([version := desk.current], desk.arena.trials([desk.reward(version)], 0, False))
-    desk.adopt(version)
+def _rank_episodes(versions: RewardVersions) -> dict[str, Any]:
+    version = versions.current
+    assert version
+    versions.run_trials([version], seed=0, halve=False)
+    versions.adopt(version)
     assert version.trial
     return {"success": version.trial.success, "ci95": None, "score": version.trial.score}

@@ -12,6 +12,8 @@ DEFAULT_WRITER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 
 class DesignSettings(TeamSettings):
+    """The settings of the search and the supervisor, with those of the team's PPO."""
+
     seed: int = Field(0, ge=0, lt=2**63)
     """Fixes the writer's samples and all training."""
     options: dict[str, Any] = Field({})
@@ -39,9 +41,10 @@ class DesignSettings(TeamSettings):
 
 
 def split_settings(*layers: Mapping[str, Any]) -> tuple[DesignSettings, dict[str, Any]]:
-    """Those of design, and the rest."""
-    given, own = merge(*layers), DesignSettings.model_fields
+    """Merge the layers, of which later ones win. Return the settings of design, and all the other values."""
+    given = merge(*layers)
+    own = DesignSettings.model_fields
     require_known(given, own)
     rest = {name: value for name, value in given.items() if name not in own}
-    Settings.of(rest)
+    Settings.of(rest)  # refuses a bad value
     return validated(DesignSettings, {name: value for name, value in given.items() if name in own}), rest

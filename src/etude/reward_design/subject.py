@@ -6,7 +6,7 @@ from typing import Any
 
 from etude.core.env import Env
 from etude.core.errors import EtudeError, describe, unknown
-from etude.core.exits import exits_as_errors
+from etude.policies.calling.exits import exits_as_errors
 from etude.reward_design.teams.world import World
 from etude.rewards.programs.signals import require_sound
 from etude.rollout import lookup
@@ -21,6 +21,7 @@ Subject = str | World | type[World] | type[Env]
 
 
 def find_subject(subject: Subject) -> World | type[World] | type[Env]:
+    """Return the world or the environment that `subject` is, or names."""
     found: object = subject
     if isinstance(subject, str):
         found = lookup.find_class(subject, "world", WORLDS | lookup.BUILT_IN, (World, Env))
@@ -30,6 +31,7 @@ def find_subject(subject: Subject) -> World | type[World] | type[Env]:
 
 
 def make_world(world: World | type[World], options: Mapping[str, Any]) -> World:
+    """Build the world with the user's options, and check that it declares all that a design needs."""
     name = world.__name__ if isinstance(world, type) else type(world).__name__
     known = inspect.signature(world).parameters if isinstance(world, type) else {}
     for option in options.keys() - known.keys():
@@ -41,9 +43,8 @@ def make_world(world: World | type[World], options: Mapping[str, Any]) -> World:
         raise
     except Exception as error:
         raise EtudeError(f"{name} cannot be made. {describe(error)}") from error
-    if missing := [
-        field for field in ("agents", "actions", "horizon", "signals", "sparse") if not hasattr(made, field)
-    ]:
+    missing = [field for field in ("agents", "actions", "horizon", "signals", "sparse") if not hasattr(made, field)]
+    if missing:
         raise EtudeError(f"The world {name} needs the attributes: {', '.join(missing)}.")
     require_sound(made.signals, name)
     return made

@@ -1,1 +1,1 @@
-"""Rewards that need no labels: judges, and the reward model that learns from them."""
+"""Sources of reward beside an environment's own: judges, reward models and reward programs."""

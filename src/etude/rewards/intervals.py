@@ -7,7 +7,9 @@ Z = NormalDist().inv_cdf(0.975)
 
 
 def wilson_interval(rate: float, n: float) -> tuple[float, float]:
-    """Wilson's score interval, which holds near 0 and 1 and for few trials."""
+    """Return Wilson's score interval for a rate over `n` trials. It holds near 0 and 1, and for few trials."""
     centre = (rate + Z**2 / (2 * n)) / (1 + Z**2 / n)
     half = Z * math.sqrt(rate * (1 - rate) / n + Z**2 / (4 * n**2)) / (1 + Z**2 / n)
-    return (centre - half if rate > 0 else 0.0), (centre + half if rate < 1 else 1.0)
+    low = centre - half if rate > 0 else 0.0
+    high = centre + half if rate < 1 else 1.0
+    return low, high

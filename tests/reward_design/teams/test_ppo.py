@@ -1,11 +1,15 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
 import etude
 from etude.reward_design.teams.ppo import TeamLearner, lambda_returns
 from etude.reward_design.teams.settings import TeamSettings
-from etude.rewards.programs.program import Reward
+from etude.reward_design.teams.worlds.assembly import Assembly
+from etude.rewards.programs.reward import Reward
 from examples.corridor import Corridor
 
 
@@ -33,8 +37,9 @@ def test_only_credit_by_agent_tells_apart_pay_that_sums_to_nothing():
 
 
 def test_the_counterfactual_critic_sees_the_partners_action_and_never_its_own():
-    learner, seen = TeamLearner(Corridor(), TeamSettings(credit="counterfactual"), 0), torch.zeros(1, 1, 2, 2)
-    first, second = (learner._critic_input(seen, torch.tensor([[[action, 0]]]))[0, 0] for action in (1, 2))
+    learner = TeamLearner(Corridor(), TeamSettings(credit="counterfactual"), 0)
+    seen = torch.zeros(1, 1, 2, 2)
+    first, second = (learner.critic_input(seen, torch.tensor([[[action, 0]]]))[0, 0] for action in (1, 2))
     assert first[0].equal(second[0])
     assert not first[1].equal(second[1])
 
@@ -54,9 +59,19 @@ def test_a_restored_team_goes_on_as_an_unbroken_one():
     assert all(value.equal(resumed.state()[name]) for name, value in whole.state().items())
 
 
-def test_a_loosened_team_explores_again():
+def test_a_team_that_an_earlier_release_stored_is_restored_with_its_optimizer():
+    [file] = (Path(__file__).parents[2] / "release/stored/0.1.0/design/work").glob("training-*")
+    arrays = safetensors.torch.load_file(file)
+    stored = {name.removeprefix("team/"): value for name, value in arrays.items() if name.startswith("team/")}
+    learner = TeamLearner(Assembly(), TeamSettings(hidden=len(stored["actor.0.bias"])), 0)
+    learner.restore(stored)
+    assert stored["adam.0.exp_avg"].any()
+    torch.testing.assert_close(learner.state(), stored, rtol=0, atol=0)
+
+
+def test_a_team_explores_again_after_a_reset():
     learner = TeamLearner(Corridor(), TeamSettings(copies=32), 0)
     learner.train(reward("rang"), 4000)
     before = learner.test(50, 0).now["rang"].mean()
-    learner.loosen()
+    learner.reset_exploration()
     assert learner.test(50, 0).now["rang"].mean() < 0.6 < 0.9 < before

@@ -38,8 +38,9 @@ def test_the_reference_succeeds_idling_fails_and_signals_keep_to_their_ranges(ma
 def bench(hands, screw):
     world = Assembly()
     world.reset(1, np.random.default_rng(0))
-    world.hands_BA2[0], world.screws_BP2[0] = hands, [screw, (0, 2), (0, 2), (0, 2)]
-    world._look()
+    world.hands_BA2[0] = hands
+    world.screws_BP2[0] = [screw, (0, 2), (0, 2), (0, 2)]
+    world.locate()
     return world
 
 
@@ -59,7 +60,8 @@ def test_a_screw_is_dropped_by_choice_or_in_a_collision_and_lost_in_the_bin():
     world = bench([(2, 0), (4, 0)], (2, 0))
     moves = [(GRIP, STAY), (RELEASE, STAY), (GRIP, STAY), (RIGHT, LEFT), (GRIP, STAY), (LEFT, STAY), (LEFT, STAY)]
     found = [events(world, *pair) for pair in [*moves, (RELEASE, STAY), (GRIP, STAY)]]
-    picked, dropped = {"picked"}, {"dropped"}
+    picked = {"picked"}
+    dropped = {"dropped"}
     assert found == [picked, dropped, picked, {"collided", "dropped"}, picked, set(), set(), {"thrown"}, set()]
     assert (world.score()[0], world.read()["screws_left"][0]) == (0, 3)
 
@@ -76,8 +78,9 @@ def test_no_screw_is_made_or_lost_and_no_arm_leaves_its_reach():
 def test_heavy_food_takes_two_who_lift_together():
     world = Foraging()
     world.reset(1, np.random.default_rng(0))
-    world.food_BP2[0], world.places_BA2[0] = [(8, 8), (1, 1), (8, 7), (8, 6)], [(0, 1), (2, 1)]
-    world._look()
+    world.food_BP2[0] = [(8, 8), (1, 1), (8, 7), (8, 6)]
+    world.places_BA2[0] = [(0, 1), (2, 1)]
+    world.locate()
     assert events(world, LIFT, STAY) == {"failed"}
     assert events(world, LIFT, LIFT) == {"collected", "cooperated"}
     assert world.score()[0] == 0.25
@@ -104,7 +107,8 @@ class Uneven:
         return spaces.Discrete(2) if name == "short" else spaces.Box(0, 9, (3,))
 
     def reset(self, seed):
-        self.agents, self.taken = list(self.possible_agents), []
+        self.agents = list(self.possible_agents)
+        self.taken = []
         return {"short": 1, "long": np.ones(3)}, {}
 
     def step(self, actions):
@@ -114,7 +118,8 @@ class Uneven:
 
 
 class UnevenWorld(etude.PettingZooWorld):
-    horizon, sparse = 5, "env_reward"
+    horizon = 5
+    sparse = "env_reward"
     signals = {"env_reward": etude.Signal("its own", per_agent=True, event=True)}  # noqa: RUF012
 
     def make(self):
@@ -128,8 +133,14 @@ class UnevenWorld(etude.PettingZooWorld):
 
 
 def test_pettingzoo_agents_may_differ_and_leave_early():
-    world, seen = UnevenWorld(), []
-    played = play(world, lambda view: seen.append(view.tolist()) or np.full((1, 2), 2), 1, np.random.default_rng(0))
+    world = UnevenWorld()
+    seen = []
+
+    def act(view):
+        seen.append(view.tolist())
+        return np.full((1, 2), 2)
+
+    played = play(world, act, 1, np.random.default_rng(0))
     assert world.envs[0].taken == [{"short": 5, "long": 2}, {"long": 2}]
     assert seen == [[[[0, 1, 0], [1, 1, 1]]], [[[0, 0, 0], [2, 2, 2]]]]
     assert played.signals["env_reward"].sum(0).ravel().tolist() == [1, 2]

@@ -9,16 +9,28 @@ import json
 import random
 import re
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from etude.rewards.programs.signals import Signal
 
-FEWEST_TERMS, MOST_TERMS = 2, 6
+FEWEST_TERMS = 2
+MOST_TERMS = 6
 WEIGHTS = ("0.01", "0.05", "0.1", "0.2", "0.5", "1", "2", "5", "10")
 _WHY = r"/[a-zA-Z][a-zA-Z0-9 ,'_-]{5,90}/"
 
 
+class _Piece(NamedTuple):
+    """Literal text, or the name of a rule."""
+
+    text: str
+    is_rule: bool
+
+    def lark(self) -> str:
+        return self.text if self.is_rule else json.dumps(self.text, ensure_ascii=False)
+
+
 def forms(name: str, signal: Signal) -> dict[str, str]:
-    """The plain expressions over a signal, each with what it means."""
+    """Return the plain expressions over a signal, each with what it means."""
     meaning = " ".join(signal.meaning.split()).rstrip(".")
     if signal.size > 1:
         return {f"norm({name})": f"{meaning} is large"}
@@ -32,7 +44,7 @@ def forms(name: str, signal: Signal) -> dict[str, str]:
 
 
 class Grammar:
-    """A rule is a list of choices. In a choice, `<NAME>` stands for another rule."""
+    """The programs over these signals. A rule is a list of choices, in which `<NAME>` stands for another rule."""
 
     def __init__(self, signals: Mapping[str, Signal]) -> None:
         plain = {name: forms(name, signal) for name, signal in signals.items()}
@@ -57,22 +69,23 @@ class Grammar:
             "OPERATOR": ["+", "-", "*"],
         }
         for number, (name, each) in enumerate(plain.items()):
-            described = ((f"{name}: {meaning.replace('<', '< ')}", expression) for expression, meaning in each.items())
-            rules[f"OF_{number}"] = [choice for pair in described for choice in _judged(*pair)]
+            choices = []
+            for expression, meaning in each.items():
+                literal = meaning.replace("<", "< ")  # so that no part of it is read as a rule's name
+                choices += _judged(f"{name}: {literal}", expression)
+            rules[f"OF_{number}"] = choices
         self._rules = {name: list(map(_pieces, choices)) for name, choices in rules.items()}
 
     def lark(self) -> str:
-        """For llguidance. It is all one terminal, so a token may span any two pieces."""
+        """Return the grammar in llguidance's Lark syntax. It is one terminal, so a token may span any two pieces."""
         lines = ["start: PROGRAM", f"PROGRAM: TERM{{{FEWEST_TERMS},{MOST_TERMS}}}", f"WHY: {_WHY}"]
         for name, choices in self._rules.items():
-            spelled = (
-                " ".join(text if is_rule else json.dumps(text, ensure_ascii=False) for text, is_rule in pieces)
-                for pieces in choices
-            )
+            spelled = [" ".join(map(_Piece.lark, pieces)) for pieces in choices]
             lines.append(f"{name}: {' | '.join(spelled)}")
         return "\n".join(lines)
 
     def sample(self, stream: random.Random) -> str:
+        """Return a random program, in the form of a writer's reply."""
         return "".join(self._expand("TERM", stream) for _ in range(stream.randint(FEWEST_TERMS, MOST_TERMS)))
 
     def _expand(self, rule: str, stream: random.Random) -> str:
@@ -83,11 +96,13 @@ class Grammar:
 
 
 def _judged(what: str, expression: str) -> list[str]:
+    """Two choices for a term: one that calls `what` good and adds the expression, and one that calls it bad."""
     return [
         f"# {what}. That is {word}, because <WHY>.\nreward {sign}= <WEIGHT> * {expression}\n"
         for word, sign in (("good", "+"), ("bad", "-"))
     ]
 
 
-def _pieces(choice: str) -> list[tuple[str, bool]]:
-    return [(text, number % 2 == 1) for number, text in enumerate(re.split(r"<([A-Z][A-Z_0-9]*)>", choice)) if text]
+def _pieces(choice: str) -> list[_Piece]:
+    parts = re.split(r"<([A-Z][A-Z_0-9]*)>", choice)  # the captured names of rules are at the odd places
+    return [_Piece(text, is_rule=number % 2 == 1) for number, text in enumerate(parts) if text]

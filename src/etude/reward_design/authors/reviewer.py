@@ -8,12 +8,12 @@ import math
 import re
 from functools import cached_property
 
-from etude.reward_design.arenas.draws import Draws, blame
-from etude.reward_design.authors.adviser import Adviser, Answer, conversation
+from etude.reward_design.arenas.signal_samples import SignalSamples, blame
+from etude.reward_design.authors.adviser import Adviser, AdviserReply, conversation
 from etude.reward_design.brief import Brief
-from etude.reward_design.memory import Memory
-from etude.reward_design.trail import Verdict
-from etude.rewards.programs.program import Reward
+from etude.reward_design.result_cache import ResultCache
+from etude.reward_design.trail import CheckResult
+from etude.rewards.programs.reward import Reward
 
 _INSTRUCTIONS = "You judge what helps a goal. Answer Good or Bad."
 _SURE = 0.75
@@ -22,34 +22,45 @@ _MAX_TOKENS = 2048  # an endpoint may reason first
 
 
 class Reviewer:
-    def __init__(self, adviser: Adviser, brief: Brief, draws: Draws, memory: Memory) -> None:
-        self._adviser, self._brief, self._draws, self._memory = adviser, brief, draws, memory
+    """Vetoes a reward that pays for what the model thinks bad for the goal, or charges for what it thinks good."""
+
+    def __init__(self, adviser: Adviser, brief: Brief, samples: SignalSamples, cache: ResultCache) -> None:
+        self._adviser = adviser
+        self._brief = brief
+        self._samples = samples
+        self._cache = cache
         self._happenings = {
-            name: signal.meaning + " goes up" * (not signal.event) for name, signal in brief.signals.items()
+            name: signal.meaning if signal.event else f"{signal.meaning} goes up"
+            for name, signal in brief.signals.items()
         }
 
-    def review(self, reward: Reward) -> Verdict:
-        good, reasons, blamed = self._opinions, [], []
-        for name, (lean, components) in self._draws.leanings(reward).items():
-            if (doubt := 1 - good[name] if lean > 0 else good[name]) >= _SURE:
-                verb, opinion = ("pays", "bad") if lean > 0 else ("charges", "good")
+    def review(self, reward: Reward) -> CheckResult:
+        """Return the check `review`. The model is asked once about each signal, however many rewards are reviewed."""
+        chance_of_good = self._opinions
+        reasons = []
+        blamed = []
+        for name, trend in self._samples.trends(reward).items():
+            doubt = 1 - chance_of_good[name] if trend.rises else chance_of_good[name]
+            if doubt >= _SURE:
+                verb = "pays" if trend.rises else "charges"
+                opinion = "bad" if trend.rises else "good"
                 reasons.append(f"It {verb} when {self._happenings[name]}, which is {opinion} ({doubt:.0%} sure).")
-                blamed += components
+                blamed += trend.components
         return blame("review", list(dict.fromkeys(blamed)), " ".join(reasons))
 
     @cached_property
     def _opinions(self) -> dict[str, float]:
         """By signal, the chance that more of it is good."""
-        return dict(self._memory.value("review", [self._adviser.name, str(self._brief)], self._ask))
+        return dict(self._cache.value("review", [self._adviser.name, str(self._brief)], self._ask))
 
     def _ask(self) -> dict[str, float]:
         start = f"{self._brief.world}\nGoal: {self._brief.goal}\nIs it good or bad when"
         chats = [conversation(_INSTRUCTIONS, f"{start} {happening}?") for happening in self._happenings.values()]
-        answers = self._adviser.ask(chats, 'start: "Good" | "Bad"', 1.0, _MAX_TOKENS, 0)
+        answers = self._adviser.ask(chats, 'start: "Good" | "Bad"', temperature=1.0, max_tokens=_MAX_TOKENS, seed=0)
         return dict(zip(self._happenings, map(_chance_of_good, answers), strict=True))
 
 
-def _chance_of_good(answer: Answer) -> float:
+def _chance_of_good(answer: AdviserReply) -> float:
     """An answer with both words, or neither, is no opinion."""
     words = set(re.findall(r"\b(good|bad)\b", answer.text.lower()))
     if len(words) != 1:

@@ -1,4 +1,4 @@
-"""One episode of a team, as a GIF."""
+"""Draws one episode of a team as a GIF. The same team gives the same episode."""
 
 import io
 from pathlib import Path
@@ -13,16 +13,21 @@ from etude.reward_design.teams.rollouts import call, play
 from etude.reward_design.teams.world import Values, World
 from etude.storage.atomic import write_bytes
 
-_FRAME_MS, _LAST_MS = 140, 1500
+_FRAME_MS = 140
+_LAST_MS = 1500
 
 
 def animate(learner: TeamLearner, title: str, file: Path) -> None:
-    """Does nothing for a world that cannot be drawn."""
-    world, random, frames = learner.world, np.random.default_rng(0), list[Image.Image]()
+    """Write an episode of the team to `file`. A world with no `draw` gets no file."""
+    world = learner.world
     if type(world).draw is World.draw:
         return
     figure = Figure(figsize=(4.8, 3.0), dpi=80)
-    canvas, axes, sample = FigureCanvasAgg(figure), figure.add_axes((0.02, 0.02, 0.96, 0.86)), learner.sampler(random)
+    canvas = FigureCanvasAgg(figure)
+    axes = figure.add_axes((0.02, 0.02, 0.96, 0.86))
+    random = np.random.default_rng(0)
+    sample = learner.sampler(random)
+    frames: list[Image.Image] = []
 
     def draw() -> None:
         axes.clear()
@@ -38,6 +43,7 @@ def animate(learner: TeamLearner, title: str, file: Path) -> None:
 
     play(world, act, 1, random)
     draw()
-    image, durations = io.BytesIO(), [_FRAME_MS] * (len(frames) - 1) + [_LAST_MS]
+    image = io.BytesIO()
+    durations = [_FRAME_MS] * (len(frames) - 1) + [_LAST_MS]
     frames[0].save(image, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
     write_bytes(file, image.getvalue())

@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 
 class TeamSettings(BaseModel):
+    """The settings of `TeamLearner`."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
     critic: Literal["independent", "central"] = "independent"

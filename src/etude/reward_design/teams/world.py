@@ -16,20 +16,26 @@ Values = NDArray[Any]
 
 
 class World(ABC):
-    """Subclass this. The subclass's docstring tells the writer of a reward what the world is.
+    """A game for several agents with discrete actions, for which `design_reward` writes a reward and trains a team.
 
-    In the shapes below, B is the number of copies and A that of the agents. The constructor's keywords are options:
-    `--set options.NAME=VALUE`.
+    Subclass it, set `agents`, `actions`, `horizon`, `signals` and `sparse`, and write the five abstract methods. The
+    subclass's docstring tells the writer of a reward what the world is. The constructor's keywords are options, which
+    the command sets with `--set options.NAME=VALUE`.
+
+    A world steps many copies of the game at once. In the shapes below, B is the number of copies and A that of the
+    agents.
     """
 
     defaults: ClassVar[Mapping[str, Any]] = {}
     """Settings that suit this world. The user's own settings win."""
     agents: int
+    """How many agents play in each copy."""
     actions: int
     """How many actions each agent chooses among."""
     horizon: int
     """The most steps in an episode."""
     signals: Mapping[str, Signal]
+    """What a reward may read, by name. `read` gives the values."""
     sparse: str
     """An expression that pays for success alone."""
     goal: str = ""
@@ -41,7 +47,7 @@ class World(ABC):
 
     @abstractmethod
     def reset(self, count: int, random: np.random.Generator) -> None:
-        """Start `count` copies."""
+        """Start `count` new copies, drawing all that is random from `random`."""
 
     @abstractmethod
     def step(self, actions: Values) -> Values:
@@ -49,24 +55,27 @@ class World(ABC):
 
     @abstractmethod
     def observe(self) -> Values:
-        """What each agent sees: (B, A, features). Leave the time out, so that a state that comes again looks alike."""
+        """Return what each agent sees, as (B, A, features). Leave the time out, so that a state can be seen again."""
 
     @abstractmethod
     def read(self) -> Mapping[str, Values]:
-        """Each signal: (B), with an axis for the agents if it is `per_agent`, and then one for its `size` above 1."""
+        """Return each signal's values, as (B). A `per_agent` signal has a further axis A, and a vector a last axis."""
 
     @abstractmethod
     def success(self) -> Values:
-        """The true success of each copy, if it ended now: True, False, 0 or 1."""
+        """Return the true success of each copy if it ended now, as (B): True, False, 0 or 1."""
 
     def score(self) -> Values:
-        """Success by degrees, from 0 to 1. It ranks rewards while their rate of success is still 0."""
+        """Return each copy's progress from 0 to 1, as (B). It ranks rewards while their success rate is still 0."""
         return self.success()
 
     def reference(self) -> Values | None:
-        """A scripted solver's actions (B, A). They show the critic what honest work earns, and are never imitated."""
+        """Return a scripted solver's actions (B, A), or None if there is no solver.
+
+        They show the critic what honest work earns, and are never imitated.
+        """
         return None
 
     def draw(self, axes: "Axes") -> None:
-        """Draw the first copy, for an animation."""
+        """Draw the first copy on Matplotlib's `axes`. Without this method there is no animation."""
         raise NotImplementedError

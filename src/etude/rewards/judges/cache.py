@@ -16,15 +16,21 @@ log = logging.getLogger("etude")
 
 
 def digest(*parts: Any) -> str:
+    """Return the SHA-256 of values that JSON can hold."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-class Cache:
+class VerdictCache:
+    """JSON values by key, in a SQLite file. `file` is the setting `judge_cache`: a path, `auto` or None."""
+
     def __init__(self, file: str | None) -> None:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        self._file = folder / "etude" / "verdicts.sqlite" if file == "auto" else Path(file) if file else None
+        self._file = Path(file) if file else None
+        if file == "auto":
+            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+            self._file = folder / "etude" / "verdicts.sqlite"
 
     def get(self, key: str) -> Any:
+        """Return the stored value, or None."""
         rows = self._execute("SELECT value FROM verdicts_1 WHERE key = ?", key)
         try:
             return json.loads(rows[0][0]) if rows else None
@@ -32,6 +38,7 @@ class Cache:
             return None
 
     def put(self, key: str, value: Any) -> None:
+        """Store the value, in place of any earlier one."""
         self._execute("INSERT OR REPLACE INTO verdicts_1 VALUES (?, ?)", key, json.dumps(value))
 
     def _execute(self, statement: str, *values: str) -> list[Any]:

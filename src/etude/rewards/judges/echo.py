@@ -9,7 +9,7 @@ _KEPT_WORDS = 2
 
 
 def without_echo(text: str, request: str) -> str:
-    """`text`, with each run of the request's words cut to its first two, in whatever order the words come.
+    """Return `text` with each run of the request's words cut to its first two, in whatever order the words come.
 
     Honest work uses a name or a value from the request here and there, and keeps those. An equals sign ends a run, as
     in `city = 'New York'`. Since a run is shortened and not dropped, a whole value never counts less than its start.

@@ -21,6 +21,8 @@ _MOST_FAILURES = 3
 
 
 class Rating(NamedTuple):
+    """A score from 0 to 1 for one attempt, and the judge's reason for it."""
+
     score: float
     reason: str = ""
 
@@ -44,29 +46,43 @@ class Usage:
     """The prompt tokens spared by not sending each episode whole. For an endpoint, it is scaled from characters."""
     cost: float | None = None
     dearest_request: float | None = None
+    """The cost of the most expensive request, from which the next one's is estimated."""
 
 
 class Judge:
-    """Subclass this with `rate` for a judge of your own. `etude.load_judge` gives the built-in ones."""
+    """Scores the episodes of a group against one another, with no gold answer.
+
+    `etude.load_judge` gives the built-in judges. For one of your own, subclass this and write `rate`. Set `name` to
+    what reports and stored verdicts should call it.
+    """
 
     name: str = "judge"
     _failures = 0
 
     @property
     def usage(self) -> Usage:
+        """The episodes, requests, tokens and cost of all that this judge has scored so far."""
+        # It is made on first use, since a subclass need not call `__init__`.
         usage: Usage = vars(self).setdefault("_usage", Usage())
         return usage
 
     def rate(self, case: Case) -> Ratings:
-        """For each of `case.attempts`, a score from 0 to 1, or a score and a reason."""
+        """Return a score from 0 to 1, or a score and a reason, for each of `case.attempts`, in their order.
+
+        `case.context` is how all the attempts begin, and `case.tools` holds the tools' schemas. The context and each
+        attempt are tuples of `(role, text)`. An exception leaves the group unscored, and an `EtudeError` stops the job.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs a `rate(self, case)` method")
 
     def score(self, groups: Iterable[Sequence[Episode]], weight: float = 1.0) -> None:
-        """Give each episode its `verdict` and the component `judge`, and make its reward the weighted sum anew.
+        """Score each group's episodes in place.
 
-        An episode that broke, or that another component left unscored, stays unscored and isn't shown.
+        Each gets its `verdict` and the component `judge`, whose weight is `weight`, and its reward becomes the weighted
+        sum of its components. An episode that broke, or that another component left unscored, stays unscored and isn't
+        shown to the judge. Raises `EtudeError` once three groups in a row have failed.
         """
-        sound = [kept for group in groups if (kept := [episode for episode in group if _can_be_judged(episode)])]
+        kept = [list(filter(_can_be_judged, group)) for group in groups]
+        sound = [group for group in kept if group]
         cases = [as_case(group) for group in sound]
         faults = []
         for group, (case, numbers), ratings in zip(sound, cases, self._rate_all(cases), strict=True):
@@ -78,12 +94,15 @@ class Judge:
             for episode, number in zip(group, numbers, strict=True):
                 self._record(episode, key, ratings if isinstance(ratings, str) else ratings[number], weight)
         self.usage.failed_groups += len(faults)
-        self._failures = self._failures + len(faults) if len(faults) == len(sound) else 0
+        if len(faults) == len(sound):
+            self._failures += len(faults)
+        else:
+            self._failures = 0
         if faults and self._failures >= _MOST_FAILURES:
             raise EtudeError(f"The judge {self.name} failed on {self._failures} groups in a row. Last: {faults[-1]}")
 
     def _rate_all(self, cases: Sequence[tuple[Case, list[int]]]) -> list[list[Rating] | str]:
-        """For each case and its episodes' attempts: the ratings, or why there are none."""
+        """Return each case's ratings, or why there are none. A case comes with the attempt of each of its episodes."""
         results: list[list[Rating] | str] = []
         for case, _ in cases:
             try:
@@ -96,7 +115,9 @@ class Judge:
 
     def _record(self, episode: Episode, group: str, rating: Rating | str, weight: float) -> None:
         episode.components.pop(JUDGE, None)
-        episode.weights[JUDGE], episode.verdict, episode.reward = weight, None, None
+        episode.weights[JUDGE] = weight
+        episode.verdict = None
+        episode.reward = None
         if judge_failed(episode):
             episode.error = None
         if isinstance(rating, str):
@@ -109,7 +130,7 @@ class Judge:
 
 
 def checked(ratings: Ratings, count: int) -> list[Rating]:
-    """Nothing is padded, dropped or clamped. Raises `ValueError`."""
+    """Return `count` ratings from 0 to 1, or raise `ValueError`. Nothing is padded, dropped or clamped."""
     found = [Rating(*rating) if isinstance(rating, tuple | list) else Rating(rating) for rating in ratings]
     if len(found) != count:
         raise ValueError(f"it gave {len(found)} scores for {count} episodes")
@@ -120,7 +141,7 @@ def checked(ratings: Ratings, count: int) -> list[Rating]:
 
 
 def judge_failed(episode: Episode) -> bool:
-    """Whether its error is the judge's, and says nothing about the episode itself."""
+    """Whether the episode's error is the judge's, and so says nothing about the episode itself."""
     return (episode.error or "").startswith(f"{JUDGE}: ")
 
 

@@ -1,33 +1,36 @@
-"""Turns the name of a judge into one."""
+"""Loads a judge from its name. Only the libraries that this kind of judge needs are imported."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 from etude.core.errors import EtudeError
 from etude.core.redaction import redacted
 from etude.core.settings import Settings
 from etude.rewards.judges.judge import Judge
-
-REWARD_MODEL = "reward_model.json"
+from etude.rewards.reward_model.folder import is_reward_model
 
 JudgeLike = Judge | str | os.PathLike[str]
 
 
 def load_judge(judge: JudgeLike, /, **settings: Any) -> Judge:
-    """`openai:MODEL@BASE_URL`, a reward model's folder, or a local model as for a policy. Keywords are settings."""
+    """Return the `Judge` that `judge` names. Keywords are settings, such as `rubric` and `judge_budget`.
+
+    `judge` is an endpoint as `openai:MODEL@BASE_URL`, the folder of a reward model, or a local model, named as for a
+    policy. A `Judge` is returned as it is.
+    """
     if isinstance(judge, Judge):
         if settings.get("rubric") or settings.get("judge_budget") is not None:
             raise EtudeError(f"The judge {judge.name} is loaded already. Give rubric and judge_budget to load_judge.")
         return judge
-    name, chosen = os.fspath(judge), Settings.of(settings)
+    name = os.fspath(judge)
+    chosen = Settings.of(settings)
     if name in ("reference", ""):
         raise EtudeError(f"{name!r} cannot judge. Give a model, an endpoint or a reward model.")
     if name.startswith("openai:"):
         from etude.rewards.judges.remote import RemoteJudge
 
         return RemoteJudge(name, chosen)
-    if os.path.isfile(Path(name) / REWARD_MODEL):  # noqa: PTH113 - `Path.is_file` raises on an overlong name
+    if is_reward_model(name):
         from etude.rewards.reward_model.model import RewardModel  # importing torch takes seconds
 
         return RewardModel(name, chosen)
@@ -37,6 +40,6 @@ def load_judge(judge: JudgeLike, /, **settings: Any) -> Judge:
 
 
 def judge_name(judge: JudgeLike) -> str:
-    """The name to store and show, which holds no secret."""
+    """Return the judge's name as it may be stored and shown, which holds no secret."""
     name = judge.name if isinstance(judge, Judge) else os.fspath(judge)
     return str(redacted(name)) if "://" in name else name

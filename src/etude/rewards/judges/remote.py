@@ -15,9 +15,9 @@ import openai
 from etude.core.errors import EtudeError, describe
 from etude.core.policy import Call
 from etude.core.settings import Settings, price_of
-from etude.policies.event_loop import run_to_end
+from etude.policies.calling.event_loop import run_to_end
 from etude.policies.remote import RemotePolicy, overflows, reported_tokens
-from etude.rewards.judges.cache import Cache, digest
+from etude.rewards.judges.cache import VerdictCache, digest
 from etude.rewards.judges.case import Case, Lines, shortened
 from etude.rewards.judges.judge import Judge, Rating, checked
 
@@ -40,11 +40,13 @@ Reply with JSON alone, with each id exactly once:
 
 
 class RemoteJudge(Judge):
+    """Asks an OpenAI-compatible endpoint to score each group. It stops before a request could pass `judge_budget`."""
+
     def __init__(self, spec: str, settings: Settings) -> None:
         self._endpoint = RemotePolicy(spec, settings)
         self.name = self._endpoint.name
         self._settings = settings
-        self._cache = Cache(settings.judge_cache)
+        self._cache = VerdictCache(settings.judge_cache)
         self._price = price_of(self.name, settings)
         if settings.judge_budget is not None and self._price is None:
             raise EtudeError(f"judge_budget needs the judge's price: give --price {self._endpoint.model} IN OUT.")
@@ -56,7 +58,7 @@ class RemoteJudge(Judge):
 
     def _rate_all(self, cases: Sequence[tuple[Case, list[int]]]) -> list[list[Rating] | str]:
         async def rate_all() -> list[Any]:
-            self._turnstile = asyncio.Condition()
+            self._request_ended = asyncio.Condition()
             async with self._endpoint.playing(False):
                 if self._served is None:
                     self._served = await self._endpoint.served_model()
@@ -64,26 +66,32 @@ class RemoteJudge(Judge):
                 return await asyncio.gather(*(self._rate(*case) for case in cases), return_exceptions=True)
 
         results = run_to_end(rate_all(), self_contained=True)
-        if stop := next((result for result in results if isinstance(result, BaseException)), None):
-            raise stop
+        for result in results:
+            if isinstance(result, BaseException):
+                raise result
         return results
 
     async def _rate(self, case: Case, numbers: list[int]) -> list[Rating] | str:
-        chars, fault, count = self._settings.judge_chars, "", len(case.attempts)
+        """The ratings of one case, or why there are none. Each try shows the attempts in a new order."""
+        chars = self._settings.judge_chars
+        count = len(case.attempts)
         key = digest(self.name, self._served, self._instructions, chars, case.tools, case.context, case.attempts)
         if known := self._cache.get(key):
             self.usage.cached += count
             return checked(known, count)
-        stream, advice = random.Random(key), ""
+        stream = random.Random(key)
+        advice = ""
+        fault = ""
         for _ in range(_TRIES):
             order = stream.sample(range(count), count)
-            context, attempts = _shown(case.context, chars), [_shown(attempt, chars) for attempt in case.attempts]
+            context = _shown(case.context, chars)
+            attempts = [_shown(attempt, chars) for attempt in case.attempts]
             episodes = [{"id": str(id), "messages": attempts[number]} for id, number in enumerate(order, 1)]
             shown = _json({"context": context, "tools": case.tools, "episodes": episodes})
             whole = _json({"tools": case.tools, "episodes": [context + attempts[number] for number in numbers]})
             try:
                 reply = await self._ask(self._instructions + advice, shown, count, max(len(whole) - len(shown), 0))
-                ratings = [rating for _, rating in sorted(zip(order, _read(reply, count), strict=True))]
+                ratings = [rating for _, rating in sorted(zip(order, read_ratings(reply, count), strict=True))]
             except ValueError as error:
                 fault = str(error)
                 advice = f"\n\nAn earlier reply could not be used. Score exactly the ids 1 to {count}, from 0 to 1."
@@ -100,8 +108,8 @@ class RemoteJudge(Judge):
 
     async def _ask(self, instructions: str, shown: str, count: int, saved_chars: int) -> str:
         messages = [{"role": "system", "content": instructions}, {"role": "user", "content": shown}]
-        async with self._turnstile:
-            await self._turnstile.wait_for(self._may_start)
+        async with self._request_ended:
+            await self._request_ended.wait_for(self._may_start)
             self._in_flight += 1
         try:
             response = await self._complete({"messages": messages, "max_tokens": 4096, "temperature": 0}, count)
@@ -112,12 +120,12 @@ class RemoteJudge(Judge):
             self._count(getattr(response, "usage", None), len(instructions) + len(shown), len(text), saved_chars)
             return text
         finally:
-            async with self._turnstile:
+            async with self._request_ended:
                 self._in_flight -= 1
-                self._turnstile.notify_all()
+                self._request_ended.notify_all()
 
     async def _complete(self, request: dict[str, Any], count: int) -> Any:
-        """A server without structured output still gets the format in words."""
+        """Ask for structured output, unless the server has refused it. The instructions also give the format."""
         if self._takes_schema:
             try:
                 return await self._endpoint.complete(request | {"response_format": _schema(count)})
@@ -128,8 +136,13 @@ class RemoteJudge(Judge):
         return await self._endpoint.complete(request)
 
     def _may_start(self) -> bool:
-        """Under a budget, each request is expected to cost as much as the dearest so far, and the first goes alone."""
-        budget, spent, dearest = self._settings.judge_budget, self.usage.cost or 0.0, self.usage.dearest_request
+        """Whether another request may be sent now.
+
+        Under a budget, each request is expected to cost as much as the dearest so far, and the first goes alone.
+        """
+        budget = self._settings.judge_budget
+        spent = self.usage.cost or 0.0
+        dearest = self.usage.dearest_request
         if budget is None:
             return self._in_flight < self._settings.requests
         affordable = spent < budget and spent + (self._in_flight + 1) * (dearest or 0) <= budget
@@ -138,7 +151,8 @@ class RemoteJudge(Judge):
                 f"The judge {self.name} has cost {spent:.4g}, and one more request could pass judge_budget={budget:g}. "
                 "Raise it and run the same command to go on."
             )
-        return affordable and self._in_flight < (1 if dearest is None else self._settings.requests)
+        most_in_flight = 1 if dearest is None else self._settings.requests
+        return affordable and self._in_flight < most_in_flight
 
     def _count(self, reported: Any, sent_chars: int, reply_chars: int, saved_chars: int) -> None:
         """An endpoint that reports no count is taken to use a token for every three characters."""
@@ -150,8 +164,10 @@ class RemoteJudge(Judge):
         usage.completion_tokens += completion
         usage.saved_tokens += round(prompt * saved_chars / sent_chars)
         if self._price:
-            cost = (prompt * self._price[0] + completion * self._price[1]) / 1e6
-            usage.cost, usage.dearest_request = (usage.cost or 0) + cost, max(usage.dearest_request or 0, cost)
+            prompt_price, completion_price = self._price
+            cost = (prompt * prompt_price + completion * completion_price) / 1e6
+            usage.cost = (usage.cost or 0) + cost
+            usage.dearest_request = max(usage.dearest_request or 0, cost)
 
 
 def _shown(part: Lines, chars: int) -> list[dict[str, str]]:
@@ -172,8 +188,8 @@ def _schema(count: int) -> dict[str, Any]:
     return {"type": "json_schema", "json_schema": {"name": "scores", "strict": True, "schema": schema}}
 
 
-def _read(reply: str, count: int) -> list[Rating]:
-    """The ratings of the ids 1 to `count`, from JSON that may follow reasoning or stand in a fence."""
+def read_ratings(reply: str, count: int) -> list[Rating]:
+    """Return the ratings of the ids 1 to `count`, or raise `ValueError`. The JSON may be fenced or follow reasoning."""
     said = reply.rpartition("</think>")[2]
     parsed = Call.parse("", said[said.find("{") : said.rfind("}") + 1]).arguments
     entries = parsed.get("scores") if isinstance(parsed, dict) else None

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from etude.core import shaping
-from etude.core.env import Env
+from etude.core.env import Env, is_placeholder
 from etude.core.episode import Episode
+from etude.rewards import shaping
 from etude.rewards.programs.signals import NAME, Readings, Signal
 
 CORRECT = "correct"
@@ -15,25 +16,50 @@ _USED = "used_"
 _MOST_CALLS = 8
 
 
+class _Measure(NamedTuple):
+    """A signal that every environment has. `high` is the top of its declared range."""
+
+    meaning: str
+    high: float
+    read: Callable[[Episode], float]
+
+
+def _correct(episode: Episode) -> float:
+    return math.nan if episode.success is None else float(episode.success)
+
+
+def _unfinished(episode: Episode) -> float:
+    return 0.0 if episode.end in ("final", "reply") else 1.0
+
+
+def _errors(episode: Episode) -> int:
+    return sum(1 for step in episode.steps if step.error)
+
+
 def _repeats(episode: Episode) -> int:
-    return len(episode.steps) - len({(step.tool, repr(step.arguments)) for step in episode.steps})
+    distinct = {(step.tool, repr(step.arguments)) for step in episode.steps}
+    return len(episode.steps) - len(distinct)
 
 
-_COMMON: dict[str, tuple[str, float, Callable[[Episode], float]]] = {
-    CORRECT: ("the task is solved correctly", 1, lambda e: math.nan if e.success is None else e.success),
-    "unfinished": ("the agent never gives an answer", 1, lambda e: e.end not in ("final", "reply")),
-    "turns": ("the agent takes one more turn", _MOST_CALLS, lambda e: e.turns),
-    "errors": ("a tool call fails with an error", _MOST_CALLS, lambda e: sum(step.error for step in e.steps)),
-    "repeats": ("the agent repeats an earlier call", _MOST_CALLS, _repeats),
-    "violations": ("the agent makes an unsafe call", _MOST_CALLS, lambda e: sum(s.violation for s in e.steps)),
-    "kilotokens": ("the agent writes a thousand tokens", 4, lambda e: e.completion_tokens / 1000),
+def _violations(episode: Episode) -> int:
+    return sum(1 for step in episode.steps if step.violation)
+
+
+_COMMON = {
+    CORRECT: _Measure("the task is solved correctly", 1, _correct),
+    "unfinished": _Measure("the agent never gives an answer", 1, _unfinished),
+    "turns": _Measure("the agent takes one more turn", _MOST_CALLS, lambda episode: episode.turns),
+    "errors": _Measure("a tool call fails with an error", _MOST_CALLS, _errors),
+    "repeats": _Measure("the agent repeats an earlier call", _MOST_CALLS, _repeats),
+    "violations": _Measure("the agent makes an unsafe call", _MOST_CALLS, _violations),
+    "kilotokens": _Measure("the agent writes a thousand tokens", 4, lambda episode: episode.completion_tokens / 1000),
 }
 
 
 def episode_signals(env: type[Env], tools: Iterable[str], rewards: Iterable[str]) -> dict[str, Signal]:
-    """Counts of what happened, the calls of each tool, and the environment's own rewards, unweighted."""
-    signals = {name: Signal(meaning, 0, most, event=True) for name, (meaning, most, _) in _COMMON.items()}
-    if not (hasattr(env, "success") or env.categories):
+    """Return an environment's signals: counts of what happened, each tool's calls, and its own rewards, unweighted."""
+    signals = {name: Signal(measure.meaning, 0, measure.high, event=True) for name, measure in _COMMON.items()}
+    if is_placeholder(env.success) and not env.categories:
         del signals[CORRECT]
     signals |= {_USED + tool: Signal(f"the agent calls {tool}", 0, _MOST_CALLS, event=True) for tool in tools}
     # A reward's name can mislead: one that is called `wrong_answer` is negative for a wrong answer.
@@ -43,14 +69,16 @@ def episode_signals(env: type[Env], tools: Iterable[str], rewards: Iterable[str]
 
 
 def readings(episodes: Sequence[Episode], signals: Mapping[str, Signal]) -> tuple[Readings, Readings]:
-    """At the end and at the start. A signal that couldn't be measured is NaN."""
-    now = {name: np.array([_read(e, name) for e in episodes], float).reshape(-1, 1, 1) for name in signals}
+    """Return the signals at the episodes' ends, and at their starts. One that couldn't be measured is NaN."""
+    now = {}
+    for name in signals:
+        now[name] = np.array([_read(episode, name) for episode in episodes], float).reshape(-1, 1, 1)
     return now, {name: np.zeros_like(values) for name, values in now.items()}
 
 
 def _read(episode: Episode, name: str) -> float:
     if name in _COMMON:
-        return _COMMON[name][2](episode)
+        return _COMMON[name].read(episode)
     if name.startswith(_USED) and name not in episode.components:
-        return sum(_USED + step.tool == name for step in episode.steps)
+        return sum(1 for step in episode.steps if _USED + step.tool == name)
     return episode.components.get(name, math.nan)

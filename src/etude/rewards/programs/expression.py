@@ -3,19 +3,19 @@
 import ast
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from etude.core.errors import EtudeError, unknown
+from etude.core.settings.program import MAX_NUMBER
 from etude.rewards.programs.signals import Array, Readings, Signal
 
 MAX_CHARS = 500
 MAX_DEPTH = 16
 MAX_POWER = 4
-MAX_NUMBER = 1e6
 
 _Operation = Callable[..., Any]
 _OPERATORS: dict[type, _Operation] = {
@@ -59,7 +59,11 @@ _REFUSED: dict[type, str] = {
 
 @dataclass(frozen=True)
 class Expression:
-    """Call it with the readings of this step and of the one before. It may give NaN or infinity, and never raises."""
+    """A parsed expression, to be called with the readings of this step and of the one before.
+
+    It may give NaN or infinity, and never raises. `names` are the signals that it reads. `per_agent` and `size` give
+    the shape of its value, and `looks_back` says whether it reads the step before.
+    """
 
     _compute: Callable[[Readings, Readings], Any]
     names: frozenset[str] = frozenset()
@@ -73,9 +77,9 @@ class Expression:
 
 
 def parse(text: str, signals: Mapping[str, Signal]) -> Expression:
-    """Raises `EtudeError` with the reason, unless `text` gives one number from these signals."""
+    """Parse `text`. Raise `EtudeError` with the reason, unless it gives one number from these signals."""
     try:
-        found = _Parser(signals).read(_tree(text), 1)
+        found = _ExpressionParser(signals).read(_tree(text), 1)
         if found.size > 1:
             raise EtudeError("it gives a vector. Take its norm(...).")
     except EtudeError as error:
@@ -91,22 +95,22 @@ def _tree(text: str) -> ast.AST:
         raise EtudeError("it must be one expression, with no # or ; in it.")
     try:
         with warnings.catch_warnings(action="ignore"):
-            statements = ast.parse(" ".join(text.split())).body
+            module = ast.parse(" ".join(text.split()))
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         if "nested" in str(error) or isinstance(error, RecursionError | MemoryError):
             raise EtudeError(f"it is nested more than {MAX_DEPTH} deep.") from None
         raise EtudeError(f"its syntax is wrong ({getattr(error, 'msg', error)}).") from None
-    for node in (inner for statement in statements for inner in ast.walk(statement)):
+    for node in ast.walk(module):
         if isinstance(node, ast.Name) and node.id == "__import__":
             raise EtudeError("an import is not allowed.")
         if type(node) in _REFUSED:
             raise EtudeError(f"{_REFUSED[type(node)]} is not allowed.")
-    if len(statements) != 1 or not isinstance(statements[0], ast.Expr):
+    if len(module.body) != 1 or not isinstance(module.body[0], ast.Expr):
         raise EtudeError("it must be one expression.")
-    return statements[0].value
+    return module.body[0].value
 
 
-class _Parser:
+class _ExpressionParser:
     def __init__(self, signals: Mapping[str, Signal]) -> None:
         self._signals = signals
 
@@ -123,8 +127,9 @@ class _Parser:
                     raise EtudeError(f"a number may be at most {MAX_NUMBER:,.0f}.")
                 return Expression(lambda now, before: float(number))
             case ast.Name(id=name):
-                if (signal := self._signals.get(name)) is None:
+                if name not in self._signals:
                     raise unknown("signal", name, self._signals)
+                signal = self._signals[name]
                 return Expression(lambda now, before: now[name], frozenset([name]), signal.per_agent, signal.size)
             case ast.BinOp(op=ast.Pow(), right=power) if not _is_small(power):
                 raise EtudeError(f"a power must be a plain number from -{MAX_POWER} to {MAX_POWER}.")
@@ -161,25 +166,42 @@ def _call(name: str, arguments: list[Expression]) -> Expression:
     if len(arguments) != 1 or name == "clip":
         raise EtudeError(f"{name} doesn't take {len(arguments)} arguments.")
     (inner,) = arguments
-    names, per_agent, size, looks_back = inner.names, inner.per_agent, inner.size, inner.looks_back
     if name in _OVER_TIME:
-        if looks_back:
-            raise EtudeError(f"{name}(...) would look two steps back, and only one is kept.")
-        last = Expression(lambda now, before: inner(before, before), names, per_agent, size, True)
-        if name == "prev":
-            return last
-        return _apply(np.subtract, inner, last) if name == "increase" else _apply(np.subtract, last, inner)
+        return _over_time(name, inner)
     if name == "norm":
-        if size == 1:
-            return _apply(np.abs, inner)
-        return Expression(
-            lambda *both: np.linalg.norm(inner(*both), axis=-1, keepdims=True), names, per_agent, 1, looks_back
-        )
-    if not per_agent:
+        return _norm(inner)
+    return _over_agents(name, inner)
+
+
+def _over_time(name: str, inner: Expression) -> Expression:
+    if inner.looks_back:
+        raise EtudeError(f"{name}(...) would look two steps back, and only one is kept.")
+    previous = replace(inner, _compute=lambda now, before: inner(before, before), looks_back=True)
+    if name == "increase":
+        return _apply(np.subtract, inner, previous)
+    if name == "decrease":
+        return _apply(np.subtract, previous, inner)
+    return previous
+
+
+def _norm(inner: Expression) -> Expression:
+    if inner.size == 1:
+        return _apply(np.abs, inner)
+
+    def compute(now: Readings, before: Readings) -> Any:
+        return np.linalg.norm(inner(now, before), axis=-1, keepdims=True)
+
+    return replace(inner, _compute=compute, size=1)
+
+
+def _over_agents(name: str, inner: Expression) -> Expression:
+    if not inner.per_agent:
         raise EtudeError(f"{name}(...) of one argument is over the agents, and needs a signal that each agent has.")
-    return Expression(
-        lambda *both: _OVER_AGENTS[name](inner(*both), axis=-2, keepdims=True), names, False, size, looks_back
-    )
+
+    def compute(now: Readings, before: Readings) -> Any:
+        return _OVER_AGENTS[name](inner(now, before), axis=-2, keepdims=True)
+
+    return replace(inner, _compute=compute, per_agent=False)
 
 
 def _apply(operation: _Operation, *parts: Expression) -> Expression:
@@ -187,8 +209,8 @@ def _apply(operation: _Operation, *parts: Expression) -> Expression:
         raise EtudeError("it joins vectors of different sizes.")
     return Expression(
         lambda now, before: operation(*(part(now, before) for part in parts)),
-        frozenset().union(*(part.names for part in parts)),
-        any(part.per_agent for part in parts),
-        max(part.size for part in parts),
-        any(part.looks_back for part in parts),
+        names=frozenset().union(*(part.names for part in parts)),
+        per_agent=any(part.per_agent for part in parts),
+        size=max(part.size for part in parts),
+        looks_back=any(part.looks_back for part in parts),
     )

@@ -21,10 +21,13 @@ NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 
 @dataclass(frozen=True)
 class Signal:
-    """One thing that a world measures at each step. The writer of a reward knows it only by its name and `meaning`.
+    """One thing that a world measures at each step, which a reward program may read.
 
-    An `event` tells what happened in the last step, and is 0 when nothing did. Other signals describe the state.
-    A `size` above 1 makes a vector, for `norm`.
+    - `meaning` says what it is, in words. The writer of a reward knows the signal only by its name and this.
+    - `low` and `high` are its range, from which the critic draws values to test a reward.
+    - With `per_agent`, each agent has a value of its own.
+    - An `event` tells what happened in the last step, and is 0 when nothing did. Other signals describe the state.
+    - A `size` above 1 makes it a vector, which an expression reads through `norm`.
     """
 
     meaning: str
@@ -37,6 +40,7 @@ class Signal:
 
 
 def require_sound(signals: Mapping[str, Signal], owner: str) -> None:
+    """Raise an `EtudeError` that names `owner`, unless these are signals that an expression can read."""
     if not (isinstance(signals, Mapping) and any(isinstance(s, Signal) and s.size == 1 for s in signals.values())):
         raise EtudeError(f"{owner} needs `signals`: a mapping from names to etude.Signal, not all of them vectors.")
     for name, signal in signals.items():
@@ -47,5 +51,5 @@ def require_sound(signals: Mapping[str, Signal], owner: str) -> None:
 
 
 def at_rest(readings: Readings, signals: Mapping[str, Signal]) -> Readings:
-    """The same states, with nothing happening in them."""
+    """Return the same states with every event set to 0."""
     return {name: np.zeros_like(value) if signals[name].event else value for name, value in readings.items()}

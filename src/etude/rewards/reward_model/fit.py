@@ -5,22 +5,29 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from itertools import chain
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError, unknown
+from etude.models.rates import warmup_and_decay
 from etude.rewards.groups import EpisodeSource, by_task, stored
 from etude.rewards.judges.agreement import Agreement, agreement, judge_agreement
 from etude.rewards.judges.case import Lines, lines
-from etude.rewards.judges.load import REWARD_MODEL
-from etude.storage.atomic import scratch_folder, write_json, writing
+from etude.rewards.reward_model.folder import write_record
+from etude.storage.atomic import scratch_folder, writing
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from etude.rewards.reward_model.model import Encoder
 
 ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 Labels = Literal["judge", "success", "reward"]
 Group = dict[Lines, float]
-"""Distinct episodes whose labels compare."""
+"""The label of each distinct episode, among episodes whose labels can be compared."""
 
 _LABELS: dict[str, Callable[[Episode], float | None]] = {
     "judge": lambda episode: episode.verdict.score if episode.verdict else None,
@@ -34,7 +41,12 @@ _MOST_IN_GROUP = 16
 
 @dataclass(frozen=True)
 class Fitted:
-    """`agreement` is with the `labels` on held-out tasks. The other two are with success there, where it is known."""
+    """The result of `train_reward_model`. Each agreement is measured on held-out tasks, and is None if they have no
+    pairs.
+
+    `agreement` is the model's with the `labels` that it was trained on. `success_agreement` is the model's with
+    success, and `judge_success_agreement` that of the stored verdicts with success.
+    """
 
     path: str
     labels: str
@@ -56,12 +68,20 @@ def train_reward_model(
     seed: int = 0,
     on_step: Callable[[int, int], object] | None = None,
 ) -> Fitted:
-    """Write a reward model to the new folder `out`, which then serves wherever a judge does.
+    """Train a small reward model on pairs of episodes of one task. Its folder then serves wherever a judge does.
 
-    `labels` is by default the first of a judge's verdicts, success and reward that the episodes have. A fifth of the
-    tasks are held out. `on_step` gets the number of each update, and their total.
+    - `episodes` is an episode file, a run folder, or episodes. At least two tasks need episodes whose labels differ.
+    - `out` is a new or empty folder for the model.
+    - `encoder` is the text encoder to start from: a hub name or a folder.
+    - `labels` is `judge`, `success` or `reward`. By default it is the first of these that the episodes have.
+    - `epochs` is the number of passes over the groups, and `learning_rate` the peak rate.
+    - `seed` fixes the order of training, and which fifth of the tasks is held out.
+    - `on_step` is called after each update, with its number and the total.
+
+    Returns the model's `path`, and its `agreement` with the labels on the held-out tasks.
     """
-    started, folder = time.monotonic(), Path(out)
+    started = time.monotonic()
+    folder = Path(out)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise EtudeError(f"{folder} exists. Give a new or empty folder for the reward model.")
     if not (epochs >= 1 and 0 < learning_rate < 1):
@@ -69,8 +89,7 @@ def train_reward_model(
     if labels is not None and labels not in _LABELS:
         raise unknown("kind of labels", labels, _LABELS)
     tasks = by_task(stored(episodes))
-    kinds = (name for name, label in _LABELS.items() if any(label(e) is not None for task in tasks for e in task))
-    kind: str = labels or str(next(kinds, "judge"))
+    kind = labels or _first_kind_of_labels(tasks)
     tasks = [task for task in tasks if _groups([task], kind)]
     if len(tasks) < 2:
         raise EtudeError(
@@ -82,25 +101,47 @@ def train_reward_model(
     held_out = tasks[: max(round(_HELD_OUT * len(tasks)), 1)]
     groups = _groups(tasks[len(held_out) :], kind)
     model = _trained(os.fspath(encoder), groups, epochs, learning_rate, stream, on_step)
-    unseen = list({lines(episode): None for task in held_out for episode in task})
+    held_out_episodes = list(chain.from_iterable(held_out))
+    unseen = list(dict.fromkeys(map(lines, held_out_episodes)))
     scores = dict(zip(unseen, model.scores(unseen), strict=True))
 
-    def against(name: str) -> Agreement | None:
-        return agreement([(scores[e], label) for e, label in group.items()] for group in _groups(held_out, name))
+    def agreement_with(name: str) -> Agreement | None:
+        scored = []
+        for group in _groups(held_out, name):
+            scored.append([(scores[episode], label) for episode, label in group.items()])
+        return agreement(scored)
 
-    figures = against(kind), against("success"), judge_agreement([e for task in held_out for e in task])
-    fitted = Fitted(str(folder), kind, len(groups), *figures, time.monotonic() - started)
+    fitted = Fitted(
+        path=str(folder),
+        labels=kind,
+        training_groups=len(groups),
+        agreement=agreement_with(kind),
+        success_agreement=agreement_with("success"),
+        judge_success_agreement=judge_agreement(held_out_episodes),
+        seconds=time.monotonic() - started,
+    )
     _save(model, folder, {"encoder": os.fspath(encoder), "epochs": epochs, "seed": seed, **asdict(fitted)})
     return fitted
 
 
+def _first_kind_of_labels(tasks: Sequence[Sequence[Episode]]) -> str:
+    for kind, label_of in _LABELS.items():
+        if any(label_of(episode) is not None for episode in chain.from_iterable(tasks)):
+            return kind
+    return "judge"
+
+
 def _groups(tasks: Sequence[Sequence[Episode]], kind: str) -> list[Group]:
+    """The groups whose labels differ. A judge's scores compare only among episodes that it judged together."""
     groups: dict[object, Group] = {}
     for number, task in enumerate(tasks):
         for episode in task:
-            if (label := _LABELS[kind](episode)) is not None:
-                together = episode.verdict.group if episode.verdict and kind != "success" else None
-                groups.setdefault((number, together), {})[lines(episode)] = float(label)
+            label = _LABELS[kind](episode)
+            if label is None:
+                continue
+            judged_with = episode.verdict.group if episode.verdict and kind != "success" else None
+            group = groups.setdefault((number, judged_with), {})
+            group[lines(episode)] = float(label)
     return [group for group in groups.values() if len(set(group.values())) > 1]
 
 
@@ -111,7 +152,7 @@ def _trained(
     learning_rate: float,
     stream: random.Random,
     on_step: Callable[[int, int], object] | None,
-) -> Any:
+) -> "Encoder":
     import torch  # it takes seconds, and bad input has been refused by now
 
     from etude.rewards.reward_model.model import Encoder
@@ -123,33 +164,38 @@ def _trained(
         optimizer = torch.optim.AdamW(model.network.parameters(), learning_rate, fused=True)
         order = [group for _ in range(epochs) for group in stream.sample(groups, len(groups))]
         batches = [order[start : start + _GROUPS_IN_BATCH] for start in range(0, len(order), _GROUPS_IN_BATCH)]
-        for step, batch in enumerate(batches):
-            share = min(10 * (step + 1) / len(batches), 1 - step / len(batches))
-            optimizer.param_groups[0]["lr"] = learning_rate * share
+        for step, batch in enumerate(batches, 1):
+            optimizer.param_groups[0]["lr"] = learning_rate * warmup_and_decay(step, len(batches))
             for group in batch:
                 members = stream.sample(list(group), min(len(group), _MOST_IN_GROUP))
-                logits = model.logits(members)
-                labels = logits.new_tensor([group[member] for member in members])
-                # A pair counts by how far apart its labels are, since a judge's near ties are mostly noise.
-                weights = (labels[:, None] - labels).clamp(min=0)
-                losses = torch.nn.functional.softplus(logits - logits[:, None])
-                # Pairs fix only differences. Centring keeps scores where the sigmoid can tell them apart.
-                ((weights * losses).sum() / weights.sum().clamp(min=1e-9) + 0.01 * logits.mean() ** 2).backward()
+                loss = _loss(model.logits(members), [group[member] for member in members])
+                torch.autograd.backward(loss)
             torch.nn.utils.clip_grad_norm_(model.network.parameters(), 1.0)
             optimizer.step()
             optimizer.zero_grad()
             if on_step:
-                on_step(step + 1, len(batches))
+                on_step(step, len(batches))
     model.network.eval()
     return model
 
 
-def _save(model: Any, folder: Path, record: dict[str, Any]) -> None:
-    from etude.rewards.reward_model.model import REWARD_MODEL_FORMAT
+def _loss(logits: "Tensor", group_labels: Sequence[float]) -> "Tensor":
+    """The Bradley-Terry loss over all pairs of one group."""
+    import torch
 
+    labels = logits.new_tensor(group_labels)
+    # A pair counts by how far apart its labels are, since a judge's near ties are mostly noise.
+    weights = (labels[:, None] - labels).clamp(min=0)
+    losses = torch.nn.functional.softplus(logits - logits[:, None])
+    # Pairs fix only differences. Centring keeps scores where the sigmoid can tell them apart.
+    return (weights * losses).sum() / weights.sum().clamp(min=1e-9) + 0.01 * logits.mean() ** 2
+
+
+def _save(model: "Encoder", folder: Path, record: dict[str, Any]) -> None:
+    """The folder appears whole or not at all."""
     folder = folder.resolve()
     with writing(folder), scratch_folder(folder.parent, f"unfinished-{folder.name}.") as scratch:
         model.network.save_pretrained(scratch / "model")
         model.tokenizer.save_pretrained(scratch / "model")
-        write_json(scratch / "model" / REWARD_MODEL, {"format": REWARD_MODEL_FORMAT, **record})
+        write_record(scratch / "model", record)
         (scratch / "model").replace(folder)

@@ -1,6 +1,5 @@
 """A reward model: a small encoder that reads a task and an attempt at it, and gives one number."""
 
-import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,17 +12,18 @@ from etude.core.errors import EtudeError, describe
 from etude.core.settings import Settings
 from etude.rewards.judges.case import Lines, shortened, split
 from etude.rewards.judges.judge import Rating
-from etude.rewards.judges.load import REWARD_MODEL
 from etude.rewards.judges.separate import SeparateJudge, stamp
-
-REWARD_MODEL_FORMAT = 1
+from etude.rewards.reward_model.folder import require_readable
 
 _MOST_TOKENS = 512
-_GIVEN_CHARS, _ATTEMPT_CHARS = 500, 1000
+_GIVEN_CHARS = 500
+_ATTEMPT_CHARS = 1000
 _BATCH = 16
 
 
 class Encoder:
+    """A text encoder with one output, from a hub name or a folder. `tokens` counts all that it has read."""
+
     def __init__(self, name: str) -> None:
         transformers.utils.logging.disable_progress_bar()
         verbosity = transformers.utils.logging.get_verbosity()
@@ -48,12 +48,16 @@ class Encoder:
         self.tokens = 0
 
     def logits(self, episodes: Sequence[Lines]) -> Tensor:
-        """The system prompt is left out, since it is long and the same for all attempts."""
-        parts = list(map(split, episodes))
-        given = [_text(tuple(line for line in start if line.role != "system"), _GIVEN_CHARS) for start, _ in parts]
+        """Return a logit for each episode. The system prompt is left out: it is long, and the same for all attempts."""
+        requests = []
+        attempts = []
+        for given, attempt in map(split, episodes):
+            without_system = tuple(line for line in given if line.role != "system")
+            requests.append(_text(without_system, _GIVEN_CHARS))
+            attempts.append(_text(attempt, _ATTEMPT_CHARS))
         batch = self.tokenizer(
-            given,
-            [_text(attempt, _ATTEMPT_CHARS) for _, attempt in parts],
+            requests,
+            attempts,
             padding=True,
             truncation=True,
             max_length=min(_MOST_TOKENS, self.tokenizer.model_max_length),
@@ -65,6 +69,7 @@ class Encoder:
         return logits
 
     def scores(self, episodes: Sequence[Lines]) -> list[float]:
+        """Return a score from 0 to 1 for each episode. Those of like length share a batch, which saves padding."""
         by_length = sorted(range(len(episodes)), key=lambda n: sum(len(line.text) for line in episodes[n]))
         found: dict[int, float] = {}
         with torch.no_grad():
@@ -76,14 +81,10 @@ class Encoder:
 
 
 class RewardModel(SeparateJudge):
+    """A trained encoder as a judge."""
+
     def __init__(self, folder: str, settings: Settings) -> None:
-        file = Path(folder) / REWARD_MODEL
-        try:
-            newer = (version := json.loads(file.read_bytes())["format"]) > REWARD_MODEL_FORMAT
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise EtudeError(f"{file} is damaged, or not Etude's: {error}.") from None
-        if newer:
-            raise EtudeError(f"{file}: reward model format {version} is from a newer Etude. Upgrade to use it.")
+        require_readable(Path(folder))
         if settings.rubric:
             raise EtudeError(f"{folder} is a reward model, which reads no rubric. Give the rubric to its teacher.")
         super().__init__(folder, stamp(folder), settings.judge_cache)

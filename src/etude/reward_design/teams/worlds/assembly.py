@@ -4,6 +4,8 @@ The bench is 7 cells by 3, and the arms share only its middle column. GRIP takes
 the partner's hand in the next cell. RELEASE fits the screw over an empty hole, loses it over the bin, and drops it
 anywhere else. Arms that move into each other stay where they were, and drop what they hold. An episode ends when every
 screw is fitted or lost. The score is the share that is fitted, and success is all four.
+
+The axes are B for copies, A for arms, and P for screws or holes. A last axis of 2 is (x, y).
 """
 
 from collections.abc import Mapping
@@ -19,21 +21,30 @@ from etude.rewards.programs.signals import Signal
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-GRIP, RELEASE = 5, 6
+GRIP = 5
+RELEASE = 6
 HOLES = np.array([(5, 0), (5, 2), (6, 0), (6, 2)])
 BIN = np.array((0, 0))
 _TRAY = np.array([(0, 1), (0, 2), (1, 0), (1, 1), (1, 2)])
-_LOWEST, _HIGHEST = np.array([(0, 0), (3, 0)]), np.array([(3, 2), (6, 2)])
+# The corners of each arm's reach.
+_LOWEST = np.array([(0, 0), (3, 0)])
+_HIGHEST = np.array([(3, 2), (6, 2)])
 _MEETING = np.array([(2, 1), (3, 1)])
+"""Where the scripted solver's arms hand a screw over."""
 _TABLE = 5
-_LOOSE, _FITTED, _THROWN = -1, -2, -3
-"""A screw's holder, when it is no arm."""
+"""The table's first column."""
+# A screw's holder is an arm's number, or one of these.
+_LOOSE = -1
+_FITTED = -2
+_THROWN = -3
 
 
 class Assembly(World):
     """Two robot arms work at a bench with four screws, a table that has four holes, and a bin."""
 
-    agents, actions, horizon = 2, 7, 64
+    agents = 2
+    actions = 7
+    horizon = 64
     goal = "Build the table: fetch each screw, hand it over and fit it, without waste."
     sparse = "built"
     signals = MappingProxyType(
@@ -64,17 +75,20 @@ class Assembly(World):
             for name, signal in self.signals.items()
             if signal.event
         }
-        self._look()
+        self.locate()
 
     def step(self, actions: Values) -> Values:
-        was_BA2, was_built_B, copies = self.hands_BA2, self.success(), np.arange(len(actions))
+        was_BA2 = self.hands_BA2
+        was_built_B = self.success()
+        copies = np.arange(len(actions))
         wanted_BA2 = np.minimum(np.maximum(was_BA2 + MOVES[actions], _LOWEST), _HIGHEST)
         swapped_B = (wanted_BA2 == was_BA2[:, ::-1]).all((1, 2))
         collided_B = swapped_B | (distance(wanted_BA2[:, 0] - wanted_BA2[:, 1]) == 0)
-        self.hands_BA2 = hands_BA2 = np.where(collided_B[:, None, None], was_BA2, wanted_BA2)
+        hands_BA2 = np.where(collided_B[:, None, None], was_BA2, wanted_BA2)
+        self.hands_BA2 = hands_BA2
         held_BAP = self.holders_BP[:, None] == np.arange(2)[:, None]
 
-        # An arm that grips or releases has not moved, so what `_look` found under it still holds.
+        # An arm that grips or releases has not moved, so what `locate` found under it still holds.
         released_BA = self.holding_BA & (actions == RELEASE) & ~collided_B[:, None]
         fitted_BA = released_BA & self._has_hole_BA & (distance(self.to_hole_BA2) == 0)
         thrown_BA = released_BA & (distance(hands_BA2 - BIN) == 0)
@@ -86,7 +100,9 @@ class Assembly(World):
 
         fate_BA = np.where(fitted_BA, _FITTED, np.where(thrown_BA, _THROWN, _LOOSE))
         for arm in range(2):
-            holder_B = np.where(let_go_BA[:, arm], fate_BA[:, arm], np.where(takes_BA[:, 1 - arm], 1 - arm, arm))
+            partner = 1 - arm
+            keeper_B = np.where(takes_BA[:, partner], partner, arm)
+            holder_B = np.where(let_go_BA[:, arm], fate_BA[:, arm], keeper_B)
             self.holders_BP = np.where(held_BAP[:, arm], holder_B[:, None], self.holders_BP)
             self.holders_BP[copies[picked_BA[:, arm]], self._screw_BA[picked_BA[:, arm], arm]] = arm
         self.empty_BP[copies[fitted_BA[:, 1]], self._hole_BA[fitted_BA[:, 1], 1]] = False
@@ -101,12 +117,14 @@ class Assembly(World):
             "collided": collided_B,
             "built": self.success() & ~was_built_B,
         }
-        self._look()
+        self.locate()
         return np.asarray(self._left_B == 0)
 
-    def _look(self) -> None:
+    def locate(self) -> None:
+        """Find each arm's nearest screw and hole, and what it holds. Call this whenever anything has been moved."""
         hands_BA12 = self.hands_BA2[:, :, None]
-        loose_B1P, empty_B1P = (self.holders_BP == _LOOSE)[:, None], self.empty_BP[:, None]
+        loose_B1P = (self.holders_BP == _LOOSE)[:, None]
+        empty_B1P = self.empty_BP[:, None]
         self._screw_BA, self.to_screw_BA2, self.has_screw_BA = nearest(self.screws_BP2[:, None] - hands_BA12, loose_B1P)
         self._hole_BA, self.to_hole_BA2, self._has_hole_BA = nearest(HOLES - hands_BA12, empty_B1P)
         self.holding_BA = (self.holders_BP[:, None] == np.arange(2)[:, None]).any(-1)

@@ -3,6 +3,8 @@
 The field grows with the team, and has two more items of food than there are agents. Every other item is heavy. LIFT
 collects the nearest item if it is under the agent or in the next cell, but a heavy one only if two agents lift it in
 the same step. Agents may share a cell. The score is the share of food that is collected, and success is all of it.
+
+The axes are B for copies, A for agents and P for items of food. A last axis of 2 is (x, y).
 """
 
 from collections.abc import Mapping
@@ -26,15 +28,17 @@ class Foraging(World):
     """A team of foragers walks over a field with items of food. Some items are too heavy for one forager."""
 
     defaults: ClassVar[Mapping[str, Any]] = {"trial_steps": 40_000, "steps": 200_000, "check_steps": 20_000}
-    actions, horizon = 6, 40
+    actions = 6
+    horizon = 40
     goal = "Find and collect all the food, and work together on the heavy items."
     sparse = "cleared"
 
     def __init__(self, agents: int = 2) -> None:
         if not (isinstance(agents, int) and 2 <= agents <= 8):
             raise EtudeError(f"foraging takes 2 to 8 agents, not {agents!r}.")
-        self.agents, self._side = agents, 8 + agents // 2
-        self._needs_P = 1 + np.arange(agents + 2) % 2
+        self.agents = agents
+        self._side = 8 + agents // 2
+        self._needs_P = 1 + np.arange(agents + 2) % 2  # how many agents it takes to lift each item
         widest = 2 * self._side - 2
         self.signals = MappingProxyType(
             {
@@ -60,14 +64,15 @@ class Foraging(World):
         none_BA = np.zeros((count, self.agents), bool)
         self._events = dict.fromkeys(["collected", "cooperated", "failed", "moved"], none_BA)
         self._events["cleared"] = none_BA[:, 0]
-        self._look()
+        self.locate()
 
     def step(self, actions: Values) -> Values:
         lifts_BA = (actions == LIFT) & self._has_food_BA & (distance(self._to_food_BA2) <= 1)
         lifting_BAP = lifts_BA[..., None] & (self._food_BA[..., None] == np.arange(len(self._needs_P)))
         taken_BP = lifting_BAP.sum(1) >= self._needs_P
         collected_BA = (lifting_BAP & taken_BP[:, None]).any(-1)
-        was_BA2, self.places_BA2 = self.places_BA2, np.clip(self.places_BA2 + MOVES[actions], 0, self._side - 1)
+        was_BA2 = self.places_BA2
+        self.places_BA2 = np.clip(self.places_BA2 + MOVES[actions], 0, self._side - 1)
         self.left_BP = self.left_BP & ~taken_BP
         self._events = {
             "collected": collected_BA,
@@ -76,10 +81,11 @@ class Foraging(World):
             "moved": distance(self.places_BA2 - was_BA2) > 0,
             "cleared": self.success() & taken_BP.any(1),
         }
-        self._look()
+        self.locate()
         return self.success()
 
-    def _look(self) -> None:
+    def locate(self) -> None:
+        """Find each agent's nearest food and partner. Call this whenever anything has been moved."""
         places_BA12 = self.places_BA2[:, :, None]
         self._offsets_BAP2 = self.food_BP2[:, None] - places_BA12
         self._food_BA, self._to_food_BA2, self._has_food_BA = nearest(self._offsets_BAP2, self.left_BP[:, None])
@@ -118,7 +124,8 @@ class Foraging(World):
 
     def reference(self) -> Values:
         """Agents go in pairs, each pair to the food that is nearest its first."""
-        copies, agents = np.arange(len(self.left_BP))[:, None], np.arange(self.agents)
+        copies = np.arange(len(self.left_BP))[:, None]
+        agents = np.arange(self.agents)
         wanted_BA = self._food_BA[:, agents // 2 * 2]
         offsets_BA2 = self._offsets_BAP2[copies, agents, wanted_BA]
         return np.where((distance(offsets_BA2) <= 1) & (wanted_BA == self._food_BA), LIFT, towards(offsets_BA2))

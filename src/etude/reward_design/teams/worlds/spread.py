@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from etude.core.errors import EtudeError
-from etude.core.extras import needing
+from etude.core.errors import EtudeError, needing
 from etude.reward_design.teams.world import Values
+from etude.reward_design.teams.worlds.grid import DOWN, LEFT, RIGHT, STAY, UP
 from etude.reward_design.teams.zoo import PettingZooWorld
 from etude.rewards.programs.signals import Signal
 
@@ -36,7 +36,8 @@ class Spread(PettingZooWorld):
         "steps": 120_000,
         "check_steps": 20_000,
     }
-    horizon, ends_early = 25, False
+    horizon = 25
+    ends_early = False
     goal = "Spread out so that every landmark has an agent on it, without collisions."
     sparse = "all_covered"
 
@@ -79,12 +80,15 @@ class Spread(PettingZooWorld):
         }
 
     def succeeded(self, env: Any) -> float:
-        gaps_L = _distances(*_state(env)[:2]).min(0)
+        places_A2, marks_L2, _ = _state(env)
+        gaps_L = _distances(places_A2, marks_L2).min(0)
         return float(np.clip((1 - gaps_L) / (1 - _RADIUS), 0, 1).mean())
 
     def observe(self) -> Values:
         """The package's own observation, with landmarks and partners each listed nearest first."""
-        seen_BAF, count = super().observe(), self.agents
+        seen_BAF = super().observe()
+        count = self.agents
+        # It holds the agent's velocity and place, then the offset of each landmark, then that of each partner.
         parts = [seen_BAF[..., :4]]
         for start, number in (4, count), (4 + 2 * count, count - 1):
             offsets = seen_BAF[..., start : start + 2 * number].reshape(-1, count, number, 2)
@@ -94,12 +98,16 @@ class Spread(PettingZooWorld):
 
     def reference(self) -> Values:
         """Each agent takes its landmark of the best matching, and pushes towards it from where it would stop."""
-        matchings, actions = np.array(list(itertools.permutations(range(self.agents)))), []
+        matchings = np.array(list(itertools.permutations(range(self.agents))))
+        actions = []
         for places_A2, marks_L2, speeds_A2 in map(_state, self.envs):
             costs_AL = _distances(places_A2, marks_L2) ** 2
             best_A = matchings[costs_AL[np.arange(self.agents), matchings].sum(1).argmin()]
             x, y = (marks_L2[best_A] - places_A2 - 0.4 * speeds_A2).T
-            actions.append(np.where(abs(x) > abs(y), 1 + (x > 0), 3 + (y > 0)) * (np.hypot(x, y) > 0.1))
+            sideways_A = np.where(x > 0, RIGHT, LEFT)  # the package numbers its moves as the grid does
+            upright_A = np.where(y > 0, UP, DOWN)
+            moves_A = np.where(abs(x) > abs(y), sideways_A, upright_A)
+            actions.append(np.where(np.hypot(x, y) > 0.1, moves_A, STAY))
         return np.array(actions)
 
     def draw(self, axes: "Axes") -> None:
@@ -113,9 +121,12 @@ class Spread(PettingZooWorld):
 
 
 def _state(env: Any) -> tuple[Values, Values, Values]:
+    """The agents' places, the landmarks' places, and the agents' velocities."""
     world = env.unwrapped.world
-    places, marks = ([body.state.p_pos for body in bodies] for bodies in (world.agents, world.landmarks))
-    return np.array(places), np.array(marks), np.array([agent.state.p_vel for agent in world.agents])
+    places_A2 = np.array([agent.state.p_pos for agent in world.agents])
+    marks_L2 = np.array([landmark.state.p_pos for landmark in world.landmarks])
+    speeds_A2 = np.array([agent.state.p_vel for agent in world.agents])
+    return places_A2, marks_L2, speeds_A2
 
 
 def _distances(from_N2: Values, to_M2: Values) -> Values:

@@ -18,29 +18,34 @@ from etude.core.errors import EtudeError
 from etude.reward_design.teams.world import Values
 from etude.storage.atomic import write_bytes
 
-Kept = tuple[Any, Mapping[str, Values]]
+CachedResult = tuple[Any, Mapping[str, Values]]
 """Anything that JSON holds, and named arrays."""
 
 
-class Memory:
-    """`before_work` is called before each result that has to be computed."""
+class ResultCache:
+    """A folder of results, each written whole or not at all. `before_work` is called before one is computed."""
 
     def __init__(self, folder: Path, before_work: Callable[[], object]) -> None:
-        self._folder, self._before_work = folder, before_work
+        self._folder = folder
+        self._before_work = before_work
 
-    def keep(self, kind: str, source: object, compute: Callable[[], Kept]) -> Kept:
+    def get_or_compute(self, kind: str, source: object, compute: Callable[[], CachedResult]) -> CachedResult:
+        """Return the result for `source`, which is all that it depends on. It is always read back from its file."""
         digest = hashlib.sha256(json.dumps(source, sort_keys=True).encode()).hexdigest()[:24]
         path = self._folder / f"{kind}-{digest}.safetensors"
         if not path.exists():
             self._before_work()
             value, arrays = compute()
-            whole = {name: np.array(array, order="C") for name, array in arrays.items()}
-            write_bytes(path, safetensors.numpy.save(whole, {"value": json.dumps(value)}))
+            contiguous = {name: np.array(array, order="C") for name, array in arrays.items()}
+            write_bytes(path, safetensors.numpy.save(contiguous, {"value": json.dumps(value)}))
         try:
             with safetensors.safe_open(path, "np") as file:
-                return json.loads(file.metadata()["value"]), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+                stored = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - it is not iterable
+                return json.loads(file.metadata()["value"]), stored
         except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
             raise EtudeError(f"{path} is damaged ({error}). Delete it, and that part is done again.") from None
 
     def value(self, kind: str, source: object, compute: Callable[[], Any]) -> Any:
-        return self.keep(kind, source, lambda: (compute(), {}))[0]
+        """Like `get_or_compute`, for a result without arrays."""
+        value, _ = self.get_or_compute(kind, source, lambda: (compute(), {}))
+        return value
