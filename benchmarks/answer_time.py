@@ -23,7 +23,8 @@ class Generate(etude.Policy):
     name = "transformers"
 
     def __init__(self, network: Any, template: Template) -> None:
-        self.network, self.template = network, template
+        self.network = network
+        self.template = template
 
     def chat(self, opening: etude.Opening) -> etude.Chat:
         return _Generating(self, opening.tools)
@@ -31,25 +32,30 @@ class Generate(etude.Policy):
 
 class _Generating(etude.Chat):
     def __init__(self, policy: Generate, tools: list[dict[str, Any]]) -> None:
-        self.network, self.template, self.tools = policy.network, policy.template, tools
+        self.network = policy.network
+        self.template = policy.template
+        self.tools = tools
         self.tokens: list[int] = []
-        self.seen, self.cache = 0, None
+        self.seen = 0
+        self.cache = None
 
     async def reply(self, messages: list[dict[str, Any]], max_tokens: int) -> etude.Reply:
         template = self.template
-        prompt = self.tokens + (template.following if self.seen else template.opening)(
-            messages[self.seen :], self.tools
-        )
-        ids, limits = torch.tensor([prompt]), {"max_new_tokens": max_tokens, "eos_token_id": template.end}
+        render = template.following if self.seen else template.opening
+        prompt = self.tokens + render(messages[self.seen :], self.tools)
+        ids = torch.tensor([prompt])
         output = self.network.generate(
             ids,
             attention_mask=torch.ones_like(ids),
             cache=self.cache,
             do_sample=False,
             return_dict_in_generate=True,
-            **limits,
+            max_new_tokens=max_tokens,
+            eos_token_id=template.end,
         )
-        self.tokens, self.cache, self.seen = output.sequences[0].tolist(), output.cache, len(messages) + 1
+        self.tokens = output.sequences[0].tolist()
+        self.cache = output.cache
+        self.seen = len(messages) + 1
         written = self.tokens[len(prompt) :]
         text, calls = template.read(template.text([token for token in written if token != template.end]), self.tools)
         return etude.Reply(text, calls, "stop", len(prompt), len(written))
@@ -84,8 +90,10 @@ def transformers_side(folder: str, count: int, turns: Turns) -> Figures:
 
 def etude_side(folder: str, count: int, settings: dict[str, Any], turns: Turns) -> Figures:
     policy = etude.LocalPolicy(folder, device="cpu", **settings)
-    figures, speculator = _play(etude.Run(folder), policy, count, turns), policy._sampler.speculator
-    return figures | ({"accepted": speculator.accepted / max(speculator.drafted, 1)} if speculator else {})
+    figures = _play(etude.Run(folder), policy, count, turns)
+    if speculator := policy.engine.sampler.speculator:
+        figures["accepted"] = speculator.accepted / max(speculator.drafted, 1)
+    return figures
 
 
 def main() -> None:

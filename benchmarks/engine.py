@@ -19,8 +19,7 @@ from benchmarks.process import Figures, apart, peak_gb
 from etude.core.episode import Trace
 from etude.engine.speculation import Speculator
 from etude.learning.examples import Example
-from etude.models.matmul import PackedMatmul, Product
-from etude.policies.local import _FREE_ROWS_CPU
+from etude.models.matmul import FrozenMatmul, PackedMatmul
 
 _LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _QUESTIONS = "Why is the sky blue?", "How do I boil an egg?", "What does a database index do?"
@@ -38,23 +37,25 @@ def _examples(policy: etude.LocalPolicy, tasks: list[dict[str, Any]], seed: int)
 
 def matrix_rate() -> float:
     """GFLOP/s of the best of 20 fp32 products of 1,024 rows by a weight of the model's size, with either kernel."""
-    rows, weight = torch.randn(1024, 576), torch.randn(1536, 576)
-    kernels = Product(weight, None), PackedMatmul(weight, None)
+    rows = torch.randn(1024, 576)
+    weight = torch.randn(1536, 576)
+    kernels = FrozenMatmul(weight, None), PackedMatmul(weight, None)
     return 2 * 1024 * weight.numel() / min(_timed(kernel, rows)[0] for kernel in kernels * 10) / 1e9
 
 
 def learner(reuse: bool) -> Figures:
     """Useful work is the forward and backward product with each frozen weight, once for each distinct node."""
     policy = etude.LocalPolicy(**work.SETTINGS)
-    trainer, tasks = etude.Learner(policy, **({} if reuse else {"reuse_mb": 0})), work.tasks("short", 16)
-    head = policy._model.head.weight.numel()
+    trainer = etude.Learner(policy) if reuse else etude.Learner(policy, reuse_mb=0)
+    tasks = work.tasks("short", 16)
+    head = policy.engine.model.head.weight.numel()
     steps = []
     for step in range(4):
         sampling, examples = _timed(_examples, policy, tasks[step::4], step)
         learning, _ = _timed(trainer.update, examples)
         predicting = {tuple(e.trace.tokens[:target]) for e in examples for target in e.targets}
         nodes = {tuple(e.trace.tokens[: end + 1]) for e in examples for end in range(e.targets[-1])}
-        useful = 4 * (len(nodes) * (policy._model.size - head) + len(predicting) * head)
+        useful = 4 * (len(nodes) * (policy.engine.model.size - head) + len(predicting) * head)
         steps.append((sampling, learning, useful / learning / 1e9, matrix_rate()))
     names = ("sampling_s", "learning_s", "useful_gflops", "matrix_gflops")
     figures = dict(zip(names, map(median, zip(*steps[1:], strict=True)), strict=True))
@@ -66,13 +67,15 @@ def learner(reuse: bool) -> Figures:
 def scaling() -> Figures:
     """One step of 40 groups, against the mean of 2 steps of 4 groups before it and 2 after it, after a warm-up."""
     policy = etude.LocalPolicy(**work.SETTINGS)
-    trainer, tasks = etude.Learner(policy), work.tasks("short", 40)
+    trainer = etude.Learner(policy)
+    tasks = work.tasks("short", 40)
 
     def step(chosen: list[dict[str, Any]], seed: int) -> float:
         return _timed(lambda: trainer.update(_examples(policy, chosen, seed)))[0]
 
     small = [step(tasks[seed::10], seed) for seed in range(3)][1:]
-    small_peak, large = peak_gb(), step(tasks, 9)
+    small_peak = peak_gb()
+    large = step(tasks, 9)
     small += [step(tasks[seed::10], seed) for seed in range(3, 5)]
     return {"small_s": small, "large_s": large, "ratio": large / fmean(small), "small_peak_gb": small_peak}
 
@@ -82,13 +85,14 @@ def long_episodes() -> Figures:
 
     The adapter and the memory budgets are the default ones.
     """
-    policy, stream = etude.LocalPolicy(device="cpu"), random.Random(0)
+    policy = etude.LocalPolicy(device="cpu")
+    stream = random.Random(0)
     trainer = etude.Learner(policy)
     tasks = [task | {"system": "".join(stream.choices("0123456789", k=4020))} for task in work.tasks("short", 1)]
     groups = etude.roll_out(work.OneTurnSql, tasks, policy, seed=0, **work.SETTINGS | {"group_size": 4})
     trainer.update(etude.grpo(groups, skip_ties=False))
     whole = Trace(tokens=stream.choices(range(1000), k=4096), logprobs=[None] * 4096)
-    trainer.update([Example(whole, list(range(1, 4096)), [1.0] * 4095, sampled=False)])
+    trainer.update([Example(whole, list(range(1, 4096)), [1.0] * 4095)])
     return {"longest": max(len(episode.traces[0].tokens) for group in groups for episode in group)}
 
 
@@ -108,23 +112,24 @@ def many_steps() -> Figures:
 
 def merging() -> Figures:
     """Milliseconds for a pass's layers with the demo's adapter beside them, and with it merged into their weights."""
-    model = etude.LocalPolicy(device="cpu")._model
-    fusions = [fusion for fusion in model.fusions if fusion is not model.head.fusion]
-    adapters = [fusion._lora(torch.float32) for fusion in fusions]
+    model = etude.LocalPolicy(device="cpu").engine.model
+    fused_layers = model.fused_layers
+    adapters = [layer.fuse_lora(torch.float32) for layer in fused_layers]
 
     @torch.inference_mode()
-    def merge() -> list[Product]:
+    def merge() -> list[FrozenMatmul]:
         """A new adapter is zero, so it is moved as training would move it."""
-        weights = (torch.addmm(f.product.weight, b.T + 1e-3, a.T) for f, (a, b) in zip(fusions, adapters, strict=True))
+        pairs = zip(fused_layers, adapters, strict=True)
+        weights = (torch.addmm(layer.matmul.weight, lora.up.T + 1e-3, lora.down.T) for layer, lora in pairs)
         return [PackedMatmul(weight, None) for weight in weights]
 
     @torch.inference_mode()
     def milliseconds(layers: list[Callable[[Any], Any]], count: int) -> float:
-        inputs = [torch.randn(count, len(a)) for a, _ in adapters]
+        inputs = [torch.randn(count, len(lora.down)) for lora in adapters]
         return 1000 * min(_timed(lambda: [f(x) for f, x in zip(layers, inputs, strict=True)])[0] for _ in range(7))
 
     seconds, merged = _timed(merge)
-    beside = [fusion._compute for fusion in fusions]
+    beside = [layer.compute for layer in fused_layers]
     rows = {count: [milliseconds(layers, count) for layers in (beside, merged)] for count in (1, 8, 32)}
     return {"merge_s": seconds, "beside_and_merged_ms": rows}
 
@@ -137,11 +142,15 @@ def _reply(policy: etude.LocalPolicy, question: str, system: str = "Be brief.", 
 def drafting() -> Figures:
     """Seconds for three greedy replies of the 1.7B model at batch 1, in prose that lookups seldom guess."""
     policy = etude.LocalPolicy(_LARGE, device="cpu", draft_model=work.MODEL)
-    ways = {"none": None, "lookups": Speculator(_FREE_ROWS_CPU, list), "draft_model": policy._sampler.speculator}
+    ways = {
+        "none": None,
+        "lookups": Speculator.for_device(policy.engine.device),
+        "draft_model": policy.engine.sampler.speculator,
+    }
     seconds = dict.fromkeys(ways, 0.0)
     for question in _QUESTIONS:
         for name, speculator in ways.items():
-            policy._sampler.speculator = speculator
+            policy.engine.sampler.speculator = speculator
             seconds[name] += _reply(policy, question).seconds
     return seconds | {"accepted": ways["draft_model"].accepted, "drafted": ways["draft_model"].drafted}
 
@@ -152,7 +161,8 @@ def int8() -> Figures:
     rates: dict[str, list[float]] = defaultdict(list)
     for question in _QUESTIONS:
         for name, policy in policies.items():
-            read, written = _reply(policy, question, "Be brief. " * 28, 1), _reply(policy, question, tokens=24)
+            read = _reply(policy, question, "Be brief. " * 28, 1)
+            written = _reply(policy, question, tokens=24)
             rates[f"{name}_reading"].append(read.prompt_tokens / read.seconds)
             rates[f"{name}_writing"].append(written.completion_tokens / written.seconds)
     return {name: median(values) for name, values in rates.items()}

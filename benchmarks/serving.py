@@ -65,7 +65,8 @@ def main():
     parser.add_argument("run", type=etude.Run)
     parser.add_argument("--llama-server", default="llama-server")
     arguments = parser.parse_args()
-    run, threads = arguments.run, len(os.sched_getaffinity(0))
+    run = arguments.run
+    threads = len(os.sched_getaffinity(0))
     os.environ.setdefault("MKL_THREADING_LAYER", "GNU")  # the fastest of those tried for llama.cpp's MKL build
     with tempfile.TemporaryDirectory() as folder:
         model = etude.export(run, folder, format="gguf").path

@@ -38,7 +38,8 @@ def main():
         "eval_limit": 1,
     }
     with tempfile.TemporaryDirectory() as folder:
-        model, tasks = make_model(f"{folder}/model"), [{"number": number} for number in range(20)]
+        model = make_model(f"{folder}/model")
+        tasks = [{"number": number} for number in range(20)]
         for workers in 1, 2:
             run = etude.train(
                 Waiting, tasks, model=model, run=f"{folder}/{workers}", workers=workers, audit="off", **settings

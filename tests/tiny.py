@@ -55,7 +55,8 @@ def make_model(folder, family="smollm2", architecture=None, template=None, store
 
 def perturb(policy, seed=0):
     """Move a new adapter off zero, so that it matters and both of its matrices get a gradient."""
-    generator, adapter = torch.Generator().manual_seed(seed), policy.engine.adapter
+    generator = torch.Generator().manual_seed(seed)
+    adapter = policy.engine.adapter
     adapter.restore({name: 0.05 * torch.randn(w.shape, generator=generator) for name, w in adapter.weights.items()})
     return policy
 

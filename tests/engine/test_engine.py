@@ -11,56 +11,31 @@ import torch
 import transformers
 
 import etude
-from etude.engine import likelihood
+from etude.engine import scoring
 from etude.engine.distribution import Distribution
-from etude.engine.kv_cache import Store
-from etude.engine.likelihood import Row, log_probs
+from etude.engine.scoring import ScoringRow
 from etude.models.matmul import PackedMatmul
+from tests.engine.probes import QUESTIONS, assert_same_samples, gradients, log_probs, sample, shrink_kv_cache, traces
 from tests.tiny import FAMILIES, Colours, Library, make_model, perturb
-
-QUESTIONS = [{"question": "Which red book? " * 3}, {"question": "Which blue book?"}]
-
-
-def sample(policy, env=Library, tasks=QUESTIONS, **settings):
-    return etude.roll_out(
-        env, tasks, policy, **{"seed": 1, "group_size": 4, "max_turns": 3, "max_tokens": 10} | settings
-    )
-
-
-def traces(groups):
-    return [episode.traces[0] for group in groups for episode in group]
-
-
-def assert_same_samples(first, second):
-    for a, b in zip(traces(first), traces(second), strict=True):
-        assert a.tokens == b.tokens
-        assert a.logprobs == pytest.approx(b.logprobs, abs=3e-4)
 
 
 def random_rows(seed, vocabulary):
     """Rows that fork from one another anywhere, end inside one another, and repeat."""
-    stream, rows = random.Random(seed), []
+    stream = random.Random(seed)
+    rows = []
     for _ in range(stream.randint(2, 9)):
         parent = stream.choice(rows).tokens if rows and stream.random() < 0.9 else []
         tokens = parent[: stream.choice([len(parent), stream.randint(0, len(parent))])]
         tokens = tokens + [stream.randrange(vocabulary) for _ in range(stream.choice([0, 3, 40, 150]))]
-        tokens += [5, 6] * (len(tokens) < 2)
+        if len(tokens) < 2:
+            tokens += [5, 6]
         targets = sorted(stream.sample(range(1, len(tokens)), stream.randint(1, min(len(tokens) - 1, 20))))
         masks = [None] * len(targets)
         if stream.random() < 0.5:
             allowed = [(np.arange(vocabulary) % 3 == 0) | (np.arange(vocabulary) == tokens[t]) for t in targets]
             masks = [np.packbits(row, bitorder="little") for row in allowed]
-        rows.append(Row(tokens, targets, stream.choice([0.7, 1.0]), masks))
+        rows.append(ScoringRow(tokens, targets, stream.choice([0.7, 1.0]), masks))
     return rows
-
-
-def gradients(policy, rows, budget):
-    weights = torch.randn(sum(len(row.targets) for row in rows), generator=torch.Generator().manual_seed(0))
-    parameters = policy._model.adapter.weights
-    for parameter in parameters.values():
-        parameter.grad = None
-    logprobs, computed = log_probs(policy._model, rows, budget, lambda n, values: (weights[n] * values).sum())
-    return logprobs, {name: parameter.grad for name, parameter in parameters.items()}, computed, weights
 
 
 def independent(folder, adapter, rows, weights):
@@ -85,7 +60,7 @@ def test_random_trees_give_the_log_probs_and_gradients_of_stock_transformers(mod
     tree = perturb(etude.LocalPolicy(models(family), engine="tree"))
     plain = perturb(etude.LocalPolicy(models(family), engine="plain"))
     tree.save(tmp_path)
-    rows = random_rows(seed, tree._model.head.out_features)
+    rows = random_rows(seed, tree.engine.model.vocabulary)
     expected = None
     for policy, budget in (tree, 10**6), (tree, 200), (tree, 60), (tree, 1), (plain, 1):
         logprobs, grads, _, weights = gradients(policy, rows, budget)
@@ -97,15 +72,16 @@ def test_random_trees_give_the_log_probs_and_gradients_of_stock_transformers(mod
 @pytest.mark.parametrize("budget", [10**6, 200])
 def test_the_learner_computes_each_needed_node_once_even_when_split(model, budget):
     shared = list(range(10, 110))
-    rows = [Row([*shared, *[200 + n] * 11, *[7] * 50], [110], 1.0, [None]) for n in range(16)]
-    assert gradients(etude.LocalPolicy(model), rows + rows, budget)[2] == 100 + 16 * 10
+    rows = [ScoringRow([*shared, *[200 + n] * 11, *[7] * 50], [110], 1.0, [None]) for n in range(16)]
+    assert gradients(etude.LocalPolicy(model), rows + rows, budget).computed == 100 + 16 * 10
 
 
 def test_only_trained_positions_reach_the_output_layer_and_in_chunks(model, monkeypatch):
-    monkeypatch.setattr(likelihood, "_LOGITS_AT_ONCE", 1)
-    policy, seen = perturb(etude.LocalPolicy(model)), []
-    policy._model.head.register_forward_hook(lambda _, inputs, output: seen.append(len(output)))
-    rows = [Row([n % 300 for n in range(1024)], range(15, 1024, 16), 1.0, [None] * 64)]
+    monkeypatch.setattr(scoring, "_LOGITS_AT_ONCE", 1)
+    policy = perturb(etude.LocalPolicy(model))
+    seen = []
+    policy.engine.model.head.register_forward_hook(lambda _, inputs, output: seen.append(len(output)))
+    rows = [ScoringRow([n % 300 for n in range(1024)], range(15, 1024, 16), 1.0, [None] * 64)]
     logprobs, grads, *_ = gradients(policy, rows, 1024)
     expected = gradients(perturb(etude.LocalPolicy(model, engine="plain")), rows, 512)
     assert seen == [16] * 4
@@ -129,7 +105,7 @@ def test_the_tree_samples_what_the_plain_path_does_and_feeds_each_prefix_once(mo
     groups = sample(tree, env, tasks)
     assert_same_samples(groups, sample(plain, env, tasks))
     fed = [t.tokens[: max(n for n, p in enumerate(t.logprobs) if p is not None)] for t in traces(groups)]
-    assert tree._sampler.decoder.computed == len({tuple(tokens[: n + 1]) for tokens in fed for n in range(len(tokens))})
+    assert tree.engine.decoded_tokens == len({tuple(tokens[: n + 1]) for tokens in fed for n in range(len(tokens))})
 
 
 @pytest.mark.parametrize("speculate", [True, False])
@@ -139,18 +115,19 @@ def test_samples_do_not_depend_on_the_batch_or_on_eviction(model, speculate):
     assert_same_samples(roomy, sample(policy, concurrency=1))
     assert_same_samples(roomy, sample(policy, deterministic=False))
     longest = max(len(trace.tokens) for trace in traces(roomy))
-    store = policy._sampler.decoder.store = Store(longest + 5, policy._model.head.weight[0], policy._model.kv_shapes)
+    cache = shrink_kv_cache(policy, longest + 5)
     assert_same_samples(roomy, sample(policy))
-    assert store.evictions > 5
+    assert cache.evictions > 5
 
 
-def test_episodes_that_overflow_the_store_are_not_computed_over_and_over(model):
-    tasks, computed = [{"question": f"{n} red"} for n in range(24)], []
+def test_episodes_that_overflow_the_kv_cache_are_not_computed_over_and_over(model):
+    tasks = [{"question": f"{n} red"} for n in range(24)]
+    computed = []
     for capacity in 20_000, 1500:
         policy = perturb(etude.LocalPolicy(model, speculate=False))
-        policy._sampler.decoder.store = Store(capacity, policy._model.head.weight[0], policy._model.kv_shapes)
+        shrink_kv_cache(policy, capacity)
         sample(policy, tasks=tasks, group_size=1, max_turns=4, max_tokens=12)
-        computed.append(policy._sampler.decoder.computed)
+        computed.append(policy.engine.decoded_tokens)
     assert 3 * 1500 < computed[0] < computed[1] < 1.6 * computed[0]
 
 
@@ -187,7 +164,7 @@ def test_other_architectures_take_the_path_that_is_right_for_them(tmp_path, arch
     folder = make_model(tmp_path, architecture=architecture, **config)
     policy = perturb(etude.LocalPolicy(folder))
     groups = sample(policy, group_size=2, max_turns=2)
-    assert policy._model.uses_tree == uses_tree
+    assert policy.engine.model.uses_tree == uses_tree
     assert etude.Learner(policy).update(etude.grpo(groups, skip_ties=False)).ratio_gap < 1e-3
     if not uses_tree:
         with pytest.raises(etude.EtudeError, match="cannot use the token tree"):
@@ -205,9 +182,9 @@ def test_bf16_samples_and_learns_with_a_small_gap(model):
 @pytest.mark.skipif(not PackedMatmul.suits(torch.device("cpu"), torch.float32), reason="packing needs x86")
 def test_packed_weights_give_the_fp32_product_and_their_plain_form(rows):
     weight, bias, x = torch.randn(96, 64), torch.randn(96), torch.randn(rows, 64)
-    product = PackedMatmul(weight, bias)
-    torch.testing.assert_close(product(x), x @ weight.T + bias, atol=2e-5, rtol=1e-5)
-    assert torch.equal(product.weight, weight)
+    matmul = PackedMatmul(weight, bias)
+    torch.testing.assert_close(matmul(x), x @ weight.T + bias, atol=2e-5, rtol=1e-5)
+    assert torch.equal(matmul.weight, weight)
 
 
 def test_a_model_that_reads_a_layers_weight_itself_takes_the_plain_path(model, monkeypatch):
@@ -215,11 +192,12 @@ def test_a_model_that_reads_a_layers_weight_itself_takes_the_plain_path(model, m
         return self.down_proj(self.gate_proj(x) * (x @ self.up_proj.weight.T))
 
     monkeypatch.setattr(transformers.models.llama.modeling_llama.LlamaMLP, "forward", forward)
-    policy, tokens = etude.LocalPolicy(model), list(range(20, 50))
+    policy = etude.LocalPolicy(model)
+    tokens = list(range(20, 50))
     stock = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
     expected = stock(torch.tensor([tokens])).logits[0].log_softmax(-1)[range(29), tokens[1:]]
-    assert not policy._model.uses_tree
-    found, _ = log_probs(policy._model, [Row(tokens, range(1, 30), 1.0, [None] * 29)], 512)
+    assert not policy.engine.model.uses_tree
+    found = log_probs(policy, tokens)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
     with pytest.raises(etude.EtudeError, match="int8"):
         etude.LocalPolicy(model, precision="int8")
@@ -228,16 +206,40 @@ def test_a_model_that_reads_a_layers_weight_itself_takes_the_plain_path(model, m
 @pytest.mark.parametrize("targets", [["q_proj", "v_proj"], ["up_proj"], ["o_proj"]])
 def test_fused_projections_are_right_when_only_some_have_an_adapter(models, targets):
     tree, plain = (etude.LocalPolicy(models("qwen2"), engine=e, lora_targets=targets) for e in ("tree", "plain"))
-    layers = tree._model.projections
-    assert layers["model.layers.0.self_attn.q_proj"].fusion is layers["model.layers.0.self_attn.v_proj"].fusion
+    layers = tree.engine.model.projections
+    assert layers["model.layers.0.self_attn.q_proj"].fused is layers["model.layers.0.self_attn.v_proj"].fused
     rows = random_rows(0, 100)
-    rows = [Row(row.tokens, row.targets, 1.0, [None] * len(row.targets)) for row in rows]
+    rows = [ScoringRow.plain(row.tokens, row.targets) for row in rows]
     found, expected = (gradients(perturb(policy), rows, 40)[:2] for policy in (tree, plain))
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize("budget", [512, 16])
+def test_a_kept_prefix_is_computed_once_across_calls_and_never_outlives_its_adapter(model, budget):
+    policy = perturb(etude.LocalPolicy(model, tree_tokens=512))
+    plain = perturb(etude.LocalPolicy(model, engine="plain"))
+    policy.engine.tree_tokens = budget
+
+    def computed(start, *endings):
+        rows = [ScoringRow.plain([*start, ending, 9], [len(start) + 1]) for ending in endings]
+        found = policy.engine.score(rows, keep_prefix=True)
+        torch.testing.assert_close(found.logprobs, plain.engine.score(rows).logprobs, atol=1e-4, rtol=0)
+        return found.computed
+
+    start = list(range(20, 80))
+    assert computed(start, 1, 2) == 60 + 2
+    assert computed(start, 3, 4) == 2
+    assert computed(start[:30], 3, 4) == 2
+    assert computed(start[:50] + start, 3, 4) == 60 + 2
+    perturb(policy, seed=1)
+    perturb(plain, seed=1)
+    assert computed(start, 1, 2) == 60 + 2
+
+
 def test_a_long_chain_is_recomputed_so_that_live_activations_stay_in_the_budget(model):
-    policy, live, peak = perturb(etude.LocalPolicy(model)), set(), []
+    policy = perturb(etude.LocalPolicy(model))
+    live = set()
+    peak = []
 
     def watch(_, inputs, output):
         if output.requires_grad:
@@ -246,8 +248,8 @@ def test_a_long_chain_is_recomputed_so_that_live_activations_stay_in_the_budget(
             output.register_hook(lambda _: live.discard(entry))
         peak.append(sum(nodes for _, nodes in live))
 
-    policy._model.projections["model.layers.0.mlp.down_proj"].register_forward_hook(watch)
-    computed = gradients(policy, [Row([n % 300 for n in range(1001)], [1000], 1.0, [None])], 200)[2]
+    policy.engine.model.projections["model.layers.0.mlp.down_proj"].register_forward_hook(watch)
+    computed = gradients(policy, [ScoringRow([n % 300 for n in range(1001)], [1000], 1.0, [None])], 200).computed
     assert (max(peak), computed) == (200, 1000 + 800)
 
 
@@ -270,11 +272,13 @@ def test_a_stored_adapter_samples_merged_and_then_learns_as_it_would_have(model,
     original = perturb(etude.LocalPolicy(model, lora_targets=["q_proj", "v_proj", "up_proj"]))
     original.save(tmp_path)
     loaded = etude.LocalPolicy(tmp_path)
-    assert any(f.merged for f in loaded._model.fusions) == PackedMatmul.suits(loaded._model.device, torch.float32)
+    assert any(layer.merged for layer in loaded.engine.model.fused_layers) == PackedMatmul.suits(
+        loaded.engine.device, torch.float32
+    )
     assert_same_samples(sample(loaded), sample(original))
     etude.Learner(loaded)
     found, expected = (
-        gradients(policy, random_rows(0, original._model.head.out_features), 512)[:2] for policy in (loaded, original)
+        gradients(policy, random_rows(0, original.engine.model.vocabulary), 512)[:2] for policy in (loaded, original)
     )
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
 
@@ -283,16 +287,17 @@ def test_a_stored_adapter_leaves_bf16_weights_as_they_are(model, tmp_path):
     perturb(etude.LocalPolicy(model)).save(tmp_path)
     loaded, base = (etude.LocalPolicy(name, precision="bf16") for name in (tmp_path, model))
     etude.Learner(loaded)
-    weights = ([fusion.product.weight for fusion in policy._model.fusions] for policy in (loaded, base))
+    weights = ([layer.matmul.weight for layer in policy.engine.model.fused_layers] for policy in (loaded, base))
     torch.testing.assert_close(*weights, atol=0, rtol=0)
 
 
 def test_flops_are_twice_the_weights_for_each_token(model):
-    network = etude.LocalPolicy(model)._model
+    policy = etude.LocalPolicy(model)
+    network = policy.engine.model
     weights = sum(layer.in_features * layer.out_features for layer in (network.head, *network.projections.values()))
-    before = network.flops
-    log_probs(network, [Row(list(range(20, 50)), range(1, 30), 1.0, [None] * 29)], 512)
-    assert network.flops - before == pytest.approx(2 * weights * 29, rel=0.05)
+    before = policy.engine.flops
+    log_probs(policy, list(range(20, 50)))
+    assert policy.engine.flops - before == pytest.approx(2 * weights * 29, rel=0.05)
 
 
 def test_a_merged_adapter_gives_the_same_log_probs(model, tmp_path):
@@ -301,5 +306,5 @@ def test_a_merged_adapter_gives_the_same_log_probs(model, tmp_path):
     merged = peft.AutoPeftModelForCausalLM.from_pretrained(tmp_path).merge_and_unload()
     tokens = list(range(20, 50))
     expected = merged(torch.tensor([tokens])).logits[0].log_softmax(-1)[range(29), tokens[1:]]
-    found, _ = log_probs(policy._model, [Row(tokens, range(1, 30), 1.0, [None] * 29)], 512)
+    found = log_probs(policy, tokens)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)

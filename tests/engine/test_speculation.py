@@ -6,19 +6,25 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from tests.policies.test_engine import QUESTIONS, assert_same_samples, sample, traces
 
 import etude
 from etude.engine.drafts import look_up
 from etude.models.model import Model
+from tests.engine.probes import QUESTIONS, assert_same_samples, sample, traces
 from tests.tiny import Colours, Library, make_model, perturb
 
 
 @pytest.fixture
 def passes(monkeypatch):
     """Counts the passes of each model."""
-    counts, original = Counter(), Model.tree_states
-    monkeypatch.setattr(Model, "tree_states", lambda self, *rest: counts.update([self]) or original(self, *rest))
+    counts = Counter()
+    original = Model.tree_states
+
+    def counted(model, *arguments):
+        counts[model] += 1
+        return original(model, *arguments)
+
+    monkeypatch.setattr(Model, "tree_states", counted)
     return counts
 
 
@@ -42,7 +48,7 @@ def test_samples_and_their_log_probs_are_those_of_the_plain_path(model, grammar,
     fast, plain = (perturb(etude.LocalPolicy(model, engine=e, grammar=grammar)) for e in ("tree", "plain"))
     settings = {"temperature": temperature, "concurrency": 2, "max_tokens": 24}
     assert_same_samples(sample(fast, **settings), sample(plain, **settings))
-    assert fast._sampler.speculator.drafted > fast._sampler.speculator.accepted
+    assert fast.engine.sampler.speculator.drafted > fast.engine.sampler.speculator.accepted
 
 
 def test_greedy_answers_are_the_same_in_fewer_passes(model, passes):
@@ -50,14 +56,18 @@ def test_greedy_answers_are_the_same_in_fewer_passes(model, passes):
     passes.clear()
     settings = {"max_turns": 2, "max_tokens": 60, "concurrency": 1, "latency_tasks": 0}
     assert_same_samples(*([etude.evaluate(Library, QUESTIONS, p, **settings).policies[0].played] for p in (fast, slow)))
-    assert passes[fast._model] == passes[slow._model] - fast._sampler.speculator.accepted < passes[slow._model]
+    assert (
+        passes[fast.engine.model]
+        == passes[slow.engine.model] - fast.engine.sampler.speculator.accepted
+        < passes[slow.engine.model]
+    )
 
 
 def test_tokens_drawn_along_drafts_follow_the_models_distribution(model):
     policy = etude.LocalPolicy(model, grammar=False)
     settings = {"group_size": 600, "concurrency": 1, "max_turns": 1, "max_tokens": 2, "temperature": 0.25}
     played = traces(sample(policy, tasks=QUESTIONS[:1], **settings))
-    assert policy._sampler.speculator.accepted > 50
+    assert policy.engine.sampler.speculator.accepted > 50
     network = transformers.AutoModelForCausalLM.from_pretrained(model)
     for (first, second), count in Counter(tuple(trace.tokens[-2:]) for trace in played).most_common(4):
         rows = (network(torch.tensor([[*played[0].tokens[:-2], first]])).logits[0, -2:].detach() / 0.25).softmax(-1)
@@ -68,22 +78,22 @@ def test_tokens_drawn_along_drafts_follow_the_models_distribution(model):
 def test_it_turns_itself_off_in_a_full_batch_and_where_guesses_fail(model):
     policy = etude.LocalPolicy(model, grammar=False)
     sample(policy, group_size=16, max_turns=1, max_tokens=3, temperature=0.2)
-    assert policy._sampler.speculator.drafted == 0
+    assert policy.engine.sampler.speculator.drafted == 0
     sample(policy, concurrency=1, max_turns=1, max_tokens=100, temperature=5)
-    assert policy._sampler.speculator.drafted < 80, "of about 800 tokens"
+    assert policy.engine.sampler.speculator.drafted < 80, "of about 800 tokens"
 
 
 @pytest.mark.parametrize(("layers", "helps"), [(2, True), (1, False)])
 def test_a_draft_model_is_used_as_far_as_it_guesses_right(model, tmp_path, passes, layers, helps):
     small = make_model(tmp_path, num_hidden_layers=layers)
     fast, slow = etude.LocalPolicy(model, draft_model=small, grammar=False), etude.LocalPolicy(model, grammar=False)
-    drafter = fast._sampler.speculator._model
+    drafter = fast.engine.sampler.speculator.draft_model
     drafter.cost = 0.1
     passes.clear()
     settings = {"temperature": 0.01, "concurrency": 1, "max_turns": 1, "max_tokens": 80, "group_size": 2}
     assert_same_samples(sample(fast, **settings), sample(slow, **settings))
-    assert (passes[fast._model] < passes[slow._model] / 2) is helps
-    assert (passes[drafter.decoder.model] > passes[fast._model] / 2) is helps
+    assert (passes[fast.engine.model] < passes[slow.engine.model] / 2) is helps
+    assert (passes[drafter.decoder.model] > passes[fast.engine.model] / 2) is helps
 
 
 def test_a_draft_model_that_cannot_follow_is_refused(model, tmp_path):
@@ -94,6 +104,8 @@ def test_a_draft_model_that_cannot_follow_is_refused(model, tmp_path):
 def test_a_run_drafts_from_its_own_training_episodes(model, tmp_path):
     settings = {"steps": 0, "warm_start_steps": 3, "val_limit": 0, "eval_limit": 1, "max_turns": 2}
     policy = etude.LocalPolicy(etude.train(Colours, run=tmp_path / "run", model=model, **settings))
-    assert {policy._model.tokenizer.decode(turn[4:]) for turn in policy._earlier_turns()} == {
+    assert {
+        policy.renderer.template.tokenizer.decode(turn[4:]) for turn in policy.engine.sampler.speculator.earlier_turns()
+    } == {
         f"{call}<|im_end|>" for call in ("peek()", *(f'say(colour="{colour}")' for colour in ("red", "blue", "green")))
     }

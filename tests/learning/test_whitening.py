@@ -1,16 +1,15 @@
 import pytest
 import torch
-from tests.policies.test_engine import sample
 
 import etude
 from etude.core.episode import Trace
-from etude.engine.likelihood import Row, log_probs
 from etude.learning.examples import Example
 from etude.learning.gradients import Gradients
 from etude.learning.optimizers.whitening import _LEVEL, Whitening, _damper, _first, _strongest
+from tests.engine.probes import log_probs, sample
 from tests.tiny import perturb
 
-ROWS = [Row(list(range(20, 90)), range(1, 70), 1.0, [None] * 69)]
+TOKENS = list(range(20, 90))
 
 
 def test_a_direction_that_every_row_has_is_damped_and_the_energy_is_kept():
@@ -24,7 +23,7 @@ def test_a_direction_that_every_row_has_is_damped_and_the_energy_is_kept():
 
 
 def example(tokens, targets):
-    return Example(Trace(tokens=tokens), targets, [1.0] * len(targets), sampled=False)
+    return Example(Trace(tokens=tokens), targets, [1.0] * len(targets))
 
 
 def test_measuring_stops_at_enough_distinct_nodes():
@@ -36,27 +35,33 @@ def test_measuring_stops_at_enough_distinct_nodes():
 @pytest.mark.parametrize("trained", [True, False])
 def test_measuring_changes_no_probability(model, trained):
     policy = perturb(etude.LocalPolicy(model)) if trained else etude.LocalPolicy(model)
-    before, start = log_probs(policy._model, ROWS, 512)[0], policy._model.adapter.snapshot()
-    examples = [example(list(row.tokens), row.targets) for row in ROWS]
-    Whitening.measure(policy._model, examples, Gradients(policy, policy.settings).log_probs)
-    torch.testing.assert_close(log_probs(policy._model, ROWS, 512)[0], before)
-    assert all(map(torch.equal, start.values(), policy._model.adapter.snapshot().values())) == trained
+    before = log_probs(policy, TOKENS)
+    start = policy.engine.adapter.snapshot()
+    examples = [example(TOKENS, range(1, len(TOKENS)))]
+    Whitening.measure(policy.engine, examples, Gradients(policy, policy.settings).log_probs)
+    torch.testing.assert_close(log_probs(policy, TOKENS), before)
+    assert all(map(torch.equal, start.values(), policy.engine.adapter.snapshot().values())) == trained
 
 
-def test_a_learner_restored_on_the_plain_path_whitens_the_same_layers(model):
-    tree, plain = (etude.Learner(etude.LocalPolicy(model, engine=engine)) for engine in ("tree", "plain"))
-    tree.update(etude.grpo(sample(tree._gradients._policy)))
+def test_a_learner_restored_on_the_plain_path_takes_the_same_whitened_step(model):
+    policies = [etude.LocalPolicy(model, engine=engine) for engine in ("tree", "plain")]
+    tree, plain = (etude.Learner(policy, learning_rate=0.01) for policy in policies)
+    tree.update(etude.grpo(sample(policies[0])))
+    assert any(name.startswith("inputs/") for name in tree.state())
     plain.restore(tree.state())
-    assert len(plain._whitening._layers) == len(tree._whitening._layers) == 14
+    examples = etude.grpo(sample(policies[0]))
+    tree.update(examples)
+    plain.update(examples)
+    torch.testing.assert_close(*(policy.engine.adapter.snapshot() for policy in policies), atol=5e-4, rtol=0)
 
 
 def test_weight_decay_is_not_whitened(model):
     results = []
     for decay in 0, 10:
         policy = perturb(etude.LocalPolicy(model))
-        start = policy._model.adapter.snapshot()
+        start = policy.engine.adapter.snapshot()
         etude.Learner(policy, learning_rate=0.01, weight_decay=decay).update(etude.grpo(sample(policy)))
         results.append(
-            {name: w - start[name] * (1 - 0.01 * decay) for name, w in policy._model.adapter.snapshot().items()}
+            {name: w - start[name] * (1 - 0.01 * decay) for name, w in policy.engine.adapter.snapshot().items()}
         )
     torch.testing.assert_close(*results)

@@ -2,11 +2,10 @@ import platform
 
 import pytest
 import torch
-from tests.policies.test_engine import sample
 
 import etude
-from etude.engine.likelihood import Row, log_probs
 from etude.models.int8 import Int8Matmul
+from tests.engine.probes import log_probs, sample
 from tests.tiny import Colours, perturb
 
 pytestmark = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="int8 needs x86")
@@ -42,11 +41,11 @@ def test_a_row_does_not_depend_on_its_batch_and_zero_gives_zero():
 @pytest.mark.parametrize("engine", ["tree", "plain"])
 def test_a_model_with_an_adapter_keeps_its_log_probs_and_drops_its_fp32_weights(models, engine):
     exact, small = (perturb(etude.LocalPolicy(models("qwen2"), precision=p, engine=engine)) for p in ("fp32", "int8"))
-    rows = [Row(list(range(20, 60)), range(1, 40), 1.0, [None] * 39)]
-    expected, found = (log_probs(policy._model, rows, 512)[0] for policy in (exact, small))
+    expected, found = (log_probs(policy, list(range(20, 60))) for policy in (exact, small))
     assert 0 < (found - expected).abs().mean() < 0.1
-    assert all(layer.weight.untyped_storage().nbytes() == 4 for layer in small._model.projections.values())
-    assert all(isinstance(fusion.product, Int8Matmul) for fusion in small._model.fusions)
+    assert all(layer.weight.untyped_storage().nbytes() == 4 for layer in small.engine.model.projections.values())
+    fused_layers = [small.engine.model.head.fused, *small.engine.model.fused_layers]
+    assert all(isinstance(layer.matmul, Int8Matmul) for layer in fused_layers)
     assert all(episode.turns for group in sample(small) for episode in group)
 
 

@@ -64,22 +64,38 @@ PIECES = st.sampled_from(
         *('", "parameters": ', '{"words": "a"}', '"', '"a"', "{", "}", "[", "]", "1", "-", "1e999", '"\\ud800"'),
     ]
 )
-TURNS = st.lists(PIECES | st.text(max_size=2), max_size=14).map("".join)
+NOISE = st.lists(PIECES | st.text(max_size=2), max_size=7).map("".join)
+
+
+@st.composite
+def turns(draw, syntax):
+    """Noise around a whole or cut call, or around none."""
+    call = syntax.write(etude.Call("search", {"words": draw(NOISE)}), TOOLS)
+    middle = draw(st.sampled_from(["", f"\n{call}", f"\n{call[:-4]}"]))
+    return draw(NOISE) + middle + draw(NOISE)
 
 
 @pytest.mark.parametrize("syntax", SYNTAXES)
-@given(turn=TURNS)
-def test_any_turn_reads_as_words_and_calls_that_survive_storage(syntax, turn):
-    words, calls = syntax.read(turn, TOOLS)
-    assert turn.strip().startswith(words.strip()) and (calls or words == turn)
-    stored = json.loads(json.dumps([call_message("1", call) for call in calls], allow_nan=False).encode())
-    for call, again in zip(calls, calls_of({"tool_calls": stored}), strict=True):
-        assert (again.name, again.arguments) == (call.name, call.arguments)
+def test_any_turn_reads_as_words_and_calls_that_survive_storage(syntax):
+    with_calls = []
+
+    @given(turns(syntax))
+    def check(turn):
+        words, calls = syntax.read(turn, TOOLS)
+        with_calls.append(bool(calls))
+        assert turn.strip().startswith(words.strip()) and (calls or words == turn)
+        stored = json.loads(json.dumps([call_message("1", call) for call in calls], allow_nan=False).encode())
+        for call, again in zip(calls, calls_of({"tool_calls": stored}), strict=True):
+            assert (again.name, again.arguments) == (call.name, call.arguments)
+
+    check()
+    assert with_calls.count(True) >= 20 and with_calls.count(False) >= 10
 
 
 @pytest.mark.parametrize("syntax", SYNTAXES)
-@given(turn=TURNS)
-def test_words_that_were_streamed_are_never_taken_back(syntax, turn):
+@given(data=st.data())
+def test_words_that_were_streamed_are_never_taken_back(syntax, data):
+    turn = data.draw(turns(syntax))
     whole = syntax.words(turn, TOOLS, True)
     assert whole.strip() == syntax.read(turn, TOOLS)[0].strip()
     assert all(whole.startswith(syntax.words(turn[:cut], TOOLS, False)) for cut in range(len(turn) + 1))
@@ -105,11 +121,11 @@ class Rich(etude.Env):
 
 def accepts(policy, written, allows_text=False):
     tools = [tool.schema for tool in Setup.of(Rich).tools.values()]
-    grammar = policy._spelling.grammar_of(etude.Opening(None, tools, allows_text, 1, 0))
+    grammar = policy.renderer.grammar_of(etude.Opening(None, tools, allows_text, 1, 0))
     if not isinstance(written, str):
-        syntax = policy._template.syntax
+        syntax = policy.renderer.template.syntax
         written = (syntax.separator or "").join(syntax.write(etude.Call(*call), tools) for call in written)
-    matcher = policy._grammars.start(grammar)._matcher
+    matcher = policy.renderer.grammars.start(grammar).matcher
     return matcher.consume_tokens(ids(policy, written)) and matcher.is_accepting()
 
 

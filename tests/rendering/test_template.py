@@ -1,6 +1,6 @@
 """Invariant 1, and the chat templates: the trace holds exactly what the model saw and wrote."""
 
-import importlib.util
+import importlib.metadata
 import json
 from pathlib import Path
 
@@ -23,7 +23,10 @@ def play(policy, task=None, env=Library, **settings):
 
 
 def spelt(policy, name, **arguments):
-    return [*ids(policy, policy._template.syntax.write(etude.Call(name, arguments), TOOLS)), policy._template.end]
+    return [
+        *ids(policy, policy.renderer.template.syntax.write(etude.Call(name, arguments), TOOLS)),
+        policy.renderer.template.end,
+    ]
 
 
 def scripted(moves, task=None):
@@ -32,7 +35,7 @@ def scripted(moves, task=None):
 
 def test_an_unusual_spelling_stays_in_the_next_prompt_and_the_training_row(model, monkeypatch):
     policy = etude.LocalPolicy(model, grammar=False)
-    first = [*ids(policy, 'search(words="', "ta", "ble", '")'), policy._template.end]
+    first = [*ids(policy, 'search(words="', "ta", "ble", '")'), policy.renderer.template.end]
     assert first[:-1] != ids(policy, 'search(words="table")')
     dictate(monkeypatch, (first + spelt(policy, "answer", text="x")) * 2)
     episode = play(policy)
@@ -46,7 +49,7 @@ def test_an_unusual_spelling_stays_in_the_next_prompt_and_the_training_row(model
 @pytest.mark.parametrize("family", FAMILIES)
 def test_only_sampled_tokens_carry_loss_when_a_call_is_spelt_a_character_at_a_time(models, family, monkeypatch):
     policy = etude.LocalPolicy(models(family), grammar=False)
-    first = [*ids(policy, *text(policy, spelt(policy, "search", words="red")[:-1])), policy._template.end]
+    first = [*ids(policy, *text(policy, spelt(policy, "search", words="red")[:-1])), policy.renderer.template.end]
     second = spelt(policy, "answer", text="x")
     dictate(monkeypatch, (first + second) * 2)
     episode = play(policy, {"result": "long " * 40})
@@ -60,7 +63,7 @@ def whole_render(policy, messages):
     messages = json.loads(json.dumps(messages))
     for call in (call for message in messages for call in message.get("tool_calls", ())):
         call["function"]["arguments"] = json.loads(call["function"]["arguments"])
-    return policy._model.tokenizer.apply_chat_template(messages, tools=TOOLS)["input_ids"]
+    return policy.renderer.template.tokenizer.apply_chat_template(messages, tools=TOOLS)["input_ids"]
 
 
 @pytest.mark.parametrize("family", ["qwen2", "llama3"])
@@ -85,7 +88,7 @@ def test_reasoning_that_the_template_would_drop_stays_in_the_trace(models, monke
             return "And?" if "one" in text else None
 
     policy = etude.LocalPolicy(models("qwen3"), grammar=False, thinking=True)
-    end = policy._template.end
+    end = policy.renderer.template.end
     dictate(monkeypatch, [*ids(policy, "<think>hmm</think>one"), end, *ids(policy, "two"), end] * 2)
     episode = play(policy, env=Talk)
     assert "<think>hmm</think>one<|im_end|>\n<|im_start|>user\nAnd?" in text(policy, episode.traces[0].tokens)
@@ -95,7 +98,7 @@ def test_reasoning_that_the_template_would_drop_stays_in_the_trace(models, monke
 
 def test_a_sampled_end_token_keeps_its_log_prob_and_an_added_one_carries_no_loss(model, monkeypatch):
     policy = etude.LocalPolicy(model, grammar=False)
-    end = policy._template.end
+    end = policy.renderer.template.end
     dictate(monkeypatch, [*ids(policy, "a", "b", "c"), *ids(policy, "d"), end] * 2)
     [trace] = play(policy, max_tokens=3, max_turns=2).traces
     cut, finished = trace.spans
@@ -131,7 +134,7 @@ def test_tools_and_any_result_reach_the_prompt(models, family, result, shown):
     template = Template(Source(models(family)).tokenizer(), etude.Settings())
     episode = scripted([("search", {"words": "a"}), ("answer", {"text": "b"})], {"result": result})
     trace = template.transcribe(episode.messages, episode.tools)
-    decode = template._tokenizer.decode
+    decode = template.tokenizer.decode
     assert "search" in decode(trace.tokens[: trace.spans[0].start])
     assert f"\n{shown}" in decode(trace.tokens[trace.spans[0].stop : trace.spans[1].start])
 
@@ -145,7 +148,7 @@ def test_text_cannot_spell_a_control_token(models, family):
         moves = [("search", {"words": words}), ("answer", {"text": "b"})]
         episode = scripted(moves, {"question": words, "result": words})
         tokens = template.transcribe(episode.messages, episode.tools).tokens
-        assert template._tokenizer.decode(tokens).count(words) == 3
+        assert template.tokenizer.decode(tokens).count(words) == 3
         return [token for token in tokens if token in template.controls.values()]
 
     assert controls(attack) == controls("harmless")
@@ -186,12 +189,11 @@ def test_the_real_smollm2_template_shows_the_tools():
     ("name", "family"), [("qwen2_5", "qwen2"), ("qwen3", "qwen3"), ("llama3_1", "llama3"), ("llama3_2", "llama3")]
 )
 def test_the_makers_own_templates_play_and_train(tmp_path, name, family):
-    if not (trl := importlib.util.find_spec("trl")):
-        pytest.skip("these templates ship with TRL, which `make bench` installs")
-    template = (Path(trl.origin).parent / "chat_templates" / f"{name}.jinja").read_text()
+    """TRL ships them. Its files are read without importing it, which takes seconds."""
+    template = importlib.metadata.distribution("trl").locate_file(f"trl/chat_templates/{name}.jinja").read_text()
     policy = etude.LocalPolicy(make_model(tmp_path, family, template=template))
     [group] = etude.roll_out(Colours, [{"colour": "red"}], policy, seed=0, max_turns=3, temperature=50)
-    assert isinstance(policy._template.syntax, Native)
+    assert isinstance(policy.renderer.template.syntax, Native)
     assert not any(step.error for episode in group for step in episode.steps)
     assert any(episode.turns > 1 for episode in group)
     assert etude.Learner(policy).update(etude.grpo([group], skip_ties=False)).ratio_gap < 1e-3

@@ -6,7 +6,7 @@ import torch
 import etude
 from etude.learning.gradients import Gradients
 from etude.learning.objective import Objective
-from etude.models.layers.attention import Branch, Plan
+from etude.models.layers.attention import BlockPlan, Branch
 from etude.models.layers.flex_attention import FlexPlan
 from tests.tiny import Colours, Library, perturb
 
@@ -21,8 +21,8 @@ def gradient(model, examples, prepare=lambda policy: None, **settings):
     policy = perturb(etude.LocalPolicy(model, **{"device": "cpu", "precision": "fp32"} | settings))
     gradients = Gradients(policy, policy.settings)
     prepare(policy)
-    gradients.log_probs(examples, Objective.of(examples, None, policy.settings).to(policy._model.device))
-    return torch.cat([weight.grad.flatten().cpu() for weight in policy._model.adapter.weights.values()]), gradients
+    gradients.log_probs(examples, Objective.of(examples, None, policy.settings).to(policy.engine.device))
+    return torch.cat([weight.grad.flatten().cpu() for weight in policy.engine.adapter.weights.values()]), policy
 
 
 @pytest.mark.parametrize("settings", [{}, {"tree_tokens": 64}, {"engine": "plain"}])
@@ -43,14 +43,14 @@ def short_of_memory(room):
             if given[0].shape[1] > room:
                 raise torch.OutOfMemoryError
 
-        policy._model.network.model.norm.register_forward_pre_hook(fail)
+        policy.engine.model.network.model.norm.register_forward_pre_hook(fail)
 
     return prepare
 
 
 def test_the_micro_batch_shrinks_until_it_fits_and_the_gradient_stays(model, examples):
-    found, gradients = gradient(model, examples, short_of_memory(100))
-    assert gradients.tree_tokens in (96, 192)
+    found, policy = gradient(model, examples, short_of_memory(100))
+    assert policy.engine.tree_tokens in (96, 192)
     torch.testing.assert_close(found, gradient(model, examples)[0])
     with pytest.raises(etude.EtudeError, match="out of memory"):
         gradient(model, examples, short_of_memory(1))
@@ -60,13 +60,19 @@ def test_the_micro_batch_shrinks_until_it_fits_and_the_gradient_stays(model, exa
 @pytest.mark.parametrize("seed", range(3))
 def test_flex_attention_sees_what_block_attention_does(seed):
     torch.manual_seed(seed)
-    past, paths, size = torch.randn(40, 4, 16), [torch.arange(40)], 40
-    for new in (news := torch.randint(1, 90, (6,)).tolist()):
+    past = torch.randn(40, 4, 16)
+    paths = [torch.arange(40)]
+    size = 40
+    news = torch.randint(1, 90, (6,)).tolist()
+    for new in news:
         trunk = paths[int(torch.randint(len(paths), ()))]
-        paths.append(torch.cat([trunk[: int(torch.randint(len(trunk), ()))], torch.arange(size, size := size + new)]))
+        paths.append(torch.cat([trunk[: int(torch.randint(len(trunk), ()))], torch.arange(size, size + new)]))
+        size += new
     branches = [Branch(path.numpy(), new) for path, new in zip(paths[1:], news, strict=True)]
     inputs = [torch.randn(1, heads, size - 40, 16) for heads in (4, 2, 2)]
-    plans = [kind(branches, lambda _, new: torch.cat([past, new]), torch.device("cpu")) for kind in (Plan, FlexPlan)]
+    plans = [
+        kind(branches, lambda _, new: torch.cat([past, new]), torch.device("cpu")) for kind in (BlockPlan, FlexPlan)
+    ]
     torch.testing.assert_close(*(plan.attend(0, *inputs, 0.3) for plan in plans), atol=1e-5, rtol=1e-4)
     assert plans[0].positions.equal(plans[1].positions)
 
@@ -78,7 +84,7 @@ def test_flex_attention_that_fails_its_check_is_refused(model):
 
 
 def test_a_stale_sample_is_weighted_by_its_capped_ratio(examples):
-    [example] = [type(examples[0])(examples[0].trace, examples[0].targets[:3], [1.0, -1.0, 1.0], sampled=True)]
+    example = etude.Example(examples[0].trace, examples[0].targets[:3], [1.0, -1.0, 1.0], "policy_gradient")
     objective = Objective.of([example], None, etude.Settings.of(workers=1, steps_ahead=1))
     logprobs = (objective.behaviour_N + torch.tensor([1.5, 0.5, 9]).log()).requires_grad_()
     objective(torch.arange(3), logprobs).backward()

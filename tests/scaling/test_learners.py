@@ -124,7 +124,7 @@ def test_shares_hold_each_example_once_and_no_other_cuts_are_more_even(sequences
     def nodes(numbers):
         return len({tuple(sequences[n][:stop]) for n in numbers for stop in range(1, len(sequences[n]))})
 
-    parts = balance([Example(Trace(tokens=tokens), [len(tokens) - 1], [1.0], True) for tokens in sequences], count)
+    parts = balance([Example(Trace(tokens=tokens), [len(tokens) - 1], [1.0]) for tokens in sequences], count)
     order = [number for part in parts for number in part]
     assert len(parts) == count and sorted(order) == list(range(len(sequences)))
     ways = itertools.combinations_with_replacement(range(len(order) + 1), count - 1)

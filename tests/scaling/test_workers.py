@@ -134,4 +134,4 @@ def test_a_worker_that_cannot_reach_vllm_says_so_before_it_plays(model):
 
 
 def test_a_worker_on_a_cpu_serves_a_learner_with_a_gpus_settings(model):
-    assert worker(model=model, device="cuda", attention="flex")._policy._model.device.type == "cpu"
+    assert worker(model=model, device="cuda", attention="flex").policy.engine.device.type == "cpu"

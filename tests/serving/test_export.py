@@ -115,12 +115,12 @@ def test_the_template_gives_the_prompts_of_training_and_the_grammar_its_calls(
         text = tokenizer.apply_chat_template(
             history[start:stop], tools=TOOLS, add_generation_prompt=True, tokenize=False
         )
-        assert text == tokenizer.decode(policy._template.opening(history[start:stop], TOOLS))
+        assert text == tokenizer.decode(policy.renderer.template.opening(history[start:stop], TOOLS))
 
     def accepts(text, allows_text=False):
         return bool(as_regex(Export.read(out).gbnf(TOOLS, allows_text, Form())).fullmatch(text))
 
-    syntax, ordered = policy._template.syntax, {"limit": 3} | FIND.arguments
+    syntax, ordered = policy.renderer.template.syntax, {"limit": 3} | FIND.arguments
     assert accepts(syntax.write(Call("find", ordered), TOOLS)) and accepts(syntax.write(Call("peek", {}), TOOLS))
     for wrong in Call("find", {}), Call("find", {"words": 1}), Call("say", {"colour": "pink"}):
         assert not accepts(syntax.write(wrong, TOOLS), allows_text=True)
@@ -162,7 +162,7 @@ def test_a_gguf_file_loads_again_and_gives_the_runs_log_probs_in_llama_cpp(tmp_p
     assert written.path.name == "model.gguf" and written.max_logit_gap < 1e-4
     if not LLAMA_SERVER:
         pytest.skip("llama-server is not on PATH or in LLAMA_SERVER")
-    expected = logits(etude.LocalPolicy(run, engine="plain")._model.network)[0, -1].log_softmax(-1).topk(3)
+    expected = logits(etude.LocalPolicy(run, engine="plain").engine.model.network)[0, -1].log_softmax(-1).topk(3)
     with started([LLAMA_SERVER, "-m", written.path, "-t", 1, "-np", 1, "-c", 2048, "-fa", "off"]) as (_, url):
         request = {"prompt": list(range(30)), "n_predict": 1, "n_probs": 3, "temperature": 0}
         request["grammar"] = Export.read(written.path).gbnf(TOOLS, True, Form())

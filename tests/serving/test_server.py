@@ -13,7 +13,6 @@ import openai
 import pytest
 import torch
 from hypothesis import given, settings
-from hypothesis import strategies as st
 from pydantic import BaseModel
 
 import etude
@@ -83,7 +82,7 @@ def test_a_served_policy_plays_whole_tool_loops_as_the_local_one_does(models, fa
     assert not remote.unscored
     for episode in local.played:  # a history comes as text, so its ids may be split otherwise than they were sampled
         [trace], history = episode.traces, episode.messages[: 2 * episode.turns]
-        assert text(policy, policy._template.opening(history, TOOLS)) == text(
+        assert text(policy, policy.renderer.template.opening(history, TOOLS)) == text(
             policy, trace.tokens[: trace.spans[-1].start]
         )
 
@@ -135,8 +134,8 @@ def test_a_stream_never_sends_what_becomes_a_call_a_stop_or_another_character(
 
 
 def test_log_probs_are_those_of_the_plain_model_and_top_p_cuts_the_tail(client, policy):
-    prompt = policy._template.opening(HELLO, ())
-    with policy._model.plain() as network, torch.no_grad():
+    prompt = policy.renderer.template.opening(HELLO, ())
+    with policy.engine.model.plain() as network, torch.no_grad():
         expected = network(input_ids=torch.tensor([prompt]), use_cache=False).logits[0, -1].log_softmax(-1).topk(3)
     [token] = ask(client, max_tokens=1, logprobs=True, top_logprobs=3).choices[0].logprobs.content
     assert [top.logprob for top in token.top_logprobs] == pytest.approx(expected.values.tolist(), abs=1e-4)
@@ -268,15 +267,15 @@ def test_the_queue_is_bounded_and_a_client_that_leaves_frees_its_place(model, st
             until(lambda: health(client)["active"] == 2)
             with pytest.raises(openai.RateLimitError):
                 ask(client)
-            turns = list(policy._sampler._turns)
-        until(lambda: health(client)["active"] == 0 == len(policy._sampler._turns))
+            turns = list(policy.engine.sampler.turns)
+        until(lambda: health(client)["active"] == 0 == len(policy.engine.sampler.turns))
         assert turns and not any(turn.done for turn in turns)
         assert ask(client).choices
 
 
 def test_many_clients_each_get_their_own_reply(client, policy):
     assert asyncio.run(load(client.base_url, range(128))) == 128
-    assert health(client)["active"] == 0 and policy._grammars._pool.cache_info().currsize <= 32
+    assert health(client)["active"] == 0 and policy.renderer.grammars.kept <= 32
 
 
 @pytest.mark.slow
@@ -296,7 +295,7 @@ def test_a_run_and_its_export_are_served_with_the_context_of_their_training(comm
     contexts = []
 
     async def note(server, bound):
-        contexts.append(server._generator.policy._model.context)
+        contexts.append(server.policy.engine.context)
 
     monkeypatch.setattr("etude.serving.server.Server.run", note)
     run = etude.train(Colours, model=model, run="run", steps=0, eval_limit=1, max_turns=1, max_context=700)
@@ -358,14 +357,21 @@ _SAMPLING = {"temperature": 0.5, "top_p": 0.9, "seed": 1, "n": 2, "stop": ["x"],
     ("route", "sound"),
     [("chat/completions", _CHAT), ("chat/completions", _CHAT | {"tool_choice": SAY}), ("completions", _TEXT)],
 )
-@settings(max_examples=40)
-@given(data=st.data())
-def test_a_damaged_request_is_answered_or_refused_and_is_never_the_servers_failure(client, route, sound, data):
-    [request] = data.draw(mutated([sound | _SAMPLING]))
-    request = request | {"max_tokens": 3} if isinstance(request, dict) else request
-    reply = httpx2.post(f"{client.base_url}{route}", content=json.dumps(request), timeout=60)
-    assert reply.status_code in (200, 400), reply.text
-    if reply.headers["content-type"].startswith("text/event-stream"):
-        assert reply.text.endswith("data: [DONE]\n\n") and "server_error" not in reply.text
-    else:
-        assert ("choices" if reply.is_success else "error") in reply.json()
+def test_a_damaged_request_is_answered_or_refused_and_is_never_the_servers_failure(client, route, sound):
+    statuses = []
+
+    @settings(max_examples=40)
+    @given(mutated([sound | _SAMPLING]))
+    def check(requests):
+        [request] = requests
+        request = request | {"max_tokens": 3} if isinstance(request, dict) else request
+        reply = httpx2.post(f"{client.base_url}{route}", content=json.dumps(request), timeout=60)
+        statuses.append(reply.status_code)
+        assert reply.status_code in (200, 400), reply.text
+        if reply.headers["content-type"].startswith("text/event-stream"):
+            assert reply.text.endswith("data: [DONE]\n\n") and "server_error" not in reply.text
+        else:
+            assert ("choices" if reply.is_success else "error") in reply.json()
+
+    check()
+    assert statuses.count(200) >= 5 and statuses.count(400) >= 5

@@ -24,11 +24,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Outcome:
     import asyncio
 
-    from etude.core.extras import needing
+    from etude.core.errors import needing
     from etude.policies.exported import Export
     from etude.policies.openai_api.addresses import bind, is_loopback
 
-    key, settings = arguments.api_key or os.environ.get(_KEY), options.settings(arguments)
+    key = arguments.api_key or os.environ.get(_KEY)
+    settings = options.settings(arguments)
     if not (key or is_loopback(arguments.host)):
         raise etude.EtudeError(f"Other machines can reach {arguments.host!r}, so it needs an API key. Set {_KEY}.")
     if not (arguments.queue > 0 and arguments.request_mb > 0):
@@ -40,8 +41,10 @@ def run(arguments: argparse.Namespace) -> Outcome:
 
     if etude.Run.exists(arguments.model):
         settings = {"max_context": etude.Run(arguments.model).settings.max_context} | settings
-    elif Export.exists(arguments.model) and (context := Export.read(arguments.model).limits.get("max_context")):
-        settings = {"max_context": context} | settings
+    elif Export.exists(arguments.model):
+        context = Export.read(arguments.model).limits.get("max_context")
+        if context:
+            settings = {"max_context": context} | settings
     with bind(arguments.host, arguments.port) as bound:
         policy = etude.LocalPolicy(**settings | {"model": arguments.model})
         server = Server(policy, arguments.name or arguments.model, key, arguments.queue, arguments.request_mb)

@@ -31,9 +31,10 @@ def adjust_logits(logits: Tensor, temperatures: Sequence[float], masks: Sequence
 
 
 def keep_nucleus(adjusted: Tensor, mass: float) -> None:
-    """In place, on one row: ban all but the likeliest tokens that together hold `mass`."""
+    """Ban, in one row and in place, all but the likeliest tokens that together hold `mass`."""
     chances, order = adjusted.softmax(-1).sort(descending=True)
-    adjusted[order[1:][chances.cumsum(-1)[:-1] >= mass]] = -torch.inf
+    mass_before = chances.cumsum(-1)[:-1]
+    adjusted[order[1:][mass_before >= mass]] = -torch.inf
 
 
 class LabelLogProbs(torch.autograd.Function):
@@ -78,11 +79,12 @@ class Distribution:
                 self._cumulative[row] = sums.cumsum(dtype=np.float64)
             bucket, rest = _invert(self._cumulative[row], uniform)
             inside = probabilities[bucket * _BUCKET : (bucket + 1) * _BUCKET].cumsum(dtype=np.float64)
-            token = bucket * _BUCKET + _invert(inside, rest)[0]
+            offset, _ = _invert(inside, rest)
+            token = bucket * _BUCKET + offset
         return token, float(np.log(probabilities[token]))
 
     def likeliest(self, row: int, count: int) -> dict[int, float]:
-        """By token, from the likeliest, the log-probs of up to `count` that are possible."""
+        """The log-probs of the `count` likeliest tokens, in that order. Impossible tokens are left out."""
         probabilities = self._probabilities[row]
         tokens = sorted(np.argpartition(-probabilities, count)[:count].tolist(), key=lambda t: -probabilities[t])
         return {token: float(np.log(probabilities[token])) for token in tokens if probabilities[token]}

@@ -18,8 +18,8 @@ from etude.core.settings import Settings
 from etude.engine.activation_cache import ActivationCache
 from etude.engine.decoders import PlainDecoder, TreeDecoder
 from etude.engine.drafts import DraftModel
-from etude.engine.sampler import Sampler, Turn
-from etude.engine.scoring import KeptPrefix, Loss, Row, Scored, score
+from etude.engine.sampler import Sampler, TurnInProgress
+from etude.engine.scoring import KeptPrefix, Loss, ScoringRow, TargetLogProbs, score
 from etude.engine.speculation import EarlierTurns, Speculator
 from etude.models.lora import Adapter
 from etude.models.model import Model
@@ -77,7 +77,7 @@ class Engine:
         """Serve `generate` on the current event loop. The KV cache starts empty, and is freed at the end."""
         return self.sampler.running(deterministic)
 
-    async def generate(self, turn: Turn) -> None:
+    async def generate(self, turn: TurnInProgress) -> None:
         """Write `turn` to its end, in one batch with all other turns that are being written."""
         await self.sampler.write(turn)
         if turn.constraint:
@@ -85,7 +85,9 @@ class Engine:
                 raise EtudeError(f"The grammar of the schemas is too complex: {cause}. Simplify them.")
             turn.constraint.release()
 
-    def score(self, rows: Sequence[Row], loss: Loss | None = None, *, keep_prefix: bool = False) -> Scored:
+    def score(
+        self, rows: Sequence[ScoringRow], loss: Loss | None = None, *, keep_prefix: bool = False
+    ) -> TargetLogProbs:
         """The log-prob of every target of `rows`. With a `loss`, its gradient replaces the adapter's gradient.
 
         With `keep_prefix`, the keys and values of the start that all rows share are kept for the next such call.

@@ -19,23 +19,28 @@ _FREE = -1
 
 
 class KVCache:
+    """Holds up to `capacity` nodes. A node's slot indexes its keys and values in `tables`, and its row of `states`."""
+
     def __init__(self, capacity: int, like: Tensor, kv_shapes: Mapping[int, tuple[int, ...]]) -> None:
         """`like` gives the width, device and type of a hidden state."""
-        self.capacity, self._shapes = capacity, kv_shapes
+        self.capacity = capacity
+        self._shapes = kv_shapes
         self.states = like.new_empty((capacity, like.shape[-1]))
+        """Each node's last hidden state."""
         self.evictions = 0
         """Rises whenever slots change hands. A path found before that must be looked up again."""
         self.clear()
 
     def clear(self) -> None:
-        """Also frees the tables, so that the learner can use their memory."""
+        """Forget every node. It also frees the tables, so that the learner can use their memory."""
         self.tables: dict[int, Tensor] = {}
         self.children: dict[tuple[int, int], int] = {}
         self.edges: list[tuple[int, int]] = [(ROOT, 0)] * self.capacity
         self._used = np.full(self.capacity, _FREE, np.int64)
         self._free = list(range(self.capacity - 1, -1, -1))
         self._clock = 0
-        self._pinned = self._grown = 0
+        self._pinned = 0
+        self._grown = 0
         self.evictions += 1
 
     def begin_pass(self) -> None:
@@ -71,12 +76,13 @@ class KVCache:
             self._used[slot] = self._clock
             path.append(slot)
         self._pinned += len(tokens)
-        # What the learner freed waits for its next update. Beside a large batch, that would add to the peak.
+        # The allocator keeps what the learner freed. Once the cache is a quarter full, that would add to the peak.
         if self._grown <= self.capacity // 4 < self._grown + len(tokens) and self.states.is_cpu:
             return_freed_memory()
         self._grown += len(tokens)
 
     def write(self, slots: Tensor, layer: int, new: Tensor) -> Tensor:
+        """Store one layer's new keys and values in `slots`, and return that layer's whole table."""
         if not self.tables:  # in one block, which goes back to the system whole and leaves no holes in the heap
             sizes = [self.capacity * math.prod(shape) for shape in self._shapes.values()]
             parts = zip(self._shapes.items(), new.new_empty(sum(sizes)).split_with_sizes(sizes), strict=True)
@@ -85,8 +91,9 @@ class KVCache:
 
     def _evict(self, count: int) -> None:
         idle = (self._used != _FREE) & (self._used != self._clock)
-        ages = np.sort(self._used[idle])
-        for slot in np.flatnonzero(idle & (self._used <= ages[min(count, len(ages)) - 1])).tolist():
+        times = np.sort(self._used[idle])
+        newest_evicted = times[min(count, len(times)) - 1]
+        for slot in np.flatnonzero(idle & (self._used <= newest_evicted)).tolist():
             del self.children[self.edges[slot]]
             self._used[slot] = _FREE
             self._free.append(slot)
@@ -94,4 +101,5 @@ class KVCache:
 
 
 def slot_bytes(kv_shapes: Mapping[int, tuple[int, ...]], width: int, dtype: torch.dtype) -> int:
+    """The memory that one node takes."""
     return (sum(map(math.prod, kv_shapes.values())) + width) * dtype.itemsize

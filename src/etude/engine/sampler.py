@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,20 +17,20 @@ from torch import Tensor
 from etude.engine.decoders import Cursor, Decoder
 from etude.engine.distribution import Distribution, adjust_logits, keep_nucleus
 from etude.engine.speculation import Speculator
-from etude.rendering.grammar import Constraint, Mask, only_token
+from etude.rendering.grammar import GrammarState, Mask, only_token
 
 _LEAD_IN = 4  # tokens of context that are remembered with a turn, so that its start can be looked up
 
 
 @dataclass(eq=False)
-class Turn:
+class TurnInProgress:
     """One turn being written. `logprobs` has an entry per written token, None where the token was forced."""
 
     cursor: Cursor
     max_tokens: int
     temperature: float
     stream: random.Random
-    constraint: Constraint | None
+    constraint: GrammarState | None
     end: int
     stops: Collection[int]
     episode: int
@@ -37,7 +38,7 @@ class Turn:
     until: Callable[[list[int]], bool] | None = None
     """Is given the written tokens after each, and may end the turn there."""
     top_p: float = 1.0
-    """For serving alone: the learner knows no nucleus."""
+    """Nucleus sampling is for serving alone, since the learner doesn't apply it."""
     alternatives: int = 0
     likeliest: dict[int, dict[int, float]] = field(default_factory=dict)
     """By the number of a sampled token, that many `alternatives` with their log-probs."""
@@ -49,13 +50,16 @@ class Turn:
 
     @property
     def done(self) -> bool:
+        """Whether it has ended, or reached its limit."""
         return self.ended or len(self.logprobs) >= self.max_tokens
 
     @property
     def written(self) -> list[int]:
+        """The turn's tokens so far, without the prompt."""
         return self.cursor.tokens[len(self.cursor.tokens) - len(self.logprobs) :]
 
     def write(self, token: int, logprob: float | None) -> None:
+        """Append one token."""
         self.cursor.tokens.append(token)
         self.logprobs.append(logprob)
         self.ended = token in self.stops or bool(self.until and self.until(self.written))
@@ -64,22 +68,24 @@ class Turn:
                 self.constraint.consume([token])
 
     def write_fixed_text(self) -> None:
+        """Append the text that the grammar dictates next, and the end token if nothing else can follow."""
         while self.constraint and not self.done:
-            if not (fixed := [self.end] if self.constraint.complete else self.constraint.forced()):
+            fixed = [self.end] if self.constraint.complete else self.constraint.forced()
+            if not fixed:
                 return
             for token in fixed[: self.max_tokens - len(self.logprobs)]:
                 if not self.ended:
                     self.write(token, None)
 
 
-def _write_forced(turns: Iterable[Turn]) -> None:
+def _write_forced(turns: Iterable[TurnInProgress]) -> None:
     """Write all that the grammar leaves no choice about, which reaches the model in one pass, and find each mask."""
     while turns:
         for turn in turns:
             turn.write_fixed_text()
         asking = {turn: turn.constraint for turn in turns if turn.constraint and not turn.done}
         turns = []
-        for turn, mask in zip(asking, Constraint.masks(list(asking.values())), strict=True):
+        for turn, mask in zip(asking, GrammarState.masks(list(asking.values())), strict=True):
             turn.mask = mask
             if (token := only_token(mask)) is not None:
                 turn.write(token, None)
@@ -87,10 +93,18 @@ def _write_forced(turns: Iterable[Turn]) -> None:
 
 
 class Sampler:
+    """Writes all open turns together, a forward pass at a time."""
+
     def __init__(self, decoder: Decoder, speculator: Speculator | None = None) -> None:
-        self.decoder, self.speculator = decoder, speculator
-        self._turns: dict[Turn, asyncio.Future[None]] = {}
+        self.decoder = decoder
+        self.speculator = speculator
+        self._turns: dict[TurnInProgress, asyncio.Future[None]] = {}
         self._arrived = asyncio.Event()
+
+    @property
+    def turns(self) -> list[TurnInProgress]:
+        """The turns in the batch."""
+        return list(self._turns)
 
     @asynccontextmanager
     async def running(self, deterministic: bool) -> AsyncIterator[None]:
@@ -100,7 +114,8 @@ class Sampler:
         Otherwise it computes on a thread, and async tools go on meanwhile.
         """
         self._clear()
-        self._turns, self._arrived = {}, asyncio.Event()
+        self._turns = {}
+        self._arrived = asyncio.Event()
         with ExitStack() as closing:
             closing.callback(self._clear)  # last, when the thread has finished its pass
             thread = closing.enter_context(ThreadPoolExecutor(1, "etude-sampler"))
@@ -111,8 +126,8 @@ class Sampler:
                 driver.cancel()
                 await asyncio.wait([driver])
 
-    async def write(self, turn: Turn) -> None:
-        """Returns when the turn is done."""
+    async def write(self, turn: TurnInProgress) -> None:
+        """Add a turn to the batch, and return when it is done."""
         _write_forced([turn])
         if not turn.done:
             self._turns[turn] = asyncio.get_running_loop().create_future()
@@ -145,15 +160,17 @@ class Sampler:
                 failure = error
             for turn in turns:
                 future = self._turns[turn]
-                if failure and not future.done():
+                if future.done():  # its episode was cancelled meanwhile
+                    continue
+                if failure:
                     future.set_exception(failure)
-                elif turn.done and not future.done():
+                elif turn.done:
                     future.set_result(None)
-                elif turn.on_progress and not future.done():
+                elif turn.on_progress:
                     turn.on_progress()
 
     @torch.inference_mode()
-    def _advance(self, turns: list[Turn]) -> None:
+    def _advance(self, turns: list[TurnInProgress]) -> None:
         if self.speculator:
             self.speculator.draft({turn.cursor: turn.max_tokens - len(turn.logprobs) - 1 for turn in turns})
         rows, logits = self.decoder.advance([turn.cursor for turn in turns])
@@ -162,12 +179,14 @@ class Sampler:
         reused = any(turn.cursor.draft for turn in starts)
         while drawing:
             _draw(drawing, logits, reused)
-            written = {turn: turn.cursor.tokens[starts[turn] :] for turn in drawing if not turn.done}
-            drawing = {
-                turn: rows[turn.cursor][len(tokens)]
-                for turn, tokens in written.items()
-                if len(tokens) < len(rows[turn.cursor]) and tokens == turn.cursor.draft[: len(tokens)]
-            }
+            # A turn that has written just what its draft guessed has its next logits already.
+            accepted = {}
+            for turn in drawing:
+                written = turn.cursor.tokens[starts[turn] :]
+                own_rows = rows[turn.cursor]
+                if not turn.done and len(written) < len(own_rows) and written == turn.cursor.draft[: len(written)]:
+                    accepted[turn] = own_rows[len(written)]
+            drawing = accepted
         if self.speculator:
             for turn, start in starts.items():
                 self.speculator.observe(turn.cursor, turn.cursor.tokens[start:])
@@ -180,22 +199,37 @@ def with_lead_in(tokens: list[int], written: int) -> list[int]:
     return tokens[-written - _LEAD_IN :]
 
 
-def _draw(rows: dict[Turn, int], logits: Tensor, reused: bool) -> None:
+class _DistributionKey(NamedTuple):
+    """Turns at the same node, under the same temperature and mask, share one distribution."""
+
+    row: int
+    temperature: float
+    top_p: float
+    mask: bytes | None
+
+
+def _draw(rows: dict[TurnInProgress, int], logits: Tensor, reused: bool) -> None:
     """Write each turn's next token from its row of `logits`, which are spoilt unless they will be `reused`."""
-    # Siblings at the same node, under the same temperature and mask, share one distribution.
-    keys = [(row, t.temperature, t.top_p, None if t.mask is None else t.mask.tobytes()) for t, row in rows.items()]
+    keys = []
+    for turn, row in rows.items():
+        mask = None if turn.mask is None else turn.mask.tobytes()
+        keys.append(_DistributionKey(row, turn.temperature, turn.top_p, mask))
     distinct = dict(zip(keys, rows, strict=True))
-    order = [key[0] for key in distinct]
+    order = [key.row for key in distinct]
     if reused or order != list(range(len(logits))):
         logits = logits[order]
-    temperatures, masks = [t.temperature for t in distinct.values()], [t.mask for t in distinct.values()]
+    temperatures = [turn.temperature for turn in distinct.values()]
+    masks = [turn.mask for turn in distinct.values()]
     scored = adjust_logits(logits, temperatures, masks)
     for row, turn in enumerate(distinct.values()):
         if turn.top_p < 1 and turn.temperature:
             keep_nucleus(scored[row], turn.top_p)
-    distribution, place = Distribution(scored), {key: row for row, key in enumerate(distinct)}
+    distribution = Distribution(scored)
+    place = {key: row for row, key in enumerate(distinct)}
     for turn, key in zip(rows, keys, strict=True):
         if turn.alternatives:
             turn.likeliest[len(turn.logprobs)] = distribution.likeliest(place[key], turn.alternatives)
-        turn.write(*distribution.draw(place[key], turn.stream.random() if turn.temperature else None))
+        uniform = turn.stream.random() if turn.temperature else None
+        token, logprob = distribution.draw(place[key], uniform)
+        turn.write(token, logprob)
     _write_forced(rows)

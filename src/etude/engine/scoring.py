@@ -37,7 +37,7 @@ _SHORTEST_TRUNK = 24  # a shorter one costs less to repeat than to give a pass o
 
 
 @dataclass(frozen=True)
-class Row:
+class ScoringRow:
     """A sequence, and the rising positions of its targets. `masks` has an entry for each target."""
 
     tokens: Sequence[int]
@@ -46,17 +46,17 @@ class Row:
     masks: Sequence[Mask | None]
 
     @classmethod
-    def plain(cls, tokens: Sequence[int], targets: Sequence[int]) -> "Row":
+    def plain(cls, tokens: Sequence[int], targets: Sequence[int]) -> "ScoringRow":
         """A row that is scored at temperature 1, with no grammar."""
         return cls(tokens, targets, 1.0, [None] * len(targets))
 
-    def with_start(self, start: Sequence[int], replaced: int) -> "Row":
+    def with_start(self, start: Sequence[int], replaced: int) -> "ScoringRow":
         """The same targets, with `start` in place of the first `replaced` tokens."""
         targets = [target - replaced + len(start) for target in self.targets]
-        return Row([*start, *self.tokens[replaced:]], targets, self.temperature, self.masks)
+        return ScoringRow([*start, *self.tokens[replaced:]], targets, self.temperature, self.masks)
 
 
-class Scored(NamedTuple):
+class TargetLogProbs(NamedTuple):
     """The log-prob of every target, row after row, and how many tokens went through the model for them."""
 
     logprobs: Tensor
@@ -74,7 +74,7 @@ class KeptPrefix:
 
 @dataclass(frozen=True)
 class _Sequence:
-    row: Row
+    row: ScoringRow
     inputs: Indices
     """The row's tokens before its last target."""
     first_target: int
@@ -86,11 +86,11 @@ class _Sequence:
 def score(
     model: Model,
     activations: ActivationCache,
-    rows: Sequence[Row],
+    rows: Sequence[ScoringRow],
     budget: int,
     loss: Loss | None = None,
     kept: KeptPrefix | None = None,
-) -> Scored:
+) -> TargetLogProbs:
     """Score `rows` with about `budget` nodes at once. With a `loss`, its gradient is added to the adapter's."""
     sequences = []
     target_count = 0
@@ -114,7 +114,7 @@ def score(
             work.after_prefix(sequences, kept)
         elif sequences:
             work.tree(sequences, 0, [])
-    return Scored(work.logprobs, work.computed)
+    return TargetLogProbs(work.logprobs, work.computed)
 
 
 def _count_nodes(sequences: Sequence[_Sequence], depth: int) -> int:

@@ -31,20 +31,21 @@ EarlierTurns = Callable[[], Iterable[Sequence[int]]]
 class Speculator:
     """Drafts tokens, and learns how often each kind of guess is right. `free_rows` more rows double a pass's time."""
 
-    def __init__(self, free_rows: int, earlier: EarlierTurns, draft_model: DraftModel | None = None) -> None:
+    def __init__(self, free_rows: int, earlier_turns: EarlierTurns, draft_model: DraftModel | None = None) -> None:
+        self.earlier_turns = earlier_turns
         self.draft_model = draft_model
         self.drafted = 0
         self.accepted = 0
         self._free_rows = free_rows
-        self._earlier = cache(lambda: [token for turn in earlier() for token in (*turn, _BREAK)])
+        self._earlier = cache(lambda: [token for turn in earlier_turns() for token in (*turn, _BREAK)])
         self.clear()
 
     @classmethod
     def for_device(
-        cls, device: torch.device, earlier: EarlierTurns = list, draft_model: DraftModel | None = None
+        cls, device: torch.device, earlier_turns: EarlierTurns = list, draft_model: DraftModel | None = None
     ) -> "Speculator":
         """One that knows what an extra row costs on `device`."""
-        return cls(_FREE_ROWS_CPU if device.type == "cpu" else _FREE_ROWS_ACCELERATOR, earlier, draft_model)
+        return cls(_FREE_ROWS_CPU if device.type == "cpu" else _FREE_ROWS_ACCELERATOR, earlier_turns, draft_model)
 
     def clear(self) -> None:
         """Forget what was played, so that a batch of episodes doesn't depend on those before it."""

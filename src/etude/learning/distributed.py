@@ -22,7 +22,7 @@ from torch import Tensor
 
 from etude.core.errors import EtudeError
 from etude.core.settings import Settings
-from etude.engine.scoring import Scored
+from etude.engine.scoring import TargetLogProbs
 from etude.learning.examples import Example
 from etude.learning.gradients import Gradients
 from etude.learning.launch import learners
@@ -50,7 +50,7 @@ class SharedGradients(Gradients):
 
     def log_probs(
         self, examples: Sequence[Example], objective: Objective | None = None, *, alone: bool = False
-    ) -> Scored:
+    ) -> TargetLogProbs:
         """As `Gradients.log_probs`. Only rank 0 calls this."""
         target_numbers = []
         total = 0
@@ -67,7 +67,7 @@ class SharedGradients(Gradients):
             shares.append(_Share([examples[index] for index in part], numbers, total, sent))
         return self.take_part(_scatter(shares))
 
-    def take_part(self, share: _Share) -> Scored:
+    def take_part(self, share: _Share) -> TargetLogProbs:
         """Compute one share with rank 0's adapter, and sum the results of all. Every process calls this together."""
         adapter = self._policy.engine.adapter
         device = self._policy.engine.device
@@ -88,7 +88,7 @@ class SharedGradients(Gradients):
         dist.all_reduce(computed)
         if share.objective is not None:
             _sum_gradients(weights)
-        return Scored(logprobs, int(computed))
+        return TargetLogProbs(logprobs, int(computed))
 
 
 def _sum_gradients(weights: Sequence[Tensor]) -> None:

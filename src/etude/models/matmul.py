@@ -38,14 +38,14 @@ class PackedMatmul(FrozenMatmul):
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None, *, keep_plain: bool = False) -> None:
-        self._packed = torch.ops.mkldnn._reorder_linear_weight(weight, 32)
+        self._packed = torch.ops.mkldnn._reorder_linear_weight(weight, 32)  # noqa: SLF001 - it has no public form
         super().__init__(weight if keep_plain else self._packed, bias)
 
     @staticmethod
     def suits(device: torch.device, dtype: torch.dtype) -> bool:
         """Whether this kernel is the fast one for the device and precision."""
         onednn = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-        native = dtype == torch.float32 or torch.cpu._is_avx512_bf16_supported()
+        native = dtype == torch.float32 or torch.cpu._is_avx512_bf16_supported()  # noqa: SLF001 - no public form
         return device.type == "cpu" and onednn and native
 
     @property
@@ -53,7 +53,7 @@ class PackedMatmul(FrozenMatmul):
         return self._weight.to_dense()
 
     def __call__(self, rows: Tensor) -> Tensor:
-        multiply = torch.ops.mkldnn._linear_pointwise.default
+        multiply = torch.ops.mkldnn._linear_pointwise.default  # noqa: SLF001 - it has no public form
         result: Tensor = multiply(rows, self._packed, self._bias, "none", [], "")
         return result
 

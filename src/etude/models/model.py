@@ -89,13 +89,13 @@ class Model:
 
     @property
     def _attention(self) -> str:
-        # `set_attn_implementation` refuses some models whose attention can be replaced, and has no getter.
-        name: str = self.network.config._attn_implementation
+        # `transformers` has no public way to read it.
+        name: str = self.network.config._attn_implementation  # noqa: SLF001
         return name
 
     @_attention.setter
     def _attention(self, name: str) -> None:
-        self.network.config._attn_implementation = name
+        self.network.config._attn_implementation = name  # noqa: SLF001 - as above
 
     def attach(self, adapter: Adapter) -> None:
         """Compute with this adapter from now on. The one before it must not be merged."""

@@ -18,7 +18,7 @@ EXPORT_FORMAT = 1
 
 
 class Export(BaseModel):
-    """`native` is the template's own syntax. Without one, calls are terse."""
+    """The description in an export's folder. `native` is the template's own syntax. Without one, calls are terse."""
 
     format: int = EXPORT_FORMAT
     kind: str
@@ -31,10 +31,12 @@ class Export(BaseModel):
 
     @staticmethod
     def exists(path: str | os.PathLike[str]) -> bool:
+        """Whether `path` is an export's folder, or the GGUF file in one."""
         return os.path.isfile(_description(path))  # noqa: PTH113 - `Path.is_file` raises on an overlong name
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Export":
+        """The description of the export at `path`."""
         try:
             return cls.model_validate(read_json(_description(path)))
         except ValidationError as error:
@@ -43,17 +45,21 @@ class Export(BaseModel):
 
     @property
     def syntax(self) -> Syntax:
+        """How its model writes calls."""
         return self.native or Terse()
 
     @property
     def grammar(self) -> bool:
-        """Whether it was trained under one."""
+        """Whether it was trained under a grammar."""
         return Settings.of(self.settings).grammar
 
     def gbnf(self, tools: Sequence[Schema], allows_text: bool, form: Form) -> str:
+        """The grammar of one turn, for llama.cpp."""
         return self.syntax.grammar(tools, allows_text, Settings.of(self.settings).calls_per_turn, form, Gbnf())
 
 
 def _description(path: str | os.PathLike[str]) -> Path:
     """An export is named by its folder, or by the GGUF file in it."""
-    return (Path(path).parent if Path(path).suffix == ".gguf" and os.path.isfile(path) else Path(path)) / EXPORT_FILE  # noqa: PTH113
+    if Path(path).suffix == ".gguf" and os.path.isfile(path):  # noqa: PTH113 - as above
+        return Path(path).parent / EXPORT_FILE
+    return Path(path) / EXPORT_FILE

@@ -12,7 +12,11 @@ PolicyLike = Policy | str | os.PathLike[str]
 
 
 def load_policy(policy: PolicyLike, **settings: Any) -> Policy:
-    """A hub name, a model, adapter or run folder, `openai:MODEL@BASE_URL`, or `reference`. Keywords are settings."""
+    """Return the policy that a name stands for. A `Policy` is returned as it is. Keywords are settings.
+
+    A hub name, or a model, adapter or run folder, is loaded as a `LocalPolicy`. `openai:MODEL@BASE_URL` is an
+    OpenAI-compatible endpoint, and `reference` plays the environment's own `reference` method.
+    """
     if isinstance(policy, Policy):
         return policy
     name = os.fspath(policy)
@@ -35,7 +39,10 @@ def policy_name(policy: PolicyLike) -> str:
 
 def require_loadable(policy: PolicyLike, settings: Settings) -> None:
     """Refuse a wrong name now, without loading any weights."""
-    if isinstance(policy, Policy) or (name := os.fspath(policy)) == "reference" or name.startswith("openai:"):
+    if isinstance(policy, Policy):
+        return
+    name = os.fspath(policy)
+    if name == "reference" or name.startswith("openai:"):
         load_policy(policy)
     else:
         from etude.models.source import Source

@@ -16,12 +16,12 @@ from etude.core.policy import Chat, Opening, Policy
 from etude.core.settings import Settings
 from etude.engine.decoders import Cursor
 from etude.engine.engine import Engine
-from etude.engine.sampler import Turn, with_lead_in
-from etude.engine.scoring import Row
+from etude.engine.sampler import TurnInProgress, with_lead_in
+from etude.engine.scoring import ScoringRow
 from etude.models.lora import read_weights
 from etude.models.model import Model
 from etude.models.source import Source
-from etude.policies.token_chat import TokenChat, Written
+from etude.policies.token_chat import SampledTurn, TokenChat
 from etude.rendering.grammar import Mask
 from etude.rendering.renderer import Renderer
 from etude.storage.run import Run, call_format, latest_episodes
@@ -58,11 +58,11 @@ class LocalPolicy(Policy):
         stream = random.Random(opening.seed)
         order = next(self._chats)
 
-        async def write(prompt: list[int], limit: int, grammar: str | None) -> Written:
+        async def write(prompt: list[int], limit: int, grammar: str | None) -> SampledTurn:
             turn = self.new_turn(prompt, limit, opening.temperature, stream, grammar, order)
             turn.until = self.renderer.until(opening.form.stop)
             await self.engine.generate(turn)
-            return Written(turn.written, turn.logprobs, turn.ended)
+            return SampledTurn(turn.written, turn.logprobs, turn.ended)
 
         return TokenChat(self.renderer, self.engine.context, opening, write)
 
@@ -128,11 +128,13 @@ class LocalPolicy(Policy):
                 result[position] = next(found)
         return results
 
-    def row(self, trace: Trace, targets: Sequence[int], as_sampled: bool, known_masks: dict[bytes, Mask]) -> Row:
+    def row(self, trace: Trace, targets: Sequence[int], as_sampled: bool, known_masks: dict[bytes, Mask]) -> ScoringRow:
         """The engine's input for scoring `targets`. Rows that are given the same `known_masks` share equal masks."""
         if not as_sampled:
-            return Row.plain(trace.tokens, targets)
-        return Row(trace.tokens, targets, trace.temperature, self.renderer.grammars.masks(trace, targets, known_masks))
+            return ScoringRow.plain(trace.tokens, targets)
+        return ScoringRow(
+            trace.tokens, targets, trace.temperature, self.renderer.grammars.masks(trace, targets, known_masks)
+        )
 
     def new_turn(
         self,
@@ -142,9 +144,9 @@ class LocalPolicy(Policy):
         stream: random.Random,
         grammar: str | None,
         order: int | None = None,
-    ) -> Turn:
+    ) -> TurnInProgress:
         """The engine's input for writing up to `limit` tokens. Lower `order` goes first, and by default it is last."""
-        return Turn(
+        return TurnInProgress(
             Cursor(prompt[:], trainable=temperature > 0),
             max_tokens=limit,
             temperature=temperature,
@@ -155,7 +157,7 @@ class LocalPolicy(Policy):
             episode=next(self._chats) if order is None else order,
         )
 
-    def _check_fits(self, row: Row, number: int) -> None:
+    def _check_fits(self, row: ScoringRow, number: int) -> None:
         if not row.targets:
             return
         if row.targets[0] < 1:

@@ -31,6 +31,8 @@ _UNPARSED = re.compile(r"Failed to parse input at pos \d+: [\w.-]+\(")  # llama.
 
 
 class RemotePolicy(Policy):
+    """The endpoint that `spec` names, as `openai:MODEL@BASE_URL`. With no URL, it is OpenAI's."""
+
     def __init__(self, spec: str, settings: Settings) -> None:
         require_usable(spec)
         self.name = redacted(spec)
@@ -56,6 +58,45 @@ class RemotePolicy(Policy):
     def chat(self, opening: Opening) -> Chat:
         return _RemoteChat(self, opening)
 
+    async def reply(self, opening: Opening, messages: list[Message], max_tokens: int) -> Reply:
+        """Ask the endpoint for the next turn of a chat."""
+        export = self._export
+        request = {
+            "messages": list(map(_sendable, messages)),
+            "max_tokens": max_tokens,
+            "temperature": opening.temperature,
+            **_form_options(opening),
+        }
+        if export and opening.tools:
+            is_constrained = export.grammar and self._settings.grammar
+            grammar = export.gbnf(opening.tools, opening.allows_text, opening.form) if is_constrained else ""
+            request |= {"tool_choice": "none", "extra_body": {"grammar": grammar}}
+            request.pop("response_format", None)
+        try:
+            response = await self.complete(request)
+        except openai.BadRequestError as error:
+            if overflows(error):
+                return Reply(finish="context_full")
+            if export and error.param == "grammar":  # Etude's own server, which knows the format
+                self._export = None
+                return await self.reply(opening, messages, max_tokens)
+            raise
+        if not getattr(response, "choices", None):
+            raise ValueError("the endpoint's reply is not a chat completion")
+        choice = response.choices[0]
+        made = choice.message.tool_calls or ()  # the client checks none of these types
+        calls = [Call.parse(call.function.name or "", as_text(call.function.arguments), call.id) for call in made]
+        text = as_text(choice.message.content or "")
+        if export and opening.tools and not calls:
+            text, calls = export.syntax.read(text, opening.tools)
+        return Reply(
+            text,
+            calls,
+            "length" if choice.finish_reason == "length" else "stop",
+            reported_tokens(response.usage, "prompt_tokens"),
+            reported_tokens(response.usage, "completion_tokens"),
+        )
+
     async def served_model(self) -> list[dict[str, Any]]:
         """What the server lists for this model, which changes when another is served under its name.
 
@@ -64,28 +105,23 @@ class RemotePolicy(Policy):
         try:
             listed: Any = await self._client.with_options(max_retries=0).get("/models", cast_to=object)
             entries = [entry for entry in listed["data"] if entry["id"] == self.model] or listed["data"][:1]
-            # vLLM and llama.cpp give the present time as `created`, and Ollama that of the model's last change.
-            return [
-                {name: entry.get(name) for name in ("id", "root", "meta")}
-                | ({} if entry.get("owned_by") in ("vllm", "llamacpp") else {"created": entry.get("created")})
-                for entry in entries
-            ]
+            return [_model_identity(entry) for entry in entries]
         except (openai.OpenAIError, KeyError, TypeError, AttributeError):
             return []
 
     async def complete(self, request: dict[str, Any]) -> Any:
-        """Reasoning models refuse `temperature` and `max_tokens`. A refusal is remembered, and the request resent."""
+        """Send one chat completion request.
+
+        Reasoning models refuse `temperature` and `max_tokens`. Such a refusal is remembered, and the request resent.
+        """
         sent = {name: value for name, value in request.items() if name not in self._refused}
         if "max_tokens" in self._refused:
             sent["max_completion_tokens"] = request["max_tokens"]
         try:
             return await self._client.chat.completions.create(model=self.model, **sent)
         except openai.BadRequestError as error:
-            if (
-                error.param in ("temperature", "max_tokens")
-                and error.param in sent
-                and "unsupported" in str(error.code)
-            ):
+            is_unsupported = "unsupported" in str(error.code)
+            if is_unsupported and error.param in ("temperature", "max_tokens") and error.param in sent:
                 self._refused.add(error.param)
                 return await self.complete(request)
             raise
@@ -134,75 +170,53 @@ def overflows(error: Exception) -> bool:
 
 
 def reported_tokens(usage: object, name: str) -> int:
-    """0 where the endpoint gave no sound count."""
+    """The count `name` of a reply's usage, or 0 where the endpoint gave no sound one."""
     count = getattr(usage, name, None)
     return int(count) if isinstance(count, int | float) and 0 < count < 2**31 else 0
+
+
+def _model_identity(entry: dict[str, Any]) -> dict[str, Any]:
+    identity = {name: entry.get(name) for name in ("id", "root", "meta")}
+    # vLLM and llama.cpp give the present time as `created`, and Ollama that of the model's last change.
+    if entry.get("owned_by") not in ("vllm", "llamacpp"):
+        identity["created"] = entry.get("created")
+    return identity
 
 
 def _sendable(message: Message) -> Message:
     """Some servers refuse a whole history that holds a call whose arguments aren't a JSON object."""
     if "tool_calls" not in message:
         return message
-    calls = [
-        call
-        if isinstance(Call.parse("", call["function"]["arguments"]).arguments, dict)
-        else call | {"function": call["function"] | {"arguments": "{}"}}
-        for call in message["tool_calls"]
-    ]
+    calls = []
+    for call in message["tool_calls"]:
+        if not isinstance(Call.parse("", call["function"]["arguments"]).arguments, dict):
+            call = call | {"function": call["function"] | {"arguments": "{}"}}
+        calls.append(call)
     return message | {"content": message["content"] or None, "tool_calls": calls}
 
 
-def _wishes(opening: Opening) -> dict[str, Any]:
+def _form_options(opening: Opening) -> dict[str, Any]:
+    """The options of a request that say what form the turn may take."""
     form = opening.form
-    wishes: dict[str, Any] = {"stop": list(form.stop)} if form.stop else {}
+    options: dict[str, Any] = {}
+    if form.stop:
+        options["stop"] = list(form.stop)
     if form.schema is not None:
-        wishes["response_format"] = {"type": "json_schema", "json_schema": {"name": "reply", "schema": form.schema}}
+        options["response_format"] = {"type": "json_schema", "json_schema": {"name": "reply", "schema": form.schema}}
     if opening.tools:
-        wishes |= {"tools": opening.tools, "tool_choice": "auto" if opening.allows_text else "required"}
-        wishes |= {"parallel_tool_calls": False} if form.one_call else {}
+        options["tools"] = opening.tools
+        options["tool_choice"] = "auto" if opening.allows_text else "required"
+        if form.one_call:
+            options["parallel_tool_calls"] = False
         if form.tools is not None and len(form.tools) < len(opening.tools):
-            wishes["tool_choice"] = {"type": "function", "function": {"name": form.tools[0]}} if form.tools else "none"
-    return wishes
+            options["tool_choice"] = {"type": "function", "function": {"name": form.tools[0]}} if form.tools else "none"
+    return options
 
 
 class _RemoteChat(Chat):
     def __init__(self, policy: RemotePolicy, opening: Opening) -> None:
-        self._policy, self._opening = policy, opening
+        self._policy = policy
+        self._opening = opening
 
     async def reply(self, messages: list[Message], max_tokens: int) -> Reply:
-        opening = self._opening
-        request = {
-            "messages": list(map(_sendable, messages)),
-            "max_tokens": max_tokens,
-            "temperature": opening.temperature,
-        }
-        request |= _wishes(opening)
-        if (export := self._policy._export) and opening.tools:
-            held = export.grammar and self._policy._settings.grammar
-            grammar = export.gbnf(opening.tools, opening.allows_text, opening.form) if held else ""
-            request |= {"tool_choice": "none", "extra_body": {"grammar": grammar}}
-            request.pop("response_format", None)
-        try:
-            response = await self._policy.complete(request)
-        except openai.BadRequestError as error:
-            if overflows(error):
-                return Reply(finish="context_full")
-            if export and error.param == "grammar":  # Etude's own server, which knows the format
-                self._policy._export = None
-                return await self.reply(messages, max_tokens)
-            raise
-        if not getattr(response, "choices", None):
-            raise ValueError("the endpoint's reply is not a chat completion")
-        choice, usage = response.choices[0], response.usage
-        made = choice.message.tool_calls or ()  # the client checks none of these types
-        calls = [Call.parse(c.function.name or "", as_text(c.function.arguments), c.id) for c in made]
-        text = as_text(choice.message.content or "")
-        if export and opening.tools and not calls:
-            text, calls = export.syntax.read(text, opening.tools)
-        return Reply(
-            text,
-            calls,
-            "length" if choice.finish_reason == "length" else "stop",
-            reported_tokens(usage, "prompt_tokens"),
-            reported_tokens(usage, "completion_tokens"),
-        )
+        return await self._policy.reply(self._opening, messages, max_tokens)

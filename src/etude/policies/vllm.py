@@ -14,8 +14,8 @@ from etude.core.policy import Chat, Opening, Policy
 from etude.core.settings import Settings
 from etude.models.source import Source
 from etude.policies.remote import client_options, key_advice
-from etude.policies.token_chat import TokenChat, Written
-from etude.rendering.grammar import only_token
+from etude.policies.token_chat import SampledTurn, TokenChat
+from etude.rendering.grammar import allows, only_token
 from etude.rendering.renderer import Renderer
 
 ADVICE = (
@@ -35,14 +35,16 @@ _PLAIN = {
 
 
 class VllmPolicy(Policy):
-    """It loads a tokenizer and no weights. `adapter` is the name under which the server holds the one to sample."""
+    """Samples on the server, and loads only a tokenizer. `adapter` is the server's name for the adapter to use."""
 
     batched = True
 
     def __init__(self, settings: Settings) -> None:
-        self.name, self.adapter, self._settings = settings.model, "", settings
+        self.name = settings.model
+        self.adapter = ""
+        self._settings = settings
         source = Source.find(settings.model)
-        self._spelling = Renderer(source.tokenizer(), source.config().vocab_size, settings)
+        self._renderer = Renderer(source.tokenizer(), source.config().vocab_size, settings)
         self.context = source.context(settings)
 
     @contextlib.asynccontextmanager
@@ -53,7 +55,7 @@ class VllmPolicy(Policy):
     def chat(self, opening: Opening) -> Chat:
         stream = random.Random(opening.seed)
 
-        async def write(prompt: list[int], limit: int, grammar: str | None) -> Written:
+        async def write(prompt: list[int], limit: int, grammar: str | None) -> SampledTurn:
             request = {
                 "model": self.adapter,
                 "prompt": prompt,
@@ -61,37 +63,40 @@ class VllmPolicy(Policy):
                 "temperature": opening.temperature,
                 "seed": stream.getrandbits(63),
                 "stop": list(opening.form.stop),
-                "stop_token_ids": sorted(self._spelling.template.stops - {None}),
+                "stop_token_ids": sorted(self._renderer.template.stops - {None}),
                 "logprobs": 0,
                 "return_token_ids": True,
                 **_PLAIN,
-                **({"structured_outputs": {"grammar": grammar}} if grammar else {}),
             }
+            if grammar:
+                request["structured_outputs"] = {"grammar": grammar}
             with _refusals(self._settings):
                 reply = await self._client.post("/completions", body=request, cast_to=object)
             return self._read(reply, grammar)
 
-        return TokenChat(self._spelling, self.context, opening, write)
+        return TokenChat(self._renderer, self.context, opening, write)
 
-    def _read(self, reply: Any, grammar: str | None) -> Written:
+    def _read(self, reply: Any, grammar: str | None) -> SampledTurn:
         """The server samples every token. Those that the grammar forced are found here, since they carry no loss."""
         try:
             [choice] = reply["choices"]
-            tokens, logprobs = choice["token_ids"], choice["logprobs"]["token_logprobs"]
-            pairs, finish = list(zip(tokens, map(float, logprobs), strict=True)), choice["finish_reason"]
+            tokens = choice["token_ids"]
+            logprobs = choice["logprobs"]["token_logprobs"]
+            pairs = list(zip(tokens, map(float, logprobs), strict=True))
+            finish = choice["finish_reason"]
         except (KeyError, TypeError, ValueError):
             raise EtudeError("vLLM's reply lacks `token_ids` or their log-probs. Upgrade vLLM.") from None
         if finish not in ("stop", "length") or not pairs:
             raise RuntimeError(f"vLLM ended the request as {finish!r}")
         if grammar:
             try:
-                masks = self._spelling.grammars.replay(grammar, tokens, range(len(tokens)))
+                masks = self._renderer.grammars.replay(grammar, tokens, range(len(tokens)))
             except RuntimeError:
                 masks = []
-            if not masks or not all(mask[id // 8] >> id % 8 & 1 for mask, id in zip(masks, tokens, strict=True)):
+            if not masks or not all(allows(mask, id) for mask, id in zip(masks, tokens, strict=True)):
                 raise EtudeError(f"vLLM wrote a token that the call grammar forbids. {ADVICE}")
             logprobs = [p if only_token(mask) is None else None for mask, p in zip(masks, logprobs, strict=True)]
-        return Written(tokens, logprobs, finish == "stop")
+        return SampledTurn(tokens, logprobs, finish == "stop")
 
 
 class VllmAdapters:
@@ -110,6 +115,7 @@ class VllmAdapters:
         return list(listed["data"])
 
     def load(self, name: str, folder: Path) -> None:
+        """Have the server load the adapter in `folder` under `name`."""
         with _refusals(self._settings, passing=False):
             body = {"lora_name": name, "lora_path": os.fspath(folder.resolve())}
             try:
@@ -119,7 +125,7 @@ class VllmAdapters:
                     raise
 
     def unload(self, name: str) -> None:
-        """A server that has lost it, or is gone, holds it no more either."""
+        """Have the server drop an adapter. A failure is ignored, since the server may have lost it already."""
         with contextlib.suppress(openai.APIError):
             self._client.with_options(max_retries=0).post("/unload_lora_adapter", body={"lora_name": name}, cast_to=str)
 

@@ -1,4 +1,4 @@
-"""How tool calls are spelt. A syntax writes calls, reads them back, and gives the grammar of the valid ones."""
+"""The text of tool calls. A syntax writes calls, reads them back, and gives the grammar of the valid ones."""
 
 import json
 import re
@@ -14,18 +14,22 @@ _DECODER = json.JSONDecoder(strict=False)
 
 
 class Syntax(ABC):
+    """One way to write tool calls in a turn."""
+
     separator: str | None
     """What stands between two calls, or None if a turn holds only one."""
 
     @abstractmethod
-    def write(self, call: Call, tools: Sequence[Schema]) -> str: ...
+    def write(self, call: Call, tools: Sequence[Schema]) -> str:
+        """The text of one call."""
 
     @abstractmethod
     def read(self, text: str, tools: Sequence[Schema]) -> tuple[str, list[Call]]:
         """The plain text and the calls of a turn. A broken call is returned too, with its raw text as arguments."""
 
     @abstractmethod
-    def _rule(self, function: Schema, dialect: Dialect) -> str: ...
+    def _rule(self, function: Schema, dialect: Dialect) -> str:
+        """The grammar rule for a call of one tool."""
 
     @abstractmethod
     def _openers(self, tools: Sequence[Schema]) -> list[str]:
@@ -36,7 +40,7 @@ class Syntax(ABC):
         """Finds the start of a call."""
 
     def grammar(self, tools: Sequence[Schema], allows_text: bool, most_calls: int, form: Form, dialect: Dialect) -> str:
-        """Of one turn."""
+        """The grammar of one turn, which holds up to `most_calls` calls, or text if that is allowed."""
         functions = [t["function"] for t in tools if form.tools is None or t["function"]["name"] in form.tools]
         rules = {f"tool{number}": self._rule(function, dialect) for number, function in enumerate(functions)}
         ways = []
@@ -76,6 +80,7 @@ def _value_end(text: str, start: int) -> int | None:
 
 
 def _ordered(parameters: Schema) -> list[str]:
+    """The names of the parameters, with the required ones first."""
     required = parameters.get("required", [])
     return sorted(parameters.get("properties", {}), key=lambda name: name not in required)
 
@@ -100,9 +105,11 @@ class Terse(Syntax):
     def write(self, call: Call, tools: Sequence[Schema]) -> str:
         if not isinstance(call.arguments, dict):
             return f"{call.name}({call.arguments})"
-        order = next((_ordered(t["function"]["parameters"]) for t in tools if t["function"]["name"] == call.name), [])
+        functions = [tool["function"] for tool in tools if tool["function"]["name"] == call.name]
+        order = _ordered(functions[0]["parameters"]) if functions else []
         names = sorted(call.arguments, key=lambda name: order.index(name) if name in order else len(order))
-        return f"{call.name}({', '.join(f'{name}={_dumps(call.arguments[name])}' for name in names)})"
+        keywords = [f"{name}={_dumps(call.arguments[name])}" for name in names]
+        return f"{call.name}({', '.join(keywords)})"
 
     def read(self, text: str, tools: Sequence[Schema]) -> tuple[str, list[Call]]:
         opening = self._opening(tools)
@@ -110,13 +117,19 @@ class Terse(Syntax):
         found = opening.search(text) if tools else None
         plain = text[: found.start()].strip() if found else text
         while found:
-            pairs, at = [], found.end()
-            while (keyword := self._KEYWORD.match(text, at)) and (end := _value_end(text, keyword.end())):
+            name = found[1].removesuffix("(")
+            pairs = []
+            at = found.end()
+            while keyword := self._KEYWORD.match(text, at):
+                end = _value_end(text, keyword.end())
+                if end is None:
+                    break
                 pairs.append(f"{_dumps(keyword[1])}: {text[keyword.end() : end]}")
                 at = end
-            if not (close := self._CLOSE.match(text, at)):
-                return plain, [*calls, Call(found[1][:-1], text[found.end() :])]
-            calls.append(Call.parse(found[1][:-1], f"{{{', '.join(pairs)}}}"))
+            close = self._CLOSE.match(text, at)
+            if not close:
+                return plain, [*calls, Call(name, text[found.end() :])]
+            calls.append(Call.parse(name, "{" + ", ".join(pairs) + "}"))
             found = opening.search(text, close.end())
         return plain, calls
 
@@ -136,13 +149,21 @@ class Terse(Syntax):
 
 
 def _parameter(name: str, parameters: Schema) -> str:
-    schema = found if isinstance(found := parameters["properties"][name], dict) else {}
-    note = f" ({schema['description']})" if "description" in schema else ""
+    """One parameter as the system prompt shows it, such as `limit?: int (How many.)`."""
+    schema = parameters["properties"][name]
+    if not isinstance(schema, dict):
+        schema = {}
+    shown = name if name in parameters.get("required", []) else f"{name}?"
     kind = _kind(schema, parameters, 0)
-    return f"{name}{'' if name in parameters.get('required', []) else '?'}{'' if kind == 'str' else ': ' + kind}{note}"
+    if kind != "str":
+        shown += f": {kind}"
+    if "description" in schema:
+        shown += f" ({schema['description']})"
+    return shown
 
 
 def _kind(schema: Any, root: Schema, depth: int) -> str:
+    """A schema as a short type, such as `[int]` or `"air"|"rail"`."""
     if depth > 6:  # a type may contain itself
         return "..."
     if not isinstance(schema, dict):  # a log's schema may be `true`
@@ -190,10 +211,12 @@ class Native(Syntax):
         plain = text[: found.start()].strip() if found else text
         while found:
             named = head.match(text, found.start())
+            if not named:
+                return plain, [*calls, Call("", text[found.end() :])]
             # The JSON decoder finds the end, so a closing tag inside a string stays in the string.
-            end = _value_end(text, named.end()) if named else None
-            if not named or not end:
-                return plain, [*calls, Call(named[1] if named else "", text[(named or found).end() :])]
+            end = _value_end(text, named.end())
+            if end is None:
+                return plain, [*calls, Call(named[1], text[named.end() :])]
             calls.append(Call.parse(named[1], text[named.end() : end]))
             found = opening.search(text, end)
         return plain, calls

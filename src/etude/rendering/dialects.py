@@ -14,10 +14,11 @@ _JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separa
 
 
 class Dialect(ABC):
-    """The two share their operators: `|`, `( )`, `?` and `{m,n}`. Each method gives a piece of a rule."""
+    """A notation for grammars. Both share their operators: `|`, `( )`, `?` and `{m,n}`."""
 
     @abstractmethod
-    def fixed(self, text: str) -> str: ...
+    def fixed(self, text: str) -> str:
+        """Exactly this text."""
 
     @abstractmethod
     def json(self, schema: Any, root: Schema) -> str:
@@ -28,17 +29,19 @@ class Dialect(ABC):
         """Any text that starts with none of the `openers`, which the regular expression `pattern` matches."""
 
     @abstractmethod
-    def grammar(self, start: str, rules: Mapping[str, str]) -> str: ...
+    def grammar(self, start: str, rules: Mapping[str, str]) -> str:
+        """The whole grammar, from its `start` rule and the named `rules` that it refers to."""
 
 
 class Lark(Dialect):
-    """`spell` writes fixed text with the tokenizer's special tokens by id."""
+    """llguidance's notation. `write_fixed` writes fixed text with the tokenizer's special tokens by id."""
 
-    def __init__(self, spell: Callable[[str], str]) -> None:
-        self._spell, self._terminals = spell, dict[str, str]()
+    def __init__(self, write_fixed: Callable[[str], str]) -> None:
+        self._write_fixed = write_fixed
+        self._terminals: dict[str, str] = {}
 
     def fixed(self, text: str) -> str:
-        return self._spell(text)
+        return self._write_fixed(text)
 
     def json(self, schema: Any, root: Schema) -> str:
         schema = _as_mapping(schema)
@@ -67,7 +70,7 @@ _PRIMITIVES = {
 
 
 class Gbnf(Dialect):
-    """It keeps a schema's types, choices and properties, and none of its bounds, patterns or formats."""
+    """llama.cpp's notation. It keeps a schema's types, choices and properties, and no bounds, patterns or formats."""
 
     def __init__(self) -> None:
         self._named: dict[str, str] = {}
@@ -103,7 +106,8 @@ class Gbnf(Dialect):
         firsts = sorted({opener[0] for opener in openers})
         ways = [f"[^{''.join(map(_escaped, firsts))}] [^\\x00]*"]
         for first in firsts:
-            if all(rests := [opener[1:] for opener in openers if opener[0] == first]):
+            rests = [opener[1:] for opener in openers if opener[0] == first]
+            if all(rests):
                 ways.append(f"{self.fixed(first)} {self.text(rests, pattern)}?")
         return _either(ways)
 
@@ -115,14 +119,16 @@ class Gbnf(Dialect):
         """A rule of its own, which may contain itself."""
         key = json.dumps([schema, root])
         if key not in self._names:
-            name = self._names[key] = f"part{len(self._names)}"
+            name = f"part{len(self._names)}"
+            self._names[key] = name
             self._named[name] = self.json(schema, root)
         return self._names[key]
 
 
 def listing(pairs: Mapping[str, str], required: Sequence[str]) -> str:
     """The pieces in their order, joined by commas. Those that aren't `required` may be left out."""
-    names, ways = list(pairs), []
+    names = list(pairs)
+    ways = []
     if len(names) * sum(map(len, pairs.values())) > _MOST_CHARACTERS:
         raise EtudeError("A schema is too large for a grammar. Give it fewer properties, or set grammar=false.")
     for number, first in enumerate(names):
@@ -142,11 +148,13 @@ def resolve(reference: str, root: Schema) -> Any:
 
 
 def _rerooted(value: Any) -> Any:
-    """For a part of a schema, which holds the whole as its definition `root`."""
+    """Point each reference into `$defs/root`, where a part of a schema holds the whole one."""
     if isinstance(value, dict):
+        moved = {name: _rerooted(item) for name, item in value.items()}
         reference = value.get("$ref")
-        moved = {"$ref": f"#/$defs/root{reference[1:]}"} if isinstance(reference, str) and reference[:1] == "#" else {}
-        return {name: _rerooted(item) for name, item in value.items()} | moved
+        if isinstance(reference, str) and reference.startswith("#"):
+            moved["$ref"] = f"#/$defs/root{reference[1:]}"
+        return moved
     return list(map(_rerooted, value)) if isinstance(value, list) else value
 
 
@@ -161,4 +169,6 @@ def _either(ways: Sequence[str]) -> str:
 
 def _escaped(character: str) -> str:
     code = ord(character)
-    return f"\\x{code:02X}" if code < 0x100 else f"\\u{code:04X}" if code < 0x10000 else f"\\U{code:08X}"
+    if code < 0x100:
+        return f"\\x{code:02X}"
+    return f"\\u{code:04X}" if code < 0x10000 else f"\\U{code:08X}"

@@ -20,7 +20,7 @@ _FEWEST_IN_PARALLEL = 4
 _KEPT_GRAMMARS = 32  # each of a server's clients may bring its own
 
 
-class Constraint:
+class GrammarState:
     """One turn's place in a grammar."""
 
     def __init__(self, matcher: llguidance.LLMatcher, pool: list[llguidance.LLMatcher], vocabulary: int) -> None:
@@ -33,7 +33,7 @@ class Constraint:
         return np.frombuffer(self.matcher.compute_bitmask(), np.uint8)
 
     @staticmethod
-    def masks(constraints: Sequence["Constraint"]) -> list[Mask]:
+    def masks(constraints: Sequence["GrammarState"]) -> list[Mask]:
         """Each one's `mask`, computed in one call on all cores. They must be over one tokenizer."""
         if len(constraints) < _FEWEST_IN_PARALLEL:
             return [constraint.mask() for constraint in constraints]
@@ -67,6 +67,12 @@ class Constraint:
             self._pool.append(self.matcher)
 
 
+def allows(mask: Mask, token: int) -> bool:
+    """Whether a mask lets this token be drawn."""
+    byte, bit = divmod(token, 8)
+    return bool((mask[byte] >> bit) & 1)
+
+
 def only_token(mask: Mask) -> int | None:
     """The token that a mask allows, if it allows only one."""
     is_forced = np.count_nonzero(mask) == 1 and np.bitwise_count(mask).sum() == 1
@@ -95,14 +101,19 @@ class Grammars:
         except ValueError as error:
             raise EtudeError(f"This model's tokenizer cannot take a grammar ({error}). Set grammar=false.") from None
 
-    def start(self, grammar: str) -> Constraint:
+    @property
+    def kept(self) -> int:
+        """How many grammars are kept compiled."""
+        return self._pool.cache_info().currsize
+
+    def start(self, grammar: str) -> GrammarState:
         """A constraint at the start of a turn."""
         pool = self._pool(grammar)
         matcher = pool.pop() if pool else llguidance.LLMatcher(self.tokens, grammar, log_level=0)
         if matcher.is_error():
             cause = matcher.get_error().splitlines()[0]
             raise EtudeError(f"The schemas cannot be made a grammar: {cause}. Simplify them, or set grammar=false.")
-        return Constraint(matcher, pool, self._vocabulary)
+        return GrammarState(matcher, pool, self._vocabulary)
 
     def masks(self, trace: Trace, targets: Sequence[int], known: dict[bytes, Mask]) -> Sequence[Mask | None]:
         """The mask under which each target of a trace was sampled, or None for each if the trace has no grammar.

@@ -12,7 +12,7 @@ from etude.rendering.template import Template
 
 
 class Renderer:
-    """It needs no weights, so a sampler on another machine can use it too."""
+    """One model's `template` and `grammars`. It needs no weights, so a sampler on another machine can use it too."""
 
     def __init__(self, tokenizer: Any, vocabulary: int, settings: Settings) -> None:
         self.template = Template(tokenizer, settings)
@@ -20,26 +20,40 @@ class Renderer:
         self._settings = settings
 
     def grammar(self, tools: Sequence[Schema], allows_text: bool, form: Form) -> str | None:
-        """With `grammar=false`, only what a client has asked for in so many words is held to one."""
-        if form.schema is None and not (tools and (self._settings.grammar or form.tools is not None)):
+        """The grammar of a turn, if it has one. With `grammar=false`, only a `form` that a client asked for has."""
+        constrains_calls = tools and (self._settings.grammar or form.tools is not None)
+        if form.schema is None and not constrains_calls:
             return None
-        return self.template.syntax.grammar(tools, allows_text, self._settings.calls_per_turn, form, Lark(self._spell))
+        return self.template.syntax.grammar(
+            tools, allows_text, self._settings.calls_per_turn, form, Lark(self._in_lark)
+        )
 
     def grammar_of(self, opening: Opening) -> str | None:
+        """The grammar of an episode's turns: the environment's own, or that of its tools."""
         own = opening.grammar if self._settings.grammar else None
         return own or self.grammar(opening.tools, opening.allows_text, opening.form)
 
     def until(self, stop: Sequence[str]) -> Callable[[list[int]], bool] | None:
-        """For `Turn.until`. A token has at least one byte."""
-        reach = 1 + max((len(text.encode()) for text in stop), default=0)
-        return (lambda written: any(text in self.template.text(written[-reach:]) for text in stop)) if stop else None
+        """A test of whether the written tokens have reached one of the `stop` texts, or None if there are none."""
+        if not stop:
+            return None
+        reach = 1 + max(len(text.encode()) for text in stop)  # a token has at least one byte
+
+        def has_stopped(written: list[int]) -> bool:
+            ending = self.template.text(written[-reach:])
+            return any(text in ending for text in stop)
+
+        return has_stopped
 
     def said(self, written: Sequence[int], stop: Sequence[str]) -> str:
         """A turn's text, without its end token and what follows a `stop`."""
-        text = self.template.text(written[:-1] if written and written[-1] in self.template.stops else written)
+        if written and written[-1] in self.template.stops:
+            written = written[:-1]
+        text = self.template.text(written)
         return text[: min((text.index(each) for each in stop if each in text), default=None)]
 
-    def _spell(self, text: str) -> str:
+    def _in_lark(self, text: str) -> str:
+        """Fixed text in Lark, where a special token is written by its id."""
         pieces = []
         for piece in filter(None, self.template.control_pattern.split(text)):
             id = self.template.controls.get(piece)

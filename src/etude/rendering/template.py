@@ -33,15 +33,18 @@ _PROBE: Schema = {
 
 
 class Template:
+    """A tokenizer with its chat template. It finds the end-of-turn token and the call syntax by rendering probes."""
+
     def __init__(self, tokenizer: Any, settings: Settings) -> None:
         self.tokenizer = tokenizer
         self._thinking = settings.thinking
         if not tokenizer.chat_template:
             raise EtudeError(f"{tokenizer.name_or_path} has no chat template. Use an instruction-tuned model.")
-        added = tokenizer.added_tokens_decoder.items()
-        self.controls: dict[str, int] = {
-            token.content: id for id, token in added if token.special or re.fullmatch(r"<.+>|\[.+\]", token.content)
-        }
+        self.controls: dict[str, int] = {}
+        """The id of each control token, by its text."""
+        for id, token in tokenizer.added_tokens_decoder.items():
+            if token.special or re.fullmatch(r"<.+>|\[.+\]", token.content):
+                self.controls[token.content] = id
         by_length = sorted(self.controls, key=len, reverse=True)
         self.control_pattern = re.compile(f"({'|'.join(map(re.escape, by_length))})")
         try:
@@ -53,11 +56,14 @@ class Template:
         self.end: int = tokenizer.convert_tokens_to_ids(self._end_text)
         self.stops = {self.end, tokenizer.eos_token_id}
         self.has_system = _MARK in (self._try([{"role": "system", "content": _MARK}, _QUESTION], None) or "")
-        self.syntax: Syntax = (self._native_syntax() if settings.tool_format == "auto" else None) or Terse()
+        native = self._native_syntax() if settings.tool_format == "auto" else None
+        self.syntax: Syntax = native or Terse()
 
     def opening(self, messages: Sequence[Message], tools: Sequence[Schema]) -> list[int]:
         """The ids of the first messages, up to where the assistant writes. Turns among them are transcribed."""
-        if end := max((n for n, message in enumerate(messages, 1) if message["role"] == "assistant"), default=0):
+        turn_ends = [number + 1 for number, message in enumerate(messages) if message["role"] == "assistant"]
+        if turn_ends:
+            end = turn_ends[-1]
             return self.transcribe(messages[:end], tools).tokens + self.following(messages[end:], tools)
         shown = self._shown(messages)
         if all(message["role"] != "user" for message in shown):  # as before a logged greeting
@@ -74,7 +80,8 @@ class Template:
         """The ids between an end-of-turn token and the next turn, given the messages that came between."""
         shown = self._shown(messages)
         results = [message for message in shown if message["role"] == "tool"]
-        turn = _calling(len(results) if self.syntax.separator else 1) if results else _saying(_MARK)
+        call_count = len(results) if self.syntax.separator else 1
+        turn = _calling(call_count) if results else _saying(_MARK)
         text = self._render([_QUESTION, turn, *shown], self._native_tools(tools), prompt=True)
         after = text[text.index(_MARK) + len(_MARK) :]
         start = after.find(self._end_text)
@@ -82,23 +89,26 @@ class Template:
         return self._encode(after[start:] if start >= 0 else self._end_text + after)[1:]
 
     def tokens(self, text: str) -> list[int]:
-        """Of a user's or a tool's words."""
+        """The ids of a user's or a tool's words, among which is no control token."""
         return self._encode(self._as_text(text))
 
     def text(self, tokens: Sequence[int]) -> str:
+        """The exact text of these ids."""
         return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
 
     def read(self, text: str, tools: Sequence[Schema]) -> tuple[str, list[Call]]:
+        """The plain words and the tool calls in a turn's text."""
         return self.syntax.read(text, tools) if tools else (text, [])
 
     def transcribe(self, messages: Sequence[Message], tools: Sequence[Schema]) -> Trace:
         """Tokenise another policy's episode once, as if this model had played it."""
-        trace, waiting = Trace(), list[Message]()
+        trace = Trace()
+        waiting: list[Message] = []
         for message in messages:
             if message["role"] != "assistant":
                 waiting.append(message)
                 continue
-            trace.add_context((self.following if trace.tokens else self.opening)(waiting, tools))
+            trace.add_context(self.following(waiting, tools) if trace.tokens else self.opening(waiting, tools))
             tokens = [*self._encode(self._spoken(message, tools)), self.end]
             if is_turn(message):
                 trace.add_turn(tokens, [None] * len(tokens))
@@ -108,7 +118,7 @@ class Template:
         return trace
 
     def traces(self, episode: Episode) -> list[Trace]:
-        """Transcribed: one for each agent that spoke."""
+        """Transcribe an episode, into one trace for each agent that spoke."""
         agents = dict.fromkeys(episode.speakers)
         return [episode.renumber(self.transcribe(*episode.view(agent)), agent) for agent in agents]
 
@@ -132,6 +142,7 @@ class Template:
         return shown
 
     def _as_text(self, value: Any) -> Any:
+        """The value with every look-alike of a control token broken up, in strings at any depth."""
         if isinstance(value, str) and self.controls:
             return self.control_pattern.sub(lambda found: found[0][0] + _BREAK + found[0][1:], value)
         if isinstance(value, dict):
@@ -166,11 +177,12 @@ class Template:
             return None
         header = (self._try([_QUESTION, _saying(_MARK)], [_PROBE]) or "").partition(_MARK)[0]
 
-        def spelling(calls: int) -> str:
+        def rendered_calls(calls: int) -> str:
             text = self._try([_QUESTION, _calling(calls)], [_PROBE]) or ""
             return text[len(header) :].partition(self._end_text)[0] if text.startswith(header) else ""
 
-        one, two = spelling(1), spelling(2)
+        one = rendered_calls(1)
+        two = rendered_calls(2)
         parts = re.fullmatch(rf"(?s)(.+)etudetool(.+){re.escape(json.dumps({'key': _MARK}))}(.*)", one)
         if not parts or "call00000" in one:
             return None

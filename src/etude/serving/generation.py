@@ -13,7 +13,7 @@ import jinja2
 from etude.core.errors import EtudeError, describe
 from etude.core.policy import call_message
 from etude.core.seeds import derive_seed
-from etude.engine.sampler import Turn
+from etude.engine.sampler import TurnInProgress
 from etude.policies.local import LocalPolicy
 from etude.policies.openai_api.exchange import Pieces
 from etude.policies.openai_api.replies import Piece, Token, finish_reason
@@ -23,7 +23,7 @@ from etude.rendering.renderer import Renderer
 
 
 @dataclass(frozen=True)
-class _Job:
+class _EncodedRequest:
     """A request in the model's own tokens."""
 
     prompts: list[list[int]]
@@ -73,7 +73,7 @@ class Generator:
             for writer in writers:
                 writer.cancel()
 
-    def _chat_job(self, request: ChatRequest) -> _Job:
+    def _chat_job(self, request: ChatRequest) -> _EncodedRequest:
         tools = request.schemas
         form = request.form
         renderer = self.policy.renderer
@@ -81,16 +81,18 @@ class Generator:
             prompt = renderer.template.opening(request.history, tools)
             grammar = renderer.grammar(tools, request.allows_text, form)
         alternatives = request.top_logprobs if request.logprobs else None
-        return _Job([prompt], grammar, () if form.tools == () else tools, alternatives)
+        return _EncodedRequest([prompt], grammar, () if form.tools == () else tools, alternatives)
 
-    def _text_job(self, request: TextRequest) -> _Job:
+    def _text_job(self, request: TextRequest) -> _EncodedRequest:
         tokenizer = self.policy.renderer.template.tokenizer
         prompts = [tokenizer.encode(p, verbose=False) if isinstance(p, str) else p for p in request.prompt]
         if not all(prompt and min(prompt) >= 0 and max(prompt) < len(tokenizer) for prompt in prompts):
             raise Refusal("A prompt is empty, or has an id that is no token.", param="prompt")
-        return _Job(prompts, None, (), request.logprobs)
+        return _EncodedRequest(prompts, None, (), request.logprobs)
 
-    async def _write(self, request: Request, job: _Job, index: int, ready: asyncio.Queue[Piece | Exception]) -> None:
+    async def _write(
+        self, request: Request, job: _EncodedRequest, index: int, ready: asyncio.Queue[Piece | Exception]
+    ) -> None:
         policy = self.policy
         prompt = job.prompts[index // request.n]
         room = policy.engine.context - len(prompt)
@@ -117,7 +119,9 @@ class Generator:
 class _TextStream:
     """Holds back text that may yet become a call, a stop or another character, so that nothing sent is taken back."""
 
-    def __init__(self, renderer: Renderer, job: _Job, stop: Sequence[str], turn: Turn, index: int) -> None:
+    def __init__(
+        self, renderer: Renderer, job: _EncodedRequest, stop: Sequence[str], turn: TurnInProgress, index: int
+    ) -> None:
         self._renderer = renderer
         self._job = job
         self._stop = stop

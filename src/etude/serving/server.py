@@ -35,6 +35,7 @@ class Server:
     """
 
     def __init__(self, policy: LocalPolicy, name: str, key: str | None, queue: int, request_mb: float) -> None:
+        self.policy = policy
         self._generator = Generator(policy, queue)
         self._key = key
         self._request_mb = request_mb
@@ -51,7 +52,7 @@ class Server:
             Route("/health", self._health),
         ]
         app = Starlette(routes=routes, exception_handlers=HANDLERS)
-        async with self._generator.policy.playing(deterministic=False), listening(app, bound, _GRACE_SECONDS):
+        async with self.policy.playing(deterministic=False), listening(app, bound, _GRACE_SECONDS):
             yield
 
     async def run(self, bound: socket.socket) -> None:
@@ -76,7 +77,7 @@ class Server:
         return JSONResponse(self._card if http.path_params else {"object": "list", "data": [self._card]})
 
     async def _health(self, http: Request) -> Response:
-        computed = self._generator.policy.engine.decoded_tokens
+        computed = self.policy.engine.decoded_tokens
         return JSONResponse({"status": "ok", "active": self._generator.active, "computed_tokens": computed})
 
     def _admit(self, http: Request) -> None:

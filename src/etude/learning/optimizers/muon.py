@@ -27,13 +27,14 @@ def orthogonalize(matrices: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    """`lr` is the typical change of an entry, as it is for AdamW."""
+    """The Muon optimizer. `lr` is the typical change of an entry, as it is for AdamW."""
 
     def __init__(self, weights: Iterable[Tensor], weight_decay: float) -> None:
         super().__init__(weights, {"lr": 0.0, "weight_decay": weight_decay})
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
+        """Move each weight that has a gradient. Those of one shape are orthogonalized in one batch."""
         [group] = self.param_groups
         alike: defaultdict[torch.Size, list[Tensor]] = defaultdict(list)
         for weight in group["params"]:
@@ -48,4 +49,5 @@ class Muon(torch.optim.Optimizer):
         """Nesterov's momentum."""
         assert weight.grad is not None
         momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-        return weight.grad.add(momentum.mul_(_MOMENTUM).add_(weight.grad), alpha=_MOMENTUM)
+        momentum.mul_(_MOMENTUM).add_(weight.grad)
+        return weight.grad.add(momentum, alpha=_MOMENTUM)

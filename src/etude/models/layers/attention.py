@@ -38,6 +38,7 @@ class Branch:
 
 
 def shared_length(a: Indices, b: Indices) -> int:
+    """The length of the longest common prefix."""
     length = min(len(a), len(b))
     differs = a[:length] != b[:length]
     return int(differs.argmax()) if differs.any() else length
@@ -45,6 +46,8 @@ def shared_length(a: Indices, b: Indices) -> int:
 
 @dataclass
 class _Block:
+    """Neighbouring branches, which one call of the attention kernel serves."""
+
     keys: list[Indices] = field(default_factory=list)
     key_count: int = 0
     query_count: int = 0
@@ -53,7 +56,11 @@ class _Block:
 
     def add(self, branch: Branch, shared: int) -> None:
         own = np.arange(self.key_count, self.key_count + len(branch.path) - shared)
-        self.columns.append((np.concatenate([self.columns[-1][0][:shared], own]) if shared else own, branch.new))
+        columns = own
+        if shared:
+            previous, _ = self.columns[-1]
+            columns = np.concatenate([previous[:shared], own])
+        self.columns.append((columns, branch.new))
         self.keys.append(branch.path[shared:])
         self.key_count += len(own)
         self.query_count += branch.new
@@ -63,14 +70,14 @@ class _Block:
         row = 0
         for columns, new in self.columns:
             mask[row : row + new, columns[:-new]] = 0
-            mask[row : row + new, columns[-new:]] = (
-                np.triu(np.full((new, new), -np.inf, np.float32), 1) if new > 1 else 0
-            )
+            causal = np.triu(np.full((new, new), -np.inf, np.float32), 1) if new > 1 else 0
+            mask[row : row + new, columns[-new:]] = causal
             row += new
         return mask
 
 
 def _pieces(branches: Sequence[Branch]) -> Iterator[Branch]:
+    """The branches, with each long one cut into pieces of at most `_MAX_QUERIES` new nodes."""
     for branch in branches:
         for start in range(len(branch.path) - branch.new, len(branch.path), _MAX_QUERIES):
             path = branch.path[: start + _MAX_QUERIES]
@@ -78,11 +85,12 @@ def _pieces(branches: Sequence[Branch]) -> Iterator[Branch]:
 
 
 def _blocks(pieces: Sequence[Branch]) -> Iterator[_Block]:
-    """The cheapest way to cut the pieces into runs."""
+    """The cheapest way to group neighbouring pieces into blocks, found by dynamic programming."""
     shared = np.array([0, *(shared_length(a.path, b.path) for a, b in pairwise(pieces))])
     keys = np.cumsum([0, *(len(piece.path) for piece in pieces)]) - np.cumsum([0, *shared])
     queries = np.cumsum([0, *(piece.new for piece in pieces)])
-    least, starts = np.zeros(len(keys)), [0]
+    least = np.zeros(len(keys))  # the lowest cost of the first n pieces
+    starts = [0]  # where the last block then starts
     for stop in range(1, len(keys)):
         read = keys[stop] - keys[:stop] + shared[:stop]
         costs = least[:stop] + read * (_READ_COST + queries[stop] - queries[:stop]) + _BLOCK_COST

@@ -16,17 +16,25 @@ _TILE = 128
 
 
 class FlexPlan:
-    """Neighbouring branches share keys, so a key belongs to a run of branches. A query sees its branch's so far."""
+    """How one pass attends with FlexAttention.
+
+    Neighbouring branches share keys, so each key belongs to a run of branches, from its `first` to its `last`. A query
+    sees the keys of its own branch, up to its own position.
+    """
 
     def __init__(self, branches: Sequence[Branch], memory: Memory, device: torch.device) -> None:
         shared = [0, *(shared_length(a.path, b.path) for a, b in pairwise(branches))]
         keys = np.concatenate([branch.path[start:] for branch, start in zip(branches, shared, strict=True)])
         first, last, depth = np.zeros((3, len(keys)), np.int64)
-        columns, count = np.zeros(0, np.int64), 0
+        columns = np.zeros(0, np.int64)
+        count = 0
         for number, (branch, start) in enumerate(zip(branches, shared, strict=True)):
-            own = np.arange(count, count := count + len(branch.path) - start)
+            own = np.arange(count, count + len(branch.path) - start)
+            count += len(own)
             columns = np.concatenate([columns[:start], own])
-            first[own], last[columns], depth[own] = number, number, np.arange(start, len(branch.path))
+            first[own] = number
+            last[columns] = number
+            depth[own] = np.arange(start, len(branch.path))
         positions = np.concatenate([np.arange(len(b.path) - b.new, len(b.path)) for b in branches])
         owners = np.repeat(np.arange(len(branches)), [branch.new for branch in branches])
         # The kernel asks about whole tiles, so each table is padded to one.
@@ -42,7 +50,8 @@ class FlexPlan:
 
         self._attend, make_mask = _kernels(device.type)
         self._mask = make_mask(sees, None, None, len(positions), len(keys), device)
-        self._memory, self._keys = memory, torch.from_numpy(keys).to(device)
+        self._memory = memory
+        self._keys = torch.from_numpy(keys).to(device)
         self.positions = position_Q[: len(positions)]
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
@@ -67,7 +76,7 @@ def _kernels(device_type: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
 
 @torch.enable_grad()
 def check_flex(device: torch.device, dtype: torch.dtype, heads: int, kv_heads: int, width: int) -> None:
-    """On a tree of several tiles, it must give the output and the gradients of block attention."""
+    """Raise unless, on a tree of several tiles, it gives the output and the gradients of block attention."""
     branches = [Branch(np.arange(200), 200), Branch(np.concatenate([np.arange(90), np.arange(200, 300)]), 100)]
     noise = torch.randn(1, heads + 2 * kv_heads, 300, width, generator=torch.Generator().manual_seed(0))
     found = []
@@ -76,6 +85,7 @@ def check_flex(device: torch.device, dtype: torch.dtype, heads: int, kv_heads: i
         query, key, value = inputs.split_with_sizes([heads, kv_heads, kv_heads], 1)
         output = kind(branches, lambda _, new: new, device).attend(0, query, key, value, None)
         found.append((output.detach(), torch.autograd.grad(output.float().square().sum(), inputs)[0]))
+    tolerance = 1e-3 if dtype == torch.float32 else 5e-2
     for expected, own in zip(*found, strict=True):
-        if not (own - expected).abs().max() <= (1e-3 if dtype == torch.float32 else 5e-2) * expected.abs().max():
+        if not (own - expected).abs().max() <= tolerance * expected.abs().max():
             raise Unsupported("its results differ from those of block attention")

@@ -29,7 +29,8 @@ class _FrozenNorm(torch.autograd.Function):
 class _Norm(nn.Module):
     def __init__(self, weight: Tensor, epsilon: float) -> None:
         super().__init__()
-        self.weight, self.epsilon = weight.detach(), weight.new_tensor(epsilon)
+        self.weight = weight.detach()
+        self.epsilon = weight.new_tensor(epsilon)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.requires_grad:
@@ -39,8 +40,10 @@ class _Norm(nn.Module):
 
 
 def replace_norms(network: nn.Module) -> None:
+    """Replace each RMS norm that gives the same output as the fast one on a probe."""
     for name, layer in list(network.named_modules()):
-        weight, epsilon = getattr(layer, "weight", None), getattr(layer, "variance_epsilon", None)
+        weight = getattr(layer, "weight", None)
+        epsilon = getattr(layer, "variance_epsilon", None)
         if type(layer).__name__.endswith("RMSNorm") and weight is not None and epsilon is not None:
             fast = _Norm(weight, epsilon)
             probe = torch.linspace(-1, 3, len(weight)) * torch.tensor([[1.0], [1e-3]])

@@ -8,7 +8,7 @@ from etude.core.errors import EtudeError
 
 
 def bind(host: str, port: int) -> socket.socket:
-    """The port 0 takes a free one."""
+    """Open a listening socket. The port 0 takes a free one."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         bound = socket.create_server((host, port), family=family, backlog=2048)
@@ -20,11 +20,13 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 def url_of(bound: socket.socket) -> str:
+    """The `http://` address of a listening socket."""
     host, port = bound.getsockname()[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def is_loopback(host: str) -> bool:
+    """Whether only this machine can reach `host`."""
     try:
         return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -32,6 +34,6 @@ def is_loopback(host: str) -> bool:
 
 
 def names_loopback(host_header: str) -> bool:
-    """A web page can point a name of its own at this machine. Its requests then carry that name."""
+    """Whether a Host header names loopback. A web page that points its own name at this machine sends that name."""
     found = re.fullmatch(r"(?:\[(.+)\]|([^:]+))(?::\d+)?", host_header)
     return bool(found and is_loopback(found[1] or found[2]))

@@ -23,6 +23,7 @@ Pieces = AsyncGenerator[Piece, None]
 
 
 async def read_body(http: HttpRequest, megabytes: float) -> bytes:
+    """A request's body. It is refused as soon as it exceeds the limit."""
     body = bytearray()
     async for chunk in http.stream():
         body += chunk
@@ -32,6 +33,7 @@ async def read_body(http: HttpRequest, megabytes: float) -> bytes:
 
 
 def refused(error: Exception) -> JSONResponse:
+    """Any error as a response in OpenAI's shape."""
     refusal = _as_refusal(error)
     return JSONResponse(refusal.body, refusal.status, {"retry-after": "1"} if refusal.status == 429 else None)
 
@@ -43,11 +45,13 @@ HANDLERS: Mapping[Any, Callable[[HttpRequest, Exception], Response]] = dict.from
 
 
 class Exchange(Response):
-    """Nothing is sent before the first piece exists, so a refusal up to then has its own status."""
+    """The response to a completion request. It sends nothing before the first piece, so a refusal keeps its status."""
 
     def __init__(self, request: Request, model: str, pieces: Pieces) -> None:
         super().__init__()
-        self._request, self._answer, self._pieces = request, Answer(request, model), pieces
+        self._request = request
+        self._answer = Answer(request, model)
+        self._pieces = pieces
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         racing = [asyncio.create_task(self._reply(scope, receive, send)), asyncio.create_task(_departure(receive))]
@@ -62,7 +66,8 @@ class Exchange(Response):
         async with contextlib.aclosing(self._pieces):
             try:
                 if self._request.stream:
-                    events, headers = self._events(await anext(self._pieces)), {"cache-control": "no-cache"}
+                    events = self._events(await anext(self._pieces))
+                    headers = {"cache-control": "no-cache"}
                     await StreamingResponse(events, 200, headers, "text/event-stream").stream_response(send)
                     return
                 async for piece in self._pieces:

@@ -18,7 +18,7 @@ class _Server(uvicorn.Server):
 
 @contextlib.asynccontextmanager
 async def listening(app: ASGIApp, bound: socket.socket, grace: int) -> AsyncIterator[None]:
-    """At the end, requests in flight get `grace` seconds. The socket is closed."""
+    """Serve while the block runs. At its end, requests in flight get `grace` seconds, and the socket is closed."""
     config = uvicorn.Config(
         app,
         lifespan="off",

@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any
 
 from etude.core.episode import Message
@@ -14,16 +15,20 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Token:
-    spelt: bytes
+    """A written token. Its `utf8` bytes may be only a part of a character."""
+
+    utf8: bytes
     logprob: float
     alternatives: Sequence["Token"] = ()
 
     @property
     def text(self) -> str:
-        return self.spelt.decode(errors="replace")
+        """Its bytes as text."""
+        return self.utf8.decode(errors="replace")
 
     def entry(self) -> Json:
-        return {"token": self.text, "logprob": self.logprob, "bytes": list(self.spelt)}
+        """Its entry among a chat reply's log-probs."""
+        return {"token": self.text, "logprob": self.logprob, "bytes": list(self.utf8)}
 
 
 @dataclass
@@ -40,40 +45,48 @@ class Piece:
 
 
 class Answer:
-    """To one request."""
+    """Gathers the pieces of one request's choices, and gives them as chunks or as a whole reply."""
 
     def __init__(self, request: Request, model: str) -> None:
-        self._request, self._is_chat = request, isinstance(request, ChatRequest)
+        self._request = request
+        self._is_chat = isinstance(request, ChatRequest)
         self._choices: dict[int, Piece] = {}
         prefix = "chatcmpl" if self._is_chat else "cmpl"
         self._head = {"id": f"{prefix}-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}
 
     def add(self, piece: Piece) -> None:
+        """Append a piece to its choice."""
         before = self._choices.get(piece.index, Piece(piece.index))
         self._choices[piece.index] = replace(piece, text=before.text + piece.text, tokens=before.tokens + piece.tokens)
 
     def openings(self) -> list[Json]:
         """A chat's stream starts with an empty chunk for each choice, in order. The official client relies on that."""
+        if not self._is_chat:
+            return []
         start = {"delta": {"role": "assistant", "content": ""}, "logprobs": None, "finish_reason": None}
-        return [self._envelope([{"index": n} | start], ".chunk") for n in range(self._request.n * self._is_chat)]
+        return [self._envelope([{"index": n} | start], ".chunk") for n in range(self._request.n)]
 
     def chunk(self, piece: Piece) -> Json:
-        """Adds the piece too."""
+        """Add a piece, and return the chunk of a stream that carries it."""
         before = self._choices.get(piece.index)
         self.add(piece)
         delta: Json = {"content": piece.text} if piece.text or not piece.calls else {}
-        delta |= {"tool_calls": [{"index": n} | call for n, call in enumerate(piece.calls)]} if piece.calls else {}
+        if piece.calls:
+            delta["tool_calls"] = [{"index": n} | call for n, call in enumerate(piece.calls)]
         offset = sum(len(token.text) for token in before.tokens) if before and not self._is_chat else 0
         return self._envelope([self._choice(piece, {"delta": delta}, offset)], ".chunk")
 
     def usage_chunk(self) -> Json:
+        """The chunk that ends a stream with its counts of tokens."""
         return self._envelope([], ".chunk") | {"usage": self._usage()}
 
     def whole(self) -> Json:
+        """The reply that all pieces make together."""
         choices = []
         for _, choice in sorted(self._choices.items()):
             message: Json = {"role": "assistant", "content": choice.text}
-            message |= {"content": choice.text or None, "tool_calls": choice.calls} if choice.calls else {}
+            if choice.calls:
+                message |= {"content": choice.text or None, "tool_calls": choice.calls}
             choices.append(self._choice(choice, {"message": message}, 0))
         return self._envelope(choices, "") | {"usage": self._usage()}
 
@@ -86,16 +99,17 @@ class Answer:
         return {"index": piece.index, **said, "logprobs": self._logprobs(piece, offset), "finish_reason": piece.finish}
 
     def _logprobs(self, piece: Piece, offset: int) -> Json | None:
-        request, tokens = self._request, piece.tokens
+        request = self._request
+        tokens = piece.tokens
         if isinstance(request, ChatRequest) and request.logprobs:
             return {"content": [t.entry() | {"top_logprobs": [a.entry() for a in t.alternatives]} for t in tokens]}
         if isinstance(request, TextRequest) and request.logprobs is not None:
-            ends = [offset := offset + len(token.text) for token in tokens]
+            offsets = list(accumulate((len(token.text) for token in tokens), initial=offset))
             return {
                 "tokens": [token.text for token in tokens],
                 "token_logprobs": [token.logprob for token in tokens],
                 "top_logprobs": [{a.text: a.logprob for a in (*token.alternatives, token)} for token in tokens],
-                "text_offset": [end - len(token.text) for end, token in zip(ends, tokens, strict=True)],
+                "text_offset": offsets[:-1],
             }
         return None
 
@@ -107,5 +121,7 @@ class Answer:
 
 
 def finish_reason(cut: bool, calls: Sequence[object]) -> str:
-    """A call that the limit cut short is not reported as made."""
-    return "length" if cut else "tool_calls" if calls else "stop"
+    """Why a choice ended, in OpenAI's words. A call that the limit cut short is not reported as made."""
+    if cut:
+        return "length"
+    return "tool_calls" if calls else "stop"

@@ -72,7 +72,9 @@ class _Message(_Part):
         if self.role == "assistant" and self.tool_calls:
             calls = ((call.id, Call.parse(call.function.name, call.function.arguments)) for call in self.tool_calls)
             message["tool_calls"] = [call_message(*call) for call in calls]
-        return message | ({"tool_call_id": self.tool_call_id} if self.role == "tool" else {})
+        if self.role == "tool":
+            message["tool_call_id"] = self.tool_call_id
+        return message
 
 
 class _Function(_Part):
@@ -128,6 +130,8 @@ class Request(_Part):
 
 
 class TextRequest(Request):
+    """A request to `/v1/completions`. Each prompt is a text or a list of token ids."""
+
     prompt: list[str | list[StrictInt]] = Field(min_length=1, max_length=128)
     max_tokens: int | None = Field(16, ge=1)
     logprobs: StrictInt | None = Field(None, ge=0, le=20)
@@ -135,10 +139,15 @@ class TextRequest(Request):
     @field_validator("prompt", mode="before")
     @classmethod
     def _several(cls, prompt: Any) -> Any:
-        return prompt if isinstance(prompt, list) and not (prompt and isinstance(prompt[0], int)) else [prompt]
+        if not isinstance(prompt, list):
+            return [prompt]
+        is_token_ids = prompt and isinstance(prompt[0], int)
+        return [prompt] if is_token_ids else prompt
 
 
 class ChatRequest(Request):
+    """A request to `/v1/chat/completions`."""
+
     messages: list[_Message] = Field(min_length=1, max_length=2048)
     tools: list[_Tool] = Field([], max_length=128)
     tool_choice: Literal["auto", "none", "required"] | _Named = "auto"
@@ -164,10 +173,12 @@ class ChatRequest(Request):
 
     @property
     def history(self) -> list[Message]:
+        """The messages, as an episode holds them."""
         return [message.plain() for message in self.messages]
 
     @property
     def schemas(self) -> list[dict[str, Any]]:
+        """The tools, each with a schema of its parameters."""
         tools = [tool.model_dump() for tool in self.tools]
         for function in (tool["function"] for tool in tools):
             function["parameters"] = function["parameters"] or {"type": "object", "properties": {}}
@@ -175,11 +186,14 @@ class ChatRequest(Request):
 
     @property
     def allows_text(self) -> bool:
+        """Whether the reply may be text, and need not be a call."""
         return self.tool_choice in ("auto", "none")
 
     @property
     def form(self) -> Form:
-        choice, wanted = self.tool_choice, self.response_format
+        """What the request asks of the reply's form: its tools, its schema and its stops."""
+        choice = self.tool_choice
+        wanted = self.response_format
         by_word = {"auto": None, "none": (), "required": tuple(tool.function.name for tool in self.tools)}
         schemas = {"json_object": {"type": "object"}, "json_schema": (wanted.json_schema or _JsonSchema()).schema_}
         tools = by_word[choice] if isinstance(choice, str) else (choice.function.name,)
@@ -187,6 +201,7 @@ class ChatRequest(Request):
 
 
 def parse(kind: type[_Request], body: bytes) -> _Request:
+    """Read a body as a request of this `kind`, or raise a `Refusal` that names the fault."""
     try:
         given = _tidied(json.loads(body), MAX_DEPTH)
     except (ValueError, RecursionError) as error:
@@ -194,7 +209,11 @@ def parse(kind: type[_Request], body: bytes) -> _Request:
     if not isinstance(given, Mapping):
         raise Refusal("The body must be a JSON object.")
     changed = [name for name, neutral in _NEUTRAL.items() if given.get(name) not in (None, *neutral)]
-    for name in [*filter(given.get, _UNSUPPORTED), *changed, *given.keys() & {"grammar"}]:
+    unsupported = [name for name in _UNSUPPORTED if given.get(name)] + changed
+    if "grammar" in given:
+        unsupported.append("grammar")
+    if unsupported:
+        name = unsupported[0]
         raise Refusal(f"{name} is not supported. Leave it out.", param=name, code="unsupported_parameter")
     try:
         return kind.model_validate(given)

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from etude.core.errors import EtudeError
 from etude.core.settings import Settings
 from etude.engine.engine import Engine
-from etude.engine.scoring import Row
+from etude.engine.scoring import ScoringRow
 from etude.models.model import Model
 from etude.models.source import Source
 from etude.rendering.template import Template
@@ -46,10 +46,10 @@ class Continuation(NamedTuple):
     prompt: tuple[int, ...]
     answer: tuple[int, ...]
 
-    def row(self) -> Row:
+    def row(self) -> ScoringRow:
         """The engine's input for scoring the answer."""
         tokens = self.prompt + self.answer
-        return Row.plain(tokens, range(len(self.prompt), len(tokens)))
+        return ScoringRow.plain(tokens, range(len(self.prompt), len(tokens)))
 
 
 class Contrast(NamedTuple):

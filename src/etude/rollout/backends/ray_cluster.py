@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
-from etude.core.errors import EtudeError
-from etude.core.extras import needing
+from etude.core.errors import EtudeError, needing
 from etude.core.settings import Settings
 
 
@@ -74,4 +73,4 @@ def _on_loopback() -> Iterator[None]:
 
 
 def _no_api_server(node: Any, **_: object) -> None:
-    node._webui_url = ""
+    node._webui_url = ""  # noqa: SLF001 - Ray reads it, and has no public way to go without this server

@@ -52,7 +52,8 @@ class _Worker:
         return Setup.of(self._source, self._data, self._settings.model_dump())
 
     @cached_property
-    def _policy(self) -> LocalPolicy | VllmPolicy:
+    def policy(self) -> LocalPolicy | VllmPolicy:
+        """What samples on this worker. It is loaded at its first use."""
         settings = self._settings
         if settings.vllm:
             try:  # or each of its episodes would fail, and count as the model's failure
@@ -67,14 +68,14 @@ class _Worker:
 
     def ready(self) -> None:
         """Load everything, so that a fault of the setup surfaces here, as an error that isn't retried."""
-        self._setup, self._policy  # noqa: B018
+        self._setup, self.policy  # noqa: B018
 
     def play(
         self, adapter: str, weights: bytes | None, rewards: dict[str, float], tasks: bytes, options: dict[str, Any]
     ) -> list[list[Episode]]:
         """`tasks` are unpacked only now, since their classes may come from the environment's file."""
         setup = replace(self._setup, weights=rewards)
-        policy = self._policy
+        policy = self.policy
         if isinstance(policy, VllmPolicy):
             policy.adapter = adapter
         elif weights and adapter != self._adapter:

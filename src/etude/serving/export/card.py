@@ -25,10 +25,10 @@ etude eval ENV --policy openai:FOLDER@http://127.0.0.1:8080/v1
 
 
 def model_card(run: Run, export: Export, dtype: str, gap: float) -> str:
-    """It names no path of this machine, since cards get published."""
+    """The text of an export's README.md. It names no path of this machine, since cards get published."""
     base = export.base.rpartition("/")[2] if export.base.startswith("/") else export.base
     library = {"adapter": "peft", "merged": "transformers", "gguf": "gguf"}[export.kind]
-    spelt = (
+    call_format = (
         "as its own chat template does" if export.native else 'on one line, as in `search(words="red fox", limit=3)`'
     )
     parts = [
@@ -39,11 +39,13 @@ def model_card(run: Run, export: Export, dtype: str, gap: float) -> str:
         *_results(run),
         "## Use",
         _LOADING[export.kind].replace("FLAGS", "" if export.native else " --skip-chat-parsing"),
-        f"Give the chat template `tools`, as `etude.json` lists them. The model writes a call {spelt}.",
-        *["It was trained under the grammar in `grammar.gbnf` and `grammar.lark`."]
-        * bool(export.grammar and export.tools),
-        f"The weights are in {dtype}. Loaded again, they gave the run's logits on an episode within {gap:.2g}.",
+        f"Give the chat template `tools`, as `etude.json` lists them. The model writes a call {call_format}.",
     ]
+    if export.grammar and export.tools:
+        parts.append("It was trained under the grammar in `grammar.gbnf` and `grammar.lark`.")
+    parts.append(
+        f"The weights are in {dtype}. Loaded again, they gave the run's logits on an episode within {gap:.2g}."
+    )
     return "\n\n".join(parts) + "\n"
 
 
@@ -57,5 +59,8 @@ def _results(run: Run) -> list[str]:
         if summary.get("kept_start"):
             steps = "No checkpoint did better in validation, so these are the weights that the run started from."
         steps += f" The adapter's SHA-256 digest is `{run.adapter_sha256}`."
-        return ["## Training", steps, *["\n".join(table)] * bool(rows)]
+        parts = ["## Training", steps]
+        if rows:
+            parts.append("\n".join(table))
+        return parts
     return []

@@ -11,8 +11,7 @@ import transformers
 from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
-from etude.core.errors import EtudeError, unknown
-from etude.core.extras import needing
+from etude.core.errors import EtudeError, needing, unknown
 from etude.core.policy import Form
 from etude.models.source import Source
 from etude.policies.exported import Export
@@ -35,7 +34,11 @@ _OWN = "{#- The model's own template: -#}"
 
 @dataclass(frozen=True)
 class Exported:
-    """`path` is what to load: the folder, or the GGUF file in it."""
+    """What `etude.export` wrote.
+
+    `path` is what to load: the folder, or the GGUF file in it. `max_logit_gap` is the largest difference between the
+    run's logits and those of the written model, loaded again, on the start of one episode.
+    """
 
     path: Path
     max_logit_gap: float
@@ -51,9 +54,12 @@ def export(
 ) -> Exported:
     """Write a run's best checkpoint to the folder `out`, as an `adapter`, `merged` safetensors, or `gguf`.
 
-    The folder must be new or empty, or hold the same export. With `force`, another of this format is replaced.
+    `dtype` is the type of the weights. An adapter is `fp32`, a merged model may also be `bf16` or `fp16`, and GGUF also
+    `q8_0`. The folder must be new or empty, or hold the same export. With `force`, another of this format is replaced.
+    It returns the path to load, and how far the written model's logits lie from the run's.
     """
-    trained, out = Run(run), Path(out)
+    trained = Run(run)
+    out = Path(out)
     if format not in _DTYPES:
         raise unknown("format", format, _DTYPES)
     if dtype not in _DTYPES[format]:
@@ -67,12 +73,11 @@ def export(
             import gguf  # noqa: F401
     policy = _plain(trained.path)
     episode = next(reversed(latest_episodes(trained, 1)), None)
-    traces = policy.renderer.template.traces(episode) if episode else []
-    tokens = (
-        traces[0].tokens if traces else policy.renderer.template.opening([{"role": "user", "content": "Hello."}], ())
-    )
+    template = policy.renderer.template
+    traces = template.traces(episode) if episode else []
+    tokens = traces[0].tokens if traces else template.opening([{"role": "user", "content": "Hello."}], ())
     tokens = tokens[: min(_COMPARED_TOKENS, policy.engine.context)]
-    syntax = policy.renderer.template.syntax
+    syntax = template.syntax
     described = Export(
         kind=format,
         base=Source.find(os.fspath(run)).base,
@@ -85,7 +90,8 @@ def export(
     with staging(out, force=force, private=is_private([trained.path], out)) as folder:
         _write_format(folder, policy, described)
         sides_of(trained).write(folder / SIDES_FILE)
-        gap = float((_write_model(folder, policy, described, dtype, tokens) - _logits(policy, tokens)).abs().max())
+        written_logits = _write_model(folder, policy, described, dtype, tokens)
+        gap = float((written_logits - _logits(policy, tokens)).abs().max())
         if not gap < torch.inf:
             raise EtudeError(f"In {dtype} the model's logits are not finite, so nothing was written. Use fp32.")
         (folder / "README.md").write_text(model_card(trained, described, dtype, gap), "utf-8")
@@ -102,7 +108,8 @@ def _write_format(folder: Path, policy: LocalPolicy, described: Export) -> None:
 
 def _write_model(folder: Path, policy: LocalPolicy, described: Export, dtype: str, tokens: list[int]) -> Tensor:
     """Returns the logits of what was written, as it loads again."""
-    source, end = Source(described.base), policy.renderer.template.end
+    source = Source(described.base)
+    end = policy.renderer.template.end
     tokenizer = source.tokenizer()
     tokenizer.chat_template = _chat_template(policy, tokenizer)
     if described.kind == "adapter":
@@ -110,12 +117,12 @@ def _write_model(folder: Path, policy: LocalPolicy, described: Export, dtype: st
         policy.save(folder)
         return _logits(_plain(folder), tokens)
     network = _merged(source.network(torch.float32), policy)
-    config, options = network.config, {}
+    options = {}
     if described.kind == "gguf":
         from etude.serving.export.gguf import write_gguf
 
         write_gguf(folder / _GGUF, network, tokenizer, end, dtype)
-        options = {"gguf_file": _GGUF, "config": config}
+        options = {"gguf_file": _GGUF, "config": network.config}
     else:
         tokenizer.save_pretrained(folder)
         stops = sorted(policy.renderer.template.stops - {None})
@@ -126,7 +133,7 @@ def _write_model(folder: Path, policy: LocalPolicy, described: Export, dtype: st
 
 
 def _chat_template(policy: LocalPolicy, tokenizer: Any) -> str:
-    """One that gives any program the prompts of training."""
+    """A chat template that gives any program the prompts of training."""
     template = policy.renderer.template
     parts = [f"{{%- set enable_thinking = {str(policy.settings.thinking).lower()} -%}}"]
     if not isinstance(template.syntax, Native):
@@ -138,10 +145,10 @@ def _chat_template(policy: LocalPolicy, tokenizer: Any) -> str:
 
 @torch.no_grad()
 def _merged(network: Any, policy: LocalPolicy) -> Any:
-    for name, projection in policy.engine.model.projections.items():
-        if projection.lora:
-            (a, b, scale), layer = projection.lora, network.get_submodule(name)
-            (layer.weight.T if isinstance(layer, Conv1D) else layer.weight).addmm_(b, a, alpha=scale)
+    for name, lora in policy.engine.adapter.layers.items():
+        layer = network.get_submodule(name)
+        weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
+        weight.addmm_(lora.b, lora.a, alpha=lora.scale)
     return network
 
 

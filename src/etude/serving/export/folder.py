@@ -16,7 +16,7 @@ _VARYING = ("grammar.gbnf", "grammar.lark", "model.safetensors", "model.safetens
 
 
 def require_export_folder(out: Path, format: str) -> None:
-    """It must be missing or empty, or hold an export of this format."""
+    """Refuse `out` unless it is missing or empty, or holds an export of this format."""
     if out.is_dir():
         remove_abandoned(out, _UNFINISHED)
     if out.exists() and (not out.is_dir() or (any(out.iterdir()) and not Export.exists(out))):
@@ -45,7 +45,8 @@ def _move(folder: Path, out: Path, force: bool, private: bool) -> None:
     changed = [
         file for file in files if (out / file.name).exists() and not filecmp.cmp(file, out / file.name, shallow=False)
     ]
-    if (lost := [*changed, *stale]) and not force:
+    lost = [*changed, *stale]
+    if lost and not force:
         raise EtudeError(
             f"{out} holds a different export, whose {lost[0].name} would be lost. "
             "Give --out a new folder, or replace the export with --force."

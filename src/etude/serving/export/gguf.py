@@ -31,6 +31,7 @@ _ELSEWHERE = "Export with --format merged, and convert that with llama.cpp's con
 
 
 def write_gguf(file: Path, network: Any, tokenizer: Any, end: int, dtype: str) -> None:
+    """Write the network and its tokenizer to `file`. `end` is the id that ends a turn."""
     config = network.config
     if config.model_type not in _ARCHITECTURES:
         raise EtudeError(f"GGUF is written for the Llama and Qwen families, not {config.model_type}. {_ELSEWHERE}")
@@ -72,9 +73,11 @@ def _describe_tokenizer(writer: gguf.GGUFWriter, tokenizer: Any, size: int, end:
     name = _SPLITTERS.get(tuple(step.get("pattern", {}).get("Regex", step.get("type")) for step in steps))
     if spec["model"]["type"] != "BPE" or not name:
         raise EtudeError(f"GGUF is written for the byte-level tokenizers of Llama 3, Qwen and SmolLM. {_ELSEWHERE}")
-    texts, kinds = [f"[PAD{id}]" for id in range(size)], [gguf.TokenType.UNUSED] * size
+    texts = [f"[PAD{id}]" for id in range(size)]
+    kinds = [gguf.TokenType.UNUSED] * size
     for text, id in tokenizer.get_vocab().items():
-        texts[id], kinds[id] = text, gguf.TokenType.NORMAL
+        texts[id] = text
+        kinds[id] = gguf.TokenType.NORMAL
     for id, token in tokenizer.added_tokens_decoder.items():
         kinds[id] = gguf.TokenType.CONTROL if token.special else gguf.TokenType.USER_DEFINED
     writer.add_tokenizer_model("gpt2")
@@ -89,16 +92,19 @@ def _describe_tokenizer(writer: gguf.GGUFWriter, tokenizer: Any, size: int, end:
 
 
 def _tensors(network: Any) -> Iterator[tuple[str, Tensor]]:
-    config, rotary = network.config, network.model.rotary_emb
+    config = network.config
+    rotary = network.model.rotary_emb
     names = gguf.get_tensor_name_map(_ARCHITECTURES[config.model_type], config.num_hidden_layers)
     heads = {"q_proj": config.num_attention_heads, "k_proj": config.num_key_value_heads}
     for name, parameter in network.named_parameters():  # a tied output layer is left out, as llama.cpp expects
         weight = parameter.detach()
-        if config.model_type == "llama" and (count := heads.get(name.split(".")[-2])):
+        count = heads.get(name.split(".")[-2])
+        if config.model_type == "llama" and count:
             # `transformers` rotates a head's two halves against each other, and llama.cpp's Llama its neighbours.
             weight = weight.unflatten(0, (count, 2, -1)).transpose(1, 2).flatten(0, 2)
         yield str(names.get_name(name, try_suffixes=(".weight", ".bias"))), weight
-    if (rope := config.rope_parameters.get("rope_type", "default")) == "llama3" and config.model_type == "llama":
+    rope = config.rope_parameters.get("rope_type", "default")
+    if rope == "llama3" and config.model_type == "llama":
         steps = torch.arange(len(rotary.inv_freq)) / len(rotary.inv_freq)
         yield "rope_freqs.weight", config.rope_parameters["rope_theta"] ** -steps / rotary.inv_freq
     elif rope != "default":
