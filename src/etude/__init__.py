@@ -7,13 +7,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from etude.core.constraint import Constraint
     from etude.core.env import Env, reward
     from etude.core.episode import Episode
     from etude.core.errors import EtudeError, SkipTask, ToolError
     from etude.core.policy import Call, Chat, Opening, Policy, Reply
     from etude.core.settings import Settings
-    from etude.core.shaping import Constraint
-    from etude.core.team import Team
+    from etude.core.settings.program import Program
     from etude.core.tools import Result, tool
     from etude.evaluation.audit.audit import audit
     from etude.evaluation.check import check
@@ -22,10 +22,14 @@ if TYPE_CHECKING:
     from etude.evaluation.replay import replay
     from etude.evaluation.report import Report
     from etude.evaluation.score import score
-    from etude.learning.examples import grpo, imitation
+    from etude.learning.examples import Example
     from etude.learning.learner import Learner
     from etude.logs.importer import import_logs
     from etude.logs.recorder import Recorder
+    from etude.methods.grpo import grpo
+    from etude.methods.imitation import imitation
+    from etude.methods.method import Method
+    from etude.methods.step import Step
     from etude.policies.load import load_policy
     from etude.policies.local import LocalPolicy
     from etude.policies.scripted import ScriptedPolicy
@@ -35,10 +39,10 @@ if TYPE_CHECKING:
     from etude.rewards.judges.judge import Judge
     from etude.rewards.judges.load import load_judge
     from etude.rewards.programs.files import read_program
-    from etude.rewards.programs.program import Program
     from etude.rewards.programs.signals import Signal
     from etude.rewards.reward_model.fit import train_reward_model
     from etude.rollout.batch import roll_out
+    from etude.rollout.team import Team
     from etude.serving.export.export import export
     from etude.storage.episodes import read_episodes, write_episodes
     from etude.storage.readers.tasks import read_tasks
@@ -58,9 +62,11 @@ __all__ = [
     "Env",
     "Episode",
     "EtudeError",
+    "Example",
     "Judge",
     "Learner",
     "LocalPolicy",
+    "Method",
     "Opening",
     "PettingZooWorld",
     "Policy",
@@ -74,6 +80,7 @@ __all__ = [
     "Settings",
     "Signal",
     "SkipTask",
+    "Step",
     "Team",
     "TensorBoard",
     "ToolError",
@@ -111,8 +118,8 @@ _HOMES = {
     "core.episode": ("Episode",),
     "core.errors": ("EtudeError", "SkipTask", "ToolError"),
     "core.policy": ("Call", "Chat", "Opening", "Policy", "Reply"),
-    "core.settings.settings": ("Settings",),
-    "core.shaping": ("Constraint",),
+    "core.settings": ("Settings",),
+    "core.constraint": ("Constraint",),
     "core.tools": ("Result", "tool"),
     "evaluation.check": ("check",),
     "evaluation.evaluate": ("evaluate",),
@@ -134,14 +141,18 @@ _HOMES = {
     "storage.run": ("Run",),
     "storage.readers.tasks": ("read_tasks",),
     "storage.readers.text": ("decode_text", "open_text"),
-    "rewards.programs.program": ("Program",),
+    "core.settings.program": ("Program",),
     "rewards.programs.signals": ("Signal",),
     "reward_design.design": ("Design", "design_reward"),
     "rewards.programs.files": ("read_program",),
     "reward_design.teams.world": ("World",),
     "reward_design.teams.zoo": ("PettingZooWorld",),
-    "core.team": ("Team",),
-    "learning.examples": ("grpo", "imitation"),
+    "rollout.team": ("Team",),
+    "learning.examples": ("Example",),
+    "methods.grpo": ("grpo",),
+    "methods.imitation": ("imitation",),
+    "methods.method": ("Method",),
+    "methods.step": ("Step",),
     "learning.learner": ("Learner",),
     "training.study.study": ("study",),
     "serving.export.export": ("export",),

@@ -1,5 +1,6 @@
 import math
 import statistics
+from dataclasses import replace
 
 import pytest
 import torch
@@ -7,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import etude
-from etude.core.episode import Step
+from etude.core.episode import Step, Trace
 from etude.learning import losses
 from etude.learning.advantages import advantages
-from etude.learning.examples import Example, advantage_weighted
+from etude.methods.offline import advantage_weighted
 from tests.tiny import Library, perturb
 
 
@@ -111,7 +112,7 @@ def test_the_kl_estimate_averages_to_the_true_divergence():
 
 def gradient(policy, examples, **settings):
     etude.Learner(policy, learning_rate=0, whiten=False, **{"max_grad_norm": 1e9} | settings).update(examples)
-    return torch.cat([weight.grad.flatten() for weight in policy._model.adapter.weights.values()])
+    return torch.cat([weight.grad.flatten() for weight in policy.engine.adapter.weights.values()])
 
 
 def test_the_gradient_depends_on_neither_the_split_nor_rows_without_loss(model):
@@ -122,7 +123,7 @@ def test_the_gradient_depends_on_neither_the_split_nor_rows_without_loss(model):
         gradient(policy, examples, tree_tokens=1),
         gradient(policy, examples, tree_tokens=90),
         gradient(policy, examples, loss="cispo"),
-        gradient(policy, [*examples, Example(examples[0].trace, [], [], True)]),
+        gradient(policy, [*examples, etude.Example(examples[0].trace, [], [], "policy_gradient")]),
         gradient(policy, examples * 2),
         gradient(perturb(etude.LocalPolicy(model, engine="plain")), examples),
     ):
@@ -132,11 +133,48 @@ def test_the_gradient_depends_on_neither_the_split_nor_rows_without_loss(model):
     )
 
 
+def test_a_batch_that_mixes_losses_gives_each_example_the_gradient_that_it_has_alone(model):
+    policy = perturb(etude.LocalPolicy(model))
+    groups = sampled(policy)
+    perturb(policy, seed=1)  # so that many ratios are clipped, where the losses differ
+    reinforced = etude.grpo(groups[:1])
+    imitated = etude.imitation(groups[1][:2], policy)
+    logged = advantage_weighted(groups[1:], policy, "group")
+    alone = [gradient(policy, examples) for examples in (reinforced, imitated, logged)]
+    assert not torch.allclose(alone[0], gradient(policy, [replace(e, loss="offline") for e in reinforced]), atol=1e-4)
+    torch.testing.assert_close(gradient(policy, logged + reinforced + imitated), sum(alone), atol=1e-5, rtol=1e-3)
+
+
+def test_a_loss_is_divided_by_the_sum_of_its_examples_denominators(model):
+    policy = perturb(etude.LocalPolicy(model))
+    first, second = etude.imitation(sampled(policy)[0][:2], policy)
+    sums = [gradient(policy, [replace(example, denominator=1)]) for example in (first, second)]
+    both = gradient(policy, [first, replace(second, denominator=100)])
+    torch.testing.assert_close(both, sum(sums) / (len(first.targets) + 100), atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        (([1], [1.0], "ppo"), "Unknown loss"),
+        (([1, 2], [1.0]), "2 targets and 1 weights"),
+        (([2, 1], [1.0, 1.0]), "rising positions"),
+        (([3], [1.0]), "from 1 to 2"),
+        (([1], [math.nan]), "finite"),
+        (([1], [1.0], "imitation", 0), "above 0"),
+        (([1], [1.0], "policy_gradient"), "sampled with"),
+    ],
+)
+def test_an_example_that_could_not_be_trained_is_refused(fields, message):
+    with pytest.raises(etude.EtudeError, match=message):
+        etude.Example(Trace(tokens=[5, 6, 7], logprobs=[None, None, -1.0]), *fields)
+
+
 def test_nothing_to_train_means_no_update(model):
     policy = perturb(etude.LocalPolicy(model))
     learner = etude.Learner(policy, weight_decay=0.5)
     before = learner.state()
-    assert learner.update([Example(sampled(policy)[0][0].traces[0], [], [], True)]).trained_tokens == 0
+    assert learner.update([etude.Example(sampled(policy)[0][0].traces[0], [], [])]).trained_tokens == 0
     torch.testing.assert_close(learner.state(), before, atol=0, rtol=0)
 
 

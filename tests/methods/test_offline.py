@@ -6,10 +6,9 @@ import pytest
 import torch
 
 import etude
-from etude.learning.examples import advantage_weighted
 from etude.learning.losses import truncated
-from etude.learning.objective import _behaviour
-from etude.training.logged import Pools
+from etude.learning.objective import Objective
+from etude.methods.offline import advantage_weighted, best_episodes
 from tests.tiny import Colours, text
 from tests.training.test_judged import LikesGreen
 
@@ -64,6 +63,7 @@ def test_a_resumed_run_equals_an_unbroken_one_and_online_training_goes_on(comman
     for run, steps in ("a", 3), ("b", 1), ("b", 3):
         assert command(*train, "--run", run, "--steps", steps)[0] == 0
     assert len({Path(run, "adapter/adapter_model.safetensors").read_bytes() for run in "ab"}) == 1
+    assert command("train", "--run", "b", "--steps", 4, "--json")[1]["steps"] == 4
     logs(tmp_path, alone=True)
     assert "logged tasks were different" in command(*train, "--run", "a", "--steps", 4)[2]
     assert etude.train(Colours, run="c", model="a", steps=1, eval_limit=2, val_limit=0).summary["steps"] == 1
@@ -79,7 +79,7 @@ def test_logs_without_rewards_or_of_held_out_tasks_are_refused(command, tmp_path
 def test_only_the_best_are_imitated_and_a_logged_call_is_trained(tmp_path, model):
     etude.import_logs(logs(tmp_path), tmp_path / "out.jsonl")
     policy = etude.LocalPolicy(model)
-    [example] = etude.imitation(Pools.of(list(etude.read_episodes(tmp_path / "out.jsonl")), 4, 0).best, policy)
+    [example] = etude.imitation(best_episodes(list(etude.read_episodes(tmp_path / "out.jsonl"))), policy)
     assert text(policy, [example.trace.tokens[n] for n in example.targets]).startswith('say(colour="green")')
 
 
@@ -93,7 +93,7 @@ def test_stored_ids_and_log_probs_are_used_and_survive_a_file(tmp_path, model):
         advantage_weighted([g], policy, "group") for g in (group, list(etude.read_episodes(tmp_path / "e.jsonl")))
     )
     assert before == after
-    assert [(e.sampled, e.trace) for e in after] == [(True, episode.traces[0]) for episode in group]
+    assert [(e.as_sampled, e.trace) for e in after] == [(True, episode.traces[0]) for episode in group]
 
 
 def test_a_turns_logged_total_sets_its_importance_weight(model):
@@ -101,7 +101,7 @@ def test_a_turns_logged_total_sets_its_importance_weight(model):
     group = [etude.Episode(task_id="0", reward=n, turn_logprobs=[[], [-3.0]][n], **f) for n, f in enumerate(fields)]
     examples = advantage_weighted([group], etude.LocalPolicy(model), "group")
     first, reference = len(examples[0].targets), -torch.arange(float(sum(len(e.targets) for e in examples)))
-    old = _behaviour(examples, reference)
+    old = Objective.of(examples, reference, etude.Settings()).behaviour_N
     assert (old[:first].tolist(), float(old[first:].sum())) == (reference[:first].tolist(), pytest.approx(-3, abs=1e-3))
 
 
@@ -117,4 +117,4 @@ def test_complaints_and_turns_of_weight_0_are_not_imitated(tmp_path, model):
     (tmp_path / "log.jsonl").write_text(json.dumps(cut) + "\n" + json.dumps(record("green")))
     etude.import_logs(tmp_path / "log.jsonl", tmp_path / "out.jsonl")
     episodes = list(etude.read_episodes(tmp_path / "out.jsonl"))
-    assert (Pools.of(episodes, 4, 0).best, len(etude.imitation(episodes, etude.LocalPolicy(model)))) == ([], 1)
+    assert (best_episodes(episodes), len(etude.imitation(episodes, etude.LocalPolicy(model)))) == ([], 1)

@@ -49,6 +49,12 @@ def test_it_resumes_replays_and_shows(command):
     assert command("view", "run", "--export", "report.html")[0] == 0
     assert command(*TRAIN, "--steps", 3, "--json")[1]["steps"] == 3
     assert etude.Run("run").metrics()[:-1] == before
+    assert command("train", "--run", "run", "--steps", 4, "--json")[1]["steps"] == 4
+
+
+def test_it_goes_on_from_its_own_settings_once_it_is_given_its_tasks(command):
+    assert "tasks were different" in command("train", "--run", "run", "--steps", 3)[2]
+    assert command("train", "--run", "run", "--steps", 3, "--tasks", "questions.csv", "--json")[1]["steps"] == 3
 
 
 def test_a_mail_store_is_searched_read_and_added_to(command):

@@ -42,7 +42,7 @@ def play(text, task=None, **settings):
 
 @pytest.fixture
 def train(model, tmp_path, monkeypatch):
-    monkeypatch.setattr("etude.training.curve.draw_curve", lambda *_: None)
+    monkeypatch.setattr("etude.training.reporting.curve.draw_curve", lambda *_: None)
     return lambda env=Ruled, **settings: etude.train(env, TASKS, run=tmp_path, **{"model": model} | QUICK | settings)
 
 

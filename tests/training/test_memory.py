@@ -3,7 +3,7 @@ import sys
 import pytest
 import torch
 
-from etude.training.memory import PeakMemory
+from etude.training.reporting.memory import PeakMemory
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can clear a process's peak")

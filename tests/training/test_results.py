@@ -100,7 +100,7 @@ def test_the_starting_model_is_handed_back_when_training_made_it_worse(quiz, abl
 
 def test_the_curve_has_the_starting_and_the_closing_validation(model, tmp_path, monkeypatch):
     figures = []
-    monkeypatch.setattr("etude.training.curve.write_png", lambda figure, _: figures.append(figure))
+    monkeypatch.setattr("etude.training.reporting.curve.write_png", lambda figure, _: figures.append(figure))
     etude.train(Quiz, questions(range(30)), run=tmp_path / "run", model=model, steps=3, validate_every=2, **QUICK)
     [line] = [line for line in figures[0].axes[0].lines if line.get_label() == "validation"]
     assert len(set(line.get_xdata())) == 3

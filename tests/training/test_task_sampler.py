@@ -1,21 +1,20 @@
 from collections import Counter
 
-from tests.training.test_learner import group
-
 from etude.core.task import as_task
-from etude.training.task_sampler import Memory, TaskSampler
+from etude.training.task_sampler import SamplerState, TaskSampler
+from tests.learning.test_learner import group
 
 TASKS = [as_task({"topic": str(number % 5)}, number) for number in range(40)]
 
 
 def picks(revisit, steps=60):
     """Only the first four tasks ever disagree."""
-    picker, counts = TaskSampler(TASKS, Memory(), 0), Counter()
+    sampler, counts = TaskSampler(TASKS, SamplerState(), 0), Counter()
     for _ in range(steps):
-        tasks = picker.pick(4, revisit)
+        tasks = sampler.pick(4, revisit)
         assert len({task.id for task in tasks}) == 4
         counts.update(task.id for task in tasks)
-        picker.observe([[e.model_copy(update={"task_id": t.id}) for e in group(0, int(t.id) < 4)] for t in tasks])
+        sampler.observe([[e.model_copy(update={"task_id": t.id}) for e in group(0, int(t.id) < 4)] for t in tasks])
     return counts
 
 
@@ -33,7 +32,7 @@ def test_tasks_of_a_topic_come_together():
     tasks = [as_task(dict(task), number) for number, task in enumerate(TASKS)]
     for task in tasks:
         task.topic = task["topic"]
-    picker = TaskSampler(tasks, Memory(), 0)
-    topics = [{task["topic"] for task in picker.pick(4)} for _ in range(10)]
+    sampler = TaskSampler(tasks, SamplerState(), 0)
+    topics = [{task["topic"] for task in sampler.pick(4)} for _ in range(10)]
     assert all(len(found) == 1 for found in topics)
     assert len(set.union(*topics)) == 5

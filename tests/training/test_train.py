@@ -18,7 +18,7 @@ import torch
 
 import etude
 from etude.evaluation.playing import awaited_once
-from etude.training import loop
+from etude.training import job
 from etude.training.checkpoint import Checkpoint
 from tests.tiny import Colours, Library
 
@@ -28,7 +28,7 @@ QUICK = {"groups": 2, "group_size": 4, "max_turns": 2, "val_limit": 4, "eval_lim
 @pytest.fixture(autouse=True)
 def no_curve(monkeypatch):
     """Drawing takes longer than these runs do. The command's tests cover it."""
-    monkeypatch.setattr("etude.training.curve.draw_curve", lambda *_: None)
+    monkeypatch.setattr("etude.training.reporting.curve.draw_curve", lambda *_: None)
 
 
 @pytest.fixture
@@ -222,7 +222,7 @@ def test_the_best_checkpoint_is_kept_when_later_ones_are_worse(train, tmp_path):
     class Fading(Library):
         @etude.reward(weight=100)
         def fade(self, episode):
-            return -abs(len(list(folder.glob("episodes/*"))) - 1)
+            return -abs(len(list(folder.glob("episodes/*"))) - 2)
 
     tasks, settings = [{"question": f"{n}?"} for n in range(20)], {"validate_every": 1, "max_tokens": 8}
     folder = tmp_path / "long"
@@ -255,8 +255,8 @@ def test_minutes_end_a_run_that_has_no_steps(train):
 def test_rl_starts_only_if_its_closing_evaluation_fits(train, monkeypatch, hours, steps):
     evaluations = []
     clock = lambda: time.monotonic() + 3600 * len(evaluations)  # noqa: E731
-    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=clock, perf_counter=clock))
-    monkeypatch.setattr(loop, "awaited_once", lambda *given: evaluations.append(given) or awaited_once(*given))
+    monkeypatch.setattr(job, "time", SimpleNamespace(monotonic=clock, perf_counter=clock))
+    monkeypatch.setattr(job, "awaited_once", lambda *given: evaluations.append(given) or awaited_once(*given))
     summary = train(warm_start_steps=1, steps=2, minutes=60 * hours).summary
     assert (summary["steps"], summary["seconds"] < 3600 * hours) == (steps, True)
 
@@ -268,7 +268,7 @@ def test_episodes_do_not_pile_up(train, monkeypatch):
         gc.collect()
         live.append(sum(type(item) is etude.Episode for item in gc.get_objects()))
 
-    monkeypatch.setattr("etude.training.metrics.diagnose", count)
+    monkeypatch.setattr("etude.training.reporting.metrics.diagnose", count)
     train(steps=25, max_turns=1)
     assert live[0] == live[1] == live[2] > 0
 

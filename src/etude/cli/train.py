@@ -12,7 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_env(parser, optional=True)
     options.add_splits(parser)
     parser.add_argument("--from-logs", metavar="FILE", action="append", help="learn from logs or episodes alone")
-    parser.add_argument("--run", metavar="DIR", help="the run folder (default: runs/ENV)")
+    parser.add_argument("--run", metavar="DIR", help="the run folder (default: runs/ENV); alone, it resumes that run")
+    parser.add_argument("--method", metavar="NAME", help="of the RL phase: grpo, or your own as FILE.py:Class")
     parser.add_argument("--model", metavar="M", help="a hub name, a model folder, or a run to start from")
     parser.add_argument("--steps", metavar="N", type=int, help="the run's total of RL steps")
     parser.add_argument("--minutes", metavar="M", type=float, help="the run's total time")
@@ -28,8 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Outcome:
     from etude.learning.launch import is_follower
 
-    names = "model", "steps", "minutes", "seed", "program", "workers", "ray_address", "vllm"
-    flags = {name: getattr(arguments, name) for name in names}
+    names = "model", "method", "steps", "minutes", "seed", "program", "workers", "ray_address", "vllm"
+    flags = {name: getattr(arguments, name) for name in names} | options.judge_flags(arguments)
+    settings = options.settings(arguments, _settings_of_method(arguments), **flags)
     trained = etude.train(
         arguments.env,
         arguments.tasks,
@@ -39,15 +41,29 @@ def run(arguments: argparse.Namespace) -> Outcome:
         val_tasks=arguments.val_tasks,
         eval_tasks=arguments.eval_tasks,
         on_step=etude.TensorBoard(arguments.tensorboard) if arguments.tensorboard else None,
-        **options.settings(arguments, **flags, **options.judge_flags(arguments)),
+        **settings,
     )
     if is_follower():
         return Outcome(None, [])
-    return Outcome(trained.summary, _ending(trained, arguments.env), failed=bool(trained.summary["stopped"]))
+    env = arguments.env or (trained.env if trained.has_env else None)
+    return Outcome(trained.summary, _ending(trained, env), failed=bool(trained.summary["stopped"]))
+
+
+def _settings_of_method(arguments: argparse.Namespace) -> list[str]:
+    """The names that the run's method declares, wherever that method is named."""
+    from etude.core.settings import merge
+    from etude.methods.load import declared_settings, load_method
+    from etude.storage.readers.config import parse_assignment, read_config
+
+    config = read_config(arguments.config) if arguments.config else {}
+    name = arguments.method or merge(config, *map(parse_assignment, arguments.set)).get("method")
+    if not (name or arguments.env) and arguments.run and etude.Run.exists(arguments.run):
+        return list(etude.Run(arguments.run).settings.method_options)
+    return list(declared_settings(load_method(name))) if name else []
 
 
 def _ending(run: "etude.Run", env: str | None) -> list[object]:
-    from etude.training.train import STAGES, compare_stages
+    from etude.training.reporting.summary import STAGES, compare_stages
 
     summary = run.summary
     files = {stage: run.path / "eval" / f"{stage}.jsonl" for stage in STAGES}
@@ -73,10 +89,13 @@ def _ending(run: "etude.Run", env: str | None) -> list[object]:
     if findings := summary["stopped"] or summary["findings"]:
         heading = "The audit stopped RL" if summary["stopped"] else "The audit found signs of reward hacking"
         parts += [f"\n{heading}. {shlex.join(['etude', 'audit', folder])} shows the episodes.", *findings]
+    ask = ["etude", "ask", folder, "your question"]
+    if not env:
+        ask += ["--env", "ENV"]
     return [
         *parts,
         f"\nLearning curve: {run.path / 'curve.png'}\nAdapter: {summary['adapter']}\n\nNext:",
-        "  " + shlex.join(["etude", "ask", folder, "your question", *["--env", "ENV"] * (not env)]),
+        "  " + shlex.join(ask),
         "  " + shlex.join(["etude", "eval", env or "ENV", "--policy", run.settings.model, "--policy", folder, *judged]),
         "  " + shlex.join(["etude", "view", folder]),
         "  " + shlex.join(["etude", "serve", folder]),

@@ -1,10 +1,11 @@
 """What happened in one attempt at one task. Training, evaluation and storage all use this one format."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from etude.core.shaping import Constraint
+from etude.core.constraint import Constraint
 
 Message = dict[str, Any]
 """One chat message, in the OpenAI format."""
@@ -66,6 +67,21 @@ class Trace(BaseModel):
     spans: list[Span] = []
     temperature: float = 1.0
     grammar: str | None = None
+
+    @property
+    def sampled(self) -> list[int]:
+        """The positions of the tokens that the model chose itself."""
+        return [position for position, logprob in enumerate(self.logprobs) if logprob is not None]
+
+    @property
+    def written(self) -> list[int]:
+        """The positions of all the tokens of its turns, also those that the grammar forced."""
+        return [position for span in self.spans for position in range(span.start, span.stop)]
+
+    def turn_of_tokens(self, positions: Iterable[int]) -> dict[int, int]:
+        """For each of `positions` that lies in a turn, the number of that turn."""
+        turns = {position: span.turn for span in self.spans for position in range(span.start, span.stop)}
+        return {position: turns[position] for position in positions if position in turns}
 
     def add_context(self, tokens: list[int]) -> None:
         self.tokens += tokens

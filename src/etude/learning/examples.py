@@ -1,123 +1,60 @@
-"""Turns episodes into weighted tokens. Algorithms differ only in these weights, and share one learner."""
+"""What the learner trains on. Methods differ only in the examples that they make, and all share one learner."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal, get_args
 
-from etude.core.episode import Episode, Trace, is_turn
-from etude.core.errors import EtudeError
-from etude.learning.advantages import advantages, is_scored, pooled_spread
-from etude.policies.local import LocalPolicy
+from etude.core.episode import Trace
+from etude.core.errors import EtudeError, unknown
+
+LossName = Literal["imitation", "policy_gradient", "offline"]
 
 
 @dataclass(frozen=True)
 class Example:
-    """A trace, the rising positions that carry loss, and a weight for each.
+    """Some tokens of one trace, a weight for each, and the name of the loss that trains them.
 
-    `sampled` tokens are scored as they were sampled, and against their stored log-probs. Others are plainly imitated.
-    `share` scales the loss. It is the part of the step's sampled tokens that wasn't skipped.
-    An example from a log has `logged`: for each turn, its total log-prob under the logging policy, if that is known.
+    `targets` are rising positions in `trace.tokens`, such as `trace.sampled`. `loss` is one of:
+
+    - `"imitation"`: cross-entropy, times the weight. It suits any tokens.
+    - `"policy_gradient"`: the clipped loss of PPO or CISPO, as the setting `loss` chooses. The weight is the token's
+      advantage. The policy in training must have sampled the token in this step.
+    - `"offline"`: a policy gradient with a truncated importance weight, for tokens that another policy wrote. Where
+      the trace has no log-probs, the KL reference stands in for that policy, shifted to each turn's total in
+      `turn_logprobs` if that is known.
+
+    Each loss is summed over its own examples, and divided by the sum of their `denominator`s. So adding examples of
+    one loss to a batch never changes the gradient of another. By default an example's denominator is its number of
+    targets, which makes the loss a mean over tokens.
     """
 
     trace: Trace
-    targets: list[int]
-    weights: list[float]
-    sampled: bool
-    share: float = 1.0
-    logged: Sequence[float | None] | None = None
+    targets: Sequence[int]
+    weights: Sequence[float]
+    loss: LossName = "imitation"
+    denominator: float | None = None
+    turn_logprobs: Sequence[float | None] = ()
 
+    def __post_init__(self) -> None:
+        if self.loss not in get_args(LossName):
+            raise unknown("loss", str(self.loss), get_args(LossName))
+        if len(self.weights) != len(self.targets):
+            raise EtudeError(f"An example has {len(self.targets)} targets and {len(self.weights)} weights.")
+        if not all(map(math.isfinite, self.weights)):
+            raise EtudeError("An example's weights must be finite numbers.")
+        if not all(before < after for before, after in pairwise([0, *self.targets, len(self.trace.tokens)])):
+            raise EtudeError(f"An example's targets must be rising positions from 1 to {len(self.trace.tokens) - 1}.")
+        if self.denominator is not None and not 0 < self.denominator < math.inf:
+            raise EtudeError(f"An example's denominator must be above 0, and is {self.denominator}.")
+        if self.loss == "policy_gradient" and not self.as_sampled:
+            raise EtudeError(
+                "The loss policy_gradient needs the log-prob that each target was sampled with, and a target has none. "
+                "Take targets from `trace.sampled`, or use the loss imitation."
+            )
 
-def grpo(
-    groups: Iterable[Sequence[Episode]],
-    *,
-    skip_ties: bool = True,
-    scale: Literal["group", "step"] = "group",
-    negative_weight: float = 1.0,
-) -> list[Example]:
-    """Each sampled token, weighted by its turn's advantage. A token with no advantage costs nothing.
-
-    Advantages are divided by the spread of their own `group`, or by that of the whole `step`. Those below 0 are
-    scaled by `negative_weight`. Skipped tokens still count in the loss's mean, so a step in which few groups disagree
-    moves the policy little.
-    """
-    groups, examples, sampled = list(groups), [], 0
-    spread = pooled_spread(groups) if scale == "step" else None
-    for group in groups:
-        for episode, by_turn in zip(group, advantages(group, spread, negative_weight).tolist(), strict=True):
-            if not is_scored(episode):
-                continue
-            if episode.turns and not episode.traces:
-                raise EtudeError(
-                    f"The episode of task {episode.task_id} by {episode.policy} has no `traces`. "
-                    "RL needs the tokens that a local model sampled; `etude.imitation` takes any episode."
-                )
-            for trace in episode.traces:
-                weights = {
-                    position: by_turn[span.turn]
-                    for span in trace.spans
-                    for position in range(span.start, span.stop)
-                    if trace.logprobs[position] is not None
-                }
-                sampled += len(weights)
-                if kept := {position: weight for position, weight in weights.items() if weight or not skip_ties}:
-                    examples.append(Example(trace, list(kept), list(kept.values()), sampled=True))
-    share = sum(len(example.targets) for example in examples) / max(sampled, 1)
-    return [replace(example, share=share) for example in examples]
-
-
-def imitation(episodes: Iterable[Episode], policy: LocalPolicy) -> list[Example]:
-    """Every assistant token of these episodes, forced ones too, in the tokens of the `policy` that will learn them.
-
-    An episode longer than the policy's context is trained up to its last turn that fits.
-    """
-    examples = []
-    for trace in (trace for episode in episodes for trace in _transcribed(episode, policy)):
-        if targets := [position for span in trace.spans for position in range(span.start, span.stop)]:
-            examples.append(Example(trace, targets, [1.0] * len(targets), sampled=False))
-    return examples
-
-
-def advantage_weighted(
-    groups: Sequence[Sequence[Episode]],
-    policy: LocalPolicy,
-    scale: Literal["group", "step"],
-    negative_weight: float = 1.0,
-) -> list[Example]:
-    """Logged episodes, with each turn's advantage. Stored ids are used if they are in this policy's own tokens."""
-    examples, spread = [], pooled_spread(groups) if scale == "step" else None
-    for group in groups:
-        for episode, by_turn in zip(group, advantages(group, spread, negative_weight).tolist(), strict=True):
-            traces = _transcribed(episode, policy)
-            kept = episode.traces if len(episode.traces) == len(traces) else [Trace()] * len(traces)
-            for trace, stored in zip(traces, kept, strict=True):
-                if any(by_turn[span.turn] for span in trace.spans):
-                    examples.append(_weighted(episode, trace, stored, by_turn, policy._model.context))
-    return examples
-
-
-def _weighted(episode: Episode, trace: Trace, stored: Trace, by_turn: Sequence[float], context: int) -> Example:
-    start = trace.spans[0].start
-    fits = stored.temperature > 0 and start < len(stored.tokens) <= context
-    if is_own := fits and stored.tokens[:start] == trace.tokens[:start]:
-        trace = stored
-    weights = {
-        position: by_turn[span.turn]
-        for span in trace.spans
-        for position in range(span.start, span.stop)
-        if by_turn[span.turn] and (trace.logprobs[position] is not None or not is_own)
-    }
-    return Example(trace, list(weights), list(weights.values()), is_own, logged=episode.turn_logprobs)
-
-
-def _transcribed(episode: Episode, policy: LocalPolicy) -> list[Trace]:
-    """With only the turns that fit the context, and that a log hasn't given the weight 0."""
-    traces = policy._template.traces(episode)
-    weights = [message.get("weight", 1) for message in episode.messages if is_turn(message)]
-    for trace in traces:
-        trace.spans = [span for span in trace.spans if span.stop <= policy._model.context and weights[span.turn]]
-    return traces
-
-
-def finished(episode: Episode) -> bool:
-    """Whether it ended by itself, and not on an error. That much can be said of a demonstration without its answer."""
-    return episode.end in ("final", "reply") and not (episode.steps and episode.steps[-1].error)
+    @property
+    def as_sampled(self) -> bool:
+        """Whether its targets are scored as they were sampled: at the trace's temperature and under its grammar."""
+        return self.loss != "imitation" and all(self.trace.logprobs[target] is not None for target in self.targets)

@@ -4,6 +4,11 @@ import torch
 from torch import Tensor
 
 
+def cross_entropy(logprobs: Tensor, weights: Tensor) -> Tensor:
+    """The loss of imitation."""
+    return -weights * logprobs
+
+
 def ppo(logprobs: Tensor, old: Tensor, advantages: Tensor, low: float, high: float) -> Tensor:
     """A token whose ratio has left the clip range in its advantage's favour gives no gradient."""
     ratio = (logprobs - old).exp()

@@ -62,6 +62,11 @@ class Run(os.PathLike[str]):
         return str(self._manifest["env"])
 
     @property
+    def has_env(self) -> bool:
+        """False for a run that was trained from logs, with no environment to test in."""
+        return self.env != "etude.training.logged:Logs"
+
+    @property
     def data(self) -> str | None:
         data: str | None = self._manifest["data"]
         return data
@@ -73,7 +78,9 @@ class Run(os.PathLike[str]):
 
     @property
     def settings(self) -> Settings:
-        return Settings.of(self._manifest["settings"])
+        # Release 0.1.0 had one method for logs, and one for all else.
+        method = "offline" if "logged" in self._manifest["tasks"] else "grpo"
+        return Settings.of({"method": method}, self._manifest["settings"])
 
     @property
     def adapter(self) -> Path:
@@ -209,7 +216,7 @@ def claim(path: Path, manifest: Mapping[str, Any]) -> Iterator[None]:
         if Run.exists(path) and (changes := _changes(Run(path), manifest)):
             raise EtudeError(
                 f"{path} was made with other settings: {'; '.join(changes)}. "
-                "Use the same ones to resume it, or give --run a new folder."
+                "Use the same ones, and the same tasks, to resume it, or give --run a new folder."
             )
         for leftover in path.rglob(f".*{PARTIAL}"):
             leftover.unlink()
@@ -219,6 +226,11 @@ def claim(path: Path, manifest: Mapping[str, Any]) -> Iterator[None]:
 def _changes(run: Run, manifest: Mapping[str, Any]) -> list[str]:
     before = {"environment": run.env.rpartition(":")[2], "data": run.data, **run.settings.stored()}
     now = {"environment": manifest["env"].rpartition(":")[2], "data": manifest["data"], **manifest["settings"]}
+    for settings in before, now:  # a class counts by its name, since its file may move
+        settings["method"] = settings["method"].rpartition(":")[2]
+    for name, path in manifest["paths"].items():  # a folder may be named from another working directory
+        if run.manifest.get("paths", {}).get(name) == path:
+            now[name] = before[name]
     changed = [name for name in now if name not in _MAY_CHANGE and _comparable(before[name]) != _comparable(now[name])]
     if changed:
         return [f"{name} was {before[name]!r} and is now {now[name]!r}" for name in changed]

@@ -1,1 +1,1 @@
-"""The loop, the advantages, the losses and the learner."""
+"""`etude.train` and its loop, which knows no algorithm. Methods and callbacks do the work of each step."""

@@ -11,11 +11,15 @@ from torch import Tensor
 from etude.core.errors import EtudeError
 from etude.storage.atomic import write_bytes
 from etude.storage.run import RUN_FORMAT
-from etude.training.curriculum import Progress
-from etude.training.task_sampler import Memory
+from etude.training.curriculum import CurriculumState
+from etude.training.task_sampler import SamplerState
 
 FILE = "checkpoint.safetensors"
-_COPIES = ("best", "healthy", "on_trial")
+WARM_START = "warm_start"
+RL = "rl"
+
+_PARTS = ("best", "healthy", "on_trial", "method")
+"""Each is stored under its name as a prefix. The learner's tensors have none."""
 
 
 class Best(BaseModel):
@@ -28,15 +32,17 @@ class Best(BaseModel):
 
 
 class State(BaseModel):
+    """All of a checkpoint that is not a tensor."""
+
     format: int = RUN_FORMAT
     warm_start_steps: int = 0
     steps: int = 0
     seconds: float = 0.0
     rl_started: bool = False
-    picker: Memory = Memory()
+    picker: SamplerState = SamplerState()
     picked: list[list[str]] = []
     """The tasks of the steps that were being sampled ahead."""
-    schedule: Progress = Progress()
+    schedule: CurriculumState = CurriculumState()
     flops: int = 0
     peak_memory_mb: float = 0.0
     best: Best | None = None
@@ -49,17 +55,31 @@ class State(BaseModel):
     healthy_step: int = 0
     on_trial_step: int = 0
 
+    def steps_of(self, phase: str) -> int:
+        return self.steps if phase == RL else self.warm_start_steps
+
+    def count_step(self, phase: str) -> None:
+        if phase == RL:
+            self.steps += 1
+        else:
+            self.warm_start_steps += 1
+
 
 @dataclass
 class Checkpoint:
+    """`best` are the weights that did best in validation, and `healthy` and `on_trial` those of the audit."""
+
     state: State = field(default_factory=State)
     learner: dict[str, Tensor] = field(default_factory=dict)
     best: dict[str, Tensor] = field(default_factory=dict)
     healthy: dict[str, Tensor] = field(default_factory=dict)
     on_trial: dict[str, Tensor] = field(default_factory=dict)
+    method: dict[str, Tensor] = field(default_factory=dict)
 
     def save(self, folder: Path) -> None:
-        tensors = self.learner | {f"{copy}/{name}": w for copy in _COPIES for name, w in getattr(self, copy).items()}
+        tensors = dict(self.learner)
+        for part in _PARTS:
+            tensors |= {f"{part}/{name}": tensor for name, tensor in getattr(self, part).items()}
         write_bytes(folder / FILE, safetensors.torch.save(tensors, metadata={"state": self.state.model_dump_json()}))
 
     @classmethod
@@ -73,8 +93,11 @@ class Checkpoint:
                 tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         except (OSError, KeyError, TypeError, ValidationError, safetensors.SafetensorError) as error:
             raise EtudeError(f"{folder / FILE} is damaged: {str(error).splitlines()[0]}") from None
-        copies = [
-            {name.removeprefix(f"{copy}/"): tensors.pop(name) for name in list(tensors) if name.startswith(f"{copy}/")}
-            for copy in _COPIES
-        ]
-        return cls(state, tensors, *copies)
+        checkpoint = cls(state)
+        for key, tensor in tensors.items():
+            part, _, name = key.partition("/")
+            if part in _PARTS:
+                getattr(checkpoint, part)[name] = tensor
+            else:
+                checkpoint.learner[key] = tensor
+        return checkpoint

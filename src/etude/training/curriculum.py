@@ -14,7 +14,7 @@ WINDOW = 3
 """The steps over which a stage's `success` is measured."""
 
 
-class Progress(BaseModel):
+class CurriculumState(BaseModel):
     stage: int = 0
     steps: int = 0
     """Those taken in this stage."""
@@ -22,11 +22,12 @@ class Progress(BaseModel):
     """The success rate of the last few of them, if the stage ends on it."""
 
 
-class Schedule:
+class Curriculum:
     """Without a `schedule` there is one stage, which changes nothing."""
 
-    def __init__(self, setup: Setup, tasks: Sequence[Task], progress: Progress) -> None:
-        self._stages, self._progress = setup.settings.schedule or (Stage(),), progress
+    def __init__(self, setup: Setup, tasks: Sequence[Task], progress: CurriculumState) -> None:
+        self._stages = setup.settings.schedule or (Stage(),)
+        self._progress = progress
         self._setups = [setup.in_stage(stage) for stage in self._stages]
         self._open = [_open_tasks(tasks, stage.difficulty) for stage in self._stages]
 
@@ -41,14 +42,17 @@ class Schedule:
 
     def after_step(self, success: float | None) -> bool:
         """Whether a new stage begins."""
-        progress, stage = self._progress, self._stages[self._progress.stage]
+        progress = self._progress
+        stage = self._stages[progress.stage]
         progress.steps += 1
         if stage.success is not None:
             progress.rates = [*progress.rates, success or 0.0][-WINDOW:]
         is_long = stage.steps is not None and progress.steps >= stage.steps
         is_learned = stage.success is not None and progress.steps >= WINDOW and fmean(progress.rates) >= stage.success
         if (is_long or is_learned) and progress.stage < len(self._stages) - 1:
-            progress.stage, progress.steps, progress.rates = progress.stage + 1, 0, []
+            progress.stage += 1
+            progress.steps = 0
+            progress.rates = []
         return progress.steps == 0
 
 

@@ -15,8 +15,12 @@ from etude.storage.run import RUN_FORMAT, Run
 
 
 class Judging:
+    """Scores groups with `judge`, at its `weight` in the reward."""
+
     def __init__(self, judge: Judge, weight: float, run: Run) -> None:
-        self.judge, self._weight, self._file = judge, weight, run.path / "judge.json"
+        self.judge = judge
+        self._weight = weight
+        self._file = run.path / "judge.json"
         self.seconds_each = 0.0
         """Of the last call, for each episode."""
         if self._file.exists():
@@ -26,7 +30,8 @@ class Judging:
                 raise EtudeError(f"{self._file} is damaged: {error}.") from None
 
     def score(self, groups: Iterable[Sequence[Episode]]) -> None:
-        groups, started = list(groups), time.perf_counter()
+        groups = list(groups)
+        started = time.perf_counter()
         try:
             self.judge.score(groups, self._weight)
         finally:

@@ -1,21 +1,22 @@
-"""Logged episodes as training data: which to imitate, and which to compare with one another."""
+"""Reads and checks the logs that a run learns from, and leaves out those of held-out tasks."""
 
 import logging
-import random
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from statistics import fmean
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from etude.core.env import Env
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
+from etude.core.settings import Settings
 from etude.core.task import Task, as_task
 from etude.evaluation.splits.identity import task_keys
 from etude.evaluation.splits.splits import Splits
-from etude.evaluation.statistics import reward_or_zero
-from etude.learning.advantages import deviations, is_scored
+from etude.learning.advantages import is_scored
 from etude.logs.importer import LogSource, read_logs
+from etude.methods.imitation import imitation
+from etude.methods.offline import Pools, best_episodes
 from etude.rewards.groups import by_task, request
 from etude.rewards.judges.case import lines
 from etude.rollout.batch import openings
@@ -23,6 +24,9 @@ from etude.rollout.lookup import EnvLike
 from etude.rollout.setup import Setup
 from etude.storage.sides import Sides, prompt_key
 from etude.storage.task_keys import fields_key
+
+if TYPE_CHECKING:
+    from etude.policies.local import LocalPolicy
 
 log = logging.getLogger("etude")
 
@@ -59,11 +63,13 @@ def offline_inputs(
         raise EtudeError("Offline RL is held near its starting policy, so it needs the setting kl above 0.")
     if settings.audit != "off" or settings.teacher != "reference":
         raise EtudeError("Training from logs plays nothing, so it takes no teacher and no audit.")
+    if settings.schedule or settings.program:
+        raise EtudeError("Logged episodes keep their logged rewards, so --from-logs takes no schedule or program.")
     episodes = _load(source)
     if settings.steps and not settings.judge and not any(map(is_scored, episodes)):
         raise EtudeError("No logged episode has a `reward` or a `success`. Give --judge, or --steps 0 to imitate all.")
     # By default, the warm start imitates about as many episodes as there are tasks.
-    steps = min(-(-len(by_task(episodes)) // settings.warm_start_batch), _MOST_IMITATION_STEPS)
+    steps = min(math.ceil(len(by_task(episodes)) / settings.warm_start_batch), _MOST_IMITATION_STEPS)
     return Setup.of(env or Logs, data, DEFAULTS, {"warm_start_steps": steps}, *layers), episodes
 
 
@@ -119,33 +125,25 @@ def _folded(text: str) -> str:
     return " ".join(text.casefold().split())
 
 
-@dataclass(frozen=True)
-class Pools:
-    """`best` are imitated. Each of `groups` is one task's episodes, whose rewards differ. Each of `batches` holds
-    episodes that are alone with their tasks.
-    """
-
-    best: list[Episode]
-    groups: list[list[Episode]]
-    batches: list[list[Episode]]
-
-    @classmethod
-    def of(cls, episodes: Sequence[Episode], size: int, seed: int) -> "Pools":
-        tasks = by_task(filter(is_scored, episodes))
-        if not tasks:
-            return cls(list({lines(episode): episode for episode in episodes}.values()), [], [])
-        average = fmean(reward_or_zero(episode) for task in tasks for episode in task)
-        rewards = {reward_or_zero(episode) for task in tasks for episode in task}
-        if len(rewards) == 1 and average <= 0 and not any(episode.success for task in tasks for episode in task):
-            return cls([], [], [])  # only complaints were scored
-        best = {
-            lines(episode): episode
-            for task in tasks
-            for top in [max(map(reward_or_zero, task))]
-            for episode in task
-            if reward_or_zero(episode) == top >= average - 1e-9 and (episode.success is not False or episode.verdict)
-        }
-        alone = [task[0] for task in tasks if len(task) == 1]
-        random.Random(seed).shuffle(alone)
-        batches = [alone[start : start + size] for start in range(0, len(alone), size)] if deviations(alone)[1] else []
-        return cls(list(best.values()), [task for task in tasks if deviations(task)[1]], batches)
+def check_logs(logs: Sequence[Episode], policy: "LocalPolicy", settings: Settings) -> None:
+    """Refuse logs that can teach nothing, and say what the others hold. It is called once they are scored."""
+    best = best_episodes(logs)
+    pools = Pools.of(logs, settings.group_size, settings.seed)
+    if settings.steps and not (pools.groups or pools.batches):
+        log.warning("No logged rewards differ within a task, or among tasks of one episode. RL will change nothing.")
+    if settings.warm_start_steps and not best:
+        raise EtudeError(
+            "No logged episode is marked as good, so there is none to imitate. Score some, or give --judge."
+        )
+    if not any(imitation([episode], policy) for episode in logs):
+        raise EtudeError(f"No logged turn fits the context of {policy.engine.context} tokens. Raise max_context.")
+    unscored = [episode for episode in logs if episode.reward is None]
+    if 0 < len(unscored) < len(logs):
+        log.warning("%d logged episodes have no reward, and are left out.", len(unscored))
+    with_log_probs = [episode for episode in logs if episode.traces or episode.turn_logprobs]
+    log.info(
+        "Of %d logged episodes, %d are among the best, and %d have log-probs.",
+        len(logs),
+        len(best),
+        len(with_log_probs),
+    )

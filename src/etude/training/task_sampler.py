@@ -1,5 +1,5 @@
 """Chooses the tasks of each step. A group whose rewards tie teaches nothing, so disagreement draws a task back,
-and ties hold it off. Only reward is looked at, and every choice follows from the seed and the saved memory.
+and ties hold it off. Only reward is looked at, and every choice follows from the seed and the saved state.
 """
 
 import random
@@ -14,9 +14,12 @@ from etude.core.task import Task
 from etude.learning.advantages import deviations
 
 _RUN_LENGTH = 4
+_MOST_REVISITS = 3
 
 
-class Memory(BaseModel):
+class SamplerState(BaseModel):
+    """What the task sampler remembers, which is saved in the checkpoint."""
+
     position: int = 0
     """How far the endless shuffled order has been read."""
     tied: float = 0.0
@@ -31,50 +34,66 @@ class Memory(BaseModel):
 class TaskSampler:
     """Tasks of one `topic` come in short runs, so that a step computes their shared prompt once for several."""
 
-    def __init__(self, tasks: Sequence[Task], memory: Memory, seed: int) -> None:
-        self.tasks, self._memory, self._seed = {task.id: task for task in tasks}, memory, seed
-        self._topics = {task.id: task.topic for task in tasks}
-        self._epoch, self._order = -1, list[str]()
+    def __init__(self, tasks: Sequence[Task], state: SamplerState, seed: int) -> None:
+        self.tasks = {task.id: task for task in tasks}
+        self._state = state
+        self._seed = seed
+        self._epoch = -1
+        self._order: list[str] = []
 
     def pick(self, count: int, revisit: float = 0, among: Collection[str] | None = None) -> list[Task]:
         """Distinct tasks. As many as would tie, up to the share `revisit`, are drawn by their disagreement instead."""
+        state = self._state
         among = self.tasks if among is None else among
-        memory, count = self._memory, min(count, len(among))
-        stream = random.Random(derive_seed(self._seed, "pick", memory.position, sum(memory.revisits.values())))
-        by_luck = sorted(memory.spread, key=lambda id: stream.expovariate(memory.spread[id]))
-        chosen = [id for id in by_luck if id in among][: round(count * min(revisit, memory.tied))]
+        count = min(count, len(among))
+        stream = random.Random(derive_seed(self._seed, "pick", state.position, sum(state.revisits.values())))
+        # Sorting by exponential draws samples without replacement, in proportion to each task's spread.
+        disagreeing = sorted(state.spread, key=lambda id: stream.expovariate(state.spread[id]))
+        chosen = [id for id in disagreeing if id in among][: round(count * min(revisit, state.tied))]
         for id in chosen:
-            memory.revisits[id] = memory.revisits.get(id, 0) + 1
+            state.revisits[id] = state.revisits.get(id, 0) + 1
         while len(chosen) < count:
             id = self._next()
-            held_off = revisit and stream.random() > 0.5 ** min(memory.ties.get(id, 0), 3)
-            if id in among and id not in chosen and not held_off:
+            chance = 0.5 ** min(state.ties.get(id, 0), 3)  # each tie in a row halves it
+            is_held_off = revisit > 0 and stream.random() > chance
+            if id in among and id not in chosen and not is_held_off:
                 chosen.append(id)
-                memory.revisits.pop(id, None)
+                state.revisits.pop(id, None)
         return [self.tasks[id] for id in chosen]
 
     def observe(self, groups: Sequence[Sequence[Episode]]) -> None:
-        memory = self._memory
+        """Note which tasks' groups tied, and how much the others disagreed."""
+        state = self._state
         for group in groups:
-            id, (_, spread) = group[0].task_id, deviations(group)
-            memory.spread.pop(id, None)
-            if id not in memory.revisits:
-                memory.tied += 0.1 * ((not spread) - memory.tied)
+            id = group[0].task_id
+            spread = deviations(group).spread
+            state.spread.pop(id, None)
+            if id not in state.revisits:
+                state.tied += 0.1 * ((0 if spread else 1) - state.tied)
             if not spread:
-                memory.ties[id] = memory.ties.get(id, 0) + 1
+                state.ties[id] = state.ties.get(id, 0) + 1
                 continue
-            memory.ties.pop(id, None)
-            # A task that is never mastered must not hold its place for ever.
-            if (revisits := memory.revisits.get(id, 0)) < 3:
-                memory.spread[id] = spread * 0.5**revisits
+            state.ties.pop(id, None)
+            revisits = state.revisits.get(id, 0)
+            if revisits < _MOST_REVISITS:  # a task that is never mastered must not hold its place for ever
+                state.spread[id] = spread * 0.5**revisits
 
     def _next(self) -> str:
-        epoch, index = divmod(self._memory.position, len(self.tasks))
+        epoch, index = divmod(self._state.position, len(self.tasks))
         if epoch != self._epoch:
-            stream = random.Random(derive_seed(self._seed, "epoch", epoch))
-            ids = sorted(stream.sample(list(self.tasks), len(self.tasks)), key=self._topics.__getitem__)
-            alike = [list(members) for _, members in groupby(ids, key=self._topics.__getitem__)]
-            runs = [ids[start : start + _RUN_LENGTH] for ids in alike for start in range(0, len(ids), _RUN_LENGTH)]
-            self._epoch, self._order = epoch, [id for run in stream.sample(runs, len(runs)) for id in run]
-        self._memory.position += 1
+            self._epoch = epoch
+            self._order = self._shuffled(epoch)
+        self._state.position += 1
         return self._order[index]
+
+    def _shuffled(self, epoch: int) -> list[str]:
+        def topic(id: str) -> str:
+            return self.tasks[id].topic
+
+        stream = random.Random(derive_seed(self._seed, "epoch", epoch))
+        ids = sorted(stream.sample(list(self.tasks), len(self.tasks)), key=topic)
+        runs: list[list[str]] = []
+        for _, members in groupby(ids, key=topic):
+            alike = list(members)
+            runs += [alike[start : start + _RUN_LENGTH] for start in range(0, len(alike), _RUN_LENGTH)]
+        return [id for run in stream.sample(runs, len(runs)) for id in run]

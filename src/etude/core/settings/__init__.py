@@ -10,11 +10,11 @@ from etude.core.episode import Fault
 from etude.core.errors import EtudeError, unknown
 from etude.core.redaction import has_password, redacted
 from etude.core.settings.api_keys import require_one_owner, require_usable
-from etude.rewards.programs.program import Program
+from etude.core.settings.program import Program
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
-_MAY_HOLD_SECRETS = ("options", "judge", "teacher", "vllm", "ray_address", "prices")
+_MAY_HOLD_SECRETS = ("options", "method_options", "judge", "teacher", "vllm", "ray_address", "prices")
 
 
 class Stage(BaseModel):
@@ -111,6 +111,10 @@ class Settings(BaseModel):
     # Learning
     seed: int = Field(0, ge=0, lt=2**63)
     """Fixes the task order, the adapter's start and all sampling."""
+    method: str = "grpo"
+    """The method of the RL phase: `grpo`, `imitation`, `offline`, or your own as `FILE.py:Class`."""
+    method_options: dict[str, Any] = {}
+    """The settings that your own method declares. Each can also be given under its bare name."""
     steps: int = Field(50, ge=0)
     """The run's total of RL steps. The warm start is counted apart."""
     minutes: float | None = Field(None, gt=0)

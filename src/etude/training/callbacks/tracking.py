@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from etude.core.extras import needing
+from etude.core.errors import needing
 
 
 def scalars(row: Mapping[str, Any]) -> dict[str, float]:

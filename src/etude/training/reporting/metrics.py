@@ -25,7 +25,7 @@ def component_means(episodes: Sequence[Episode]) -> dict[str, float | None]:
 def measure(groups: Sequence[Sequence[Episode]], update: Update, seconds: float) -> Row:
     episodes = [episode for group in groups for episode in group]
     compared = [group for group in groups if sum(map(is_scored, group)) > 1]
-    usable = sum(deviations(group)[1] > 0 for group in compared)
+    usable = sum(1 for group in compared if deviations(group).spread)
     logprobs = [p for episode in episodes for trace in episode.traces for p in trace.logprobs if p is not None]
     return {
         "reward": mean(episode.reward for episode in episodes),

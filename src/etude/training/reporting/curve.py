@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from etude.evaluation.plot import write_png
-from etude.training.metrics import Row
+from etude.training.reporting.metrics import Row
 
 
 def draw_curve(rows: Sequence[Row], summary: Mapping[str, Any], file: Path) -> None:

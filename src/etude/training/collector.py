@@ -1,0 +1,129 @@
+"""Plays what a method asks of its `Step`: under the curriculum's stage, on the run's backend, and past its judge."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from etude.core.episode import Episode
+from etude.core.errors import EtudeError
+from etude.core.policy import Policy
+from etude.core.seeds import derive_seed
+from etude.core.task import Task
+from etude.learning.learner import Update
+from etude.methods.step import Groups, Step
+from etude.rollout.backends.sampling import Pending
+from etude.rollout.batch import play_groups, require_some_scored
+from etude.training.callbacks.callback import Callback
+from etude.training.checkpoint import RL
+from etude.training.curriculum import Curriculum
+from etude.training.job import Job
+from etude.training.task_sampler import TaskSampler
+
+
+@dataclass(frozen=True)
+class _StartedBatch:
+    """A step's episodes, which workers may be sampling ahead of that step."""
+
+    wait: Pending
+    started_at_step: int
+
+
+class Collector(Callback):
+    """The `StepSource` of a run. As a callback, it closes each step's plan, and moves the curriculum on."""
+
+    def __init__(self, job: Job, logs: Sequence[Episode]) -> None:
+        self.logs = logs
+        self.success_steers = job.setup.success_steers
+        self._job = job
+        self._sampler = TaskSampler(job.splits.train, job.state.picker, job.settings.seed)
+        self._curriculum = Curriculum(job.setup, job.splits.train, job.state.schedule)
+        self._plans = job.state.picked
+        """The task ids of this step and of those after it that have been planned."""
+        self._started: deque[_StartedBatch] = deque()
+        self._is_rl = False
+        self._has_played_plan = False
+        self._lag = 0
+
+    def planned_tasks(self) -> list[Task]:
+        return self._plan(0)
+
+    def pick(self, count: int, phase: str) -> list[Task]:
+        if not self._sampler.tasks:
+            raise EtudeError("A run from logs has no training task to play. Its method reads `step.logs`.")
+        if phase != RL:
+            return self._sampler.pick(count)
+        return self._sampler.pick(count, self._job.settings.revisit, self._curriculum.open_tasks)
+
+    def play_planned(self, number: int) -> Groups:
+        """First the steps up to `steps_ahead` after this one are started, under the weights as they are."""
+        settings = self._job.settings
+        for ahead in range(len(self._started), min(settings.steps_ahead, settings.steps - number) + 1):
+            seed = derive_seed(settings.seed, RL, number + ahead)
+            batch = self._job.sampling.start(
+                self._curriculum.setup, self._plan(ahead), settings.group_size, settings.temperature, seed
+            )
+            self._started.append(_StartedBatch(batch, number))
+        own = self._started.popleft()
+        self._has_played_plan = True
+        self._lag = number - own.started_at_step
+        return self._scored(own.wait(None), self._plan(0))
+
+    def play(self, ids: Sequence[str], n: int, temperature: float, seed: int, policy: Policy | None) -> Groups:
+        tasks = list(map(self._task, ids))
+        setup = self._curriculum.setup if self._is_rl else self._job.setup
+        if policy is None or policy is self._job.policy:
+            return self._scored(self._job.sampling.start(setup, tasks, n, temperature, seed)(None), tasks)
+        groups = play_groups(setup, tasks, policy, n, temperature, seed)
+        require_some_scored([episode for group in groups for episode in group], tasks)
+        return groups
+
+    def fork(self, episode: Episode, turn: int, n: int, seed: int) -> list[Episode]:
+        task = self._task(episode.task_id)
+        temperature = self._job.settings.temperature
+        forks = self._job.sampling.fork(self._curriculum.setup, task, episode, turn, n, temperature, seed)
+        if self._job.judging:
+            self._job.judging.score([forks])
+        return forks
+
+    def before_step(self, step: Step) -> None:
+        self._is_rl = step.phase == RL
+        self._has_played_plan = False
+        self._lag = 0
+        # A sampled validation may have filled the activation cache, which a resumed run would find empty.
+        self._job.policy.engine.clear_activations()
+
+    def after_step(self, step: Step, groups: Groups, update: Update) -> None:
+        if self._started and not self._has_played_plan:
+            self._started.popleft().wait(None)
+        del self._plans[:1]
+        if step.phase != RL:
+            return
+        step.metrics["stage"] = self._job.state.schedule.stage
+        step.metrics["lag"] = self._lag
+        if self._curriculum.after_step(step.metrics["success"]):
+            self._drop_plans()
+
+    def _plan(self, ahead: int) -> list[Task]:
+        if ahead == len(self._plans):
+            self._plans.append([task.id for task in self.pick(self._job.settings.groups, RL)])
+        return list(map(self._task, self._plans[ahead]))
+
+    def _drop_plans(self) -> None:
+        """Steps in flight have the tasks and the rewards of the stage that has ended."""
+        while self._started:
+            self._started.popleft().wait(None)
+        self._plans.clear()
+
+    def _task(self, id: str) -> Task:
+        if id not in self._sampler.tasks:
+            raise EtudeError(f"A step plays only training tasks, and none has the id {id!r}.")
+        return self._sampler.tasks[id]
+
+    def _scored(self, groups: Groups, tasks: Sequence[Task]) -> Groups:
+        """The policy's own groups, once the judge has scored them and the task sampler has seen which tie."""
+        require_some_scored([episode for group in groups for episode in group], tasks)
+        if judging := self._job.judging:
+            judging.score(groups)
+            self._job.recent_seconds["judging the test"] = judging.seconds_each * 2 * len(self._job.splits.test)
+        self._sampler.observe([group for group in groups if len(group) > 1])
+        return groups

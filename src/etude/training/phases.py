@@ -1,0 +1,79 @@
+"""The phases of a run: an optional warm start, and then RL. Each has a method, and a learner of its own."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from etude.core.episode import Episode
+from etude.core.errors import EtudeError
+from etude.learning.examples import Example
+from etude.learning.learner import Learner
+from etude.methods.method import Method
+from etude.methods.step import Groups, Step, StepSource
+from etude.models.rates import warmup_and_decay
+from etude.training.checkpoint import RL, WARM_START
+from etude.training.job import Job
+from etude.training.method_state import decode_state
+
+
+@dataclass(frozen=True)
+class Phase:
+    """`total` steps of one method."""
+
+    name: str
+    method: Method
+    total: int
+    job: Job
+    source: StepSource
+
+    @property
+    def learner(self) -> Learner:
+        return self.job.learner
+
+    @property
+    def done(self) -> int:
+        return self.job.state.steps_of(self.name)
+
+    def steps(self) -> Iterator[Step]:
+        """Those that are left."""
+        settings = self.job.settings
+        for number in range(self.done + 1, self.total + 1):
+            step = Step(self.name, number, self.total, self.job.policy, settings, self.source)
+            if self.name == WARM_START:
+                step.learning_rate = settings.warm_start_learning_rate * warmup_and_decay(number, self.total)
+            yield step
+
+    def collect(self, step: Step) -> Groups:
+        """The method's groups, checked."""
+        groups = self.method.collect(step)
+        if not (isinstance(groups, list | tuple) and all(_is_list_of(group, Episode) for group in groups)):
+            raise EtudeError(f"{type(self.method).__name__}.collect must return a list of lists of episodes.")
+        return [list(group) for group in groups if group]
+
+    def examples(self, groups: Groups, step: Step) -> list[Example]:
+        """The method's examples, checked."""
+        examples = self.method.examples(groups, step)
+        if isinstance(examples, Iterator):
+            examples = list(examples)
+        if not _is_list_of(examples, Example):
+            raise EtudeError(
+                f"{type(self.method).__name__}.examples returned {examples!r:.80}. Return a list of etude.Example."
+            )
+        return list(examples)
+
+
+def phases(job: Job, source: StepSource, warm_start: Method, method: Method) -> Iterator[Phase]:
+    """Each begins when the one before has ended. RL doesn't, if the time ran out in the warm start."""
+    settings, state = job.settings, job.state
+    if job.checkpoint.method:
+        method.load_state_dict(decode_state(job.checkpoint.method))
+    if settings.warm_start_steps:
+        yield Phase(WARM_START, warm_start, settings.warm_start_steps, job, source)
+        del warm_start  # and with it any teacher's model
+    if state.warm_start_steps == settings.warm_start_steps:
+        if not state.rl_started:
+            job.begin_rl()
+        yield Phase(RL, method, settings.steps, job, source)
+
+
+def _is_list_of(value: object, kind: type) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(item, kind) for item in value)

@@ -1,0 +1,73 @@
+"""A run's closing summary: its stages on the held-out tasks, the checkpoint that was kept, and what went wrong."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from etude.core.episode import Episode
+from etude.evaluation.audit.signs import signs
+from etude.evaluation.report import Report, Score
+from etude.storage.run import RUN_FORMAT
+from etude.training.reporting.metrics import diagnose
+
+if TYPE_CHECKING:
+    from etude.training.callbacks.validation import Kept
+    from etude.training.job import Job
+
+STAGES = ("base", "warm_start", "final")
+
+
+def compare_stages(tested: Mapping[str, Sequence[Episode]], rates: Sequence[str]) -> Report:
+    """Each stage that was tested, paired against the base model."""
+    scores = []
+    for stage, episodes in tested.items():
+        baseline = () if stage == "base" else tested.get("base", ())
+        if episodes:
+            scores.append(Score.of(stage, episodes, baseline, rates))
+    return Report(scores)
+
+
+def summarise(job: "Job", tested: Mapping[str, Sequence[Episode]], kept: "Kept") -> dict[str, Any]:
+    """The content of `summary.json`."""
+    run, state = job.run, job.state
+    scores = {score.policy: score for score in compare_stages(tested, job.setup.env.rates).policies}
+    gains = {f"{stage}_over_base": score for stage, score in scores.items() if stage != "base" and "base" in scores}
+    if "warm_start" in scores:
+        gains["final_over_warm_start"] = Score.of("final", tested["final"], tested["warm_start"])
+    by_stage = {
+        figure: {stage: getattr(scores[stage], figure) if stage in scores else None for stage in STAGES}
+        for figure in ("success", "ci95", "reward", "turns", "metrics", "rates")
+    }
+    findings = [] if job.settings.audit == "off" else signs(run, state.steps)
+    return {
+        "format": RUN_FORMAT,
+        "run": str(run.path),
+        "adapter": str(run.adapter),
+        "adapter_sha256": run.adapter_sha256,
+        "steps": state.steps,
+        "warm_start_steps": state.warm_start_steps,
+        "seconds": state.seconds,
+        "flops": state.flops,
+        "peak_memory_mb": state.peak_memory_mb,
+        "test_tasks": len(tested["final"]),
+        **by_stage,
+        "gains": {name: {"delta": score.delta, "ci95": score.delta_ci95} for name, score in gains.items()},
+        "kept_step": kept.step,
+        "kept_start": kept.is_start,
+        "start_validation": state.start_validation,
+        "closing_validation": kept.closing_validation,
+        "diagnosis": _diagnosis(job, kept),
+        "findings": list(map(str, findings)),
+        "stopped": state.stopped,
+        "judge": asdict(job.judging.judge.usage) if job.judging else None,
+    }
+
+
+def _diagnosis(job: "Job", kept: "Kept") -> str | None:
+    """If training made the model worse, that comes first."""
+    diagnosis = diagnose(job.run.metrics(), job.settings)
+    has_trained = job.state.warm_start_steps + job.state.steps > 0
+    if not (kept.is_start and has_trained):
+        return diagnosis
+    advice = diagnosis or "Lower the learning rate, and check that the reward pays for success."
+    return f"Every checkpoint did worse in validation than the starting model, so the run hands that back. {advice}"

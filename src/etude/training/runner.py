@@ -1,0 +1,86 @@
+"""Puts a run's parts together, runs its phases, and hands over the best checkpoint."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from etude.core.episode import JUDGE, Trace
+from etude.learning.distributed import leading
+from etude.learning.examples import Example
+from etude.learning.gradients import Gradients
+from etude.methods.imitation import Imitation
+from etude.methods.offline import ImitateBest
+from etude.rewards.judges.load import load_judge
+from etude.storage.atomic import write_json
+from etude.storage.run import Run, write_manifest
+from etude.training.callbacks.audit import RunningAudit
+from etude.training.callbacks.budget import TimeBudget
+from etude.training.callbacks.callback import Callback
+from etude.training.callbacks.progress import ProgressBar
+from etude.training.callbacks.recording import Checkpoints, OnStep, StepMetrics
+from etude.training.callbacks.testing import StageTests
+from etude.training.callbacks.validation import Validation
+from etude.training.collector import Collector
+from etude.training.inputs import Inputs
+from etude.training.job import Job
+from etude.training.judging import Judging
+from etude.training.logged import check_logs
+from etude.training.loop import run_phases
+from etude.training.manifest import starting_weights, store_tasks
+from etude.training.phases import phases
+from etude.training.reporting import curve
+from etude.training.reporting.metrics import Row
+from etude.training.reporting.summary import summarise
+
+
+def run_job(
+    inputs: Inputs, manifest: Mapping[str, Any], started: float, on_step: Callable[[Row], object] | None
+) -> Run:
+    """In a run folder that this process has claimed."""
+    setup, settings = inputs.setup, inputs.setup.settings
+    judge = load_judge(inputs.arguments.judge, **settings.model_dump()) if inputs.arguments.judge else None
+    with leading(settings, inputs.path) as (policy, gradients):
+        weights = starting_weights(settings.model, policy.adapter_sha256, inputs.path)
+        run = write_manifest(inputs.path, {**manifest, **weights})
+        store_tasks(run.path, inputs.splits)
+        judging = Judging(judge, setup.weights[JUDGE], run) if judge else None
+        job = Job(setup, inputs.splits, run, policy, gradients, judging, started)
+        logs = judging.score_logs(inputs.logs) if judging and inputs.logs else inputs.logs
+        if logs:
+            check_logs(logs, policy, settings)
+        with job.sampling.running(partial(_sampled_log_probs, gradients)):
+            summary = _train(job, Collector(job, logs), inputs, on_step)
+        curve.draw_curve(run.metrics(), summary, run.path / "curve.png")
+        write_json(run.path / "summary.json", summary)
+    return run
+
+
+def _train(job: Job, collector: Collector, inputs: Inputs, on_step: Callable[[Row], object] | None) -> dict[str, Any]:
+    tests = StageTests(job)
+    validation = Validation(job)
+    checkpoints = Checkpoints(job)
+    # The order matters: the step is measured first, and saved before anyone is told of it.
+    callbacks: list[Callback] = [tests, StepMetrics(job), TimeBudget(job), validation, RunningAudit(job), collector]
+    callbacks += [checkpoints, ProgressBar(job)]
+    if on_step:
+        callbacks.append(OnStep(on_step))
+    tests.test_base()
+    validation.validate_start()
+    run_phases(phases(job, collector, ImitateBest() if inputs.logs else Imitation(), inputs.method), callbacks)
+    kept = validation.best()
+    with job.adapter.swapped(kept.weights):
+        checkpoints.save_adapter()
+        tests.test_final()
+    checkpoints.save()
+    if job.judging:
+        tests.judge_together()
+        checkpoints.save()
+    return summarise(job, tests.episodes, kept)
+
+
+def _sampled_log_probs(gradients: Gradients, traces: Sequence[Trace]) -> Tensor:
+    examples = [Example(trace, trace.sampled, [0.0] * len(trace.sampled), "policy_gradient") for trace in traces]
+    logprobs, _ = gradients.log_probs(examples)
+    return logprobs
