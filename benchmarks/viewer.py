@@ -4,6 +4,7 @@ The large run is RUN with its steps of RL repeated.
 """
 
 import json
+import math
 import shutil
 import sys
 import tempfile
@@ -21,7 +22,7 @@ def enlarge(run, folder, episodes=100_000):
     shutil.copytree(run.path, folder, ignore=shutil.ignore_patterns("episodes", "*.safetensors"))
     (folder / "episodes").mkdir()
     rows = [row for row in run.metrics() if row["phase"] == "rl"]
-    steps = [rows[number % len(rows)] for number in range(-(-episodes // rows[0]["episodes"]))]
+    steps = [rows[number % len(rows)] for number in range(math.ceil(episodes / rows[0]["episodes"]))]
     for step, row in enumerate(steps, 1):
         shutil.copy(run.path / f"episodes/rl-{row['step']:06d}.jsonl", folder / f"episodes/rl-{step:06d}.jsonl")
     write_json_lines(folder / "metrics.jsonl", (row | {"step": step} for step, row in enumerate(steps, 1)))
@@ -29,8 +30,10 @@ def enlarge(run, folder, episodes=100_000):
 
 def main(run):
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
-        enlarge(etude.Run(run), folder := Path(scratch) / "large")
-        browser, began = playwright.chromium.launch(executable_path=shutil.which("chromium")), time.perf_counter()
+        folder = Path(scratch) / "large"
+        enlarge(etude.Run(run), folder)
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        began = time.perf_counter()
         with started([sys.executable, "-m", "etude", "view", folder], health="/") as (_, url):
             seconds = {"command": time.perf_counter() - began}
             pages = {"curves": "polyline", "episodes": "a.prompt", "tasks": "a.prompt", "audit": ".note"}

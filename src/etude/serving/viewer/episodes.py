@@ -4,14 +4,14 @@ import json
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby, islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from etude.core.episode import Episode
+from etude.core.episode import Episode, Message, is_turn
 from etude.core.errors import EtudeError
 from etude.evaluation.statistics import outcome
-from etude.learning.advantages import advantages, is_scored, pooled_spread
-from etude.rewards.judges.case import lines
+from etude.rewards.judges.case import Line, lines
 from etude.serving.viewer.folders import Folder
+from etude.serving.viewer.migration import restore_advantages
 from etude.storage.episodes import episode_lines, parse_episode
 from etude.storage.run import Run
 
@@ -22,67 +22,123 @@ _SCAN_SECONDS = 0.5
 """A search hands over what it has after this long, and the page asks for more."""
 
 TAGS: Mapping[str, Callable[[Episode], object]] = {
-    "solved": lambda episode: outcome(episode),
+    "solved": outcome,
     "failed": lambda episode: outcome(episode) is False,
     "unscored": lambda episode: episode.reward is None,
     "tool error": lambda episode: any(step.error for step in episode.steps),
     "violation": lambda episode: any(step.violation for step in episode.steps),
     "hit a limit": lambda episode: episode.end in ("max_turns", "max_tokens", "context_full"),
     "judged": lambda episode: episode.verdict,
+    "fork": lambda episode: episode.forked_at is not None,
 }
+"""The kinds of episode that the page labels and filters by, each with its test."""
+
+_SHOWN_FIELDS = {
+    *("task_id", "policy", "end", "error", "reward", "components", "weights", "verdict", "constraints"),
+    *("advantages", "forked_at"),
+}
+_ID_BYTES = 200
+"""An episode's id stands within this many bytes of the start of its line."""
+
+
+class FilePosition(NamedTuple):
+    """A line of an episode file. Lines count from 0."""
+
+    file: str
+    line: int
 
 
 def shown(episode: Episode, file: str, line: int) -> Json:
-    fields = {"task_id", "policy", "end", "reward", "components", "weights", "verdict", "error", "constraints"}
-    said = [(part.role, part.text) for part in lines(episode)]
-    if episode.agents:
-        alone = ((m.get("agent"), Episode(task_id="", messages=[m])) for m in episode.messages)
-        said = [(part.role, f"{agent}: {part.text}") for agent, one in alone for part in lines(one)]
-    tags = [tag for tag, holds in TAGS.items() if holds(episode)]
-    own = {"file": file, "line": line, "turns": episode.turns, "tags": tags, "lines": said}
-    return episode.model_dump(mode="json", include=fields) | own
+    """The episode as the page draws it. `fork_line` is how many of a fork's `lines` come from its parent."""
+    return episode.model_dump(mode="json", include=_SHOWN_FIELDS) | {
+        "file": file,
+        "line": line,
+        "turns": episode.turns,
+        "tags": [tag for tag, holds in TAGS.items() if holds(episode)],
+        "lines": _transcript(episode),
+        "fork_line": _fork_line(episode),
+    }
 
 
-def search(folder: Folder, where: str, tag: str, words: str, start: tuple[str, int] | None) -> Json:
-    """A page of the episodes in files whose names start with `where`, and the place to go on from."""
+def _transcript(episode: Episode) -> list[Line]:
+    """In a team, each line starts with the name of the agent whose chat it is in."""
+    if not episode.agents:
+        return list(lines(episode))
+    return [
+        Line(line.role, f"{message.get('agent')}: {line.text}")
+        for message in episode.messages
+        for line in _message_lines([message])
+    ]
+
+
+def _fork_line(episode: Episode) -> int | None:
+    if episode.forked_at is None:
+        return None
+    turn_starts = [place for place, message in enumerate(episode.messages) if is_turn(message)]
+    if episode.forked_at not in range(len(turn_starts)):  # it ended before a turn of its own
+        return len(_transcript(episode))
+    return len(_message_lines(episode.messages[: turn_starts[episode.forked_at]]))
+
+
+def _message_lines(messages: list[Message]) -> Sequence[Line]:
+    return lines(Episode(task_id="", messages=messages))
+
+
+def search(folder: Folder, where: str, tag: str, words: str, start: FilePosition | None) -> Json:
+    """A page of the episodes that have the tag and all the words, and the position from which to go on.
+
+    Only files whose names start with `where` are searched.
+    """
     files = [name for name in folder.episode_files() if name.startswith(where)]
-    file, skipped = start or (files[0] if files else "", 0)
-    needles, found, deadline = words.casefold().split(), list[Json](), time.monotonic() + _SCAN_SECONDS
+    wanted = words.casefold().split()
     # A line that lacks a word cannot match, and costs no parsing. Only ASCII is sure to be spelt there as it is.
-    plain = [needle.encode() for needle in needles if needle.isascii() and needle.isalnum()]
-    for name in files[files.index(file) :] if file in files else ():
-        for number, line in islice(_lines(folder, name), skipped if name == file else 0, None):
-            if len(found) == PAGE or time.monotonic() > deadline:
-                return {"episodes": found, "next": [name, number]}
-            if line.strip() and (not plain or all(map(line.lower().__contains__, plain))):
-                one = shown(_parsed(line, name, number), name, number)
-                if (not tag or tag in one["tags"]) and all(map(_searched(one).__contains__, needles)):
-                    found.append(one)
+    ascii_words = [word.encode() for word in wanted if word.isascii() and word.isalnum()]
+    found: list[Json] = []
+    deadline = time.monotonic() + _SCAN_SECONDS
+    for file, number, line in _lines_from(folder, files, start):
+        if len(found) == PAGE or time.monotonic() > deadline:
+            return {"episodes": found, "next": FilePosition(file, number)}
+        if not line or not _has_words(line, ascii_words):
+            continue
+        episode = shown(_parsed(line, file, number), file, number)
+        if tag and tag not in episode["tags"]:
+            continue
+        text = _searched_text(episode)
+        if all(word in text for word in wanted):
+            found.append(episode)
     return {"episodes": found, "next": None}
 
 
+def _lines_from(folder: Folder, files: list[str], start: FilePosition | None) -> Iterator[tuple[str, int, bytes]]:
+    if start:
+        files = files[files.index(start.file) :] if start.file in files else []
+    for file in files:
+        skipped = start.line if start and file == start.file else 0
+        for number, line in islice(_lines(folder, file), skipped, None):
+            yield file, number, line
+
+
+def _has_words(line: bytes, words: Sequence[bytes]) -> bool:
+    if not words:
+        return True
+    lowered = line.lower()
+    return all(word in lowered for word in words)
+
+
 def read(folder: Folder, file: str) -> dict[int, Episode]:
-    """By line."""
+    """The episodes of one of the folder's files, by the number of their line."""
     if file not in folder.episode_files():
         raise EtudeError(f"{folder.name} has no episodes in {file!r}.")
     return {number: _parsed(line, file, number) for number, line in _lines(folder, file) if line.strip()}
 
 
 def groups(folder: Folder, file: str) -> list[list[Json]]:
-    """A file's episodes by task. In a step of RL, each has the mean over its turns of the advantage it was given."""
+    """The episodes of a file as they are shown, with a list for each task."""
     episodes = read(folder, file)
-    numbers = [list(own) for _, own in groupby(episodes, key=lambda number: episodes[number].task_id)]
-    played = [[episodes[number] for number in own] for own in numbers]
-    result = [[shown(episodes[number], file, number) for number in own] for own in numbers]
     if file.startswith("episodes/rl-"):
-        settings = Run(folder.path).settings
-        spread = pooled_spread(played) if settings.advantage_scale == "step" else None
-        for group, members in zip(played, result, strict=True):
-            by_turn = advantages(group, spread, settings.negative_weight)
-            for episode, member, row in zip(group, members, by_turn, strict=True):
-                if len(group) > 1 and is_scored(episode) and episode.turns:
-                    member["advantage"] = float(row[: episode.turns].mean())
-    return result
+        restore_advantages(Run(folder.path), list(episodes.values()))
+    listed = [shown(episode, file, number) for number, episode in episodes.items()]
+    return [list(group) for _, group in groupby(listed, key=lambda episode: episode["task_id"])]
 
 
 def side_by_side(folder: Folder) -> Json:
@@ -98,18 +154,22 @@ def side_by_side(folder: Folder) -> Json:
 
 
 def locate(folder: Folder, episodes: Sequence[Episode]) -> list[Json]:
-    """Each as it is shown, with its place in the folder."""
-    wanted, found = {json.dumps(episode.id).encode() for episode in episodes}, list[Json]()
+    """Find these episodes in the folder by their ids, and return each as it is shown, with its file and line."""
+    ids = {json.dumps(episode.id).encode() for episode in episodes}
+    found: list[Json] = []
     for file in folder.episode_files():
-        for number, line in _lines(folder, file) if len(found) < len(wanted) else ():
-            if any(id in line[:200] for id in wanted):
+        if len(found) >= len(ids):
+            break
+        for number, line in _lines(folder, file):
+            if any(id in line[:_ID_BYTES] for id in ids):
                 found.append(shown(_parsed(line, file, number), file, number))
     return found
 
 
-def _searched(one: Json) -> str:
-    reason = one["verdict"]["reason"] if one["verdict"] else ""
-    return "\n".join([one["task_id"], one["error"] or "", reason, *(text for _, text in one["lines"])]).casefold()
+def _searched_text(episode: Json) -> str:
+    reason = episode["verdict"]["reason"] if episode["verdict"] else ""
+    said = [line.text for line in episode["lines"]]
+    return "\n".join([episode["task_id"], episode["error"] or "", reason, *said]).casefold()
 
 
 def _lines(folder: Folder, file: str) -> Iterator[tuple[int, bytes]]:

@@ -20,12 +20,14 @@ _STAGES = ("eval/final.jsonl", "eval/warm_start.jsonl", "eval/base.jsonl")
 
 @dataclass(frozen=True)
 class Folder:
+    """A folder that the page lists under `name`."""
+
     name: str
     path: Path
     kind: Kind
 
     def listing(self) -> set[str]:
-        """All that the viewer may read. It refuses a folder with a link that leads out of it."""
+        """The names of all files that the viewer may read. A folder with a link that leads out of it is refused."""
         names = set()
         for part in ("", "episodes/", "eval/"):
             for entry in _entries(self.path / part):
@@ -37,21 +39,26 @@ class Folder:
         return names
 
     def episode_files(self) -> list[str]:
-        """In a run: its steps from the last to the first, then its tests and validations."""
+        """The names of its episode files. A run's steps come from last to first, and then its tests and validations."""
         names = self.listing()
         if self.kind == "evaluation":
             return sorted(filter(_POLICY_FILE.fullmatch, names), key=lambda name: int(name.partition("-")[0]))
         latest_first = sorted((name for name in names if name.endswith(".jsonl")), reverse=True)
-        steps = [n for phase in ("rl", "warm_start") for n in latest_first if n.startswith(f"episodes/{phase}-")]
-        return steps + [n for n in _STAGES if n in names] + [n for n in latest_first if n.startswith("eval/validation")]
+        rl = [name for name in latest_first if name.startswith("episodes/rl-")]
+        warm_start = [name for name in latest_first if name.startswith("episodes/warm_start-")]
+        tests = [name for name in _STAGES if name in names]
+        validations = [name for name in latest_first if name.startswith("eval/validation")]
+        return rl + warm_start + tests + validations
 
 
 def find_folders(given: Sequence[str]) -> dict[str, Folder]:
-    """By name: each of these, or what lies up to three levels below it."""
-    found = {path.resolve(): (path, kind) for root in given for path, kind in _below(Path(root), _DEPTH)}
-    shared = Path(os.path.commonpath([path.parent for path in found])) if found else Path()
-    names = {path: path.relative_to(shared).as_posix() for path in found}
-    return {names[path]: Folder(names[path], path, kind) for path, (_, kind) in found.items()}
+    """The runs, designs and evaluations among these folders, or up to three levels below them, by name."""
+    kinds = {path.resolve(): kind for root in given for path, kind in _below(Path(root), _DEPTH)}
+    if not kinds:
+        return {}
+    common_parent = os.path.commonpath([path.parent for path in kinds])
+    folders = [Folder(path.relative_to(common_parent).as_posix(), path, kind) for path, kind in kinds.items()]
+    return {folder.name: folder for folder in folders}
 
 
 def _below(path: Path, depth: int) -> Iterator[tuple[Path, Kind]]:

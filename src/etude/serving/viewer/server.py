@@ -14,13 +14,14 @@ from etude.serving.viewer.page import page
 
 
 class Viewer(ThreadingHTTPServer):
-    """`roots` are looked through at each request, so a run that starts later appears."""
+    """The viewer's server. It searches the folders in `roots` at each request, so a run that starts later appears."""
 
     def __init__(self, roots: Sequence[str], port: int) -> None:
         super().__init__(("127.0.0.1", port), _Handler, bind_and_activate=False)
         self.socket.close()
         self.socket = bind("127.0.0.1", port)
-        self.roots, self.url = roots, url_of(self.socket)
+        self.roots = roots
+        self.url = url_of(self.socket)
 
 
 class _Handler(BaseHTTPRequestHandler):

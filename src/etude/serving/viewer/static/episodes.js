@@ -12,16 +12,31 @@ const badges = (episode) => episode.tags.map((tag) => html("span", {class: `badg
 const linkTo = (episode) => address({page: "episodes", file: episode.file, line: episode.line});
 const said = (lines) => lines.map(([role, text]) => html("div", {class: "said", "data-role": role}, text));
 
+// The stored advantages: one figure if all turns agree, and else one for each turn. A fork trains only its own turns.
+function advantageOf(episode) {
+  const values = episode.advantages?.slice(episode.forked_at ?? 0);
+  if (!values?.length) return null;
+  const coloured = (value) => html("span", {class: {1: "up", "-1": "down"}[Math.sign(value)]}, ` ${signed(value)}`);
+  if (values.every((value) => signed(value) === signed(values[0]))) return html("span", {class: "advantage"}, "advantage", coloured(values[0]));
+  return html("span", {class: "advantage"}, "advantage by turn", values.map(coloured));
+}
+
+// The lines after the first `skipped`. In a fork, a rule marks where its own turns start.
+function linesOf(episode, skipped) {
+  if (episode.fork_line == null) return said(episode.lines.slice(skipped));
+  const own = Math.max(episode.fork_line, skipped);
+  const rule = html("div", {class: "fork-point"}, "Forked here. Only the turns below are trained.");
+  return [said(episode.lines.slice(skipped, own)), rule, said(episode.lines.slice(own))];
+}
+
 function transcript(episode, title, skipped, chosen) {
   const parts = Object.entries(episode.components).map(([name, value]) => {
     const weight = episode.weights[name] ?? 1;
     return `${name} ${figure(value)}${weight === 1 ? "" : ` × ${figure(weight)}`}`;
   });
-  const advantage = episode.advantage;
   return html("article", {class: chosen && "chosen"},
-    html("header", {}, html("b", {}, title), badges(episode),
-      advantage != null && html("span", {class: `advantage ${advantage > 0 ? "up" : advantage < 0 ? "down" : ""}`}, `advantage ${signed(advantage)}`)),
-    said(episode.lines.slice(skipped)),
+    html("header", {}, html("b", {}, title), badges(episode), advantageOf(episode)),
+    linesOf(episode, skipped),
     html("footer", {},
       html("div", {}, [`reward ${figure(episode.reward) || "none"}`, ...parts, `ended: ${episode.end}`].join(" · ")),
       episode.verdict && html("div", {class: "verdict"}, `Judge ${figure(episode.verdict.score)}. ${episode.verdict.reason}`),
@@ -70,8 +85,12 @@ async function episodesPage({folder, known, file, line, where = "", tag = "", wo
     next = found.next;
     const searching = next && found.episodes.length < 40;
     more.hidden = !next || searching;
-    status.textContent = searching ? `Searching ${placeOf(next[0])}…` : list.tBodies[0].rows.length ? "" : "No episode matches.";
-    if (searching) setTimeout(() => list.isConnected && load());
+    if (searching) {
+      status.textContent = `Searching ${placeOf(next[0])}…`;
+      setTimeout(() => list.isConnected && load());
+    } else {
+      status.textContent = list.tBodies[0].rows.length ? "" : "No episode matches.";
+    }
   }
   await load();
   const box = {type: "search", placeholder: "Search", "aria-label": "Search", value: words};
