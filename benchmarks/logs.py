@@ -33,19 +33,19 @@ def main() -> None:
     parser.add_argument("--mb", type=int, default=1024)
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    log, first = arguments.folder / "log.jsonl", 0
+    log = arguments.folder / "log.jsonl"
+    first = 0
     with log.open("w") as file:
         while file.tell() < arguments.mb * 2**20:
-            for lines in zip(*map(snapshots, range(first, first := first + 1000)), strict=True):
+            for lines in zip(*map(snapshots, range(first, first + 1000)), strict=True):
                 file.writelines(lines)
-    started, out = time.perf_counter(), arguments.folder / "episodes.jsonl"
+            first += 1000
+    started = time.perf_counter()
+    out = arguments.folder / "episodes.jsonl"
     printed = subprocess.check_output([sys.executable, "-m", "etude", "import", "logs", log, "--out", out, "--json"])
     figures = {"log_mb": log.stat().st_size / 2**20, "seconds": time.perf_counter() - started}
-    print(
-        json.dumps(
-            figures | {"peak_mb": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024} | json.loads(printed)
-        )
-    )
+    figures["peak_mb"] = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
+    print(json.dumps(figures | json.loads(printed)))
 
 
 if __name__ == "__main__":

@@ -201,22 +201,29 @@ SIDES = [
 ]
 
 
-@settings(max_examples=40)
-@given(
-    sides=st.one_of(
-        st.permutations([st.just(as_lines(s)), damaged(s)]).flatmap(lambda p: st.tuples(*p)) for s in SIDES
-    ),
-    metric=st.sampled_from(["reward", "success"]),
-)
-def test_a_damaged_side_gives_finite_figures_or_a_clear_error(tmp_path_factory, sides, metric):
-    files = [tmp_path_factory.getbasetemp() / name for name in ("baseline.jsonl", "candidate.jsonl")]
-    for file, content in zip(files, sides, strict=True):
-        file.write_bytes(content)
-    try:
-        decision = etude.gate(*files, metric=metric, max_latency=1, max_cost=1)
-    except etude.EtudeError as error:
-        assert str(error)
-    else:
-        assert json.loads(json.dumps(decision.as_dict(), allow_nan=False))["passed"] is False
-        assert ElementTree.fromstring(decision.junit()).get("failures") == str(len(decision.reasons))
-        assert decision.markdown().encode().startswith(b"## The gate failed")
+def test_a_damaged_side_gives_finite_figures_or_a_clear_error(tmp_path):
+    accepted = []
+
+    @settings(max_examples=60)
+    @given(
+        sides=st.one_of(
+            st.permutations([st.just(as_lines(s)), damaged(s)]).flatmap(lambda p: st.tuples(*p)) for s in SIDES
+        ),
+        metric=st.sampled_from(["reward", "success"]),
+    )
+    def check(sides, metric):
+        files = [tmp_path / name for name in ("baseline.jsonl", "candidate.jsonl")]
+        for file, content in zip(files, sides, strict=True):
+            file.write_bytes(content)
+        try:
+            decision = etude.gate(*files, metric=metric, max_latency=1, max_cost=1)
+        except etude.EtudeError as error:
+            assert str(error)
+        else:
+            accepted.append(decision)
+            assert json.loads(json.dumps(decision.as_dict(), allow_nan=False))["passed"] is False
+            assert ElementTree.fromstring(decision.junit()).get("failures") == str(len(decision.reasons))
+            assert decision.markdown().encode().startswith(b"## The gate failed")
+
+    check()
+    assert len(accepted) >= 12

@@ -6,11 +6,13 @@ from statistics import fmean
 import pytest
 
 import etude
-from etude.evaluation.retention.instructions import _KINDS, follows
+from etude.evaluation.retention.instructions import KINDS, follows
 from tests.tiny import Colours, Library
 
-AT_LEAST, FEWER = {"relation": "at least"}, {"relation": "less than"}
-ENGLISH, FRENCH = "the weather is very nice this morning", "il fait très beau ce matin dans notre ville"
+AT_LEAST = {"relation": "at least"}
+FEWER = {"relation": "less than"}
+ENGLISH = "the weather is very nice this morning"
+FRENCH = "il fait très beau ce matin dans notre ville"
 CASES = [
     ("language:response_language", {"language": "fr"}, FRENCH, ENGLISH),
     ("change_case:english_capital", {}, ENGLISH.upper(), ENGLISH.title()),
@@ -74,7 +76,7 @@ def sources(tmp_path):
 @pytest.mark.parametrize(("kind", "arguments", "good", "bad"), CASES, ids=[case[0] for case in CASES])
 def test_each_kind_of_instruction_tells_a_good_reply_from_a_bad_one(kind, arguments, good, bad):
     assert [follows(reply, kind, arguments) for reply in (good, bad, " ")] == [True, False, False]
-    assert set(_KINDS) == {case[0] for case in CASES}
+    assert set(KINDS) == {case[0] for case in CASES}
 
 
 def test_gpt_4s_responses_score_as_the_paper_reports(public_data):

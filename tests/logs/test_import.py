@@ -117,7 +117,9 @@ def test_parts_object_arguments_and_a_result_with_no_call(imported):
 
 
 def test_snapshots_merge_in_any_order_and_tries_of_a_task_stay_apart(imported):
-    first, second, other = chat(), chat(answer="This one."), chat("Who?")
+    first = chat()
+    second = chat(answer="This one.")
+    other = chat("Who?")
     snapshots = [first, other[:2], first[:2], second[:2], other, second, second]
     counts, episodes = imported([{"messages": m, "usage": {"completion_tokens": 5}} for m in snapshots])
     assert (counts.merged, counts.tasks) == (3, 2)
@@ -224,14 +226,21 @@ LOGS = [
 SAVED = [gzip.compress(as_lines(RECORDS).encode(), mtime=0), json.dumps(RECORDS, indent=1).encode("utf-16")]
 
 
-@settings(max_examples=50)
-@given(content=st.one_of(*map(damaged, LOGS), st.sampled_from(SAVED).flatmap(spliced), st.binary()))
-def test_a_damaged_log_gives_episodes_that_can_be_read_or_says_that_it_has_none(tmp_path_factory, content):
-    log, out = (tmp_path_factory.getbasetemp() / name for name in ("damaged.log", "imported.jsonl"))
-    log.write_bytes(content)
-    try:
-        counts = etude.import_logs(log, out, force=True)
-    except etude.EtudeError as error:
-        assert "no episode could be read" in str(error)
-    else:
-        assert (len(list(etude.read_episodes(out))), len(counts.faults)) == (counts.imported, counts.skipped)
+def test_a_damaged_log_gives_episodes_that_can_be_read_or_says_that_it_has_none(tmp_path):
+    accepted = []
+
+    @settings(max_examples=70)
+    @given(content=st.one_of(*map(damaged, LOGS), st.sampled_from(SAVED).flatmap(spliced), st.binary()))
+    def check(content):
+        log, out = (tmp_path / name for name in ("damaged.log", "imported.jsonl"))
+        log.write_bytes(content)
+        try:
+            counts = etude.import_logs(log, out, force=True)
+        except etude.EtudeError as error:
+            assert "no episode could be read" in str(error)
+        else:
+            accepted.append(counts)
+            assert (len(list(etude.read_episodes(out))), len(counts.faults)) == (counts.imported, counts.skipped)
+
+    check()
+    assert len(accepted) >= 14

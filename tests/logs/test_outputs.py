@@ -64,7 +64,8 @@ def test_a_file_that_holds_something_else_is_replaced_only_by_force(writer, serv
     prepare, run = writer
     prepare(3)
     assert run()[0] == 0
-    before, calls = Path("out.jsonl").read_bytes(), len(server.seen)
+    before = Path("out.jsonl").read_bytes()
+    calls = len(server.seen)
     prepare(2)
     status, _, errors = run()
     assert (status, "--force" in errors, Path("out.jsonl").read_bytes(), len(server.seen)) == (2, True, before, calls)

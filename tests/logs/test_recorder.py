@@ -106,7 +106,8 @@ def test_redaction_comes_first_and_changes_nothing_that_is_sent(tmp_path, url, s
         return json.loads(json.dumps(record).replace("secret", "[gone]"))
 
     recorder = etude.Recorder(tmp_path / "log.jsonl", redact=redact)
-    client, messages = recorder.wrap(openai.OpenAI(base_url=url)), [{"role": "user", "content": "secret"}]
+    client = recorder.wrap(openai.OpenAI(base_url=url))
+    messages = [{"role": "user", "content": "secret"}]
     with recorder.episode("secret"):
         messages.append(client.chat.completions.create(model="big", messages=messages).choices[0].message)
         messages.append({"role": "tool", "tool_call_id": "c1", "content": "a"})

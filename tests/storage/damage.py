@@ -50,7 +50,8 @@ def mutated(draw, records):
     slots = list(_slots(records))
     for _ in range(draw(st.integers(1, 3))):
         holder, key = slots[draw(st.integers(0, len(slots) - 1))]
-        value, how = draw(_ODD), draw(st.sampled_from(["replace", "everywhere", "drop"]))
+        value = draw(_ODD)
+        how = draw(st.sampled_from(["replace", "everywhere", "drop"]))
         if how == "drop" and isinstance(holder, dict):
             holder.pop(key, None)
             continue
@@ -64,9 +65,20 @@ def mutated(draw, records):
 def spliced(draw, content):
     """The bytes, with a few stretches cut out or replaced."""
     for _ in range(draw(st.integers(1, 4))):
-        start, cut = draw(st.integers(0, len(content))), draw(st.sampled_from([0, 0, 1, 9, len(content)]))
+        start = draw(st.integers(0, len(content)))
+        cut = draw(st.sampled_from([0, 0, 1, 9, len(content)]))
         content = content[:start] + draw(_MARKS | st.binary(max_size=3)) + content[start + cut :]
     return content
+
+
+@st.composite
+def varied(draw, records):
+    """A copy of a list, with one number or text at any depth replaced by another. It is often still sound."""
+    records = json.loads(json.dumps(records))
+    slots = [(holder, key) for holder, key in _slots(records) if type(holder[key]) in (int, float, str)]
+    holder, key = slots[draw(st.integers(0, len(slots) - 1))]
+    holder[key] = draw(st.text(max_size=5) if isinstance(holder[key], str) else st.integers(0, 10**6))
+    return records
 
 
 def as_lines(records):
@@ -74,5 +86,5 @@ def as_lines(records):
 
 
 def damaged(records):
-    """The content of a JSON Lines file."""
-    return mutated(records).map(as_lines) | spliced(as_lines(records))
+    """The content of a JSON Lines file. Some is only varied, so that a good share of it is still accepted."""
+    return varied(records).map(as_lines) | mutated(records).map(as_lines) | spliced(as_lines(records))

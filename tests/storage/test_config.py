@@ -43,22 +43,36 @@ VALUES = st.text(max_size=4) | st.sampled_from(
     ]
 )
 ASSIGNMENTS = st.builds("{}={}".format, NAMES, VALUES)
-
-
-@settings(max_examples=40)
-@given(
-    config=st.just(b"") | spliced(CONFIG) | ASSIGNMENTS.map(lambda line: line.encode(errors="surrogateescape")),
-    assignments=st.lists(ASSIGNMENTS, max_size=2),
+SOUND_ASSIGNMENTS = st.one_of(
+    st.builds("{}={}".format, st.sampled_from(["steps", "seed", "max_turns"]), st.integers(1, 10**6)),
+    st.builds("{}={}".format, st.sampled_from(["learning_rate", "weights.success"]), st.floats(0.001, 1)),
+    st.builds("rubric={}".format, st.text(max_size=8)),
 )
-def test_any_config_and_assignments_give_settings_or_a_clear_error(tmp_path_factory, config, assignments):
-    file = tmp_path_factory.getbasetemp() / "config.toml"
-    file.write_bytes(config)
-    try:
-        found = Setup.of("lockers", None, options.settings(Namespace(config=file, set=assignments))).settings
-    except etude.EtudeError as error:
-        assert str(error)
-    else:
-        assert Settings.model_validate_json(found.model_dump_json()) == found
+CONFIGS = st.just(b"") | spliced(CONFIG) | ASSIGNMENTS.map(lambda line: line.encode(errors="surrogateescape"))
+
+
+def test_any_config_and_assignments_give_settings_or_a_clear_error(tmp_path):
+    accepted = []
+
+    @settings(max_examples=80)
+    @given(
+        st.tuples(st.just(b""), st.lists(SOUND_ASSIGNMENTS, min_size=1, max_size=3))
+        | st.tuples(CONFIGS, st.lists(ASSIGNMENTS, max_size=2))
+    )
+    def check(written):
+        config, assignments = written
+        file = tmp_path / "config.toml"
+        file.write_bytes(config)
+        try:
+            found = Setup.of("lockers", None, options.settings(Namespace(config=file, set=assignments))).settings
+        except etude.EtudeError as error:
+            assert str(error)
+        else:
+            accepted.append(found)
+            assert Settings.model_validate_json(found.model_dump_json()) == found
+
+    check()
+    assert len(accepted) >= 16
 
 
 @pytest.mark.parametrize(

@@ -35,18 +35,26 @@ EPISODE = {
 }
 
 
-@settings(max_examples=40)
-@given(content=damaged([EPISODE]))
-def test_a_damaged_episode_is_refused_or_can_be_used_and_stored_again(tmp_path_factory, content):
-    file, episodes = tmp_path_factory.getbasetemp() / "episodes.jsonl", []
-    file.write_bytes(content)
-    with contextlib.suppress(etude.EtudeError):
-        episodes = list(etude.read_episodes(file))
-    assert sum(map(len, by_task(episodes))) == len(episodes)
-    for episode in episodes:
-        assert not episode.turns or deviations([episode] * 2)[0].shape == (2, episode.turns)
-    etude.write_episodes(file, episodes)
-    assert len(list(etude.read_episodes(file))) == len(episodes)
+def test_a_damaged_episode_is_refused_or_can_be_used_and_stored_again(tmp_path):
+    accepted = []
+
+    @settings(max_examples=60)
+    @given(content=damaged([EPISODE]))
+    def check(content):
+        file = tmp_path / "episodes.jsonl"
+        episodes = []
+        file.write_bytes(content)
+        with contextlib.suppress(etude.EtudeError):
+            episodes = list(etude.read_episodes(file))
+        assert sum(map(len, by_task(episodes))) == len(episodes)
+        for episode in episodes:
+            accepted.append(episode)
+            assert not episode.turns or deviations([episode] * 2)[0].shape == (2, episode.turns)
+        etude.write_episodes(file, episodes)
+        assert len(list(etude.read_episodes(file))) == len(episodes)
+
+    check()
+    assert len(accepted) >= 12
 
 
 @pytest.mark.parametrize(
@@ -54,6 +62,7 @@ def test_a_damaged_episode_is_refused_or_can_be_used_and_stored_again(tmp_path_f
     [
         ({"reward": float("inf")}, "its reward must be a finite number"),
         ({"components": {"speed": float("nan")}}, "its components.speed must be a finite number"),
+        ({"advantages": [float("nan")]}, "its advantage must be a finite number"),
         ({"steps": [EPISODE["steps"][0] | {"turn": 1}]}, "a step's `turn` must be one of the episode's, from 0 to 0"),
         ({"messages": [{"role": None}]}, "a message needs a `role`"),
     ],

@@ -172,22 +172,26 @@ def test_a_code_fence_is_not_a_row(tmp_path, name, text):
     assert read(tmp_path, name, f"```text\n{text}```\n") == ROWS
 
 
-@settings(max_examples=50)
-@given(
-    name=st.sampled_from(["t.jsonl", "t.json", "t.csv", "t"]),
-    content=st.one_of(
-        damaged([row | {"id": n} for n, row in enumerate(ROWS)]),
-        damaged([{"tasks": ROWS}]),
-        *(spliced(text.encode()) for text in (table(), table("\t"), "sep=;\nA title\n" + table(";"))),
-        spliced(table().encode("utf-16")),
-        st.binary(),
-    ),
-)
-def test_a_damaged_file_gives_tasks_that_can_be_stored_or_an_error_that_names_it(tmp_path_factory, name, content):
-    folder = tmp_path_factory.getbasetemp()
-    try:
-        found = read(folder, name, content)
-    except etude.EtudeError as error:
-        assert str(error).startswith(str(folder / name))
-    else:
-        assert len([json_line(task.stored()) for task in found]) == len({task.id for task in found}) > 0
+def test_a_damaged_file_gives_tasks_that_can_be_stored_or_an_error_that_names_it(tmp_path):
+    tables = [text.encode() for text in (table(), table("\t"), "sep=;\nA title\n" + table(";"))]
+    tables.append(table().encode("utf-16"))
+    accepted = []
+
+    @settings(max_examples=70)
+    @given(
+        st.tuples(st.sampled_from(["t.jsonl", "t"]), damaged([row | {"id": n} for n, row in enumerate(ROWS)]))
+        | st.tuples(st.sampled_from(["t.json", "t"]), damaged([{"tasks": ROWS}]))
+        | st.tuples(st.sampled_from(["t.jsonl", "t.json", "t.csv", "t"]), st.one_of(*map(spliced, tables), st.binary()))
+    )
+    def check(saved):
+        name, content = saved
+        try:
+            found = read(tmp_path, name, content)
+        except etude.EtudeError as error:
+            assert str(error).startswith(str(tmp_path / name))
+        else:
+            accepted.append(found)
+            assert len([json_line(task.stored()) for task in found]) == len({task.id for task in found}) > 0
+
+    check()
+    assert len(accepted) >= 14

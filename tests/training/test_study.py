@@ -68,7 +68,8 @@ def test_variants_go_on_from_one_start_whose_compute_they_count(command, model):
     plan = PLAN.replace("MODEL", str(model)).replace("[0, 1]", "[0]").replace("[variants.taught]", "[start]")
     Path("s.toml").write_text(plan + "[variants.moved]\n")
     arms = command("study", "s.toml", "--json")[1]["arms"]
-    start, still = etude.Run("runs/s/start"), etude.Run("runs/s/still-0")
+    start = etude.Run("runs/s/start")
+    still = etude.Run("runs/s/still-0")
     assert (still.summary["success"]["base"], still.summary["gains"], still.summary["test_tasks"]) == (None, {}, 6)
     assert still.summary["warm_start_steps"] == 0 < start.summary["flops"]
     assert (still.adapter / WEIGHTS).read_bytes() == (start.adapter / WEIGHTS).read_bytes()

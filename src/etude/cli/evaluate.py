@@ -1,7 +1,7 @@
 """Compare policies on held-out tasks: success, turns, latency, tokens and cost."""
 
 import argparse
-import time
+from datetime import datetime
 from pathlib import Path
 
 import etude
@@ -35,8 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Outcome:
     settings = options.settings(arguments, eval_limit=arguments.limit, **options.judge_flags(arguments))
-    now = time.time()
-    out = arguments.out or Path("runs/evals") / f"{time.strftime('%Y%m%d-%H%M%S')}-{int(now % 1 * 1000):03d}"
+    now = datetime.now()
+    out = arguments.out or Path("runs/evals") / f"{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03d}"
     tasks = arguments.eval_tasks or arguments.tasks
     inputs = {"data": arguments.data, "out": out, "retention": arguments.retention}
     report = etude.evaluate(arguments.env, tasks, arguments.policy, **inputs, **settings)

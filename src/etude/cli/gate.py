@@ -34,15 +34,15 @@ def run(arguments: argparse.Namespace) -> Outcome:
 
     inputs = [arguments.baseline, arguments.candidate, *(arguments.retention or ())]
     options.require_apart([arguments.markdown, arguments.junit], inputs)
-    for file, suffixes in (arguments.markdown, (".md", ".markdown", "")), (arguments.junit, (".xml",)):
-        if file and file.is_file() and file.stat().st_size and file.suffix.lower() not in suffixes:
-            raise etude.EtudeError(f"{file} exists, and is no {suffixes[0]} file. Give the report another name.")
+    _require_replaceable(arguments.markdown, (".md", ".markdown", ""))
+    _require_replaceable(arguments.junit, (".xml",))
     limits = {name: getattr(arguments, name) for name in ("margin", "metric", "max_latency", "max_cost", "retention")}
     settings = options.settings(arguments, **options.judge_flags(arguments))
     decision = etude.gate(arguments.baseline, arguments.candidate, slices=arguments.slice, **limits, **settings)
-    for file, text in (arguments.markdown, decision.markdown()), (arguments.junit, decision.junit()):
-        if file:
-            write_bytes(file, text.encode())
+    if arguments.markdown:
+        write_bytes(arguments.markdown, decision.markdown().encode())
+    if arguments.junit:
+        write_bytes(arguments.junit, decision.junit().encode())
     header, *rows = table(decision)
     shown = Table(header[0], *(Column(title, justify="right") for title in header[1:]), box=None, pad_edge=False)
     for row in rows:
@@ -50,3 +50,9 @@ def run(arguments: argparse.Namespace) -> Outcome:
     checks = [f"{'ok  ' if check.passed else 'FAIL'}  {check.message}" for check in decision.checks]
     parts = [shown, "", *checks, f"\n{decision.conclusion.capitalize()}."]
     return Outcome(decision.as_dict(), parts, failed=not decision.passed)
+
+
+def _require_replaceable(file: Path | None, suffixes: tuple[str, ...]) -> None:
+    """A report may replace only an empty file, or one of its own kind."""
+    if file and file.is_file() and file.stat().st_size and file.suffix.lower() not in suffixes:
+        raise etude.EtudeError(f"{file} exists, and is no {suffixes[0]} file. Give the report another name.")

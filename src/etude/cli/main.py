@@ -12,7 +12,8 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import ModuleType
 from typing import NoReturn
 
 import etude
@@ -40,8 +41,8 @@ from etude.cli import (
     view,
 )
 from etude.core.errors import EtudeError
-from etude.core.exits import Exited, exits_as_errors
 from etude.core.redaction import remember_secrets, scrub_error
+from etude.policies.calling.exits import Exited, exits_as_errors
 
 _COMMANDS = {
     "train": train,
@@ -66,39 +67,46 @@ _FAMILIES = {
     "import": ("Bring in mail or logs.", {"mail": import_mail, "logs": import_logs}),
     "travel": ("Score or export TravelPlanner plans.", {"score": travel_score, "export": travel_export}),
 }
+_RESUMABLE = (train.run, study.run, design.run, tasks.run, import_mail.run)
 
 
 class _Terminated(KeyboardInterrupt):
     """SIGTERM, which unwinds as Ctrl-C does."""
 
 
-class _Parser(argparse.ArgumentParser):
+class _RedactingParser(argparse.ArgumentParser):
+    """Keeps secrets out of its errors, which quote the command line."""
+
     def error(self, message: str) -> NoReturn:
         super().error(scrub_error(message))
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(
+    """The parser of every command. A command's module has `add_arguments` and `run`, and its docstring is its help."""
+    parser = _RedactingParser(
         prog="etude",
         description="Train small tool-using LLM agents with reinforcement learning.",
         epilog="Start with `etude train sql`.",
     )
     parser.add_argument("--version", action="version", version=f"etude {etude.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    families = [
-        (commands.add_parser(name, help=summary).add_subparsers(metavar="KIND", required=True), modules)
-        for name, (summary, modules) in _FAMILIES.items()
-    ]
-    for group, modules in (commands, _COMMANDS), *families:
-        for name, module in modules.items():
-            command = group.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
-            module.add_arguments(command)
-            command.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
-            command.set_defaults(command=module.run)
+    for name, (summary, modules) in _FAMILIES.items():
+        kinds = commands.add_parser(name, help=summary).add_subparsers(metavar="KIND", required=True)
+        _add_commands(kinds.add_parser, modules)
+    _add_commands(commands.add_parser, _COMMANDS)
     return parser
 
 
+def _add_commands(add_parser: Callable[..., argparse.ArgumentParser], modules: Mapping[str, ModuleType]) -> None:
+    for name, module in modules.items():
+        command = add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        module.add_arguments(command)
+        command.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
+        command.set_defaults(command=module.run)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command in `argv`, by default that of the process, and return its exit status."""
     remember_secrets(list(sys.argv[1:] if argv is None else argv))
     arguments = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a character that a mail or a model has
@@ -118,24 +126,23 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"etude: {scrub_error(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt as stop:
-        resumes = (
-            " Run the same command to go on."
-            if arguments.command in (train.run, study.run, design.run, tasks.run, import_mail.run)
-            else ""
-        )
-        print(f"etude: stopped.{resumes}", file=sys.stderr)
+        advice = " Run the same command to go on." if arguments.command in _RESUMABLE else ""
+        print(f"etude: stopped.{advice}", file=sys.stderr)
         return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
-    return int(outcome.failed)
+    return 1 if outcome.failed else 0
 
 
 @contextlib.contextmanager
 def _messages() -> Iterator[None]:
+    """Print Etude's log on standard error, without secrets."""
+
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             # The stream is looked up each time, since a live bar replaces it.
             print(scrub_error(self.format(record)), file=sys.stderr)
 
-    log, handler = logging.getLogger("etude"), Handler()
+    log = logging.getLogger("etude")
+    handler = Handler()
     log.addHandler(handler)
     log.setLevel(logging.DEBUG if os.environ.get("ETUDE_DEBUG") else logging.INFO)
     try:
@@ -146,6 +153,8 @@ def _messages() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _terminable() -> Iterator[None]:
+    """Make SIGTERM stop a command as cleanly as Ctrl-C does."""
+
     def terminate(*_: object) -> None:
         raise _Terminated
 
@@ -158,7 +167,7 @@ def _terminable() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
-    """Also at the level of file descriptors, for native code and child processes."""
+    """Send standard output to standard error, also that of native code and child processes."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)

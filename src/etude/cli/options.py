@@ -9,6 +9,7 @@ from etude.core.errors import EtudeError
 
 
 def add_env(parser: argparse.ArgumentParser, optional: bool = False) -> None:
+    """Add `ENV`, with `--data` and the options for settings."""
     parser.add_argument(
         "env", metavar="ENV", nargs="?" if optional else None, help="sql, email, travel, mcp, lockers, or FILE.py:NAME"
     )
@@ -16,6 +17,7 @@ def add_env(parser: argparse.ArgumentParser, optional: bool = False) -> None:
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
+    """Add `--data`, with the options for settings."""
     parser.add_argument(
         "--data", metavar="PATH", help="what the environment works on, such as a database file or URL, or a mail store"
     )
@@ -23,17 +25,20 @@ def add_data(parser: argparse.ArgumentParser) -> None:
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
+    """Add `--config` and `--set`, which `settings` reads."""
     parser.add_argument("--config", metavar="FILE", type=Path, help="a TOML file of settings")
     parser.add_argument("--set", metavar="NAME=VALUE", action="append", default=[], help="one setting; may be repeated")
 
 
 def add_splits(parser: argparse.ArgumentParser) -> None:
+    """Add the options that name the training, validation and test tasks."""
     parser.add_argument("--tasks", metavar="FILE", help="training tasks: JSON Lines, JSON or CSV (default: generated)")
     parser.add_argument("--val-tasks", metavar="FILE", help="validation tasks (default: a tenth of the training tasks)")
     parser.add_argument("--eval-tasks", metavar="FILE", help="test tasks (default: generated, or a tenth of --tasks)")
 
 
 def add_judge(parser: argparse.ArgumentParser, required: bool = False) -> None:
+    """Add `--judge`, `--rubric` and `--price`, which `judge_flags` reads."""
     parser.add_argument(
         "--judge", metavar="P", required=required, help="a model, openai:MODEL@BASE_URL, or a reward model's folder"
     )
@@ -49,12 +54,13 @@ def add_judge(parser: argparse.ArgumentParser, required: bool = False) -> None:
 
 
 def judge_flags(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The settings that the options of `add_judge` give. One that was not given is None."""
     prices = {name: price for name, *price in arguments.price}
     return {"judge": arguments.judge, "rubric": arguments.rubric, "prices": prices or None}
 
 
 def require_apart(outputs: Sequence[Path | None], inputs: Sequence[str | None]) -> None:
-    """No output may replace an input, or another output."""
+    """Refuse an output that would replace an input, or another output."""
     taken = {Path(file).resolve() for file in inputs if file}
     for file in filter(None, outputs):
         if file.resolve() in taken:
@@ -72,7 +78,9 @@ def settings(arguments: argparse.Namespace, also: Iterable[str] = (), /, **flags
     from etude.storage.readers.config import parse_assignment, read_config
 
     layers = [read_config(arguments.config)] if arguments.config else []
-    given = merge(*layers, *map(parse_assignment, arguments.set), {n: v for n, v in flags.items() if v is not None})
+    layers += map(parse_assignment, arguments.set)
+    layers.append({name: value for name, value in flags.items() if value is not None})
+    given = merge(*layers)
     require_known(given, also)
     if isinstance(given.get("program"), str):
         given["program"] = read_program(given["program"])

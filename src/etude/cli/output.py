@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from etude.core.episode import Episode
+    from etude.core.episode import Episode, Message
 
 _MOST_FAULTS = 20
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -14,13 +14,17 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 @dataclass(frozen=True)
 class Outcome:
-    """`data` is for `--json`. `parts` are for people: text, or a table. With no `data`, nothing is said."""
+    """A command's result. `data` is printed with `--json`, and else the `parts`, which are text or tables.
+
+    `failed` says that a check found a failure, which makes the exit status 1.
+    """
 
     data: dict[str, Any] | None
     parts: Sequence[object]
     failed: bool = False
 
     def show(self) -> None:
+        """Print the parts for a person to read."""
         from rich.console import Console
 
         console = Console(markup=False, highlight=False, emoji=False)
@@ -34,11 +38,15 @@ class Outcome:
 
 
 def skipped(faults: Sequence[str]) -> list[str]:
-    more = ["--json names more of those skipped."] * (len(faults) > _MOST_FAULTS)
-    return [*(f"Skipped {fault}." for fault in faults[:_MOST_FAULTS]), *more]
+    """A line for each of the first few records that an import skipped."""
+    lines = [f"Skipped {fault}." for fault in faults[:_MOST_FAULTS]]
+    if len(faults) > _MOST_FAULTS:
+        lines.append("--json names more of those skipped.")
+    return lines
 
 
 def judge_usage(usage: dict[str, Any]) -> str:
+    """What a judge read, wrote and cost, in sentences."""
     cost = "" if usage["cost"] is None else f", for a cost of {usage['cost']:.4g}"
     return (
         f"The judge saw {usage['distinct']:,} distinct episodes, {usage['cached']:,} of them from its cache. It read "
@@ -48,16 +56,28 @@ def judge_usage(usage: dict[str, Any]) -> str:
 
 
 def transcript(episode: "Episode") -> str:
+    """The episode's messages as indented text, with the speakers in a column. System prompts are left out."""
     from etude.core.policy import calls_of
 
-    lines, width = [], 8 + max((len(agent) + 1 for agent in episode.agents), default=0)
-    says_nothing = episode.end == "final" and episode.messages[-1]["content"] == "null"
-    for message in episode.messages[: len(episode.messages) - says_nothing]:
-        calls = map(str, calls_of(message))
-        if message["role"] != "system":
-            speaker = {"assistant": "agent", "tool": "result"}.get(message["role"], message["role"])
-            speaker = "given" if message.get("given") else speaker
-            speaker = f"{message.get('agent')} {speaker}".removesuffix(" agent") if episode.agents else speaker
-            text = "\n".join(filter(None, [message["content"], *calls]))
-            lines.append(f"  {speaker:<{width}}" + text.replace("\n", "\n  " + " " * width))
+    messages = episode.messages
+    if episode.end == "final" and messages[-1]["content"] == "null":  # the final tool returned nothing
+        messages = messages[:-1]
+    width = 8 + max((len(agent) + 1 for agent in episode.agents), default=0)
+    lines = []
+    for message in messages:
+        if message["role"] == "system":
+            continue
+        speaker = _speaker(message)
+        if episode.agents:
+            speaker = f"{message.get('agent')} {speaker}".removesuffix(" agent")
+        parts = [message["content"], *map(str, calls_of(message))]
+        text = "\n".join(part for part in parts if part)
+        lines.append(f"  {speaker:<{width}}" + text.replace("\n", "\n  " + " " * width))
     return "\n".join(lines)
+
+
+def _speaker(message: "Message") -> str:
+    if message.get("given"):
+        return "given"
+    role: str = message["role"]
+    return {"assistant": "agent", "tool": "result"}.get(role, role)

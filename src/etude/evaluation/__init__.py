@@ -1,1 +1,6 @@
-"""Reports, their statistics, and checks of an environment."""
+"""Measures policies and rewards. Nothing here changes a model.
+
+`evaluate` compares policies and returns a `report`, which rests on `statistics` and is drawn by `plot`. `splits` keeps
+test tasks held out, `retention` measures what training cost outside the domain, and `gate` decides on a deployment.
+`check`, `audit`, `score` and `replay` examine an environment and its rewards.
+"""

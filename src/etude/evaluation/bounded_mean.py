@@ -37,10 +37,12 @@ class BoundedSample:
 
     @classmethod
     def of(cls, values: ArrayLike, low: float, high: float, *, corrected: bool = False) -> "BoundedSample":
+        """The sample of these values, each of which is known to lie from `low` to `high`."""
         distinct, counts = np.unique(np.asarray(values, dtype=np.float64), return_counts=True)
         return cls(distinct, counts.astype(np.float64), low, high, corrected)
 
     def negated(self) -> "BoundedSample":
+        """The same sample with every sign turned, which makes a test from below into one from above."""
         return replace(self, values=-self.values, low=-self.high, high=-self.low)
 
     def shows_mean_above(self, bound: float) -> NDArray[np.bool_]:
@@ -59,11 +61,11 @@ class BoundedSample:
         return np.asarray((excess > 0) & (excess > threshold))
 
     def interval(self) -> tuple[float, float]:
-        """The means that neither one-sided test rules out."""
-        return self._lower_end(), 0.0 - self.negated()._lower_end()  # a plain minus would turn 0.0 into -0.0
+        """The 95% interval: the means that neither one-sided test rules out."""
+        return self.lower_end(), 0.0 - self.negated().lower_end()  # a plain minus would turn 0.0 into -0.0
 
     def size_to_show_mean_above(self, bound: float) -> int | None:
-        """The smallest sample that shows it, with these values in these proportions. None if there is none."""
+        """The smallest size at which a sample in these proportions shows a mean above `bound`, or None."""
         shares = self.counts / self.counts.sum()
 
         def is_enough(size: int) -> bool:
@@ -100,7 +102,8 @@ class BoundedSample:
         spread = np.nanmax(seen, axis=-1) - np.nanmin(seen, axis=-1)
         return np.asarray(np.divide(2 * variance, spread, out=np.zeros_like(variance), where=spread > 0))
 
-    def _lower_end(self) -> float:
+    def lower_end(self) -> float:
+        """The lower end of the 95% interval, found by bisection."""
         ruled_out = self.low
         possible = float(self.counts @ self.values / self.counts.sum())
         for _ in range(_BISECTIONS):

@@ -1,8 +1,9 @@
-"""Plays the same tasks with each policy, and compares them."""
+"""`etude.evaluate`: plays the same held-out tasks with each policy, so that their results pair by task."""
 
 import logging
 import os
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -41,6 +42,7 @@ PLOT = "report.png"
 
 _OUTAGES = ("RateLimitError", "APIConnectionError", "APITimeoutError", "InternalServerError")
 _MOST_LOST = 0.05
+"""The share of episodes that may be lost to an endpoint's outage."""
 
 
 def evaluate(
@@ -54,32 +56,31 @@ def evaluate(
     retention: RetentionSource | Sequence[RetentionSource] = (),
     **settings: Any,
 ) -> Report:
-    """Compare one or more policies on `tasks`, and write their episodes and a plot under `out`. Keywords are
-    settings.
+    """Play the same tasks of `env` with one or more policies, and return a `Report` that compares them.
+
+    A `policy` is a model's name or folder, a run, `openai:MODEL@BASE_URL`, `reference`, or a `Policy`. Changes are
+    measured from the first one. `tasks` is a file or a list of tasks, and those that any of the policies was trained on
+    are left out. `data` is what the environment works on. With `out`, each policy's episodes and a plot are written to
+    that folder. Other keywords are settings.
 
     The first policy that is a run of this environment supplies what isn't given: the data, its held-out tasks and its
-    episode limits. Without one, the tasks are the environment's generated test tasks. A `judge` scores the
-    policies' episodes of each task against one another, as their reward. `retention` names files of prompts and other
-    environments, on which a trained policy is also compared with its base.
+    episode limits. Without one, the tasks are the environment's generated test tasks.
+
+    A `judge` scores the policies' episodes of each task against one another, as their reward. `retention` names files
+    of prompts and other environments, on which a trained policy is also compared with its base.
     """
     policy = policy or Settings.of(settings).model
     policies: list[PolicyLike] = [policy] if isinstance(policy, Policy | str | os.PathLike) else list(policy)
-    runs = (Run(p) for p in policies if isinstance(p, str | os.PathLike) and Run.exists(p))
-    run = next((run for run in runs if run.env == env_name(find_env(env))), None)
+    names = [policy_name(item) for item in policies]
+    run = _first_run(policies, env)
     if run and (data is None or is_same_data(run.data, data)):
         data = run.data if data is None else data
         tasks = run.path / "tasks" / "test.jsonl" if tasks is None else tasks
-    export = next(filter(None, map(_export, map(policy_name, policies))), None)
-    inherited = _inherited(run, env, data, settings) if run else dict(export.limits) if export else {}
-    settings |= {"judge": judge_name(judge)} if judge else {}
+    inherited = _run_limits(run, env, data, settings) if run else _export_limits(names)
+    if judge:
+        settings["judge"] = judge_name(judge)
     setup = Setup.of(env, data, inherited, settings)
-    names = list(map(policy_name, policies))
-    _check_prices(setup.settings, names + ([judge_name(judge)] if judge else []))
-    if judge and not isinstance(judge, Judge):
-        require_loadable(judge, setup.settings)
-    for item in policies[1:]:
-        require_loadable(item, setup.settings)
-    require_one_owner([*names, setup.settings.judge], setup.settings.api_key_env)
+    _require_usable(policies, judge, setup.settings)
     chosen = sample(_held_out(setup, usable(setup, tasks, "test"), names), setup.settings.eval_limit)
     shots = read_shots(setup.settings.shots, setup, chosen) if setup.settings.shots else ()
     if shots and not any(map(_is_prompted, policies)):
@@ -88,36 +89,70 @@ def evaluate(
         )
     sources = [retention] if isinstance(retention, str | os.PathLike | type) else retention
     suites = Suites(sources, policies, settings) if sources else None
-    scores, folder = list[Score](), Path(out) if out else None
+    scores: list[Score] = []
+    folder = Path(out) if out else None
     for number, item in enumerate(policies):
         file = episode_file(folder, number, names[number])
         loaded = load_policy(item, **{**setup.env.defaults, **setup.env.defaults_for(data), **inherited, **settings})
         if folder:
             make_folder(folder, [data, tasks])
-        remote = loaded.name.startswith("openai:") and not _export(loaded.name)
-        own = Setup.of(env, data, inherited, ENDPOINT_LIMITS, settings) if remote else setup
-        own = replace(own, guided=setup.settings.guide, shots=shots) if _is_prompted(item) else own
-        scores.append(_score(own, chosen, loaded, scores[0].played if scores else (), file))
+        own_setup = setup
+        if loaded.name.startswith("openai:") and not _export(loaded.name):
+            own_setup = Setup.of(env, data, inherited, ENDPOINT_LIMITS, settings)
+        if _is_prompted(item):
+            own_setup = replace(own_setup, guided=setup.settings.guide, shots=shots)
+        baseline = scores[0].played if scores else ()
+        scores.append(_score(own_setup, chosen, loaded, baseline, file))
         del loaded  # so that two models are never in memory at once
     if judge:
         judged = zip(*(score.played for score in scores), strict=True)
         load_judge(judge, **setup.settings.model_dump()).score(judged, setup.weights[JUDGE])
         scores = list(map(_rescored, scores))
-    report = Report(scores, suites.measure(folder and folder / "retention") if suites else [])
+    retention_folder = folder / "retention" if folder else None
+    report = Report(scores, suites.measure(retention_folder) if suites else [])
     if folder:
         report.plot(folder / PLOT)
     return report
 
 
-def _inherited(run: Run, env: EnvLike, data: Any, settings: dict[str, Any]) -> dict[str, Any]:
+def _first_run(policies: Sequence[PolicyLike], env: EnvLike) -> Run | None:
+    """The first of the policies that is a run of this environment."""
+    for policy in policies:
+        if isinstance(policy, str | os.PathLike) and Run.exists(policy):
+            run = Run(policy)
+            if run.env == env_name(find_env(env)):
+                return run
+    return None
+
+
+def _require_usable(policies: Sequence[PolicyLike], judge: JudgeLike | None, settings: Settings) -> None:
+    """Find a mistake in a later policy or the judge before the first policy has spent its time."""
+    names = [policy_name(policy) for policy in policies]
+    _check_prices(settings, [*names, judge_name(judge)] if judge else names)
+    if judge and not isinstance(judge, Judge):
+        require_loadable(judge, settings)
+    for policy in policies[1:]:
+        require_loadable(policy, settings)
+    require_one_owner([*names, settings.judge], settings.api_key_env)
+
+
+def _export_limits(policies: Sequence[str]) -> dict[str, Any]:
+    """The episode limits of the first policy that is an export."""
+    for policy in policies:
+        if export := _export(policy):
+            return dict(export.limits)
+    return {}
+
+
+def _run_limits(run: Run, env: EnvLike, data: Any, settings: dict[str, Any]) -> dict[str, Any]:
     """The run's limits, but for those that the environment sets otherwise for other data or options."""
     trained = episode_settings(run)
     given = settings.get("options", {})
     secrets = {name: given[name] for name, value in trained["options"].items() if lacks_secret(value) and name in given}
-    then_data = data if lacks_secret(run.data) or is_same_data(run.data, data) else run.data
-    then = Setup.of(env, then_data, trained, {"options": secrets}).env.defaults_for(then_data)
-    now = Setup.of(env, data, trained, settings).env.defaults_for(data)
-    return trained | {name: value for name, value in now.items() if value != then.get(name)}
+    trained_data = data if lacks_secret(run.data) or is_same_data(run.data, data) else run.data
+    old_defaults = Setup.of(env, trained_data, trained, {"options": secrets}).env.defaults_for(trained_data)
+    new_defaults = Setup.of(env, data, trained, settings).env.defaults_for(data)
+    return trained | {name: value for name, value in new_defaults.items() if value != old_defaults.get(name)}
 
 
 def _held_out(setup: Setup, tasks: list[Task], policies: Sequence[str]) -> list[Task]:
@@ -145,6 +180,7 @@ def _rescored(score: Score) -> Score:
 
 
 def _is_prompted(policy: PolicyLike) -> bool:
+    """Whether the policy is a model that was not trained here, and so gets the guide and the few-shot examples."""
     if isinstance(policy, Policy) or os.fspath(policy) == "reference":
         return False
     is_adapter = os.path.isfile(Path(policy) / "adapter_config.json")  # noqa: PTH113
@@ -152,49 +188,65 @@ def _is_prompted(policy: PolicyLike) -> bool:
 
 
 def _export(policy: str) -> Export | None:
-    """As a folder, or behind an endpoint."""
+    """The export that a policy names, as a folder or as the model of an endpoint."""
     return next((Export.read(name) for name in price_names(policy) if Export.exists(name)), None)
 
 
 def _score(setup: Setup, tasks: list[Task], policy: Policy, baseline: Sequence[Episode], file: Path | None) -> Score:
-    settings = setup.settings
     started = time.perf_counter()
-    episodes = timed = play_once(setup, tasks, policy, policy.name)
-    seconds = time.perf_counter() - started
-    if price := price_of(policy.name, settings):
-        for episode in episodes:
-            episode.cost = (episode.prompt_tokens * price[0] + episode.completion_tokens * price[1]) / 1e6
-    elif policy.batched and settings.price_per_hour is not None:
-        for episode in episodes:
-            episode.cost = settings.price_per_hour * seconds / 3600 / len(tasks)
+    episodes = play_once(setup, tasks, policy, policy.name)
+    _set_costs(episodes, policy, setup.settings, time.perf_counter() - started)
     if file:
         write_episodes(file, episodes)
     _require_reachable(policy, episodes)
-    if setup.shots and all(episode.end == "context_full" for episode in episodes):
-        raise EtudeError(f"The shots leave no room in the context of {policy.name}. Give fewer, or raise max_context.")
-    for limit in ("max_tokens", "max_turns", "context_full"):
-        if (cut := sum(episode.end == limit for episode in episodes)) > len(episodes) / 5:
-            log.warning("%s reached %s in %d of %d episodes.", policy.name, limit, cut, len(episodes))
+    _check_limits(setup, policy, episodes)
+    timed = episodes
     if policy.batched:  # in a batch, an episode's time says more about the batch than about the model
-        timed = play_once(setup, sample(tasks, settings.latency_tasks), policy, "Timing", concurrency=1)
-        alone = {episode.task_id: episode.seconds for episode in timed if episode.end != "error"}
-        for episode in episodes:
-            if episode.task_id in alone:
-                episode.seconds, episode.batched = alone[episode.task_id], False
+        timed = play_once(setup, sample(tasks, setup.settings.latency_tasks), policy, "Timing", concurrency=1)
+        _copy_latencies(timed, episodes)
         if file:
             write_episodes(file, episodes)
     latencies = [episode.seconds for episode in timed if episode.end != "error"]
     cost = mean(episode.cost for episode in episodes)
-    latency = median(latencies) if latencies else None
     return Score.of(
         policy.name,
         episodes,
         baseline,
         setup.env.rates,
-        latency_p50_s=latency,
+        latency_p50_s=median(latencies) if latencies else None,
         cost_per_1k=None if cost is None else 1000 * cost,
-        episodes=file and str(file),
+        episodes=str(file) if file else None,
     )
+
+
+def _set_costs(episodes: Sequence[Episode], policy: Policy, settings: Settings, seconds: float) -> None:
+    """Price the episodes by their tokens, or else by an equal share of the `seconds` that they took together."""
+    if price := price_of(policy.name, settings):
+        prompt_price, completion_price = price
+        for episode in episodes:
+            episode.cost = (episode.prompt_tokens * prompt_price + episode.completion_tokens * completion_price) / 1e6
+    elif policy.batched and settings.price_per_hour is not None:
+        for episode in episodes:
+            episode.cost = settings.price_per_hour * seconds / 3600 / len(episodes)
+
+
+def _check_limits(setup: Setup, policy: Policy, episodes: Sequence[Episode]) -> None:
+    """Warn of a limit that cut off more than a fifth of the episodes."""
+    if setup.shots and all(episode.end == "context_full" for episode in episodes):
+        raise EtudeError(f"The shots leave no room in the context of {policy.name}. Give fewer, or raise max_context.")
+    ends = Counter(episode.end for episode in episodes)
+    for limit in ("max_tokens", "max_turns", "context_full"):
+        if ends[limit] > len(episodes) / 5:
+            log.warning("%s reached %s in %d of %d episodes.", policy.name, limit, ends[limit], len(episodes))
+
+
+def _copy_latencies(timed: Sequence[Episode], episodes: Sequence[Episode]) -> None:
+    """Give each episode the time that its task took when it had the model to itself, where that was measured."""
+    latencies = {episode.task_id: episode.seconds for episode in timed if episode.end != "error"}
+    for episode in episodes:
+        if episode.task_id in latencies:
+            episode.seconds = latencies[episode.task_id]
+            episode.batched = False
 
 
 def _require_reachable(policy: Policy, episodes: Sequence[Episode]) -> None:

@@ -1,63 +1,78 @@
-"""A comparison of policies, as an image: a panel for each figure, and a bar for each policy."""
+"""Draws bar charts as a PNG image: a panel for each figure, and in it a bar for each policy."""
 
 import io
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from etude.evaluation.statistics import Interval
 from etude.storage.atomic import write_bytes
 
-if TYPE_CHECKING:
-    from etude.evaluation.report import Report
-
 _COLUMNS = 3
-_Panel = tuple[str, str, list[tuple[float | None, Interval | None]]]
+_LABEL_CHARS = 40
 
 
-def _panels(report: "Report") -> list[_Panel]:
-    scores = report.policies
-    panels: list[_Panel] = [
-        ("Success", ".0%", [(s.success, s.ci95) for s in scores]),
-        *(
-            (name.replace("_", " ").capitalize(), ".0%", [(s.metrics.get(name), s.rates.get(name)) for s in scores])
-            for name in report.rates
-        ),
-        ("Turns", ".1f", [(s.turns, None) for s in scores]),
-        ("Median latency, seconds", ".3g", [(s.latency_p50_s, None) for s in scores]),
-        ("Cost per 1,000 tasks", ".3g", [(s.cost_per_1k, None) for s in scores]),
-    ]
-    if all(score.success is None for score in scores):
-        panels.insert(0, ("Reward", ".2f", [(s.reward, None) for s in scores]))
-    return [panel for panel in panels if any(value is not None for value, _ in panel[2])]
+@dataclass(frozen=True)
+class Panel:
+    """One figure, with a value for each policy. A value of None gets no bar.
+
+    `number_format` is a format specification, such as `.2f`. A panel with `intervals` shows rates, from 0 to 100%.
+    """
+
+    title: str
+    number_format: str
+    values: Sequence[float | None]
+    intervals: Sequence[Interval | None] | None = None
 
 
-def draw_comparison(report: "Report", file: Path) -> None:
-    panels, names = _panels(report), [score.policy for score in report.policies]
-    rows = -(-len(panels) // _COLUMNS)
-    figure = Figure(figsize=(12, rows * (0.9 + 0.35 * len(names))), dpi=120, layout="constrained")
+def draw_comparison(policies: Sequence[str], panels: Sequence[Panel], file: Path) -> None:
+    """Write the panels to a PNG file. A panel in which no policy has a value is left out."""
+    panels = [panel for panel in panels if any(value is not None for value in panel.values)]
+    rows = math.ceil(len(panels) / _COLUMNS)
+    figure = Figure(figsize=(12, rows * (0.9 + 0.35 * len(policies))), dpi=120, layout="constrained")
     grid = figure.subplots(rows, _COLUMNS, sharey=True, squeeze=False)
-    for axes, (title, spec, bars) in zip(grid.flat, panels, strict=False):
-        for row, (value, interval) in enumerate(bars):
-            if value is not None:
-                low, high = interval or (value, value)
-                axes.barh(row, value, 0.6, color=f"C{row}")
-                axes.hlines(row, low, high, color="black", linewidth=1)
-                axes.annotate(f"{value:{spec}}", (max(high, 0), row), (4, 0), textcoords="offset points", va="center")
-        axes.set_title(title + " (95% interval)" * spec.endswith("%"), loc="left", fontsize=11)
-        axes.set(xticks=[], xmargin=0.15, **({"xlim": (0, 1.15)} if spec.endswith("%") else {}))
-        axes.spines[["top", "right", "bottom"]].set_visible(False)
-        axes.tick_params(left=False)
+    for axes, panel in zip(grid.flat, panels, strict=False):
+        _draw_panel(axes, panel)
     for axes in grid.flat[len(panels) :]:
         axes.set_visible(False)
-    labels = [(name if len(name) <= 40 else f"...{name[-37:]}").replace("$", r"\$") for name in names]
-    grid[0, 0].set_yticks(range(len(names)), labels)
-    grid[0, 0].set_ylim(len(names) - 0.5, -0.5)
+    grid[0, 0].set_yticks(range(len(policies)), [_label(policy) for policy in policies])
+    grid[0, 0].set_ylim(len(policies) - 0.5, -0.5)
     write_png(figure, file)
 
 
+def _draw_panel(axes: Axes, panel: Panel) -> None:
+    for row, value in enumerate(panel.values):
+        if value is None:
+            continue
+        interval = panel.intervals[row] if panel.intervals else None
+        low, high = interval or (value, value)
+        axes.barh(row, value, 0.6, color=f"C{row}")
+        axes.hlines(row, low, high, color="black", linewidth=1)
+        text = format(value, panel.number_format)
+        axes.annotate(text, (max(high, 0), row), (4, 0), textcoords="offset points", va="center")
+    axes.set(xticks=[], xmargin=0.15)
+    title = panel.title
+    if panel.intervals:
+        title += " (95% interval)"
+        axes.set_xlim(0, 1.15)
+    axes.set_title(title, loc="left", fontsize=11)
+    axes.spines[["top", "right", "bottom"]].set_visible(False)
+    axes.tick_params(left=False)
+
+
+def _label(policy: str) -> str:
+    """A long name keeps its end, where paths differ. A dollar sign would start a formula in Matplotlib."""
+    if len(policy) > _LABEL_CHARS:
+        policy = "..." + policy[3 - _LABEL_CHARS :]
+    return policy.replace("$", r"\$")
+
+
 def write_png(figure: Figure, file: Path) -> None:
+    """Write the figure to a PNG file, atomically."""
     image = io.BytesIO()
     figure.savefig(image, format="png")
     write_bytes(file, image.getvalue())

@@ -24,10 +24,14 @@ class Bar:
     def __init__(
         self, label: str, total: int, done: int = 0, seconds: float | None = None, *, together: bool = False
     ) -> None:
-        self._label, self._total, self._seconds = label, total, seconds
+        self._label = label
+        self._total = total
+        self._seconds = seconds
         self._estimate_from = total / 2 if together else 0
-        self._done = self._first = done
-        self._started = self._logged = time.monotonic()
+        self._done = done
+        self._done_at_start = done
+        self._started = time.monotonic()
+        self._logged = self._started
         # In a notebook, Rich draws a live bar with ipywidgets, and shows nothing without it.
         self._live = bool(importlib.util.find_spec("ipywidgets")) if console.is_jupyter else console.is_terminal
         self._progress = Progress(
@@ -52,18 +56,22 @@ class Bar:
             self._progress.stop()
 
     def advance(self, figures: str = "") -> None:
+        """Count one more item as done. `figures` is text to show beside the count."""
         self.reach(self._done + 1, figures)
 
     def reach(self, done: int, figures: str = "") -> None:
+        """Set the count to `done`, if that is more than it was. In a log, a call with `figures` always gets a line."""
         if done <= self._done:
             return
         self._done = done
         spent = time.monotonic() - self._started
-        left = spent / (self._done - self._first) * (self._total - self._done)
-        count, share = f"{self._done}/{self._total}", self._done / self._total
+        left = spent / (self._done - self._done_at_start) * (self._total - self._done)
+        count = f"{self._done}/{self._total}"
+        share = self._done / self._total
         if self._seconds is not None and self._seconds - spent < left:
             left = max(self._seconds - spent, 0)
-            count, share = str(self._done), spent / (spent + left)
+            count = str(self._done)
+            share = spent / (spent + left)
         estimate = f"{timedelta(seconds=round(left))} left" if done >= self._estimate_from else ""
         status = "  ".join(filter(None, (count, estimate, figures)))
         self._progress.update(self._task, completed=share, status=status)

@@ -1,4 +1,4 @@
-"""The comparison of policies on one set of tasks."""
+"""Reports that compare policies on one set of tasks. Every rate and every change comes with its 95% interval."""
 
 import os
 from collections import Counter
@@ -27,7 +27,13 @@ from etude.evaluation.statistics import (
 
 @dataclass(frozen=True)
 class Score:
-    """One policy's figures. Turns and tokens are means per task. `delta` is paired against the first policy."""
+    """One policy's figures over `n` tasks.
+
+    `success` is its success rate, and `ci95` is the 95% interval of that. `delta` and `delta_ci95` are the change in
+    success from the first policy, paired by task. `reward`, `turns` and the counts of tokens are means over the tasks.
+    `unscored` counts the episodes that have no reward, and `ends` counts the episodes by how they ended. `played` holds
+    the episodes themselves. A figure that is not known is None.
+    """
 
     policy: str
     n: int
@@ -41,7 +47,7 @@ class Score:
     completion_tokens: float
     unscored: int
     violations: int
-    """Unsafe calls."""
+    """How many calls the environment held to be unsafe."""
     ends: dict[str, int]
     metrics: dict[str, float]
     """The mean of each of the episodes' metrics."""
@@ -62,7 +68,14 @@ class Score:
         rates: Sequence[str] = (),
         **more: Any,
     ) -> "Score":
-        results, delta, delta_ci95 = outcomes(played), None, None
+        """Compute the figures of the episodes that a policy `played`.
+
+        `baseline` holds another policy's episodes of the same tasks, in the same order. `rates` names the metrics that
+        get an interval, and `more` gives the fields that episodes do not determine, such as the latency.
+        """
+        results = outcomes(played)
+        delta = None
+        delta_ci95 = None
         if results and outcomes(baseline):
             delta, delta_ci95 = paired_change(zip(map(outcome, baseline), map(outcome, played), strict=True))
         figures = metric_values(played)
@@ -77,8 +90,8 @@ class Score:
             turns=fmean(episode.turns for episode in played),
             prompt_tokens=fmean(episode.prompt_tokens for episode in played),
             completion_tokens=fmean(episode.completion_tokens for episode in played),
-            unscored=sum(episode.reward is None for episode in played),
-            violations=sum(step.violation for episode in played for step in episode.steps),
+            unscored=sum(1 for episode in played if episode.reward is None),
+            violations=sum(1 for episode in played for step in episode.steps if step.violation),
             ends=dict(Counter(episode.end for episode in played)),
             metrics={name: fmean(values) for name, values in figures.items()},
             rates={name: wilson(list(map(bool, figures[name]))) for name in rates if name in figures},
@@ -87,6 +100,7 @@ class Score:
         )
 
     def as_dict(self) -> dict[str, Any]:
+        """The figures as JSON values, without the episodes. Each rate is also a key of its own."""
         own = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "played"}
         return {name: self.metrics[name] for name in self.rates} | own
 
@@ -99,45 +113,74 @@ class Retention:
     policies: list[Score]
 
     def reward_change(self, score: Score) -> tuple[float | None, Interval | None]:
-        """Against the base, paired by task. It can show a loss where both policies seldom succeed."""
+        """The change in reward from the base, paired by task, and its 95% interval.
+
+        It can show a loss even where both policies seldom succeed.
+        """
         base = self.policies[0]
         if score is base:
             return None, None
         return paired_change((old.reward, new.reward) for old, new in zip(base.played, score.played, strict=True))
 
     def as_dict(self) -> dict[str, Any]:
-        names = ("reward_delta", "reward_delta_ci95")
-        scores = [score.as_dict() | dict(zip(names, self.reward_change(score), strict=True)) for score in self.policies]
+        """The source's name and each policy's figures, as JSON values."""
+        scores = []
+        for score in self.policies:
+            delta, interval = self.reward_change(score)
+            scores.append(score.as_dict() | {"reward_delta": delta, "reward_delta_ci95": interval})
         return {"source": self.source, "policies": scores}
 
 
 @dataclass(frozen=True)
 class Report:
-    """What `etude.evaluate` returns: a `Score` for each policy. Printing it gives the table."""
+    """What `etude.evaluate` returns. Printing it gives the table that `etude eval` shows.
+
+    `policies` holds a `Score` for each policy, in the order in which they were given. A score has `success` and its
+    interval `ci95`, the paired change `delta` from the first policy and its `delta_ci95`, the mean `reward` and
+    `turns`, `latency_p50_s`, `cost_per_1k`, and the episodes as `played`. `retention` holds such scores for each source
+    of tasks from outside the domain.
+    """
 
     policies: list[Score]
     retention: list[Retention] = field(default_factory=list)
 
     @property
     def success(self) -> float | None:
-        """The first policy's success rate."""
+        """The first policy's success rate, or None if the environment defines no success."""
         return self.policies[0].success
 
     @property
     def ci95(self) -> Interval | None:
+        """The 95% interval of the first policy's success rate."""
         return self.policies[0].ci95
 
     @property
     def rates(self) -> list[str]:
+        """The names of the metrics that the environment reports as rates."""
         return list(dict.fromkeys(name for score in self.policies for name in score.rates))
 
     def plot(self, file: str | os.PathLike[str]) -> None:
-        """Write the table as a PNG image."""
-        from etude.evaluation.plot import draw_comparison  # importing matplotlib takes a second
+        """Write the table's main figures to `file`, as bar charts in a PNG image."""
+        from etude.evaluation.plot import Panel, draw_comparison  # importing matplotlib takes a second
 
-        draw_comparison(self, Path(file))
+        scores = self.policies
+        if any(score.success is not None for score in scores):
+            panels = [Panel("Success", ".0%", [score.success for score in scores], [score.ci95 for score in scores])]
+        else:
+            panels = [Panel("Reward", ".2f", [score.reward for score in scores])]
+        for name in self.rates:
+            values = [score.metrics.get(name) for score in scores]
+            intervals = [score.rates.get(name) for score in scores]
+            panels.append(Panel(name.replace("_", " ").capitalize(), ".0%", values, intervals))
+        panels += [
+            Panel("Turns", ".1f", [score.turns for score in scores]),
+            Panel("Median latency, seconds", ".3g", [score.latency_p50_s for score in scores]),
+            Panel("Cost per 1,000 tasks", ".3g", [score.cost_per_1k for score in scores]),
+        ]
+        draw_comparison([score.policy for score in scores], panels, Path(file))
 
     def as_dict(self) -> dict[str, Any]:
+        """The report as JSON values, which is what `etude eval --json` prints."""
         return {
             "policies": [score.as_dict() for score in self.policies],
             "retention": [source.as_dict() for source in self.retention],
@@ -159,12 +202,10 @@ class Report:
         )
 
     def _comparison(self) -> Table:
-        columns = {
-            **_success_columns(self.policies),
-            **{
-                name.replace("_", " "): [_number(score.metrics.get(name), ".1%") for score in self.policies]
-                for name in self.rates
-            },
+        columns = _success_columns(self.policies)
+        for name in self.rates:
+            columns[name.replace("_", " ")] = [_number(score.metrics.get(name), ".1%") for score in self.policies]
+        columns |= {
             "reward": [_number(score.reward, ".2f") for score in self.policies],
             "turns": [f"{score.turns:.1f}" for score in self.policies],
             "latency": [_number(score.latency_p50_s, ".2f", " s") for score in self.policies],
@@ -192,7 +233,7 @@ def _success_columns(scores: Sequence[Score]) -> dict[str, list[str]]:
 
 
 def _table(columns: dict[str, list[str]]) -> Table:
-    """An empty column is left out."""
+    """A table of these cells by column title. An empty column is left out."""
     shown = {name: cells for name, cells in columns.items() if any(cells)}
     table = Table(box=None, pad_edge=False)
     for name in shown:
@@ -207,12 +248,14 @@ def _number(value: float | None, spec: str, unit: str = "") -> str:
 
 
 def reward_text(value: float | None, interval: Sequence[float] | None, sign: str = "") -> str:
+    """A reward and its interval, as in `0.50 (0.40 to 0.60)`. For a change, give `sign` as `"+"`."""
     if value is None or interval is None:
         return ""
     return f"{value:{sign}.2f} ({interval[0]:{sign}.2f} to {interval[1]:{sign}.2f})"
 
 
 def rate_text(value: float | None, interval: Sequence[float] | None, sign: str = "") -> str:
+    """A rate and its interval, as in `50.0% (40 to 60)`. For a change, give `sign` as `"+"`."""
     if value is None or interval is None:
         return ""
     return f"{value:{sign}.1%} ({interval[0] * 100:{sign}.0f} to {interval[1] * 100:{sign}.0f})"

@@ -19,19 +19,25 @@ def mean(values: Iterable[float | None]) -> float | None:
 
 
 def reward_or_zero(episode: Episode) -> float:
+    """The episode's reward, or 0 if it is unscored."""
     return episode.reward or 0.0
 
 
 def metric_values(episodes: Sequence[Episode]) -> dict[str, list[float]]:
     """By metric, its value in each episode that has it."""
-    names = dict.fromkeys(name for episode in episodes for name in episode.metrics)
-    return {name: [episode.metrics[name] for episode in episodes if name in episode.metrics] for name in names}
+    values: dict[str, list[float]] = {}
+    for episode in episodes:
+        for name, value in episode.metrics.items():
+            values.setdefault(name, []).append(value)
+    return values
 
 
 def outcome(episode: Episode) -> bool | None:
-    """An episode that broke counts as a failure. One of a task without a gold answer doesn't count."""
+    """Whether the episode succeeded. One that broke is a failure, and one without a gold answer gives None."""
     broke = episode.error and not judge_failed(episode)
-    return bool(episode.success) if episode.success is not None or broke else None
+    if episode.success is None and not broke:
+        return None
+    return bool(episode.success)
 
 
 def outcomes(episodes: Sequence[Episode]) -> list[bool] | None:
@@ -41,10 +47,12 @@ def outcomes(episodes: Sequence[Episode]) -> list[bool] | None:
 
 
 def success_rate(episodes: Sequence[Episode]) -> float | None:
+    """The share of the outcomes that are successes, or None where there is no such thing as success."""
     return mean(outcomes(episodes) or ())
 
 
 def wilson(results: Sequence[bool]) -> Interval:
+    """Wilson's 95% interval for the share of these results that are true."""
     return wilson_interval(fmean(results), len(results))
 
 
@@ -55,12 +63,13 @@ def mean_interval(values: Sequence[float]) -> Interval | None:
     """
     if len(values) < 2:
         return None
-    centre, half = fmean(values), _student(len(values) - 1) * stdev(values) / math.sqrt(len(values))
+    centre = fmean(values)
+    half = _student(len(values) - 1) * stdev(values) / math.sqrt(len(values))
     return centre - half, centre + half
 
 
 def _student(freedom: int) -> float:
-    """The 97.5th percentile. From 5 degrees of freedom, its Cornish-Fisher series is right to 0.1%."""
+    """The 97.5th percentile of Student's t. From 5 degrees of freedom, its Cornish-Fisher series is right to 0.1%."""
     if freedom < 5:
         return (12.706, 4.303, 3.182, 2.776)[freedom - 1]
     terms = (Z**3 + Z) / 4, (5 * Z**5 + 16 * Z**3 + 3 * Z) / 96, (3 * Z**7 + 19 * Z**5 + 17 * Z**3 - 15 * Z) / 384
@@ -93,7 +102,7 @@ def paired_difference(before: Sequence[float], after: Sequence[float]) -> tuple[
 
 
 def paired_change(pairs: Iterable[tuple[float | None, float | None]]) -> tuple[float | None, Interval | None]:
-    """`paired_difference` over the tasks that have a value both before and after. None twice if no task has."""
+    """`paired_difference` over the tasks that have a value on both sides. If no task has, both results are None."""
     known = [(old, new) for old, new in pairs if old is not None and new is not None]
     if not known:
         return None, None

@@ -16,7 +16,10 @@ _MANY_QUESTIONS = 5
 
 
 class Question(NamedTuple):
-    """The user messages `messages[start:end]`, which follow an assistant message. The others are digests."""
+    """The user messages `messages[start:end]`, which follow an assistant message.
+
+    `history` is a digest of all before them, and `text` is a digest of what they say.
+    """
 
     start: int
     end: int
@@ -46,7 +49,7 @@ def origins(messages: Sequence[Message], is_request: bool) -> list[bool | None]:
 
 
 def questions(messages: Sequence[Message]) -> Iterator[Question]:
-    """System prompts are no part of a `history`, since they often hold a date or a name."""
+    """Each place where the user speaks again. A `history` has no system prompts, which often hold a date or a name."""
     history = hashlib.blake2b(digest_size=12)
     awaits_question = False
     for start, message in enumerate(messages[: _last_question(messages) + 1]):
@@ -79,7 +82,8 @@ def mark_given(
             messages[place]["given"] = True
     first_turn = next((place for place, message in enumerate(messages) if is_turn(message)), len(messages))
     first_question = next((place for place, message in enumerate(messages) if message["role"] == "user"), -1)
-    return list(map(_without_ids, messages[: max(first_turn, first_question + 1, own.end if own else 0)]))
+    prompt_end = max(first_turn, first_question + 1, own.end if own else 0)
+    return [_without_ids(message) for message in messages[:prompt_end]]
 
 
 def _last_question(messages: Sequence[Message]) -> int:
@@ -92,7 +96,7 @@ def _next_reply(messages: Sequence[Message], start: int) -> int:
 
 
 def _without_ids(message: Message) -> dict[str, Any]:
-    """A program may give its examples' calls new ids each time."""
+    """The message without the ids of its calls, since a program may give its examples new ids each time."""
     plain = {"role": message["role"], "content": message["content"]}
     calls = [call["function"] for call in message.get("tool_calls", ())]
     return plain | {"calls": calls} if calls else plain

@@ -23,7 +23,7 @@ class Lineage:
         self._lock = threading.Lock()
 
     def add(self, message: object, completion: str) -> None:
-        """`message` ended the completion's request, or is its reply. One that several chats share tells nothing."""
+        """Note that `message` ended the completion's request, or is its reply. If chats share it, it tells nothing."""
         with self._lock:
             is_shared = self._seen.pop(id(message), None) is not None
             self._seen[id(message)] = _Seen(message, None if is_shared else completion)
@@ -31,6 +31,7 @@ class Lineage:
                 self._seen.popitem(last=False)
 
     def last_completion(self, messages: Sequence[object]) -> str | None:
+        """The id of the completion that a request with these messages goes on from, if that is known."""
         with self._lock:
             known = (self._seen[id(message)] for message in reversed(messages[:-1]) if id(message) in self._seen)
             return next((seen.completion for seen in known), None)

@@ -14,12 +14,12 @@ _ROLES = {"developer": "system", "human": "user", "ai": "assistant", "model": "a
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 
 
-class Unreadable(ValueError):
-    """A record that is no log. Its text completes "Skipped PLACE: ..."."""
+class UnreadableRecord(ValueError):
+    """A record that cannot be read as a log. Its text completes "Skipped PLACE: ..."."""
 
 
 def number(value: Any) -> float | None:
-    """A number within `MAX_NUMBER` of 0, which may be spelt as text. Anything else is None."""
+    """The value as a number within `MAX_NUMBER` of 0, which may be spelt as text. Anything else gives None."""
     try:
         return float(value) if abs(float(value)) <= MAX_NUMBER else None
     except (TypeError, ValueError, OverflowError):
@@ -27,22 +27,24 @@ def number(value: Any) -> float | None:
 
 
 def mapping(value: Any) -> Mapping[str, Any]:
+    """The value if it is a mapping, and else an empty one."""
     return value if isinstance(value, Mapping) else {}
 
 
 def tidy_messages(logged: Any, faults: list[str]) -> list[Message]:
-    """Each result names the call that it answers. What must be left out is added to `faults`."""
+    """The logged messages in Etude's form, in which each result names the call that it answers.
+
+    A message that must be left out is described in `faults`.
+    """
     if not isinstance(logged, list) or not all(isinstance(message, dict) and message.get("role") for message in logged):
-        raise Unreadable("its messages are not a list of objects with a `role`")
+        raise UnreadableRecord("its messages are not a list of objects with a `role`")
     messages: list[Message] = []
     waiting: list[dict[str, Any]] = []
     for place, given in enumerate(logged, 1):
         for message in _split(given):
             if message["role"] == "tool":
-                id, name = message.pop("tool_call_id"), message.pop("name", None)
-                fits = (c for c in waiting if (c["id"] == id if id else name in (None, c["function"]["name"])))
-                unnamed = (call for call in waiting if call["id"].startswith("logged-"))
-                if not (call := next(fits, None) or next(unnamed, None)):
+                call = _answered_call(waiting, message.pop("tool_call_id"), message.pop("name", None))
+                if call is None:
                     faults.append(f"message {place} is a result with no call")
                     continue
                 waiting.remove(call)
@@ -58,15 +60,26 @@ def tidy_messages(logged: Any, faults: list[str]) -> list[Message]:
     return messages
 
 
+def _answered_call(waiting: list[dict[str, Any]], id: str, name: str | None) -> dict[str, Any] | None:
+    """The call that matches a result's id, or else its tool's name. Failing that, the first with no logged id."""
+    if id:
+        matching = [call for call in waiting if call["id"] == id]
+    else:
+        matching = [call for call in waiting if name in (None, call["function"]["name"])]
+    matching = matching or [call for call in waiting if call["id"].startswith("logged-")]
+    return matching[0] if matching else None
+
+
 def _split(given: Mapping[str, Any]) -> Iterator[Message]:
-    """A message's parts may hold calls and results, as OpenTelemetry's and Anthropic's do."""
-    role, content = str(given["role"]).strip().lower(), given.get("content", given.get("parts"))
+    """The messages that one logged message stands for. Its parts may hold calls and results, as Anthropic's do."""
+    role = str(given["role"]).strip().lower()
     role = _ROLES.get(role, role)
-    calls = [*(given.get("tool_calls") or ()), *filter(None, [given.get("function_call")])]
-    is_parts = isinstance(content, list) and (role != "tool" or all("type" in mapping(part) for part in content))
-    texts, has_results = [], False
-    parts: list[Any] = content if is_parts else [] if content is None else [as_text(content)]
-    for part in parts:
+    calls = list(given.get("tool_calls") or ())
+    if given.get("function_call"):
+        calls.append(given["function_call"])
+    texts = []
+    has_results = False
+    for part in _parts(given.get("content", given.get("parts")), role):
         kind = mapping(part).get("type")
         if kind in ("tool_call", "tool_use"):
             calls.append(part)
@@ -81,18 +94,30 @@ def _split(given: Mapping[str, Any]) -> Iterator[Message]:
         elif kind not in ("reasoning", "thinking"):
             texts.append(as_text(part) if kind is None or role == "tool" else f"[{as_text(kind)}]")
     message: Message = {"role": role, "content": "\n".join(texts) or as_text(given.get("refusal") or "")}
-    if role == "assistant" and calls:
-        message["tool_calls"] = list(map(_call, calls))
-    if role == "assistant" and (given.get("weight") == 0 or given.get("finish_reason") == "length"):
-        message["weight"] = 0  # as in OpenAI's fine-tuning files, such a turn is not trained
-    if role == "assistant" and (is_given := _is_given(given)) is not None:
-        message["given"] = is_given
-    if role == "tool":
+    if role == "assistant":
+        if calls:
+            message["tool_calls"] = list(map(_call, calls))
+        if given.get("weight") == 0 or given.get("finish_reason") == "length":
+            message["weight"] = 0  # as in OpenAI's fine-tuning files, such a turn is not trained
+        is_given = _is_given(given)
+        if is_given is not None:
+            message["given"] = is_given
+    elif role == "tool":
         message |= {"tool_call_id": as_text(given.get("tool_call_id") or ""), "name": given.get("name")}
-        if (reward := number(given.get("reward", mapping(given.get("metadata")).get("reward")))) is not None:
+        reward = number(given.get("reward", mapping(given.get("metadata")).get("reward")))
+        if reward is not None:
             message["reward"] = reward
     if texts or calls or not has_results:
         yield message
+
+
+def _parts(content: Any, role: str) -> list[Any]:
+    """A list is a message's parts, unless it is a tool's own data. Any other content is one text."""
+    if content is None:
+        return []
+    if isinstance(content, list) and (role != "tool" or all("type" in mapping(part) for part in content)):
+        return content
+    return [as_text(content)]
 
 
 def _is_given(logged: Mapping[str, Any]) -> bool | None:
@@ -109,7 +134,7 @@ def _is_given(logged: Mapping[str, Any]) -> bool | None:
 def _call(given: Any) -> dict[str, Any]:
     function = mapping(mapping(given).get("function") or mapping(given).get("custom") or given)
     if not isinstance(function.get("name"), str):
-        raise Unreadable("a tool call has no name")
+        raise UnreadableRecord("a tool call has no name")
     arguments: Any = next(
         (function[key] for key in ("arguments", "args", "input") if function.get(key) is not None), {}
     )
@@ -117,9 +142,11 @@ def _call(given: Any) -> dict[str, Any]:
 
 
 def tidy_tools(logged: Any) -> list[dict[str, Any]]:
-    """Those that are functions."""
+    """The logged tools that are functions, in OpenAI's form."""
+    if not isinstance(logged, list):
+        return []
     tools = []
-    for given in logged if isinstance(logged, list) else ():
+    for given in logged:
         function = mapping(mapping(given).get("function") or given)
         if isinstance(function.get("name"), str):
             schema = Call.parse("", as_text(function.get("parameters", function.get("input_schema")))).arguments

@@ -13,11 +13,13 @@ from typing import Any, NamedTuple
 from etude.core.tools import as_text
 from etude.logs.messages import mapping, number
 
-_NESTS = ("data", "resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans", "spans")
+_SPAN_LISTS = ("resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans", "spans")
 _AROUND_MODEL_CALLS = ("invoke_agent", "create_agent", "invoke_workflow", "embeddings")
 
 
-class Span(NamedTuple):
+class OtelSpan(NamedTuple):
+    """A span of the trace with the id `trace`, with its GenAI attributes. `start` is in seconds since 1970."""
+
     trace: str
     start: float
     seconds: float
@@ -25,49 +27,52 @@ class Span(NamedTuple):
 
 
 def holds_spans(record: Mapping[str, Any]) -> bool:
+    """Whether the record is a span, or an export that holds spans."""
     is_span = "attributes" in record and not {"traceId", "trace_id", "context"}.isdisjoint(record)
-    return is_span or any(isinstance(record.get(name), list) for name in _NESTS[1:])
+    return is_span or any(isinstance(record.get(name), list) for name in _SPAN_LISTS)
 
 
-def spans(record: Mapping[str, Any]) -> Iterator[Span]:
-    """Those with any GenAI attribute."""
-    for name in _NESTS:
+def spans(record: Mapping[str, Any]) -> Iterator[OtelSpan]:
+    """The spans at any depth of the record that have a GenAI attribute."""
+    for name in ("data", *_SPAN_LISTS):
         for inner in record.get(name) or ():
             yield from spans(mapping(inner))
-    attributes = (
-        _value({"kvlistValue": {"values": given}}) if isinstance(given := record.get("attributes"), list) else given
-    )
-    if kept := {
-        key: value for key, value in mapping(attributes).items() if key.startswith(("gen_ai.", "llm.request."))
-    }:
+    attributes = record.get("attributes")
+    if isinstance(attributes, list):
+        attributes = _value({"kvlistValue": {"values": attributes}})
+    kept = {key: value for key, value in mapping(attributes).items() if key.startswith(("gen_ai.", "llm.request."))}
+    if kept:
         trace = record.get("traceId") or record.get("trace_id") or mapping(record.get("context")).get("trace_id")
-        start, end = (_time(record.get(f"{edge}TimeUnixNano", record.get(f"{edge}_time"))) for edge in ("start", "end"))
-        yield Span(str(trace), start, max(end - start, 0), kept)
+        start = _time(record.get("startTimeUnixNano", record.get("start_time")))
+        end = _time(record.get("endTimeUnixNano", record.get("end_time")))
+        yield OtelSpan(str(trace), start, max(end - start, 0), kept)
 
 
 def _value(wrapped: Any) -> Any:
+    """The plain value of one that OTLP has wrapped in the name of its type."""
     value: Any
     kind, value = next(iter(mapping(wrapped).items()), ("", None))
     if kind == "arrayValue":
         return list(map(_value, value.get("values", ())))
-    return (
-        {pair["key"]: _value(pair.get("value")) for pair in value.get("values", ())} if kind == "kvlistValue" else value
-    )
+    if kind == "kvlistValue":
+        return {pair["key"]: _value(pair.get("value")) for pair in value.get("values", ())}
+    return value
 
 
 def _time(given: Any) -> float:
-    """From nanoseconds or ISO 8601."""
+    """Seconds since 1970, from nanoseconds or ISO 8601."""
     if isinstance(given, str) and not given.isdecimal():
         return datetime.fromisoformat(given).timestamp()
     return (number(given) or 0) / 1e9
 
 
-def chat_records(trace: Iterable[Span]) -> Iterator[dict[str, Any]]:
+def chat_records(trace: Iterable[OtelSpan]) -> Iterator[dict[str, Any]]:
     """A chat record for each model call of one trace, whose spans come in the order of their start."""
     history: list[Any] = []
     record: dict[str, Any] = {}
     for span in trace:
-        found, operation = span.attributes, span.attributes.get("gen_ai.operation.name")
+        found = span.attributes
+        operation = span.attributes.get("gen_ai.operation.name")
         if operation == "execute_tool":
             result = found.get("gen_ai.tool.call.result", found.get("gen_ai.output"))
             if result is not None and history:
@@ -104,7 +109,8 @@ def _asked(found: Mapping[str, Any]) -> list[Any]:
 def _reply(found: Mapping[str, Any]) -> dict[str, Any] | None:
     if replies := _parsed(found.get("gen_ai.output.messages")) or _numbered(found, "gen_ai.completion."):
         return dict(replies[0])
-    if (output := found.get("gen_ai.output")) is None:  # any-agent's own attribute
+    output = found.get("gen_ai.output")  # any-agent's own attribute
+    if output is None:
         return None
     calls = _parsed(output)
     if isinstance(calls, list) and calls and all("tool.name" in mapping(call) for call in calls):

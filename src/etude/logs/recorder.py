@@ -35,7 +35,11 @@ Record = dict[str, Any]
 
 
 class Recorder:
-    """Appends a line to `file` for each completion of a wrapped client. `etude import logs` joins them into episodes.
+    """Logs the chat completions of an agent that uses the official `openai` client.
+
+    A client from `wrap` appends a line to `file` for each completion, and `etude import logs` joins the lines into
+    episodes. Threads and processes may share the file, and only its owner can read it. A failure to log never reaches
+    the agent: it costs that record, and gives a warning.
 
     `redact` gets a copy of each record before it is written. It returns the record to write, or None to write nothing.
     A record of feedback has no messages in its list.
@@ -44,20 +48,26 @@ class Recorder:
     def __init__(
         self, file: str | os.PathLike[str], *, redact: Callable[[Record], Record | None] | None = None
     ) -> None:
-        self._file, self._redact = Path(file).absolute(), redact
+        self._file = Path(file).absolute()
+        self._redact = redact
         self._episode: ContextVar[Record | None] = ContextVar("etude_episode", default=None)
-        self._lock, self._warned = threading.Lock(), set[type]()
+        self._lock = threading.Lock()
+        self._warned: set[type] = set()
         self._lineage = Lineage()
 
     def wrap(self, client: Client) -> Client:
-        """A copy of a sync or async client, which shares its connections and logs its chat completions."""
+        """Return a copy of a sync or async client, which shares its connections and logs its chat completions."""
         return cast(Client, self._patched(client.copy()))
 
     @contextlib.contextmanager
     def episode(
         self, id: str | None = None, *, task_id: str | None = None, task: Mapping[str, Any] | None = None
     ) -> Iterator[str]:
-        """Mark the completions in this block, of this thread or async task, as one episode. It gives the id."""
+        """Mark the completions in this block, of this thread or async task, as one episode, and yield its `id`.
+
+        The id is random unless one is given. Episodes with the same `task_id` are compared with one another in
+        training, and `task` holds fields to store with the episode.
+        """
         id = id or uuid.uuid4().hex
         token = self._episode.set({"episode_id": id, "task_id": task_id, "task": task})
         try:
@@ -66,16 +76,22 @@ class Recorder:
             self._episode.reset(token)
 
     def feedback(self, id: str, *, reward: float | None = None, success: bool | None = None) -> None:
-        """Score an episode, at any time and from any process. The `id` of one of its completions serves too."""
+        """Give the episode with this `id` a `reward`, a `success` or both, at any time and from any process.
+
+        The id of one of its completions serves too.
+        """
         with self._quietly():
             if reward is None and success is None:
                 raise ValueError("feedback needs a reward or a success")
             self._append({"episode_id": id, "reward": None if reward is None else float(reward), "success": success})
 
     def _patched(self, client: Any) -> Any:
-        completions, copy = client.chat.completions, client.copy
-        completions.create, completions.parse = self._logging(completions.create), self._logging(completions.parse)
-        client.copy = client.with_options = lambda **options: self._patched(copy(**options))
+        completions = client.chat.completions
+        copy = client.copy
+        completions.create = self._logging(completions.create)
+        completions.parse = self._logging(completions.parse)
+        client.copy = lambda **options: self._patched(copy(**options))
+        client.with_options = client.copy
         return client
 
     def _logging(self, call: Callable[..., Any]) -> Callable[..., Any]:
@@ -102,6 +118,8 @@ class Recorder:
         return logged
 
     def _watch(self, record: Record | None, last_message: object, started: float, result: Any) -> Any:
+        """Log the client's `result`: a completion at once, and a stream when it ends. Return it unchanged."""
+
         def write(completion: Any) -> None:
             with self._quietly():
                 self._write({**(record or {}), "seconds": time.perf_counter() - started}, completion)
@@ -111,10 +129,11 @@ class Recorder:
         with self._quietly():
             # `with_raw_response` keeps what it has parsed, so the agent gets this same object.
             parsed = result.parse() if type(result).__name__ == "LegacyAPIResponse" else result
+            # The agent must get the client's own stream object, which has no public hook for its chunks.
             if isinstance(parsed, openai.Stream):
-                parsed._iterator = self._chunks(parsed._iterator, write)
+                parsed._iterator = self._chunks(parsed._iterator, write)  # noqa: SLF001
             elif isinstance(parsed, openai.AsyncStream):
-                parsed._iterator = self._async_chunks(parsed._iterator, write)
+                parsed._iterator = self._async_chunks(parsed._iterator, write)  # noqa: SLF001
             else:
                 write(parsed)
         return result
@@ -156,11 +175,15 @@ class Recorder:
             for call in choice.message.tool_calls or ()
         ]
         reply = {"role": "assistant", "content": choice.message.content or choice.message.refusal}
-        reply |= {"finish_reason": choice.finish_reason} | ({"tool_calls": calls} if calls else {})
+        reply["finish_reason"] = choice.finish_reason
+        if calls:
+            reply["tool_calls"] = calls
         usage = {name: getattr(completion.usage, name, None) for name in ("prompt_tokens", "completion_tokens")}
         # The tokens' texts are left out, since they would spell what a hook takes from the content.
         logprobs = [token.logprob for token in getattr(choice.logprobs, "content", None) or ()]
-        messages = [*record["messages"], reply | ({"logprobs": logprobs} if logprobs else {})]
+        if logprobs:
+            reply["logprobs"] = logprobs
+        messages = [*record["messages"], reply]
         self._append(record | {"id": completion.id, "messages": messages, "usage": usage})
 
     def _append(self, record: Record) -> None:
@@ -172,11 +195,15 @@ class Recorder:
         self._file.parent.mkdir(parents=True, exist_ok=True)
         # One write to a file in append mode, so that processes can share it. Only its owner may read it.
         with self._lock, open(self._file, "a+b", 0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
-            file.write(line if file.read(1) in (b"", b"\n") else b"\n" + line)
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(size - 1, 0))
+            if file.read(1) not in (b"", b"\n"):  # a kill cut the last line short
+                line = b"\n" + line
+            file.write(line)
 
     @contextlib.contextmanager
     def _quietly(self) -> Iterator[None]:
+        """Keep an error in this block from the agent, and warn of it once for each type."""
         try:
             yield
         except Exception as error:

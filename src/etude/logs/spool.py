@@ -8,15 +8,17 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from etude.core.episode import Episode
 from etude.core.task import fingerprint
 from etude.core.tools import as_text
-from etude.logs.chat import OPENS_ALIKE, Chat, as_episode, rate
+from etude.logs.chat import OPENS_ALIKE, LoggedChat
+from etude.logs.episodes import as_episode, rate
 from etude.logs.examples import mark_given, questions
-from etude.logs.otel import Span
+from etude.logs.otel import OtelSpan
 from etude.storage.atomic import json_line
 from etude.storage.episodes import parse_episode
 
@@ -72,7 +74,11 @@ class _Record(NamedTuple):
 
 
 class Spool:
-    """Its file is in `folder`, and has lost its name before it holds anything. So not even a kill leaves it behind."""
+    """A temporary SQLite database of a log's records. Add them all, then `merge` and `group`, and then read each
+    `episode`.
+
+    Its file is in `folder`, and has lost its name before it holds anything. So not even a kill leaves it behind.
+    """
 
     def __init__(self, folder: Path) -> None:
         with tempfile.NamedTemporaryFile(prefix="etude-", dir=folder) as file:
@@ -82,9 +88,11 @@ class Spool:
         self._db.executescript(_SCHEMA)
 
     def close(self) -> None:
+        """Close the database, which frees its space on disk."""
         self._db.close()
 
-    def add_chat(self, chat: Chat, place: str) -> None:
+    def add_chat(self, chat: LoggedChat, place: str) -> None:
+        """Add a chat, with a digest of each of its prefixes, by which `merge` finds the records that it extends."""
         chain = hashlib.blake2b(_json([chat.id, chat.task_id, chat.user]).encode(), digest_size=_DIGEST_BYTES)
         digests = []
         for message in chat.messages:
@@ -106,21 +114,23 @@ class Spool:
                 self._db.execute("INSERT OR IGNORE INTO questions VALUES (?, ?, ?)", row)
 
     def add_episode(self, record: dict[str, Any], place: str) -> None:
-        """One of Etude's own, which is checked as it leaves."""
+        """Add one of Etude's own episodes. It is checked only when `episode` reads it."""
         self._add(as_text(record["task_id"]), as_text(record.get("id", "")), place, json_line(record))
 
-    def add_span(self, span: Span, place: str) -> None:
+    def add_span(self, span: OtelSpan, place: str) -> None:
+        """Add a span, for `traces` to return with the others of its trace."""
         self._db.execute("INSERT INTO spans VALUES (?, ?, ?, ?)", (span.trace, span.start, _json(place), _json(span)))
 
     def add_feedback(self, id: str, given: dict[str, Any], place: str) -> None:
+        """Add a reward or a success for the episode or completion with this id."""
         self._db.execute("INSERT INTO feedback (id, place, given) VALUES (?, ?, ?)", (id, _json(place), _json(given)))
 
-    def traces(self) -> Iterator[tuple[str, list[Span]]]:
+    def traces(self) -> Iterator[tuple[str, list[OtelSpan]]]:
         """Each trace's place, and its spans by their start."""
         rows = self._db.execute("SELECT trace, place, span FROM spans ORDER BY trace, start, rowid")
-        for trace, members in groupby(rows, lambda row: row[0]):
-            own = list(members)
-            yield f"{json.loads(own[0][1])}, trace {trace}", [Span(*json.loads(row[2])) for row in own]
+        for trace, members in groupby(rows, itemgetter(0)):
+            _, places, spans = zip(*members, strict=True)
+            yield f"{json.loads(places[0])}, trace {trace}", [OtelSpan(*json.loads(span)) for span in spans]
 
     def merge(self) -> int:
         """Shortest first, each record takes in the longest one that it extends. Returns how many were taken in."""
@@ -183,7 +193,8 @@ class Spool:
             if chat := self._facts(number):
                 messages = json.loads(self._body(number))
                 prompt = mark_given(messages, chat.given, self._count_questions)
-                group = chat.group = task_id or fingerprint([chat.task, prompt])
+                group = task_id or fingerprint([chat.task, prompt])
+                chat.group = group
                 self._keep_facts(number, chat)
                 if any(message.get("given") for message in messages):
                     self._db.execute("UPDATE bodies SET body = ? WHERE number = ?", (_json(messages), number))
@@ -198,22 +209,29 @@ class Spool:
         return ((number, json.loads(place)) for number, place in rows)
 
     def episode(self, number: int, place: str) -> tuple[Episode, list[str]]:
-        """With its faults."""
+        """The episode of a record that was `kept`, with any feedback applied, and the faults of its records."""
         body = self._body(number)
-        if not (chat := self._facts(number)):
+        chat = self._facts(number)
+        if chat is None:  # one of Etude's own episodes
             episode = parse_episode(body, place)
-            return rate(episode, **given) if (given := self._feedback({episode.id})) else episode, []
+            if feedback := self._feedback({episode.id}):
+                rate(episode, **feedback)
+            return episode, []
         chat.messages = json.loads(body)
         # A discarded try or a side call shares its episode's id, and not its reward.
         is_main = chat.id and self._db.execute(_LONGEST, [chat.id]).fetchone() == (number,)
-        vars(chat).update(self._feedback({*chat.aliases, chat.id} if is_main else set(chat.aliases)))
+        feedback = self._feedback({*chat.aliases, chat.id} if is_main else set(chat.aliases))
+        chat.reward = feedback.get("reward", chat.reward)
+        chat.success = feedback.get("success", chat.success)
         id = chat.id or next(iter(chat.aliases), f"log-{number}")
         counting = "INSERT INTO ids VALUES (?, 1) ON CONFLICT DO UPDATE SET uses = uses + 1 RETURNING uses"
         [(uses,)] = self._db.execute(counting, [id])
-        return as_episode(chat, id if uses == 1 else f"{id}-{uses}"), [f"{place}: {fault}" for fault in chat.faults]
+        if uses > 1:
+            id = f"{id}-{uses}"
+        return as_episode(chat, id), [f"{place}: {fault}" for fault in chat.faults]
 
     def unused_feedback(self) -> Iterator[str]:
-        """A fault for each."""
+        """A fault for each piece of feedback that reached no episode."""
         query = "SELECT place, id, id IN doubted_ids FROM feedback WHERE NOT is_used"
         for place, id, is_doubted in self._db.execute(query):
             cause = OPENS_ALIKE if is_doubted else "is no episode here"
@@ -234,15 +252,15 @@ class Spool:
         found = self._db.execute("SELECT questions FROM histories WHERE history = ?", [history]).fetchone()
         return int(found[0]) if found else 0
 
-    def _keep_facts(self, number: int, chat: Chat) -> None:
+    def _keep_facts(self, number: int, chat: LoggedChat) -> None:
         self._db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (number, _json(vars(chat) | {"messages": []})))
 
-    def _facts(self, number: int) -> Chat | None:
+    def _facts(self, number: int) -> LoggedChat | None:
         found = self._db.execute("SELECT facts FROM facts WHERE number = ?", [number]).fetchone()
-        return Chat(**json.loads(found[0])) if found else None
+        return LoggedChat(**json.loads(found[0])) if found else None
 
     def _feedback(self, ids: set[str]) -> dict[str, Any]:
-        """Later feedback wins."""
+        """The feedback on any of these ids, which is marked as used. Later feedback wins."""
         query = "UPDATE feedback SET is_used = 1 WHERE id = ? RETURNING number, given"
         rows = sorted(row for id in ids for row in self._db.execute(query, [id]))
         return {name: value for _, given in rows for name, value in json.loads(given).items()}

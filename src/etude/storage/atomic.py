@@ -30,7 +30,7 @@ _OPEN_FILES = Path("/proc/self/fd")
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Turns a failed write, by any library, into an error that names the file and the cause."""
+    """Turn a failed write in this block, by any library, into an error that names `path` and the cause."""
     try:
         yield
     except EtudeError:
@@ -42,7 +42,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def _cause(error: Exception) -> str | None:
-    """None if the error is not the file system's."""
+    """The cause of a failed write in words, or None if the error is not the file system's."""
     number = error.errno if isinstance(error, OSError) else None
     # `safetensors` and `tokenizers` give the number only in their text, and so does `shutil` for a folder.
     if not number and (found := re.search(r"(?:\(os error |\[Errno )(\d+)", str(error))):
@@ -58,6 +58,7 @@ def _cause(error: Exception) -> str | None:
 
 
 def write_chunks(path: Path, chunks: Iterable[bytes], *, private: bool = False) -> None:
+    """Replace the file with these chunks, atomically, and make its folder if that is missing."""
     with writing(path):
         if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
             with path.open("wb") as file:
@@ -72,7 +73,7 @@ def write_chunks(path: Path, chunks: Iterable[bytes], *, private: bool = False) 
         try:
             with contextlib.ExitStack() as stack:
                 with open(nameless or partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-                    stack.enter_context(_held(_OPEN_FILES / str(nameless) if nameless else partial))
+                    stack.enter_context(_locked(_OPEN_FILES / str(nameless) if nameless else partial))
                     file.writelines(chunks)
                     file.flush()
                     os.fsync(file.fileno())
@@ -105,7 +106,7 @@ def scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
     folder = parent / f"{prefix}{os.getpid()}{PARTIAL}"
     folder.mkdir(0o700, parents=True)
     try:
-        with _held(folder):
+        with _locked(folder):
             yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
@@ -116,7 +117,7 @@ def remove_abandoned(parent: Path, prefix: str) -> None:
     for path in parent.glob(f"{glob.escape(prefix)}*{PARTIAL}"):
         if not path.name.removeprefix(prefix).removesuffix(PARTIAL).isdecimal():
             continue
-        with contextlib.suppress(OSError), _held(path) as was_free:
+        with contextlib.suppress(OSError), _locked(path) as was_free:
             if was_free and path.is_dir():
                 shutil.rmtree(path)
             elif was_free:
@@ -124,7 +125,7 @@ def remove_abandoned(parent: Path, prefix: str) -> None:
 
 
 @contextlib.contextmanager
-def _held(path: Path) -> Iterator[bool]:
+def _locked(path: Path) -> Iterator[bool]:
     """Lock a file or a folder, and say whether that worked. The system frees the lock when the process dies."""
     if sys.platform == "win32":  # where a file that is open cannot be removed anyway
         yield path.is_file()
@@ -141,7 +142,7 @@ def _held(path: Path) -> Iterator[bool]:
 
 
 def _open_nameless(folder: Path, mode: int) -> int | None:
-    """None where the system or the file system has no such files."""
+    """The descriptor of a new file that has no name yet, or None where the system has no such files."""
     if hasattr(os, "O_TMPFILE") and _OPEN_FILES.is_dir():
         with contextlib.suppress(OSError):
             return os.open(folder, os.O_TMPFILE | os.O_WRONLY, mode)
@@ -149,24 +150,27 @@ def _open_nameless(folder: Path, mode: int) -> int | None:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """Replace the file with `content`, atomically."""
     write_chunks(path, [content])
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Replace the file with indented JSON, atomically."""
     write_bytes(path, json.dumps(value, indent=2).encode() + b"\n")
 
 
 def json_line(row: Any) -> bytes:
-    """Half of a surrogate pair, which UTF-8 cannot hold, becomes its JSON escape."""
+    """The row as a line of JSON in UTF-8. Half of a surrogate pair, which UTF-8 cannot hold, becomes its escape."""
     return json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
 
 
 def write_json_lines(path: Path, rows: Iterable[Any], *, private: bool = False) -> None:
+    """Replace the file with a line of JSON for each row, atomically."""
     write_chunks(path, map(json_line, rows), private=private)
 
 
 def append_json_line(path: Path, row: Any) -> None:
-    """A kill may cut the line short, so a reader must drop a last line that has no end."""
+    """Add a line and flush it to disk. A kill may cut it short, so a reader must drop a last line that has no end."""
     with writing(path), path.open("ab") as file:
         file.write(json_line(row))
         file.flush()

@@ -14,10 +14,14 @@ JOURNAL_FORMAT = 1
 
 
 class Journal:
-    """`records` holds all that were added, in this process and before. A line that a kill cut short is dropped."""
+    """An open journal. `records` holds all that were added, in this process and before.
+
+    A line that a kill cut short is dropped. A file that holds records of another `job` is refused.
+    """
 
     def __init__(self, path: Path, job: Mapping[str, Any], *, private: bool = False) -> None:
-        self._path, head = path, {"format": JOURNAL_FORMAT, **job}
+        self._path = path
+        head = {"format": JOURNAL_FORMAT, **job}
         try:
             lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else [json.dumps(head).encode()]
             found, *batches = map(json.loads, lines)
@@ -32,12 +36,13 @@ class Journal:
         write_json_lines(path, [head, *batches], private=private)
 
     def add(self, records: Sequence[dict[str, Any]]) -> None:
+        """Store a finished batch of records. A kill keeps all of them or none."""
         append_json_line(self._path, records)
         self.records += records
 
 
 @contextmanager
 def journal(path: Path, job: Mapping[str, Any], *, private: bool = False) -> Iterator[Journal]:
-    """Open it for this process alone. A `private` one is readable by its owner alone."""
+    """Open a journal for this process alone. A `private` one is readable by its owner alone."""
     with exclusive_lock(path, path.with_name(f".{path.name}.lock"), "give --out another file"):
         yield Journal(path, job, private=private)

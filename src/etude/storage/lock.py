@@ -12,7 +12,7 @@ from etude.storage.atomic import writing
 
 @contextmanager
 def exclusive_lock(path: Path, lock_file: Path, instead: str) -> Iterator[None]:
-    """`instead` says what the user can do if `path` is taken."""
+    """Hold `lock_file` for this block, or fail at once. `instead` says what the user can do if `path` is in use."""
     lock = filelock.FileLock(lock_file)
     with writing(path):
         try:

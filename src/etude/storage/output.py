@@ -13,7 +13,7 @@ from etude.storage.privacy import is_private
 
 @dataclass(frozen=True)
 class Output:
-    """`sources` are what the content comes from. With `force`, the file is replaced whatever it holds."""
+    """An output file. `sources` are what its content comes from. With `force`, it is replaced whatever it holds."""
 
     path: Path
     sources: Iterable[object]
@@ -25,14 +25,17 @@ class Output:
         return not self.force and self.path.is_file() and self.path.stat().st_size > 0
 
     def refusal(self) -> EtudeError:
+        """The error to raise when writing would lose what the file holds."""
         return EtudeError(
             f"{self.path} exists, and what it holds would be lost. Name a new file, or replace it with --force."
         )
 
     def write_rows(self, rows: Iterable[Any]) -> None:
+        """Write the rows as JSON Lines, unless that would lose what the file holds."""
         self._write(map(json_line, rows))
 
     def write_episodes(self, episodes: Iterable[Episode]) -> None:
+        """Write the episodes, unless that would lose what the file holds."""
         self._write(episode.model_dump_json().encode() + b"\n" for episode in episodes)
 
     def _write(self, lines: Iterable[bytes]) -> None:

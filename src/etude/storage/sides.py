@@ -36,7 +36,7 @@ class Sides:
     prompts: set[str] = field(default_factory=set)
 
     def side_of(self, keys: Iterable[str]) -> Side | None:
-        """Where a task stood on several sides, the one that saw most of it counts."""
+        """The side of a task with any of these keys. Training counts before validation, and that before the test."""
         own = set(keys)
         return next((side for side in SIDES if not own.isdisjoint(getattr(self, side))), None)
 
@@ -44,10 +44,12 @@ class Sides:
         return Sides(*(getattr(self, part.name) | getattr(other, part.name) for part in fields(self)))
 
     def write(self, file: Path) -> None:
+        """Store the record as JSON."""
         write_json(file, {"format": RUN_FORMAT} | {name: sorted(keys) for name, keys in vars(self).items()})
 
     @classmethod
     def read(cls, file: Path) -> "Sides":
+        """Read a record that `write` stored."""
         stored = read_json(file)
         try:
             return cls(*(set(stored[part.name]) for part in fields(cls)))
@@ -56,7 +58,7 @@ class Sides:
 
 
 def prompt_key(episode: Episode) -> str:
-    """Of the user's last message before the policy's first turn."""
+    """A digest of the user's last message before the policy's first turn."""
     asked = ""
     for message in episode.messages:
         if is_turn(message):
@@ -67,7 +69,7 @@ def prompt_key(episode: Episode) -> str:
 
 
 def sides_of(model: str | os.PathLike[str], visited: frozenset[Path] = frozenset()) -> Sides:
-    """Of a run, its adapter's folder or an export. Any other model has an empty record."""
+    """The record of a run, its adapter's folder or an export. Any other model has an empty record."""
     folder = Path(model)
     if folder.suffix == ".gguf" or (folder.name == "adapter" and Run.exists(folder.parent)):
         folder = folder.parent

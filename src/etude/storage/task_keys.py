@@ -9,12 +9,12 @@ from etude.core.task import fingerprint
 
 
 def text_key(value: Any) -> str:
-    """Equal for values that read alike. Letter case and spacing don't count, and `1` is the same as `"1"`."""
+    """A digest that is equal for values that read alike. Case and spacing don't count, and `1` is the same as `"1"`."""
     return fingerprint(_as_cells(to_jsonable_python(value, fallback=str, bytes_mode="hex")))
 
 
 def fields_key(fields: Mapping[str, Any]) -> str:
-    """Of a task's fields apart from `id` and `split`, or of its id where it has nothing else."""
+    """A digest of a task's fields apart from `id` and `split`, or of its id where it has nothing else."""
     content = {name: value for name, value in fields.items() if name not in ("id", "split")}
     return text_key(content or fields.get("id"))
 

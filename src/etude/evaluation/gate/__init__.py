@@ -1,1 +1,1 @@
-"""The deployment gate."""
+"""The deployment gate: it passes a candidate only on evidence that it is not worse than the baseline."""

@@ -16,7 +16,7 @@ ChangeVerdict = Literal["not_worse", "worse", "too_few_tasks"]
 
 
 @dataclass(frozen=True)
-class Change:
+class PairedChange:
     """Means over `tasks` paired tasks, and the 95% interval of their difference.
 
     The verdict is `not_worse` if enough tasks rule out a drop of the margin. It is `worse` if the candidate dropped by
@@ -33,8 +33,8 @@ class Change:
     tasks_needed: int | None
 
     @classmethod
-    def of(cls, pairs: Sequence[Pair], margin: float, possible: Interval) -> "Change":
-        """`possible` is the range of a task's value."""
+    def of(cls, pairs: Sequence[Pair], margin: float, possible: Interval) -> "PairedChange":
+        """Measure the change over these pairs. `possible` is the range of values that a task can have."""
         before = [old for old, _ in pairs]
         after = [new for _, new in pairs]
         delta = fmean(new - old for old, new in pairs)

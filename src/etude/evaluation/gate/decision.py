@@ -5,33 +5,36 @@ from dataclasses import asdict, dataclass
 from typing import Any
 from xml.etree import ElementTree
 
-from etude.evaluation.gate.change import Change
+from etude.evaluation.gate.change import PairedChange
 
 
 @dataclass(frozen=True)
-class Check:
+class GateCheck:
+    """One condition of the gate. `message` gives the figures, whether it passed or not."""
+
     name: str
     passed: bool
     message: str
 
 
 @dataclass(frozen=True)
-class Decision:
-    """What `etude.gate` returns. `slices` are reported, and decide nothing."""
+class GateDecision:
+    """What `etude.gate` returns. It passes if all of its `checks` do. `slices` are reported, and decide nothing."""
 
     metric: str
     margin: float
-    change: Change
-    checks: list[Check]
-    slices: dict[str, Change]
+    change: PairedChange
+    checks: list[GateCheck]
+    slices: dict[str, PairedChange]
 
     @property
     def passed(self) -> bool:
+        """Whether the candidate may replace the baseline."""
         return not self.reasons
 
     @property
     def reasons(self) -> list[str]:
-        """Why it failed."""
+        """The message of each check that failed."""
         return [check.message for check in self.checks if not check.passed]
 
     @property
@@ -46,30 +49,37 @@ class Decision:
         return "failed"
 
     def as_dict(self) -> dict[str, Any]:
+        """The decision as JSON values, which is what `etude gate --json` prints."""
         figures = asdict(self)
         return {"passed": self.passed, "reasons": self.reasons, **figures.pop("change"), **figures}
 
     def markdown(self) -> str:
+        """The table and the checks as Markdown, such as for a pull request."""
         header, *rows = [f"| {' | '.join(map(_as_markdown, row))} |" for row in table(self)]
-        checks = [f"- {'Passed' if c.passed else '**Failed**'}: {_as_markdown(c.message)}" for c in self.checks]
+        checks = []
+        for check in self.checks:
+            verdict = "Passed" if check.passed else "**Failed**"
+            checks.append(f"- {verdict}: {_as_markdown(check.message)}")
         title = f"## The gate {self.conclusion}"
-        return "\n".join([title, "", header, "|---" + "|--:" * 4 + "|", *rows, "", *checks, ""])
+        return "\n".join([title, "", header, "|---|--:|--:|--:|--:|", *rows, "", *checks, ""])
 
     def junit(self) -> str:
-        """A test case for each check."""
+        """The decision as JUnit XML, with a test case for each check."""
         counts = {"tests": str(len(self.checks)), "failures": str(len(self.reasons)), "errors": "0"}
         root = ElementTree.Element("testsuites", counts)
         suite = ElementTree.SubElement(root, "testsuite", counts, name="etude gate")
         for check in self.checks:
             case = ElementTree.SubElement(suite, "testcase", classname="etude.gate", name=check.name)
             message = _printable(check.message)
-            note = ElementTree.SubElement(case, "system-out" if check.passed else "failure")
-            note.text, note.attrib = message, {} if check.passed else {"message": message}
+            if check.passed:
+                ElementTree.SubElement(case, "system-out").text = message
+            else:
+                ElementTree.SubElement(case, "failure", message=message).text = message
         return ElementTree.tostring(root, "utf-8", xml_declaration=True).decode() + "\n"  # type: ignore[no-any-return]
 
 
-def table(decision: Decision) -> list[list[str]]:
-    """A header, a row for all tasks, and one for each slice."""
+def table(decision: GateDecision) -> list[list[str]]:
+    """The cells of the decision's table: a header, a row for all tasks, and a row for each slice."""
     rows = [
         [_printable(name), str(change.tasks), f"{change.baseline:.3f}", f"{change.candidate:.3f}", str(change)]
         for name, change in [("all", decision.change), *decision.slices.items()]

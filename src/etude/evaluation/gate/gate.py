@@ -1,16 +1,18 @@
 """`etude.gate`: decides whether a candidate may replace a baseline. What cannot be shown to be good enough fails."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from statistics import fmean, median
+from statistics import fmean
 from typing import Any, Literal
 
+from etude.core.episode import Episode
 from etude.core.errors import EtudeError, unknown
-from etude.evaluation.gate.change import FEWEST_TASKS, Change, Pair
-from etude.evaluation.gate.decision import Check, Decision
+from etude.evaluation.gate.change import Pair, PairedChange
+from etude.evaluation.gate.checks import baseline_check, cost_check, evidence_checks, latency_check, safety_check
+from etude.evaluation.gate.decision import GateCheck, GateDecision
 from etude.evaluation.gate.provenance import provenance
-from etude.evaluation.gate.results import Evaluation, Row, label, read_rows
+from etude.evaluation.gate.results import Attempt, Evaluation, label, read_attempts
 from etude.evaluation.statistics import value_range
 from etude.rewards.groups import stored
 from etude.rewards.judges.load import JudgeLike, load_judge
@@ -21,7 +23,8 @@ MARGIN = 0.05
 MOST_SLICES = 50
 
 Metric = Literal["success", "reward"]
-Tasks = dict[str, list[Row]]
+Tasks = dict[str, list[Attempt]]
+"""The attempts of one evaluation, by the id of their task."""
 
 
 def gate(
@@ -36,13 +39,18 @@ def gate(
     retention: tuple[Evaluation, Evaluation] | None = None,
     judge: JudgeLike | None = None,
     **settings: Any,
-) -> Decision:
-    """Pair two evaluations by task. The candidate passes if the 95% interval of its change lies above `-margin`.
+) -> GateDecision:
+    """Decide whether `candidate` may replace `baseline`, and return the decision, with `passed`, `reasons` and
+    `checks`.
 
-    `metric` is success where both sides have it, and else reward. With a `judge`, it is that judge's score. The budgets
-    are for the median seconds of an episode and the cost of 1,000. `slices` are task fields to report by, beside
-    `slice`. `retention` is a second pair of evaluations, from outside the domain, whose success must hold
-    too. Keywords are the judge's settings.
+    Each side is a run, a file of episodes, JSON Lines with `task_id` and `success` or `reward`, or a list of episodes.
+    They are paired by task. The candidate passes if the 95% interval of its change lies above `-margin` on at least 30
+    tasks, it has a result for each of the baseline's tasks, and it made no unsafe call.
+
+    `metric` is success where both sides have it, and else reward. With a `judge`, it is that judge's score, and other
+    keywords are the judge's settings. `max_latency` is a budget for the median seconds of an episode, and `max_cost`
+    for the cost of 1,000 episodes. `slices` are task fields to report by, beside `slice`. `retention` is a second pair
+    of evaluations, from outside the domain, whose success must hold too.
     """
     for name, value in {"margin": margin, "max_latency": max_latency, "max_cost": max_cost}.items():
         if value is not None and not 0 <= value < math.inf:
@@ -51,8 +59,10 @@ def gate(
         raise EtudeError("A judge's score is the metric, and settings are for a judge. Give --judge or --metric.")
     if metric not in (None, "success", "reward"):
         raise unknown("metric", str(metric), ("success", "reward"))
-    old, new = _by_task(read_rows(baseline)), _by_task(read_rows(candidate))
-    if not (shared := [id for id in old if id in new and _same_task(old[id][0], new[id][0])]):
+    old = _by_task(read_attempts(baseline))
+    new = _by_task(read_attempts(candidate))
+    shared = [id for id in old if id in new and _same_task(old[id][0], new[id][0])]
+    if not shared:
         raise EtudeError("The two evaluations have no task in common. Evaluate both policies on the same tasks.")
     if judge:
         _judge(old, new, shared, judge, settings)
@@ -61,29 +71,37 @@ def gate(
         raise EtudeError(f"A margin of {margin:g} would pass anything. It is a share: 0.05 is 5 points.")
     if chosen == "reward" and not judge:
         _require_one_scale(old, new, shared)
-    before, after = _scores(old, chosen), _scores(new, chosen)
-    if not (pairs := {id: (before[id], after[id]) for id in shared if id in before and id in after}):
+    before = _scores(old, chosen)
+    after = _scores(new, chosen)
+    pairs = {id: (before[id], after[id]) for id in shared if id in before and id in after}
+    if not pairs:
         raise EtudeError(f"No task has a {chosen} in both evaluations.")
     possible = value_range(value for pair in pairs.values() for value in pair)
-    change = Change.of(list(pairs.values()), margin, possible)
-    in_both = set(shared)
-    lacking = [id for id in old if id not in pairs and (judge or id in before or id not in in_both)]
+    change = PairedChange.of(list(pairs.values()), margin, possible)
+    # A task that both played and that the baseline has no score for says nothing against the candidate.
+    excused = set() if judge else set(shared) - before.keys()
+    lacking = [id for id in old if id not in pairs and id not in excused]
     checks = [
-        *_evidence(change, margin, "score" if judge else chosen, lacking),
-        _soundness(old, before, margin),
+        *evidence_checks(change, margin, "score" if judge else chosen, lacking),
+        baseline_check(old, before, margin),
         *provenance(candidate, _all(new)),
-        *_budgets(_all(new), max_latency, max_cost),
+        safety_check(_all(new)),
     ]
-    parts = {name: Change.of(part, margin, possible) for name, part in _slices(old, new, pairs, slices).items()}
+    if max_latency is not None:
+        checks.append(latency_check(_all(new), max_latency))
+    if max_cost is not None:
+        checks.append(cost_check(_all(new), max_cost))
+    parts = {name: PairedChange.of(part, margin, possible) for name, part in _slices(old, new, pairs, slices).items()}
     if retention:
         kept = _retention(*retention, margin if chosen == "success" else MARGIN)
-        checks += [Check(f"retention {c.name}", c.passed, f"Retention: {c.message}") for c in kept.checks]
+        for check in kept.checks:
+            checks.append(GateCheck(f"retention {check.name}", check.passed, f"Retention: {check.message}"))
         parts |= {"retention": kept.change} | {f"retention: {name}": part for name, part in kept.slices.items()}
-    return Decision("judge" if judge else chosen, margin, change, checks, parts)
+    return GateDecision("judge" if judge else chosen, margin, change, checks, parts)
 
 
-def _retention(baseline: Evaluation, candidate: Evaluation, margin: float) -> Decision:
-    """A gain on one source must not hide the loss of another."""
+def _retention(baseline: Evaluation, candidate: Evaluation, margin: float) -> GateDecision:
+    """The gate on tasks from outside the domain. A gain on one source must not hide the loss of another."""
     try:
         kept = gate(baseline, candidate, margin=margin, metric="success")
     except EtudeError as error:
@@ -92,21 +110,21 @@ def _retention(baseline: Evaluation, candidate: Evaluation, margin: float) -> De
     message = f"{len(lost)} sources fell by more than {margin:g}, beyond the interval."
     if lost:
         message += f" {', '.join(lost)}."
-    return replace(kept, checks=[*kept.checks, Check("sources", not lost, message)])
+    return replace(kept, checks=[*kept.checks, GateCheck("sources", not lost, message)])
 
 
-def _by_task(rows: Sequence[Row]) -> Tasks:
+def _by_task(attempts: Sequence[Attempt]) -> Tasks:
     tasks: Tasks = {}
-    for row in rows:
-        tasks.setdefault(row.task_id, []).append(row)
+    for attempt in attempts:
+        tasks.setdefault(attempt.task_id, []).append(attempt)
     return tasks
 
 
-def _all(tasks: Tasks) -> list[Row]:
-    return [row for rows in tasks.values() for row in rows]
+def _all(tasks: Tasks) -> list[Attempt]:
+    return [attempt for attempts in tasks.values() for attempt in attempts]
 
 
-def _same_task(old: Row, new: Row) -> bool:
+def _same_task(old: Attempt, new: Attempt) -> bool:
     """An id may be a row number. So episodes must agree on the task fields that both have, or else on the prompt."""
     if not (old.episode and new.episode):
         return True
@@ -117,83 +135,56 @@ def _same_task(old: Row, new: Row) -> bool:
 
 
 def _metric(*sides: Tasks) -> Metric:
-    def has_success(row: Row) -> bool:
-        return (row.episode or row).success is not None
+    def has_success(attempt: Attempt) -> bool:
+        return (attempt.episode or attempt).success is not None
 
     return "success" if all(any(map(has_success, _all(side))) for side in sides) else "reward"
 
 
 def _judge(old: Tasks, new: Tasks, shared: list[str], judge: JudgeLike, settings: dict[str, Any]) -> None:
-    if not all(row.episode and row.episode.messages for id in shared for row in old[id] + new[id]):
+    """Replace the attempts at the `shared` tasks with copies whose reward is the judge's score."""
+    if not all(attempt.episode and attempt.episode.messages for id in shared for attempt in old[id] + new[id]):
         raise EtudeError("A judge needs whole episodes on both sides, such as `etude eval` writes.")
-    copies = [{id: stored(row.episode for row in side[id] if row.episode) for id in shared} for side in (old, new)]
-    groups = [copies[0][id] + copies[1][id] for id in shared]
-    for episode in (episode for group in groups for episode in group):
+    old_episodes = {id: _to_judge(old[id]) for id in shared}
+    new_episodes = {id: _to_judge(new[id]) for id in shared}
+    load_judge(judge, **settings).score([old_episodes[id] + new_episodes[id] for id in shared])
+    for id in shared:
+        old[id] = [Attempt.of(episode) for episode in old_episodes[id]]
+        new[id] = [Attempt.of(episode) for episode in new_episodes[id]]
+
+
+def _to_judge(attempts: Sequence[Attempt]) -> list[Episode]:
+    """Copies of their episodes, in which only the judge's score will count."""
+    episodes = stored(attempt.episode for attempt in attempts if attempt.episode)
+    for episode in episodes:
         episode.weights = dict.fromkeys(episode.weights, 0.0)
-        episode.reward = episode.reward if episode.end != "error" else 0.0  # it broke, so it did nothing of worth
-    load_judge(judge, **settings).score(groups)
-    for side, judged in zip((old, new), copies, strict=True):
-        side |= {id: list(map(Row.of, episodes)) for id, episodes in judged.items()}
+        if episode.end == "error":
+            episode.reward = 0.0  # it broke, so it did nothing of worth
+    return episodes
 
 
 def _require_one_scale(old: Tasks, new: Tasks, shared: list[str]) -> None:
     for id in shared:
-        scored = [row.episode for row in old[id] + new[id] if row.episode and row.reward is not None]
-        if len({episode.verdict and episode.verdict.group for episode in scored}) > 1:
+        scored = [attempt.episode for attempt in old[id] + new[id] if attempt.episode and attempt.reward is not None]
+        if len({episode.verdict.group if episode.verdict else None for episode in scored}) > 1:
             raise EtudeError("A judge's rewards compare only within a group, and these don't compare. Give --judge.")
         weights = {pair for episode in scored for pair in episode.weights.items()}
         if len(weights) > len(dict(weights)):
             raise EtudeError("The two sides' rewards have different weights. Score both alike, as `etude replay` can.")
 
 
-def _soundness(old: Tasks, scores: dict[str, float], margin: float) -> Check:
-    """A baseline that broke is easy to beat."""
-    lost = sum(
-        id not in scores or any(r.episode and r.episode.end == "error" for r in rows) for id, rows in old.items()
-    )
-    message = f"The baseline broke or has no score on {lost} of its {len(old)} tasks."
-    return Check("baseline", lost <= min(margin, 0.05) * len(old), message)
-
-
 def _scores(tasks: Tasks, metric: Metric) -> dict[str, float]:
     """A task counts once, however often it was tried. It has no score if one of its tries has none."""
-    values = {id: [getattr(row, metric) for row in rows] for id, rows in tasks.items()}
+    values = {id: [getattr(attempt, metric) for attempt in attempts] for id, attempts in tasks.items()}
     return {id: fmean(own) for id, own in values.items() if None not in own}
-
-
-def _evidence(change: Change, margin: float, metric: str, lacking: list[str]) -> Iterator[Check]:
-    yield Check("change", change.ci95[0] > -margin, f"The change in {metric} is {change}. {change.explain(margin)}")
-    yield Check(
-        "tasks", change.tasks >= FEWEST_TASKS, f"{change.tasks} tasks are paired, and {FEWEST_TASKS} are needed."
-    )
-    first = f" The first: {', '.join(lacking[:5])}." if lacking else ""
-    yield Check(
-        "coverage", not lacking, f"The candidate lacks a result for {len(lacking)} of the baseline's tasks.{first}"
-    )
-
-
-def _budgets(rows: Sequence[Row], max_latency: float | None, max_cost: float | None) -> Iterator[Check]:
-    unsafe = list(dict.fromkeys(row.task_id for row in rows if row.violations))
-    first = f" The first tasks: {', '.join(unsafe[:5])}." if unsafe else ""
-    yield Check(
-        "safety", not unsafe, f"The candidate has {sum(row.violations for row in rows)} safety violations.{first}"
-    )
-    if max_latency is not None:
-        latency = median(times) if (times := [row.latency for row in rows if row.latency is not None]) else None
-        said = "unknown, since no episode was timed alone" if latency is None else f"{latency:.3g} s"
-        holds = latency is not None and latency <= max_latency
-        yield Check("latency", holds, f"The median latency is {said}. The budget is {max_latency:g} s.")
-    if max_cost is not None:
-        cost = 1000 * fmean(row.cost or 0 for row in rows) if all(row.cost is not None for row in rows) else None
-        said = "unknown, since some have no cost: evaluate with a price" if cost is None else f"{cost:.3g}"
-        holds = cost is not None and cost <= max_cost
-        yield Check("cost", holds, f"The cost of 1,000 episodes is {said}. The budget is {max_cost:g}.")
 
 
 def _slices(old: Tasks, new: Tasks, pairs: dict[str, Pair], names: Sequence[str]) -> dict[str, list[Pair]]:
     fields = {id: {**old[id][0].fields, **new[id][0].fields} for id in pairs}
     found: dict[str, list[Pair]] = {}
-    for name in dict.fromkeys(["slice", *([names] if isinstance(names, str) else names)]):
+    if isinstance(names, str):
+        names = [names]
+    for name in dict.fromkeys(["slice", *names]):
         parts: dict[str, list[Pair]] = {}
         for id, pair in pairs.items():
             if (value := fields[id].get(name)) is not None:

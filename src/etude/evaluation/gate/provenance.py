@@ -3,23 +3,32 @@
 from collections.abc import Iterator, Sequence
 
 from etude.core.settings import price_names
-from etude.evaluation.gate.decision import Check
-from etude.evaluation.gate.results import Evaluation, Row, run_of
+from etude.evaluation.gate.decision import GateCheck
+from etude.evaluation.gate.results import Attempt, Evaluation, run_of
 from etude.evaluation.splits.identity import with_trained_prompts
 from etude.storage.run import Run
 from etude.storage.sides import Sides, sides_of
 from etude.storage.task_keys import fields_key
 
 
-def provenance(candidate: Evaluation, rows: Sequence[Row]) -> Iterator[Check]:
-    """They apply where the candidate is a run, or its episodes name a run or an export that is on this machine."""
-    episodes = [row.episode for row in rows if row.episode]
+def provenance(candidate: Evaluation, attempts: Sequence[Attempt]) -> Iterator[GateCheck]:
+    """Yield the checks that fail.
+
+    They apply where the candidate is a run, or where its episodes name a run or an export that is on this machine.
+    """
+    episodes = [attempt.episode for attempt in attempts if attempt.episode]
     run = run_of(candidate)
-    models = [str(run.path)] if run else sorted({name for e in episodes if e.policy for name in price_names(e.policy)})
+    if run:
+        models = [str(run.path)]
+    else:
+        policies = {episode.policy for episode in episodes if episode.policy}
+        models = sorted({name for policy in policies for name in price_names(policy)})
     for model in filter(Run.exists, models):
         digests = {episode.adapter_sha256 for episode in episodes if run or episode.policy == model} - {None}
         if digests - {Run(model).adapter_sha256}:
-            yield Check("weights", False, f"The results are of other weights than {model} has now. Evaluate it again.")
+            yield GateCheck(
+                "weights", False, f"The results are of other weights than {model} has now. Evaluate it again."
+            )
     sides = Sides()
     for model in models:
         sides |= sides_of(model)
@@ -31,4 +40,6 @@ def provenance(candidate: Evaluation, rows: Sequence[Row]) -> Iterator[Check]:
     }
     if seen:
         first = ", ".join(list(seen)[:5])
-        yield Check("held out", False, f"The candidate was trained on {len(seen)} of these tasks. The first: {first}.")
+        yield GateCheck(
+            "held out", False, f"The candidate was trained on {len(seen)} of these tasks. The first: {first}."
+        )

@@ -23,8 +23,8 @@ Evaluation = str | os.PathLike[str] | Iterable[Episode]
 
 
 @dataclass(frozen=True)
-class Row:
-    """One try at one task. `fields` are those that it may be sliced by."""
+class Attempt:
+    """The figures of one attempt at one task. `fields` are those that it may be sliced by."""
 
     task_id: str
     success: bool | None
@@ -36,27 +36,36 @@ class Row:
     episode: Episode | None = None
 
     @classmethod
-    def of(cls, episode: Episode) -> "Row":
+    def of(cls, episode: Episode) -> "Attempt":
+        """The figures of an episode. Its time counts as a latency only if it had the model to itself."""
         for name in ("reward", "seconds", "cost"):
             _figure(name, getattr(episode, name), f"The episode of task {episode.task_id}")
-        violations = sum(step.violation for step in episode.steps)
-        latency = None if episode.batched else episode.seconds or None
+        was_timed_alone = episode.seconds > 0 and not episode.batched
         return cls(
-            episode.task_id, outcome(episode), episode.reward, violations, latency, episode.cost, episode.task, episode
+            task_id=episode.task_id,
+            success=outcome(episode),
+            reward=episode.reward,
+            violations=sum(1 for step in episode.steps if step.violation),
+            latency=episode.seconds if was_timed_alone else None,
+            cost=episode.cost,
+            fields=episode.task,
+            episode=episode,
         )
 
 
-def read_rows(source: Evaluation) -> list[Row]:
+def read_attempts(source: Evaluation) -> list[Attempt]:
+    """Every attempt of an evaluation. A record that cannot be read raises an `EtudeError` that names its place."""
     if not isinstance(source, str | os.PathLike):
-        return [Row.of(episode) for episode in source]
-    rows = []
+        return [Attempt.of(episode) for episode in source]
+    attempts = []
     for place, value, fault in read_values(_file(Path(source))):
         if fault:
             raise EtudeError(f"{place}: {fault}.")
-        rows += [_row(record, place) for record in (value if isinstance(value, list) else [value])]
-    if not rows:
+        records = value if isinstance(value, list) else [value]
+        attempts += [_attempt(record, place) for record in records]
+    if not attempts:
         raise EtudeError(f"{source} holds no result.")
-    return rows
+    return attempts
 
 
 def run_of(source: Evaluation) -> Run | None:
@@ -71,35 +80,39 @@ def run_of(source: Evaluation) -> Run | None:
 def _file(path: Path) -> Path:
     if run := run_of(path):
         return run.final_test()
-    if path.is_dir() and len(files := list(path.glob("*.jsonl"))) != 1:
+    if not path.is_dir():
+        return path
+    files = list(path.glob("*.jsonl"))
+    if len(files) != 1:
         raise EtudeError(f"{path} holds {len(files)} episode files. Name one of them.")
-    return files[0] if path.is_dir() else path
+    return files[0]
 
 
-def _row(record: Any, place: str) -> Row:
+def _attempt(record: Any, place: str) -> Attempt:
     if is_episode(record):
-        return Row.of(parse_episode(json_line(record), place))
+        return Attempt.of(parse_episode(json_line(record), place))
     if mapping(record).get("task_id") in (None, "") or {"success", "reward"}.isdisjoint(record):
         raise EtudeError(f"{place}: a result needs a `task_id`, and a `success` or a `reward`.")
-    if (success := truth(given := record.get("success"))) is None and given not in (None, ""):
+    given = record.get("success")
+    success = truth(given)
+    if success is None and given not in (None, ""):
         raise EtudeError(f"{place}: success is {given!r:.40}, and must be true or false.")
-    unsafe = record.get("violations")
-    violations = _figure("violations", len(unsafe) if isinstance(unsafe, list) else unsafe, place)
-    reward, seconds, cost = (_figure(name, record.get(name), place) for name in ("reward", "seconds", "cost"))
-    fields = {**record, **mapping(record.get("task"))}
-    return Row(
-        label(record["task_id"], f"{place}: task_id").strip(),
-        success,
-        reward,
-        math.ceil(violations or 0),
-        seconds,
-        cost,
-        fields,
+    violations = record.get("violations")
+    if isinstance(violations, list):
+        violations = len(violations)
+    return Attempt(
+        violations=math.ceil(_figure("violations", violations, place) or 0),
+        success=success,
+        reward=_figure("reward", record.get("reward"), place),
+        latency=_figure("seconds", record.get("seconds"), place),
+        cost=_figure("cost", record.get("cost"), place),
+        task_id=label(record["task_id"], f"{place}: task_id").strip(),
+        fields={**record, **mapping(record.get("task"))},
     )
 
 
 def label(value: Any, what: str) -> str:
-    """A value that names a task or a slice, as text."""
+    """A value that names a task or a slice, as text. An error calls it `what`."""
     try:
         return as_text(value)
     except ValueError as error:
@@ -111,7 +124,8 @@ def _figure(name: str, given: Any, place: str) -> float | None:
     if given in (None, ""):
         return None
     least = -MAX_NUMBER if name == "reward" else 0
-    if (value := number(given)) is None or value < least:
+    value = number(given)
+    if value is None or value < least:
         raise EtudeError(
             f"{place}: {name} is {given!r:.40}, and must be a finite number from {least:g} to {MAX_NUMBER:g}."
         )

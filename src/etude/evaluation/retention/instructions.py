@@ -11,29 +11,35 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt, ValidationError, validate_call
 
-from etude.core.errors import EtudeError, unknown
-from etude.core.extras import needing
+from etude.core.errors import EtudeError, needing, unknown
 
 Relation = Literal["less than", "at least"]
 Phrase = Annotated[str, Field(pattern=r"\S")]
 
-_KINDS: dict[str, Callable[..., bool]] = {}
+KINDS: dict[str, Callable[..., bool]] = {}
+"""The test of each kind of instruction, by the benchmark's name for it."""
+
 _SHORT_FORMS = "Mr|Mrs|Ms|Dr|Prof|St|Jr|Sr|Inc|Ltd|Co|vs|[A-Za-z]"
 
 
 def follows(reply: str, kind: str, arguments: Mapping[str, Any]) -> bool:
-    """An empty reply follows nothing. A wrong kind or argument is an `EtudeError`, whatever the reply."""
-    if kind not in _KINDS:
-        raise unknown("instruction", kind, _KINDS)
+    """Whether the reply follows an instruction of this kind, with these arguments. An empty reply follows nothing.
+
+    A wrong kind or argument raises an `EtudeError`, whatever the reply.
+    """
+    if kind not in KINDS:
+        raise unknown("instruction", kind, KINDS)
+    given = {name: value for name, value in arguments.items() if value is not None}
     try:
-        return _KINDS[kind](reply, **{k: v for k, v in arguments.items() if v is not None}) and bool(reply.strip())
+        return KINDS[kind](reply, **given) and bool(reply.strip())
     except ValidationError as error:
         fault = error.errors()[0]
         raise EtudeError(f"{kind}, {'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None
 
 
 def _kind(name: str) -> Callable[[Callable[..., bool]], Callable[..., bool]]:
-    return lambda test: _KINDS.setdefault(name, validate_call(test))
+    """A decorator that registers a test under this name, and checks its arguments against their annotations."""
+    return lambda test: KINDS.setdefault(name, validate_call(test))
 
 
 def _holds(count: int, relation: Relation, bound: int) -> bool:
@@ -41,7 +47,7 @@ def _holds(count: int, relation: Relation, bound: int) -> bool:
 
 
 def _parts(reply: str, divider: str) -> list[str]:
-    """None at all if two dividers have nothing between them."""
+    """The texts between the dividers. If two dividers have nothing between them, the reply has no parts at all."""
     parts = [part.strip() for part in reply.split(divider)]
     return [part for part in parts if part] if all(parts[1:-1]) else []
 
@@ -84,7 +90,8 @@ def _lower_case(reply: str) -> bool:
 @_kind("change_case:capital_word_frequency")
 def _capital_words(reply: str, capital_relation: Relation, capital_frequency: int) -> bool:
     words = re.findall(r"\w+(?:[-.'\u2019]\w+)*", reply)
-    return _holds(sum(re.split(r"['\u2019]", word)[0].isupper() for word in words), capital_relation, capital_frequency)
+    in_capitals = [word for word in words if re.split(r"['\u2019]", word)[0].isupper()]
+    return _holds(len(in_capitals), capital_relation, capital_frequency)
 
 
 @_kind("combination:repeat_prompt")
@@ -130,13 +137,14 @@ def _sections(reply: str, section_spliter: Phrase, num_sections: int) -> bool:
 
 @_kind("detectable_format:number_bullet_lists")
 def _bullets(reply: str, num_bullets: int) -> bool:
-    return sum(bool(re.match(r"-|\*(?!\*)", line.lstrip())) for line in reply.split("\n")) == num_bullets
+    bullets = [line for line in reply.split("\n") if re.match(r"-|\*(?!\*)", line.lstrip())]
+    return len(bullets) == num_bullets
 
 
 @_kind("detectable_format:number_highlighted_sections")
 def _highlights(reply: str, num_highlights: int) -> bool:
     texts = (text for stars in (r"\*", r"\*\*") for text in re.findall(rf"{stars}([^\n*]*){stars}", reply))
-    return sum(bool(text.strip()) for text in texts) >= num_highlights
+    return sum(1 for text in texts if text.strip()) >= num_highlights
 
 
 @_kind("detectable_format:title")
@@ -167,9 +175,14 @@ def _letter_count(reply: str, letter: Phrase, let_relation: Relation, let_freque
 @_kind("length_constraints:nth_paragraph_first_word")
 def _first_word(reply: str, num_paragraphs: int, nth_paragraph: PositiveInt, first_word: Phrase) -> bool:
     paragraphs = [part.split() for part in reply.split("\n\n")]
-    if not nth_paragraph <= sum(map(bool, paragraphs)) == num_paragraphs or not paragraphs[nth_paragraph - 1]:
+    count = sum(1 for words in paragraphs if words)
+    if count != num_paragraphs or nth_paragraph > count:
         return False
-    return re.split(r"""[.,?!'"]""", paragraphs[nth_paragraph - 1][0].lstrip("'\""))[0].lower() == first_word.lower()
+    words = paragraphs[nth_paragraph - 1]
+    if not words:
+        return False
+    without_punctuation = re.split(r"""[.,?!'"]""", words[0].lstrip("'\""))[0]
+    return without_punctuation.lower() == first_word.lower()
 
 
 @_kind("length_constraints:number_paragraphs")
@@ -181,7 +194,7 @@ def _paragraphs(reply: str, num_paragraphs: PositiveInt) -> bool:
 def _sentences(reply: str, relation: Relation, num_sentences: int) -> bool:
     """The benchmark splits with a trained model. This splits at a stop that ends no abbreviation."""
     sentences = re.split(r"""[.?!]["')\]\u201d]*\s""", re.sub(rf"(?<![\w'\u2019])(?:{_SHORT_FORMS})\.", "x", reply))
-    return _holds(sum(bool(sentence.strip()) for sentence in sentences), relation, num_sentences)
+    return _holds(sum(1 for sentence in sentences if sentence.strip()), relation, num_sentences)
 
 
 @_kind("length_constraints:number_words")

@@ -3,16 +3,15 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import count, takewhile
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, Field, ValidationError
 
+from etude.core.constraint import Constraint
 from etude.core.env import Env
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
-from etude.core.shaping import Constraint
 from etude.core.task import Task, without_repeats
 from etude.evaluation.retention.instructions import Phrase, follows
 from etude.storage.readers.tasks import read_tasks
@@ -20,7 +19,7 @@ from etude.storage.readers.tasks import read_tasks
 _MEETING = re.compile(r"([A-Za-z]+), (\d{1,2}):(\d\d) - (\d{1,2}):(\d\d)")
 
 
-class Turn(BaseModel):
+class PromptTurn(BaseModel):
     """A prompt, and what its reply must do: follow the instructions, or propose the meeting."""
 
     prompt: Phrase
@@ -29,6 +28,7 @@ class Turn(BaseModel):
     meeting: str | None = None
 
     def verdicts(self, reply: str) -> Iterator[tuple[str, bool]]:
+        """Each demand of the prompt by name, and whether the reply meets it."""
         for kind, arguments in zip(self.instruction_id_list, self.arguments, strict=True):
             yield kind, follows(reply, kind, arguments)
         if self.meeting:
@@ -42,7 +42,7 @@ class PromptEnv(Env):
     defaults: ClassVar[Mapping[str, Any]] = {"max_context": 8192, "weights": {"success": 0, "replies_macro": 0}}
 
     def __init__(self, task: Mapping[str, Any], data: Any = None) -> None:
-        self.turns = [Turn(**turn) for turn in task["turns"]]
+        self.turns = [PromptTurn(**turn) for turn in task["turns"]]
         self.replies: list[str] = []
 
     def system(self) -> str:
@@ -65,17 +65,20 @@ class PromptEnv(Env):
 
 
 def read_prompts(file: Path) -> list[Task]:
-    """The format is told from the fields."""
+    """The tasks of a file, for `PromptEnv`. The fields of a row tell which benchmark it is from."""
     tasks = []
     for row in read_tasks(file):
         try:
-            turns = [_checked(Turn(**turn)).model_dump(exclude_defaults=True, by_alias=True) for turn in _turns(row)]
+            turns = [
+                _checked(PromptTurn(**turn)).model_dump(exclude_defaults=True, by_alias=True) for turn in _turns(row)
+            ]
         except ValidationError as error:
             fault = error.errors()[0]
             raise EtudeError(f"{row.origin}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None
         except EtudeError as error:
             raise EtudeError(f"{row.origin}: {error}") from None
-        tasks.append(Task({"turns": turns}, row.id if row.get("key") in (None, "") else str(row["key"]), row.origin))
+        id = row.id if row.get("key") in (None, "") else str(row["key"])
+        tasks.append(Task({"turns": turns}, id, row.origin))
     return without_repeats(tasks)
 
 
@@ -84,17 +87,20 @@ def _turns(row: Task) -> list[dict[str, Any]]:
         if not _first_meeting(str(row["golden_plan"])):
             raise EtudeError("golden_plan names no day and time. Of NaturalPlan, only calendar scheduling is read.")
         return [{"prompt": row.get("prompt_5shot") or row.get("prompt_0shot"), "meeting": row["golden_plan"]}]
-    prefixes = [*takewhile(lambda prefix: row.get(f"{prefix}prompt"), (f"turn_{number}_" for number in count(1)))]
+    prefixes: list[str] = []
+    while row.get(f"turn_{len(prefixes) + 1}_prompt"):  # Multi-IF has these fields for each turn
+        prefixes.append(f"turn_{len(prefixes) + 1}_")
     if not prefixes and "instruction_id_list" not in row:
         raise EtudeError(f"not a task of IFEval, Multi-IF or NaturalPlan. Its fields are: {', '.join(row)}.")
     turns = []
     for prefix in prefixes or [""]:
-        prompt, kinds, arguments = (row.get(prefix + name) for name in ("prompt", "instruction_id_list", "kwargs"))
-        message, arguments = _decoded(prompt) if prefix else prompt, _decoded(arguments)
+        prompt = row.get(f"{prefix}prompt")
+        message = _decoded(prompt) if prefix else prompt
+        arguments = _decoded(row.get(f"{prefix}kwargs"))
         turns.append(
             {
                 "prompt": message.get("content") if isinstance(message, dict) else prompt,
-                "instruction_id_list": _decoded(kinds),
+                "instruction_id_list": _decoded(row.get(f"{prefix}instruction_id_list")),
                 "kwargs": list(map(_decoded, arguments)) if isinstance(arguments, list) else arguments,
             }
         )
@@ -109,7 +115,7 @@ def _decoded(value: Any) -> Any:
         return value
 
 
-def _checked(turn: Turn) -> Turn:
+def _checked(turn: PromptTurn) -> PromptTurn:
     if len(turn.instruction_id_list) != len(turn.arguments):
         raise EtudeError("instruction_id_list and kwargs differ in length.")
     if not list(turn.verdicts("")):

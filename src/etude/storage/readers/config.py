@@ -13,6 +13,7 @@ MAX_CONFIG_MB = 1
 
 
 def read_config(path: Path) -> dict[str, Any]:
+    """The tables of a TOML file. A decimal among the `options`, such as `1.10`, keeps its spelling."""
     try:
         text = read_text(path, MAX_CONFIG_MB)
         config = tomllib.loads(text)
@@ -24,7 +25,7 @@ def read_config(path: Path) -> dict[str, Any]:
 
 
 def parse_assignment(text: str) -> dict[str, Any]:
-    """`name=value` or `table.name=value`. The value is TOML, `none`, or bare text."""
+    """The setting that `name=value` or `table.name=value` gives. The value is TOML, `none`, or bare text."""
     name, equals, raw = (part.strip() for part in text.partition("="))
     if not equals:
         raise EtudeError(f"--set {text}: write it as name=value.")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from etude.core.errors import EtudeError
-from etude.storage.readers.header import HEAD_ROWS, Row, find_header
+from etude.storage.readers.header import HEAD_ROWS, TableRow, find_header
 from etude.storage.readers.table import NO_HEADER, read_table
 
 MAX_CELL_CHARS = 2**20
@@ -21,8 +21,11 @@ def read_delimited(path: Path, text: str) -> Iterator[tuple[str, dict[str, str]]
     """Each row's place and fields. Spaces around a cell are padding, unless they stand inside its quotes."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARS))
     declared = re.match(r'"?sep=([^"\n])"?\n', text)
-    text = text[declared.end() - 1 :] if declared else text
-    heads = {delimiter: _head(text, delimiter) for delimiter in (declared[1] if declared else ",;\t|")}
+    delimiters = ",;\t|"
+    if declared:  # Excel's first line, such as `sep=;`. Its line break stays, so that line numbers hold.
+        delimiters = declared[1]
+        text = text[declared.end() - 1 :]
+    heads = {delimiter: _head(text, delimiter) for delimiter in delimiters}
     headers = {delimiter: found for delimiter, head in heads.items() if (found := find_header(head))}
     if not headers:
         raise EtudeError(f"{path}: {NO_HEADER}")
@@ -33,20 +36,21 @@ def read_delimited(path: Path, text: str) -> Iterator[tuple[str, dict[str, str]]
     return read_table(f"{path}, line", chain(title, rows), header.line)
 
 
-def _head(text: str, delimiter: str) -> list[Row]:
-    rows: list[Row] = []
+def _head(text: str, delimiter: str) -> list[TableRow]:
+    rows: list[TableRow] = []
     with contextlib.suppress(csv.Error):  # reported when the rows are read
         rows.extend(islice(_rows(text[: 4 * MAX_CELL_CHARS], delimiter, 1), HEAD_ROWS))
     return rows
 
 
-def _sound_rows(path: Path, text: str, delimiter: str, first_line: int) -> Iterator[Row]:
-    """Never guesses at a stray quote, since that would merge rows or change their text."""
+def _sound_rows(path: Path, text: str, delimiter: str, first_line: int) -> Iterator[TableRow]:
+    """The rows, or an error at a stray quote. A guess there would merge rows or change their text."""
     quoting = csv.QUOTE_MINIMAL
     if not _is_well_quoted(text, delimiter):
         separator = re.escape(delimiter)
         padded_cell = rf'(?m)(?:^|(?<={separator}))( *"(?:[^"]|"")*+") *(?={separator}|$)'
-        if _is_well_quoted(unpadded := re.sub(padded_cell, r"\1", text), delimiter):
+        unpadded = re.sub(padded_cell, r"\1", text)
+        if _is_well_quoted(unpadded, delimiter):
             text = unpadded
         elif delimiter == "\t":  # tab-separated files are often written with no quoting at all
             quoting = csv.QUOTE_NONE
@@ -67,7 +71,7 @@ def _is_well_quoted(text: str, delimiter: str) -> bool:
     return True
 
 
-def _rows(text: str, delimiter: str, first_line: int, **options: Any) -> Iterator[Row]:
+def _rows(text: str, delimiter: str, first_line: int, **options: Any) -> Iterator[TableRow]:
     lines = io.StringIO(text)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, **options)
     line = first_line
@@ -75,7 +79,7 @@ def _rows(text: str, delimiter: str, first_line: int, **options: Any) -> Iterato
     for cells in reader:
         written = text[start : lines.tell()]
         if any(cell.strip() for cell in cells):
-            yield Row.of(line, [_without_padding(cell, written) for cell in cells])
+            yield TableRow.of(line, [_without_padding(cell, written) for cell in cells])
         line = first_line + reader.line_num
         start += len(written)
 

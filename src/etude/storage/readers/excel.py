@@ -10,9 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from etude.core.errors import EtudeError
-from etude.core.extras import needing
-from etude.storage.readers.header import HEAD_ROWS, Row, find_header, task_fields
+from etude.core.errors import EtudeError, needing
+from etude.storage.readers.header import HEAD_ROWS, TableRow, find_header, task_fields
 from etude.storage.readers.table import NO_HEADER, read_table
 from etude.storage.readers.text import read_bytes
 
@@ -55,7 +54,7 @@ def _workbook(path: Path, raw: bytes, max_mb: int, *, data_only: bool) -> Any:
         ) from None
 
 
-def _rows(path: Path, sheet: Any) -> list[Row]:
+def _rows(path: Path, sheet: Any) -> list[TableRow]:
     if sheet.max_row * sheet.max_column > MAX_CELLS:
         raise EtudeError(f"{path}, sheet {sheet.title!r}: more than the limit of {MAX_CELLS:,} cells. Save it as CSV.")
     grid = [[_text(cell) for cell in cells] for cells in sheet.iter_rows()]
@@ -64,7 +63,7 @@ def _rows(path: Path, sheet: Any) -> list[Row]:
         column = merged.min_col - 1
         for cells in grid[merged.min_row : merged.max_row]:
             cells[column] = grid[merged.min_row - 1][column]
-    return [Row.of(number, cells) for number, cells in enumerate(grid, 1) if any(cells)]
+    return [TableRow.of(number, cells) for number, cells in enumerate(grid, 1) if any(cells)]
 
 
 def _require_results(place: str, values: Any, formulas: Any) -> None:

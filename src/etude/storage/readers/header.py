@@ -21,7 +21,7 @@ _NUMBER = re.compile(r"[-+(]?[$€£¥]? ?[-+]?\d[\d.,' \u00a0\u202f]* ?[%$€£
 _WORDS_IN_A_NAME = 2
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     """A row that isn't blank. `cells` leaves out the empty cells at its end, and `width` counts them too."""
 
     line: int
@@ -29,7 +29,8 @@ class Row(NamedTuple):
     width: int
 
     @classmethod
-    def of(cls, line: int, cells: Sequence[str]) -> "Row":
+    def of(cls, line: int, cells: Sequence[str]) -> "TableRow":
+        """The row with these cells, on this line of a file or row of a sheet."""
         filled = list(cells)
         while filled and not filled[-1]:
             filled.pop()
@@ -37,26 +38,28 @@ class Row(NamedTuple):
 
 
 class Header(NamedTuple):
-    """`fit` is higher for a row that is more surely a header, so that ways to split a file can be compared."""
+    """A table's header. `fit` is how sure that is and then its width, so that ways to split a file can be compared."""
 
     fit: tuple[int, int]
-    row: Row
+    row: TableRow
 
 
 def column_name(cell: str) -> str:
+    """The field that a header's cell names: in lower case, with `_` for spaces."""
     return "_".join(cell.lower().split())
 
 
 def is_number(cell: str) -> bool:
+    """Whether the cell is a number as people write one, perhaps with a currency sign or separators."""
     return bool(_NUMBER.fullmatch(cell.strip()))
 
 
-def task_fields(row: Row) -> int:
+def task_fields(row: TableRow) -> int:
     """How many of the usual fields of a task the row names."""
     return len(TASK_FIELDS.intersection(map(column_name, row.cells)))
 
 
-def find_header(rows: Sequence[Row]) -> Header | None:
+def find_header(rows: Sequence[TableRow]) -> Header | None:
     """The likeliest header among a table's first rows."""
     named = [row for row in rows if all(_NAME.fullmatch(cell.strip()) for cell in row.cells if cell)]
     widths = Counter(len(row.cells) for row in rows)
@@ -78,7 +81,7 @@ def find_header(rows: Sequence[Row]) -> Header | None:
     return None
 
 
-def could_be_data(header: Row, body: Sequence[Row]) -> bool:
+def could_be_data(header: TableRow, body: Sequence[TableRow]) -> bool:
     """Whether nothing tells the supposed header from a task: neither its words, nor the look of the rows below."""
     cells = {column: cell for column, cell in enumerate(header.cells) if cell}
     known = {column for column, cell in cells.items() if column_name(cell) in _COLUMN_NAMES}
@@ -92,7 +95,7 @@ def could_be_data(header: Row, body: Sequence[Row]) -> bool:
     return recurs or bool(phrases) or not distinct
 
 
-def looks_like_body(row: Row, header: Row, body: Sequence[Row]) -> bool:
+def looks_like_body(row: TableRow, header: TableRow, body: Sequence[TableRow]) -> bool:
     """Whether a row above the header is a task rather than a title, as when the header was sorted among the rows."""
     if len(row.cells) != len(header.cells) or not body:
         return False
@@ -104,7 +107,7 @@ def looks_like_body(row: Row, header: Row, body: Sequence[Row]) -> bool:
     return len(row.cells) > 1 and all(shared)
 
 
-def _column(rows: Sequence[Row], column: int) -> list[str]:
+def _column(rows: Sequence[TableRow], column: int) -> list[str]:
     return [row.cells[column] for row in rows if column < len(row.cells)]
 
 

@@ -7,8 +7,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from etude.core.errors import EtudeError
-from etude.core.extras import needing
+from etude.core.errors import EtudeError, needing
 from etude.storage.readers.text import read_bytes
 from etude.storage.readers.values import require_storable
 

@@ -24,7 +24,7 @@ _TOO_LONG = f"longer than the limit of {MAX_RECORD_CHARS:,} characters"
 
 
 class Read(NamedTuple):
-    """A value, or the `fault` that kept it from being read."""
+    """A JSON value and its place in a file, or the `fault` that kept it from being read."""
 
     place: str
     value: Any
@@ -32,13 +32,13 @@ class Read(NamedTuple):
 
 
 def read_values(path: Path) -> Iterator[Read]:
-    """In JSON Lines a fault costs one line. In other JSON it costs the rest of the file, and says so."""
+    """Yield each value of the file. A fault costs one line of JSON Lines, and in other JSON the rest of the file."""
     try:
         with _opened(path) as text:
             pieces = iter(lambda: text.readline(2**20), "")
             head = list(islice(pieces, 50))
-            by_line = _is_json_lines(head)
-            for line, value, fault in (_by_line if by_line else _by_value)(chain(head, pieces)):
+            parse = _by_line if _is_json_lines(head) else _by_value
+            for line, value, fault in parse(chain(head, pieces)):
                 yield Read(f"{path}, line {line}", value, fault)
     except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
         yield Read(str(path), None, f"the rest of it is cut off or damaged ({error})")
@@ -78,18 +78,27 @@ def _opened(path: Path) -> Iterator[io.TextIOWrapper]:
 def _is_json_lines(head: list[str]) -> bool:
     """The first line may be cut, as after a rotation. A document's first line only opens it."""
     lines = [line for line in head if line.strip() and not line.startswith("```")]
-    if not lines or (lines[0].lstrip().startswith("[") and not lines[0].endswith("\n") and len(lines) > 1):
+    if not lines:
         return False
-    opens = lines[0].lstrip().startswith(("[", "{")) and _decoded(lines[0])[1] is not None
-    is_long = not lines[0].endswith("\n") and len(lines) > 1
-    return not opens or is_long or any(_is_record(line) for line in lines[1:2])
+    first = lines[0].lstrip()
+    is_long = not first.endswith("\n") and len(lines) > 1  # it goes on in the next piece
+    if is_long:
+        return not first.startswith("[")
+    opens_document = first.startswith(("[", "{")) and not _is_json(lines[0])
+    return not opens_document or (len(lines) > 1 and _is_record(lines[1]))
 
 
 def _is_record(line: str) -> bool:
-    return line.startswith("{") and line.rstrip().endswith("}") and _decoded(line)[1] is None
+    return line.startswith("{") and line.rstrip().endswith("}") and _is_json(line)
+
+
+def _is_json(line: str) -> bool:
+    _, fault = _decoded(line)
+    return fault is None
 
 
 def _decoded(line: str) -> tuple[Any, str | None]:
+    """The line's value, and the fault if it has none."""
     if not line.isascii() and _UNDECODED.search(line):
         return None, "not UTF-8 text"
     try:
@@ -99,15 +108,15 @@ def _decoded(line: str) -> tuple[Any, str | None]:
 
 
 def _cause(error: Exception) -> str:
-    return (
-        "nested too deeply"
-        if isinstance(error, RecursionError)
-        else f"cut off, or not JSON ({getattr(error, 'msg', error)})"
-    )
+    if isinstance(error, RecursionError):
+        return "nested too deeply"
+    return f"cut off, or not JSON ({getattr(error, 'msg', error)})"
 
 
 def _by_line(pieces: Iterator[str]) -> Iterator[tuple[int, Any, str | None]]:
-    number, size, parts = 1, 0, list[str]()
+    number = 1
+    size = 0
+    parts: list[str] = []
     for piece in chain(pieces, ["\n"]):
         size += len(piece)
         if size <= MAX_RECORD_CHARS:
@@ -118,29 +127,51 @@ def _by_line(pieces: Iterator[str]) -> Iterator[tuple[int, Any, str | None]]:
                 yield number, None, _TOO_LONG
             elif not _GAP.fullmatch(line):
                 yield number, *_decoded(line)
-            number, size, parts = number + 1, 0, []
+            number += 1
+            size = 0
+            parts = []
 
 
 def _by_value(pieces: Iterator[str]) -> Iterator[tuple[int, Any, str | None]]:
     """An outer array's brackets are passed over as gaps, so that its items come one at a time."""
-    text, at, line, is_all = "", 0, 1, False
+    text = ""
+    at = 0
+    line = 1
+    is_exhausted = False
     while True:
         start = _GAP.match(text, at).end()  # type: ignore[union-attr]
-        line, at = line + text.count("\n", at, start), start
-        if is_all and at == len(text):
+        line += text.count("\n", at, start)
+        at = start
+        if is_exhausted and at == len(text):
             return
         try:
             value, end = _DECODER.raw_decode(text, at)
         except (ValueError, RecursionError) as error:
-            if is_all or len(text) - at > MAX_RECORD_CHARS:
-                cause = _cause(error) if is_all else f"not JSON, or {_TOO_LONG}"
+            if is_exhausted or len(text) - at > MAX_RECORD_CHARS:
+                cause = _cause(error) if is_exhausted else f"not JSON, or {_TOO_LONG}"
                 yield line, None, f"{cause}, so the rest of the file is left out"
                 return
-            parts, wanted = [text[at:]], max(len(text) - at, 2**16)
-            while wanted > 0 and not (is_all := not (piece := next(pieces, ""))):
-                parts.append(piece)
-                wanted -= len(piece)
-            text, at = "".join(parts), 0
+            # The value may go on in what is still unread. Doubling the text keeps the retries linear in all.
+            wanted = max(len(text) - at, 2**16)
+            more = _take(pieces, wanted)
+            is_exhausted = len(more) < wanted
+            text = text[at:] + more
+            at = 0
+            continue
+        if _UNDECODED.search(text, at, end):
+            yield line, None, "not UTF-8 text"
         else:
-            yield (line, None, "not UTF-8 text") if _UNDECODED.search(text, at, end) else (line, value, None)
-            line, at = line + text.count("\n", at, end), end
+            yield line, value, None
+        line += text.count("\n", at, end)
+        at = end
+
+
+def _take(pieces: Iterator[str], chars: int) -> str:
+    """The next pieces, joined: at least `chars` characters, unless the file ends first."""
+    taken = []
+    for piece in pieces:
+        taken.append(piece)
+        chars -= len(piece)
+        if chars <= 0:
+            break
+    return "".join(taken)

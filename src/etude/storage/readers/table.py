@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from etude.core.errors import EtudeError
-from etude.storage.readers.header import HEAD_ROWS, Row, column_name, could_be_data, is_number, looks_like_body
+from etude.storage.readers.header import HEAD_ROWS, TableRow, column_name, could_be_data, is_number, looks_like_body
 
 log = logging.getLogger("etude")
 
@@ -30,15 +30,17 @@ _UNIT = re.compile(
 )
 
 
-def read_table(place: str, rows: Iterable[Row], header_line: int) -> Iterator[tuple[str, dict[str, str]]]:
+def read_table(place: str, rows: Iterable[TableRow], header_line: int) -> Iterator[tuple[str, dict[str, str]]]:
     """Each row's place and fields. Column names are in lower case, with `_` for spaces.
 
     A row's place is `place` and its number, as in `tasks.csv, line 3`.
     """
     rows = iter(rows)
-    title: list[Row] = []
-    while (header := next(rows)).line < header_line:
+    title: list[TableRow] = []
+    header = next(rows)
+    while header.line < header_line:
         title.append(header)
+        header = next(rows)
     names = list(map(column_name, header.cells))
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise EtudeError(f"{place} {header.line}: the column {repeated[0]!r} appears twice.")
@@ -47,7 +49,7 @@ def read_table(place: str, rows: Iterable[Row], header_line: int) -> Iterator[tu
     _require_header(place, title, header, head)
     if _is_units_row(head):
         raise EtudeError(f"{place} {head[0].line}: {_shown(head[0])} looks like a row of units or types. {_DELETE_IT}")
-    above: list[Row] = []
+    above: list[TableRow] = []
     for row in chain(head, body):
         if _is_labelled_figure(row, _TOTAL):
             raise EtudeError(f"{place} {row.line}: {_shown(row)} looks like a row of totals. {_DELETE_IT}")
@@ -55,11 +57,12 @@ def read_table(place: str, rows: Iterable[Row], header_line: int) -> Iterator[tu
         cells = row.cells + [""] * (len(names) - len(row.cells))
         yield f"{place} {row.line}", {name: cell for name, cell in zip(names, cells, strict=True) if name}
         above.append(row)
-    if len(above) > 1 and _is_footer(last := above.pop(), above):
+    if len(above) > 1 and _is_footer(above[-1], above[:-1]):
+        last = above[-1]
         raise EtudeError(f"{place} {last.line}: {_shown(last)} looks like a row of totals or a note. {_DELETE_IT}")
 
 
-def _require_header(place: str, title: Sequence[Row], header: Row, body: Sequence[Row]) -> None:
+def _require_header(place: str, title: Sequence[TableRow], header: TableRow, body: Sequence[TableRow]) -> None:
     if could_be_data(header, body):
         raise EtudeError(
             f"{place} {header.line}: {_shown(header)} looks like a task, so there is {NO_HEADER} "
@@ -75,7 +78,7 @@ def _require_header(place: str, title: Sequence[Row], header: Row, body: Sequenc
         log.warning("%s %d is read as the header, and %s as a title.", place, header.line, _shown(wide[0]))
 
 
-def _require_width(place: str, row: Row, columns: int) -> None:
+def _require_width(place: str, row: TableRow, columns: int) -> None:
     if len(row.cells) > columns:
         raise EtudeError(
             f"{place} {row.line}: {len(row.cells)} cells under {columns} columns. "
@@ -88,7 +91,7 @@ def _require_width(place: str, row: Row, columns: int) -> None:
         )
 
 
-def _is_units_row(body: Sequence[Row]) -> bool:
+def _is_units_row(body: Sequence[TableRow]) -> bool:
     """Whether the first row holds only units, or words above columns of numbers, and the second does not."""
     if len(body) < 2 or all(_UNIT.fullmatch(cell) for cell in body[1].cells if cell):
         return False
@@ -100,12 +103,12 @@ def _is_units_row(body: Sequence[Row]) -> bool:
     return True
 
 
-def _is_labelled_figure(row: Row, label: re.Pattern[str]) -> bool:
+def _is_labelled_figure(row: TableRow, label: re.Pattern[str]) -> bool:
     texts = (cell.strip() for cell in row.cells if cell.strip() not in ("", "-") and not is_number(cell))
     return bool(label.fullmatch(next(texts, ""))) and next(texts, None) is None
 
 
-def _is_footer(last: Row, above: Sequence[Row]) -> bool:
+def _is_footer(last: TableRow, above: Sequence[TableRow]) -> bool:
     """A note in one cell, or figures that sum up the rows above and have less text than any of them."""
     filled = [cell for cell in last.cells if cell]
     if len(filled) == 1 and _FOOTNOTE.match(filled[0]) and not any(_FOOTNOTE.match(row.cells[0]) for row in above):
@@ -118,7 +121,7 @@ def _is_footer(last: Row, above: Sequence[Row]) -> bool:
     return _words(last) <= 1 and len(above) > 1 and any(_is_sum(column, last, above) for column in columns)
 
 
-def _is_sum(column: int, last: Row, above: Sequence[Row]) -> bool:
+def _is_sum(column: int, last: TableRow, above: Sequence[TableRow]) -> bool:
     try:
         total = float(last.cells[column])
         return total != 0 and math.isclose(total, sum(float(row.cells[column]) for row in above))
@@ -126,9 +129,9 @@ def _is_sum(column: int, last: Row, above: Sequence[Row]) -> bool:
         return False
 
 
-def _words(row: Row) -> int:
+def _words(row: TableRow) -> int:
     return sum(len(cell.split()) for cell in row.cells if not is_number(cell))
 
 
-def _shown(row: Row) -> str:
+def _shown(row: TableRow) -> str:
     return repr(", ".join(row.cells)[:80])

@@ -23,9 +23,11 @@ _GAP = re.compile(r"[\s,\ufeff]*")
 
 
 def read_tasks(file: str | os.PathLike[str]) -> list[Task]:
-    """The tasks of a file, as dictionaries with an `id` attribute. A row with no id has its number, from 0.
+    """Read a file of tasks: JSON Lines, JSON, CSV or TSV, Excel or Parquet, of at most 256 MB and a million tasks.
 
-    A row that repeats an earlier one, id and all, is read once.
+    Each task is a dictionary with an `id` attribute. A row with no id has its number, from 0. A row that repeats an
+    earlier one, id and all, is read once. A file that is damaged, or that could be read in two ways, raises an
+    `EtudeError` that names the place and the cause.
     """
     path = Path(file)
     tasks: list[Task] = []
@@ -54,7 +56,8 @@ def _rows(path: Path) -> Iterator[tuple[str, Any]]:
 def _read_json(path: Path, text: str) -> Iterator[tuple[str, Any]]:
     """Objects one after another, one array of them, or one object that holds them."""
     decoder = json.JSONDecoder(strict=False, object_pairs_hook=_object)
-    first = at = _skip(text, 0)
+    first = _skip(text, 0)
+    at = first
     line = 1 + text.count("\n", 0, at)
     while at < len(text):
         try:

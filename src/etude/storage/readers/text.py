@@ -28,20 +28,21 @@ def _encoding(raw: bytes, candidates: Sequence[str], default: str = "utf-8") -> 
 
 
 def decode_text(raw: bytes, declared: str | None = None) -> str:
-    """Text from bytes in Unicode or a Windows code page. A byte that the encoding lacks becomes U+FFFD.
+    """Return the text of bytes in Unicode or a Windows code page. A byte that the encoding lacks becomes U+FFFD.
 
-    With a `declared` encoding, the only other candidate is UTF-8, which is often sent under another name.
+    `declared` is the encoding that the bytes are said to have, as in a mail's header. The only other candidate is then
+    UTF-8, which is often sent under another name.
     """
     candidates = ("utf-8", declared) if declared else (*_UNICODE, *_CODE_PAGES)
     return raw.decode(_encoding(raw, candidates, declared or "utf-8"), "replace")
 
 
 def open_text(file: io.BufferedReader | gzip.GzipFile) -> io.TextIOWrapper:
-    """A binary file of any size as a stream of text, with `\\n` for every line ending. Closing it closes the file.
+    """Return a binary file of any size as a stream of text, with `\\n` for every line ending.
 
     It is UTF-8, or UTF-16 or UTF-32 with a byte order mark. No code page is considered, since one damaged byte must
     not garble a whole log. A byte that isn't UTF-8 is kept as a lone surrogate, and
-    `line.encode(errors="surrogateescape")` gives it back.
+    `line.encode(errors="surrogateescape")` gives it back. Closing the stream closes the file.
     """
     return io.TextIOWrapper(file, _stream_encoding(file.peek(4)[:4]), "surrogateescape")
 
@@ -52,13 +53,15 @@ def _stream_encoding(start: bytes) -> str:
 
 
 def read_bytes(path: Path, max_mb: int) -> bytes:
+    """The whole content of a file, which is refused if it is larger than `max_mb`."""
     limit = max_mb * 2**20
     try:
         with path.open("rb") as file:
-            too_large = path.stat().st_size > limit or len(raw := file.read(limit + 1)) > limit
+            size = path.stat().st_size
+            raw = file.read(limit + 1) if size <= limit else b""  # a pipe has no size, so the read is limited too
     except OSError as error:
         raise EtudeError(f"{path}: cannot be read: {error.strerror}.") from None
-    if too_large:
+    if max(size, len(raw)) > limit:
         raise EtudeError(f"{path}: larger than the limit of {max_mb} MB.")
     return raw
 

@@ -15,14 +15,12 @@ from rich.text import Text
 
 from etude.evaluation.report import rate_text, reward_text
 from etude.evaluation.statistics import Interval, mean, mean_interval, paired_change, task_interval, value_range
-
-Result = Mapping[str, Any]
-"""What one run of a study left. Its `tasks` hold each task's outcome, reward and slice."""
+from etude.training.study.results import RunResult, task_results
 
 Values = dict[tuple[str, int], float]
-"""Outcomes or rewards, by task and by the seed's place."""
+"""Outcomes or rewards, by the task's id and the seed's position among the study's seeds."""
 
-_OF_THE_WEIGHTS = ("reward", "weights", "schedule")
+_WEIGHT_SETTINGS = ("reward", "weights", "schedule")
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class Arm:
     reward_ci95: Interval | None
     reward_by_seed: list[float | None]
     reward_delta: float | None
-    """With both variants' episodes under the first one's weights."""
+    """It is measured with both variants' episodes under the first one's reward weights."""
     reward_delta_ci95: Interval | None
     reward_note: str | None
     """Why `reward_delta` is missing, or is not the difference between the two rewards."""
@@ -53,23 +51,23 @@ class Arm:
     components: dict[str, float | None]
     """Each one's mean, before its weight. Unlike `reward`, they compare between variants."""
     tool_errors: float
-    """In an episode."""
+    """The mean number of tool errors in a test episode."""
     violations: int
     training_violations: int
     latency_p50_s: float | None
     minutes: float
     flops: float | None
-    """Of training, with a common start's. None where a result doesn't record them."""
+    """The compute of training, with that of a common start. It is None where a result doesn't record it."""
     peak_memory_mb: float | None
 
 
 @dataclass(frozen=True)
 class Study:
-    """What `etude.study` returns. `out` holds the results and the curves."""
+    """What `etude.study` returns. `arms` has the figures of each variant, and the folder `out` has the results."""
 
     arms: list[Arm]
     out: str
-    results: Mapping[str, Sequence[Result]] = field(repr=False)
+    results: Mapping[str, Sequence[RunResult]] = field(repr=False)
 
     @property
     def metric(self) -> Literal["success", "reward"]:
@@ -77,6 +75,7 @@ class Study:
         return "success" if all(arm.success is not None for arm in self.arms) else "reward"
 
     def as_dict(self) -> dict[str, Any]:
+        """The figures as JSON values, which is what `etude study --json` prints."""
         return {"metric": self.metric, "arms": list(map(asdict, self.arms)), "out": self.out}
 
     def __rich__(self) -> Group:
@@ -105,16 +104,16 @@ class Study:
         if self.metric == "success":
             return []
         notes = [f"{arm.name}: {arm.reward_note}" for arm in self.arms if arm.reward_note]
-        unscored = [arm for arm in self.arms if arm.unscored]
-        return notes + [
-            f"{arm.name}: {arm.unscored} test episodes have no reward, and are left out." for arm in unscored
-        ]
+        for arm in self.arms:
+            if arm.unscored:
+                notes.append(f"{arm.name}: {arm.unscored} test episodes have no reward, and are left out.")
+        return notes
 
     def plot(self, file: str | os.PathLike[str]) -> None:
         """Write the metric by step and by compute as a PNG image: the mean over seeds, and its 95% interval."""
         from etude.training.study.curves import draw_curves  # importing matplotlib takes a second
 
-        draw_curves(self, Path(file))
+        draw_curves(self.results, self.metric, Path(file), by_compute=all(arm.flops for arm in self.arms))
 
 
 def _success_cells(arm: Arm, slices: Sequence[str]) -> list[str]:
@@ -137,13 +136,14 @@ def _reward_cells(arm: Arm, slices: Sequence[str]) -> list[str]:
     ]
 
 
-def compare(results: Mapping[str, Sequence[Result]], out: Path) -> Study:
-    """Each variant has a result for each seed, in one order."""
+def compare(results: Mapping[str, Sequence[RunResult]], out: Path) -> Study:
+    """Compare the variants with the first. Each has a result for each seed, in the same order."""
     first = next(iter(results.values()))
-    return Study([_arm(name, own, () if own is first else first) for name, own in results.items()], str(out), results)
+    arms = [_arm(name, own, () if own is first else first) for name, own in results.items()]
+    return Study(arms, str(out), results)
 
 
-def _arm(name: str, results: Sequence[Result], first: Sequence[Result]) -> Arm:
+def _arm(name: str, results: Sequence[RunResult], first: Sequence[RunResult]) -> Arm:
     outcomes = _outcomes(results)
     rewards = _rewards(results)
     rates = list(_by_task(outcomes).values())
@@ -184,12 +184,13 @@ def _means(tables: Sequence[Mapping[str, float | None]]) -> dict[str, float | No
 
 
 def _slices(
-    results: Sequence[Result], rates: Mapping[str, float], rewards: Mapping[str, float]
+    results: Sequence[RunResult], rates: Mapping[str, float], rewards: Mapping[str, float]
 ) -> dict[str, dict[str, Any]]:
     members: dict[str, list[str]] = {}
-    for id, row in {id: row for result in results for id, row in result["tasks"].items()}.items():
-        if row[2] is not None:
-            members.setdefault(str(row[2]), []).append(id)
+    tasks = {id: task for result in results for id, task in task_results(result).items()}
+    for id, task in tasks.items():
+        if task.slice is not None:
+            members.setdefault(str(task.slice), []).append(id)
     slices = {}
     for name, ids in sorted(members.items()):
         solved = [rates[id] for id in ids if id in rates]
@@ -204,23 +205,28 @@ def _slices(
     return slices
 
 
-def _outcomes(results: Sequence[Result]) -> Values:
+def _outcomes(results: Sequence[RunResult]) -> Values:
     """An episode that broke is stored as a failure, even where there is no such thing as success."""
     if all(result["success"]["final"] is None for result in results):
         return {}
-    return _column(results, 0)
+    return _values(results, "outcome")
 
 
-def _rewards(results: Sequence[Result]) -> Values:
-    return _column(results, 1)
+def _rewards(results: Sequence[RunResult]) -> Values:
+    return _values(results, "reward")
 
 
-def _column(results: Sequence[Result], place: int) -> Values:
-    cells = ((id, seed, row[place]) for seed, result in enumerate(results) for id, row in result["tasks"].items())
-    return {(id, seed): float(value) for id, seed, value in cells if value is not None}
+def _values(results: Sequence[RunResult], figure: Literal["outcome", "reward"]) -> Values:
+    values = {}
+    for seed, result in enumerate(results):
+        for id, task in task_results(result).items():
+            value = getattr(task, figure)
+            if value is not None:
+                values[id, seed] = float(value)
+    return values
 
 
-def _comparable_rewards(results: Sequence[Result], first: Sequence[Result]) -> tuple[Values, str | None]:
+def _comparable_rewards(results: Sequence[RunResult], first: Sequence[RunResult]) -> tuple[Values, str | None]:
     """A variant's rewards on the first variant's scale, and a note if they aren't simply its own.
 
     A variant that only pays more for the same work must not look better.
@@ -231,7 +237,7 @@ def _comparable_rewards(results: Sequence[Result], first: Sequence[Result]) -> t
         return {}, "a judge's scores don't compare between runs. Compare two runs with `etude gate --judge`."
     if any(own.get(key) != other.get(key) for key in ("env", "program")):
         return {}, "its reward is another function than the first variant's, so the two don't compare."
-    if all(own.get(key) == other.get(key) for key in _OF_THE_WEIGHTS):
+    if all(own.get(key) == other.get(key) for key in _WEIGHT_SETTINGS):
         return _rewards(results), None
     if not all("weights" in result for result in (*results, *first)):
         return {}, "its reward has other weights than the first variant's, and the results hold no components by task."
@@ -262,4 +268,7 @@ def _by_task(values: Values) -> dict[str, float]:
 def _seed_interval(rates: Sequence[float]) -> Interval | None:
     """Seeds that all agree would give an interval of no width, which is a certainty that they don't support."""
     interval = mean_interval(rates) if len(set(rates)) > 1 else None
-    return interval and (max(interval[0], 0.0), min(interval[1], 1.0))
+    if interval is None:
+        return None
+    low, high = interval
+    return max(low, 0.0), min(high, 1.0)

@@ -1,9 +1,8 @@
 """A study's curves as an image: success or reward by step and by compute, as the mean over seeds with its interval."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -11,46 +10,44 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from etude.evaluation import plot
 from etude.evaluation.statistics import mean_interval
-
-if TYPE_CHECKING:
-    from etude.training.study.comparison import Result, Study
+from etude.training.study.results import RunResult
 
 _STEP = "RL step"
 
 
-def draw_curves(study: "Study", file: Path) -> None:
-    suffix = "_reward" if study.metric == "reward" else ""
-    every = [result for results in study.results.values() for result in results]
-    panels = [("training", _STEP)]
-    if any(result["validation"] for result in every):
-        panels.insert(0, ("validation", _STEP))
-    if all(arm.flops for arm in study.arms):
-        panels.append((panels[0][0], "TFLOP"))
+def draw_curves(variants: Mapping[str, Sequence[RunResult]], metric: str, file: Path, *, by_compute: bool) -> None:
+    """Write a line for each variant to a PNG file. `metric` is `success` or `reward`."""
+    suffix = "_reward" if metric == "reward" else ""
+    every = [result for results in variants.values() for result in results]
+    splits = ["validation", "training"] if any(result["validation"] for result in every) else ["training"]
+    panels = [(split, _STEP) for split in splits]
+    if by_compute:
+        panels.append((splits[0], "TFLOP"))
     figure = Figure(figsize=(4.4 * len(panels), 3.8), dpi=120, layout="constrained")
     row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     drawn: list[float] = []
     for axes, (split, unit) in zip(row, panels, strict=True):
         values: list[float] = []
-        for number, results in enumerate(study.results.values()):
+        for number, results in enumerate(variants.values()):
             values += _draw_variant(axes, results, split + suffix, unit, f"C{number}")
         if not values:
             axes.text(0.5, 0.5, "The results hold no such curve.", ha="center", transform=axes.transAxes)
-        axes.set(title=f"{study.metric.capitalize()} in {split}", xlabel=unit)
+        axes.set(title=f"{metric.capitalize()} in {split}", xlabel=unit)
         axes.xaxis.set_major_locator(MaxNLocator(integer=unit == _STEP, min_n_ticks=1))
         axes.spines[["top", "right"]].set_visible(False)
         drawn += values
-    if study.metric == "success":
+    if metric == "success":
         top = max([0.1, *drawn])  # low rates would be lost on a scale to 100%
         row[0].set_ylim(-0.03 * top, min(1.3 * top, 1.03))
         row[0].yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     elif drawn:
         padding = 0.3 * (max(drawn) - min(drawn)) or 0.1  # a band over two seeds is wide enough to flatten the curves
         row[0].set_ylim(min(drawn) - padding, max(drawn) + padding)
-    figure.legend(row[0].lines, list(study.results), loc="outside lower center", ncols=6, frameon=False)
+    figure.legend(row[0].lines, list(variants), loc="outside lower center", ncols=6, frameon=False)
     plot.write_png(figure, file)
 
 
-def _draw_variant(axes: Axes, results: Sequence["Result"], curve: str, unit: str, colour: str) -> list[float]:
+def _draw_variant(axes: Axes, results: Sequence[RunResult], curve: str, unit: str, colour: str) -> list[float]:
     """Draw the steps that every seed has, and return each seed's values at them."""
     curves = [{step: value for step, value in result.get(curve, ()) if value is not None} for result in results]
     steps = sorted(set.intersection(*map(set, curves)))
@@ -66,5 +63,5 @@ def _draw_variant(axes: Axes, results: Sequence["Result"], curve: str, unit: str
     return [value for by_seed in values for value in by_seed]
 
 
-def _teraflops(results: Sequence["Result"], step: int) -> float:
+def _teraflops(results: Sequence[RunResult], step: int) -> float:
     return fmean(dict(result["flops_by_step"])[step] for result in results) / 1e12

@@ -1,0 +1,83 @@
+"""Reads a study's TOML file. Every variant is checked at once, and not after hours of training the others."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from etude.core.errors import EtudeError, unknown
+from etude.core.settings import merge
+from etude.rollout.lookup import BUILT_IN
+from etude.rollout.setup import Setup
+from etude.storage.readers.config import read_config
+
+START = "start"
+
+_INPUTS = ("env", "data", "tasks", "val_tasks", "eval_tasks", "from_logs")
+_FIXED_BY_START = ("model", "lora_", "warm_start_", "teacher", "from_logs", "tasks", "val_tasks", "eval_tasks")
+"""A variant that goes on from a common start cannot have a setting whose name begins with one of these."""
+_NAME_CHARS = set("abcdefghijklmnopqrstuvwxyz0123456789_-")
+
+
+@dataclass(frozen=True)
+class StudyPlan:
+    """The keywords of `train` for each variant, and for their common start. `start` is empty if there is none."""
+
+    variants: dict[str, dict[str, Any]]
+    seeds: list[int]
+    start: dict[str, Any]
+
+
+def read_plan(path: Path) -> StudyPlan:
+    """Read and check the file. An error names the variant that is at fault."""
+    config = read_config(path)
+    known = {*_INPUTS, "seeds", "settings", "variants", START}
+    if unknown_keys := config.keys() - known:
+        raise EtudeError(f"{path}: {unknown('key', min(unknown_keys), known)} Settings go under [settings].")
+    seeds = config.get("seeds", [0])
+    if not (isinstance(seeds, list) and {type(seed) for seed in seeds} == {int} and len(set(seeds)) == len(seeds)):
+        raise EtudeError(f"{path}: `seeds` must list distinct whole numbers, as in seeds = [0, 1, 2].")
+    shared = config.get("settings", {})
+    tables = config.get("variants", {})
+    are_tables = isinstance(tables, dict) and all(isinstance(table, dict) for table in (shared, *tables.values()))
+    if not tables or not are_tables:
+        raise EtudeError(f"{path}: give each variant as a table of settings, under [variants.NAME].")
+    if not isinstance(config.get(START, {}), dict) or START in tables:
+        raise EtudeError(f"{path}: the common start is a table of settings under [{START}], and no variant.")
+    common = merge({key: config[key] for key in _INPUTS if key in config}, shared)
+    variants = {name: merge(common, table) for name, table in tables.items()}
+    start = merge(common, {"steps": 0}, config[START]) if START in config else {}
+    runs = variants | {START: start} if start else variants
+    for name, given in runs.items():
+        fixed = [key for key in tables.get(name, ()) if start and key.startswith(_FIXED_BY_START)]
+        try:
+            _require_trainable(name, given, fixed, path.parent, min(seeds))
+        except EtudeError as error:
+            raise EtudeError(f"{path}, variant {name!r}: {error}") from None
+    return StudyPlan(variants, seeds, start)
+
+
+def _require_trainable(name: str, given: Mapping[str, Any], fixed: list[str], folder: Path, seed: int) -> None:
+    """`fixed` names those of the variant's own settings that the common start has decided already."""
+    if not name or not set(name) <= _NAME_CHARS:
+        raise EtudeError("its name may hold only lower-case letters, digits, _ and -.")
+    if "seed" in given:
+        raise EtudeError("give seeds as `seeds`, at the top of the file.")
+    if fixed:
+        raise EtudeError(f"it goes on from the common start, so it takes no `{fixed[0]}`.")
+    if "env" not in given or not all(isinstance(given.get(key, ""), str) for key in _INPUTS):
+        raise EtudeError(f"it needs an `env`, and text in any of {', '.join(_INPUTS)}.")
+    settings = {key: value for key, value in given.items() if key not in _INPUTS}
+    Setup.of(with_paths(given, folder)["env"], None, settings, {"seed": seed})
+
+
+def with_paths(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """The same keywords, with each file that exists in `folder`, beside the study's file, named by its path there."""
+    located = dict(given)
+    for key in {*_INPUTS, "model", "teacher", "judge"} & given.keys():
+        value = str(given[key])
+        file = value.rpartition(":")[0] if key == "env" else value
+        if file and value not in (*BUILT_IN, "reference") and os.path.exists(folder / file):  # noqa: PTH110
+            located[key] = str(folder / value)
+    return located
