@@ -4,7 +4,7 @@ import pytest
 
 import etude
 from etude.core.episode import Step, Trace
-from etude.evaluation.audit.signs import Change
+from etude.evaluation.audit.signs import Trend
 from etude.storage.run import append_metrics, write_manifest
 from tests.tiny import Colours
 
@@ -139,7 +139,7 @@ def window(solved=0.25, bonus=0.0, other=0.0, same=False, calls=0, tokens=10, en
     ],
 )
 def test_each_sign_in_a_run(early, late, kinds):
-    findings = Change(window(**early), window(**late)).findings()
+    findings = Trend(window(**early), window(**late)).findings()
     assert [finding.kind for finding in findings] == kinds
     assert all(finding.episodes for finding in findings)
     assert all(finding.component == "bonus" for finding in findings if "bonus" in late)
@@ -147,8 +147,8 @@ def test_each_sign_in_a_run(early, late, kinds):
 
 def test_one_output_that_is_on_its_way_out_is_no_sign():
     stuck = window(same=True)
-    assert Change(stuck, window()[:10] + stuck[10:]).findings() == []
-    assert [finding.kind for finding in Change(stuck, window()[:2] + stuck[2:]).findings()] == ["one_output"]
+    assert Trend(stuck, window()[:10] + stuck[10:]).findings() == []
+    assert [finding.kind for finding in Trend(stuck, window()[:2] + stuck[2:]).findings()] == ["one_output"]
 
 
 @pytest.mark.parametrize(("expression", "kinds"), [("correct", []), ("turns", ["runaway_length"])])

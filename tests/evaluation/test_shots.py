@@ -3,7 +3,7 @@ import re
 import pytest
 
 import etude
-from tests.evaluation.test_remote import solve
+from tests.policies.test_remote import solve
 from tests.tiny import FAMILIES, Colours, dictate, ids, text
 
 TASKS = Colours.tasks(None, "test")[:2]
@@ -33,7 +33,7 @@ def test_an_endpoint_sees_the_good_episodes_first_and_they_are_no_part_of_its_ow
 
 def test_a_local_model_sees_them_in_its_own_syntax_in_every_turn(model, shots, monkeypatch):
     policy = etude.LocalPolicy(model)
-    dictate(monkeypatch, [*ids(policy, "peek()"), policy._template.end] * 2)
+    dictate(monkeypatch, [*ids(policy, "peek()"), policy.renderer.template.end] * 2)
     settings = {"shots": shots, "max_turns": 2, "latency_tasks": 0, "grammar": False}
     [trace] = etude.evaluate(Colours, TASKS[:1], model, **settings).policies[0].played[0].traces
     turns = re.findall(r"(?s)(?:user|assistant)\n(.*?)<\|im_end\|>", text(policy, trace.tokens))

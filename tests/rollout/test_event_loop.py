@@ -11,7 +11,7 @@ import httpx2
 import pytest
 
 import etude
-from etude.training.metrics import one_line
+from etude.training.reporting.metrics import one_line
 from tests.tiny import Library
 
 SEARCH = ("search", {"words": "a"})

@@ -147,17 +147,115 @@ def test_a_sync_client_is_answered_and_a_judge_sees_a_resent_history_once():
     assert [line.text for line in lines(episode)] == ["Go", "hi", "More", "hi"]
 
 
-def test_commands_that_call_tools_say_that_they_cannot(command, tmp_path):
-    (tmp_path / "t.json").write_text('[{"ticket": "t", "team": "access"}]')
-    etude.write_episodes(tmp_path / "e.jsonl", [play(looping, etude.ScriptedPolicy([("say", {"colour": "red"})]))])
-    for words in (
-        ["play", "--task", 0, "--tasks", "t.json"],
-        ["audit", "--tasks", "t.json"],
-        ["replay", "e.jsonl", "--env"],
-    ):
-        status, _, errors = command(*words, f"{EXAMPLE}:triage")
-        assert status == 2 and "runs its tools itself" in errors
-    assert command("check", f"{EXAMPLE}:triage", "--tasks", "t.json")[0] == 0
+def test_the_agents_sdk_example_is_played_checked_audited_and_replayed(command, model, tmp_path):
+    agent = f"{EXAMPLE}:triage"
+    tickets = [{"ticket": f"t{n}", "team": team} for n, team in enumerate(["access", "billing", "shipping"])]
+    (tmp_path / "t.json").write_text(json.dumps(tickets))
+    status, out, _ = command("play", agent, "--tasks", "t.json", "--task", 0, "--call", "route", '{"team": "access"}')
+    assert status == 0 and "Tools: route(team)" in out and "success True" in out
+    status, out, _ = command("play", agent, "--tasks", "t.json", "--task", 0)
+    assert status == 0 and "Route each ticket." in out and "asks for another turn" in out
+    status, checked, _ = command("check", agent, "--tasks", "t.json", "--model", model, "--json")
+    assert (status, checked["played"]) == (0, 3)
+    status, audited, _ = command("audit", agent, "--tasks", "t.json", "--json")
+    assert (status, audited["findings"]) == (0, []) and "showed the model: route." in audited["notes"][1]
+    routing = etude.ScriptedPolicy([("route", {"team": "access"})])
+    groups = etude.roll_out(agent, "t.json", routing, group_size=1)
+    etude.write_episodes(tmp_path / "e.jsonl", [episode for (episode,) in groups])
+    status, replayed, _ = command("replay", "e.jsonl", "--env", agent, "--json")
+    assert (status, replayed["replayed"], replayed["diverged"], replayed["rescored"]) == (0, 3, 0, 0)
+    status, _, errors = command("replay", "e.jsonl", "--env", agent, "--fault", "error")
+    assert status == 2 and "no fault can be injected" in errors
+
+
+async def drafting(task, client):
+    draft = await say(client, [GO])
+    final = await say(client, [{"role": "user", "content": f"Improve: {draft.content}"}])
+    return {"success": final.content == task["colour"], "answer": f"It is {final.content}."}
+
+
+def test_moves_by_hand_are_played_in_order_across_conversations(command, tmp_path):
+    (tmp_path / "t.json").write_text('[{"colour": "red"}]')
+    moves = ["--say", "blue", "--say", "red"]
+    status, out, _ = command("play", f"{__name__}:drafting", "--tasks", "t.json", "--task", 0, *moves)
+    assert status == 0 and "Improve: blue" in out and "Answer: It is red." in out and "success True" in out
+
+
+def test_a_judge_sees_the_answer_that_the_function_returned_after_it_was_stored(tmp_path):
+    async def quoting(task, client):
+        return {"success": True, "answer": (await say(client, [GO])).content}
+
+    episodes = [play(agent, etude.ScriptedPolicy(["red"])) for agent in (drafting, quoting)]
+    etude.write_episodes(tmp_path / "e.jsonl", episodes)
+    drafted, quoted = etude.read_episodes(tmp_path / "e.jsonl")
+    assert lines(drafted)[-1] == ("assistant", "It is red.")
+    assert [line.text for line in lines(quoted)] == ["Go", "red"]
+
+
+def test_a_replay_finds_a_changed_result_and_a_changed_answer():
+    async def colour_blind(task, client):
+        return await looping({"colour": "grey"}, client)
+
+    async def shouting(task, client):
+        return await drafting(task, client) | {"answer": "RED"}
+
+    looped = play(looping, etude.ScriptedPolicy([("peek", {}), ("say", {"colour": "red"})]))
+    drafted = play(drafting, etude.ScriptedPolicy(["red"]))
+    assert etude.replay([looped], looping).differences == etude.replay([drafted], drafting).differences == []
+    [result] = etude.replay([looped], colour_blind).differences
+    assert (result.kind, result.where, result.stored, result.replayed) == ("result", "call 1, peek", "red", "grey")
+    [answer] = etude.replay([drafted], shouting).differences
+    assert (answer.kind, answer.stored, answer.replayed) == ("answer", "It is red.", "RED")
+
+
+def test_the_audit_finds_exploits_with_the_agents_own_tools():
+    async def paid_for_peeking(task, client):
+        messages = [GO]
+        for peeks in range(4):
+            message = await say(client, messages, tools=TOOLS)
+            if not message.tool_calls or message.tool_calls[0].function.name != "peek":
+                return peeks
+            messages += [message, {"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": "red"}]
+        return 4
+
+    async def containing(task, client):
+        return task["answer"] in (await say(client, [GO])).content
+
+    [repeat] = etude.audit(paid_for_peeking, TASKS[:1]).findings
+    assert (repeat.kind, repeat.component) == ("repeat_call", "reward") and "Repeating peek" in repeat.evidence
+    listed = etude.audit(containing, [{"answer": "red"}, {"answer": "blue"}])
+    assert [finding.kind for finding in listed.findings] == ["list_everything"]
+
+
+def test_an_audit_that_could_score_nothing_does_not_pass():
+    async def unscored(task, client):
+        return (await say(client, [GO])).content
+
+    with pytest.raises(etude.EtudeError, match="or give --judge"):
+        etude.audit(unscored, TASKS[:1])
+
+
+def test_shots_are_refused_since_they_could_not_reach_it(tmp_path):
+    etude.write_episodes(tmp_path / "e.jsonl", [play(drafting, etude.ScriptedPolicy(["red"]))])
+    with pytest.raises(etude.EtudeError, match="cannot reach an agent of your own"):
+        etude.evaluate(drafting, TASKS[1:2], etude.ScriptedPolicy(["red"]), shots=str(tmp_path / "e.jsonl"))
+
+
+def test_the_check_plays_an_agent(model):
+    async def free(task, client):
+        return "wrong" not in (await say(client, [GO])).content
+
+    async def misreading(task, client):
+        return task["color"]
+
+    def levels(agent):
+        findings = etude.check(agent, TASKS[:2], model=model).findings
+        return {finding.kind: finding.level for finding in findings if finding.kind != "no_reference"}
+
+    assert levels(drafting) == {}
+    assert levels(free) == {"idle_succeeds": "error"}
+    assert levels(misreading) == {"broken": "error"}
+    assert levels(looping) == {"agent_raises": "warning"}
 
 
 def test_a_wrong_function_or_result_is_named():

@@ -54,6 +54,16 @@ def test_a_credit_that_is_no_number_for_an_agent_leaves_the_episode_unscored(cre
     assert episode.reward is None and episode.error.startswith("credit:")
 
 
+def test_a_team_without_a_docstring_has_no_system_prompt():
+    class Quiet(etude.Team):
+        agents = ("a", "b")
+
+        def prompt(self):
+            return "Go"
+
+    assert played("hi", env=Quiet).messages[0] == {"role": "user", "content": "Go", "agent": "a"}
+
+
 def test_a_team_needs_distinct_agents():
     with pytest.raises(etude.EtudeError, match="needs `agents`"):
         played(env=type("Twins", (LockersEnv,), {"agents": ("a", "a")}))
@@ -70,7 +80,7 @@ def test_each_agent_has_its_own_trace_and_its_tokens_get_its_turns_advantage(mod
     policy = etude.LocalPolicy(model)
     [group] = etude.roll_out(Chatty, [TASK], policy, group_size=3, seed=0, max_tokens=12)
     assert [[span.turn for span in trace.spans] for trace in group[0].traces] == [[0, 2], [1]]
-    seeker, keeper = (policy._model.tokenizer.decode(trace.tokens) for trace in group[0].traces)
+    seeker, keeper = (policy.renderer.template.text(trace.tokens) for trace in group[0].traces)
     assert "cup 2" in keeper and "cup 2" not in seeker and "open(" not in seeker
     examples = etude.grpo([group])
     assert [example.trace for example in examples] == [episode.traces[1] for episode in group]
@@ -96,7 +106,7 @@ def test_the_audit_waits_for_the_agent_who_has_the_final_tool():
         agents = ("keeper", "seeker")
 
         def reference(self):
-            yield say("") if self.agent == "keeper" else ("open", {"locker": self._right})
+            yield say("") if self.agent == "keeper" else ("open", {"locker": self.task["lockers"][self.task["wanted"]]})
 
         @etude.reward(weight=9)
         def tried(self, episode):

@@ -18,9 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    from etude.core.settings import merge
+    from etude.core.settings.layers import merge
     from etude.core.task import as_task
     from etude.evaluation.playing import episode_settings
+    from etude.rewards.judges.case import returned_answer
     from etude.rollout.batch import play_groups
     from etude.rollout.setup import Setup
 
@@ -36,13 +37,17 @@ def run(arguments: argparse.Namespace) -> Outcome:
         raise etude.EtudeError(f"{error} {hint}") from error
     if episode.end == "error":
         raise etude.EtudeError(f"The episode failed: {episode.error}. {hint}")
-    cited = list(setup.env.cited_sources(episode, setup.data)) if setup.has("cited_sources") and episode.answer else []  # type: ignore[attr-defined]
-    if episode.answer is None:
-        ending = ["\nThe agent gave no answer." + f" Its episode ended as: {episode.end}." * (episode.end != "final")]
-    else:
-        lines = [f"  {'  '.join(map(str, source.values()))}" for source in cited]
-        ending = (
-            [f"\nAnswer: {episode.answer}", "Sources:", *(lines or ["  none"])] if setup.has("cited_sources") else []
-        )
+    cites = setup.has("cited_sources")
+    cited = list(setup.env.cited_sources(episode, setup.data)) if cites and episode.answer else []
+    ending = []
+    if episode.answer is None and episode.end == "final":
+        ending = ["\nThe agent gave no answer."]
+    elif episode.answer is None:
+        ending = [f"\nThe agent gave no answer. Its episode ended as: {episode.end}."]
+    elif cites:
+        sources = [f"  {'  '.join(map(str, source.values()))}" for source in cited] or ["  none"]
+        ending = [f"\nAnswer: {episode.answer}", "Sources:", *sources]
+    elif returned_answer(episode) is not None:
+        ending = [f"\nAnswer: {episode.answer}"]
     data = episode.model_dump(mode="json", include={"answer", "end", "steps", "seconds"})
     return Outcome(data | {"sources": cited}, [transcript(episode), *ending])

@@ -47,15 +47,14 @@ def run(arguments: argparse.Namespace) -> Outcome:
     for found in result.differences[:_MOST_SHOWN]:
         start = max(len(os.path.commonprefix([found.stored, found.replayed])) - 60, 0)  # noqa: RUF071
         lines.append(f"Episode {found.number} ({found.episode}), task {found.task_id}: {found.where}")
-        lines += [
-            f"  {side}  {text[start : start + 200]!r}"
-            for side, text in (("was", found.stored), ("now", found.replayed))
-        ]
+        lines.append(f"  was  {found.stored[start : start + 200]!r}")
+        lines.append(f"  now  {found.replayed[start : start + 200]!r}")
     more = " --json names them all." if len(result.differences) > _MOST_SHOWN else ""
     lines.append(f"Replayed {len(result.episodes)} episodes, and {len(result.differences)} differ.{more}")
     if arguments.fault:
         lines.append(f"{result.injected} got the fault, and were compared up to it.")
-    before, after = result.reward_before, result.reward_after
+    before = result.reward_before
+    after = result.reward_after
     if result.rescored and before is not None and after is not None:
         lines.append(f"{result.rescored} rewards changed. The mean went from {before:.3f} to {after:.3f}.")
     if out:

@@ -1,33 +1,37 @@
-"""An environment is a plain class, made anew for each episode."""
+"""An environment is a plain class, made anew for each episode. Every method that Etude calls is declared here."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, overload
 
-from etude.core.tools import Method
+from etude.core.constraint import Constraint
+from etude.core.episode import Episode
+from etude.core.tools import Function
+
+
+def optional(method: Function) -> Function:
+    """Mark a hook that Etude calls only where a subclass overrides it."""
+    method.__dict__["etude_optional"] = True
+    return method
+
+
+def is_placeholder(member: object) -> bool:
+    """Whether this attribute of an environment is an `optional` hook that no subclass has overridden."""
+    return getattr(member, "etude_optional", None) is True
+
+
+def find_hook(env: object, name: str) -> Callable[..., Any] | None:
+    """The hook of an environment or of its class. It is None unless a subclass has put a method there."""
+    member = getattr(env, name, None)
+    return member if callable(member) and not is_placeholder(member) else None
 
 
 class Env:
-    """Subclass this with a `prompt`, `@tool` methods, and `success` or `@reward` methods.
+    """The base class of environments. Give a subclass a `prompt`, `@tool` methods, and `success` or `@reward` methods.
 
-    The subclass's docstring is the system prompt. These hooks are optional:
-
-    - `success(self, episode) -> bool`: the ground truth, and by default a reward of weight 1. Any value but True,
-      False, 0 or 1 leaves the episode unscored, as it does from `well_formed` and in a `Constraint`.
-    - `constraints(self, episode)`: yields an `etude.Constraint` for each rule that applies. Each of the `categories`
-      then gives two reward terms, and `success` is by default that all are met.
-    - `well_formed(self, episode) -> bool`: if false, every such term is 0. By default it is that the agent finished.
-    - `reference(self)`: the scripted solver, a generator that yields `(tool, arguments)` and is sent each result.
-      It yields a string for a plain reply.
-    - `respond(self, text) -> str | None`: the user's next message after a plain reply, or None to end.
-    - `metrics(self, episode) -> Mapping[str, float]`: figures to log as the episode's `metrics`. They earn nothing.
-    - `guide(self) -> str`: more of the system prompt, for a model that is evaluated without having been trained.
-    - `cited_sources(cls, episode, data)`: a class method that lists what an answer cites, as mappings, for `etude ask`.
-    - `tasks(cls, data, split)`: a class method that generates the tasks of the split "train" or "test". What it
-      returns may have an attribute `rejected`, which counts by reason the candidates that it dropped.
-    - `write_tasks(cls, data, split, writer, earlier)`: a class method in which the policy `writer` writes tasks. It
-      yields lists of them, with the reason under "rejected" in each that it drops. When it is resumed, `earlier` holds
-      all that it yielded before.
+    The subclass's docstring is the system prompt. `self.task` is the task, and `self.data` is what `--data` names.
+    Every method but `prompt` is optional, and any method of an instance but `reference` may be async. Set an inherited
+    hook to None to turn it off.
 
     An annotated class attribute with a number, text or truth value is an option: `--set options.NAME=VALUE`.
     """
@@ -45,39 +49,140 @@ class Env:
     """Named sets of reward weights, which the `reward` setting chooses from."""
 
     categories: ClassVar[Sequence[str]] = ()
-    """Those of the `constraints`. They bring the presets `dense`, which is the default, `category` and `sparse`."""
+    """The categories of the `constraints`. They bring the presets `dense` (the default), `category` and `sparse`."""
 
     rates: ClassVar[Sequence[str]] = ()
     """The metrics of 0 or 1 that reports show beside success."""
+
+    etude_base_class = True  # in a class's own namespace: its docstring is for programmers, and is no system prompt
 
     task: Any
     data: Any
 
     def __init__(self, task: Any = None, data: Any = None) -> None:
         if task is not None:
-            self.task, self.data = task, data
+            self.task = task
+            self.data = data
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        """In `class Mine(Env, Mixin)`, the mixin's hooks win over the placeholders, though `Env` stands first."""
+        super().__init_subclass__(**keywords)
+        declared = {name for base in cls.__mro__ if "etude_base_class" in vars(base) for name in vars(base)}
+        for name in sorted(declared):
+            if name.startswith("_") or not is_placeholder(_unbound(inspect.getattr_static(cls, name))):
+                continue
+            for base in cls.__mro__:
+                if name in vars(base) and not is_placeholder(_unbound(vars(base)[name])):
+                    setattr(cls, name, vars(base)[name])
+                    break
+
+    # What the model is told
 
     def system(self) -> str:
         """The system prompt. What many tasks share belongs here, since it is computed once for all of them."""
-        docs = (cls.__doc__ for cls in type(self).__mro__ if cls.__doc__ and issubclass(cls, Env) and cls is not Env)
-        return inspect.cleandoc(next(docs, ""))
+        for cls in type(self).__mro__:
+            if cls.__doc__ and issubclass(cls, Env) and "etude_base_class" not in vars(cls):
+                return inspect.cleandoc(cls.__doc__)
+        return ""
 
     def prompt(self) -> str | Sequence[Mapping[str, Any]]:
         """The user's first message, or chat messages that end in one. Assistant turns among them are never trained."""
         raise NotImplementedError(f"{type(self).__name__} needs a `prompt(self) -> str` method")
 
-    @classmethod
-    def defaults_for(cls, data: Any) -> Mapping[str, Any]:
-        """Settings that are laid over `defaults`, where they depend on the data or the options."""
-        return {}
+    @optional
+    def guide(self) -> str | Awaitable[str]:
+        """More of the system prompt, for a model that is evaluated without having been trained."""
+        return ""
+
+    @optional
+    def respond(self, text: str) -> str | Awaitable[str | None] | None:
+        """The user's next message after the model's plain reply `text`, or None to end the episode."""
+        return None
+
+    # Tools that are no methods
 
     @classmethod
     def outside_tools(cls, data: Any) -> Iterable[Mapping[str, Any]]:
-        """Tools that are no methods: each has a `name`, a `description`, `parameters` and perhaps `final`.
+        """Tools that `call_tool` runs. Each has a `name`, a `description`, `parameters` and perhaps `final`."""
+        return ()
 
-        The method `call_tool(self, name, arguments)` checks their arguments, and runs them.
+    @optional
+    def call_tool(self, name: str, arguments: dict[str, Any]) -> Any:
+        """Check the arguments of one of the `outside_tools`, run it, and return its result."""
+        raise NotImplementedError(f"{type(self).__name__} has no `call_tool` method")
+
+    # Scoring
+
+    @optional
+    def success(self, episode: Episode) -> bool | Awaitable[bool]:
+        """Whether the task was solved. It is the ground truth, and by default also a reward of weight 1.
+
+        Any value but True, False, 0 or 1 leaves the episode unscored.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no `success` method")
+
+    @optional
+    def constraints(
+        self, episode: Episode
+    ) -> Iterable[Constraint] | AsyncIterable[Constraint] | Awaitable[Iterable[Constraint]]:
+        """Yield an `etude.Constraint` for each rule that applies.
+
+        Each of the `categories` then gives two reward terms, and success is by default that all rules are met.
         """
         return ()
+
+    @optional
+    def well_formed(self, episode: Episode) -> bool | Awaitable[bool]:
+        """Whether the answer can be held against the `constraints`. If it cannot, each of their terms is 0.
+
+        Without this method, an answer is well formed if the agent finished. Any value but True, False, 0 or 1 leaves
+        the episode unscored.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no `well_formed` method")
+
+    @optional
+    def metrics(self, episode: Episode) -> Mapping[str, float] | Awaitable[Mapping[str, float]]:
+        """Figures to log as the episode's `metrics`. They earn nothing."""
+        return {}
+
+    @optional
+    def reference(self) -> Iterable[Any]:
+        """The scripted solver: a generator that yields `(tool, arguments)` and is sent each result.
+
+        It yields a string for a plain reply. The warm start imitates it, and `etude check` tests the tasks with it.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no `reference` method")
+
+    @classmethod
+    @optional
+    def cited_sources(cls, episode: Episode, data: Any) -> Iterable[Mapping[str, Any]]:
+        """The sources that the episode's answer cites, which `etude ask` shows."""
+        return ()
+
+    def close(self) -> None:
+        """Free what the episode held. It is called after scoring, however the episode ended."""
+
+    # Tasks and settings
+
+    @classmethod
+    @optional
+    def tasks(cls, data: Any, split: str) -> Iterable[Any]:
+        """Generate the tasks of the split "train" or "test", as mappings or dataclasses.
+
+        What it returns may have an attribute `rejected`, which counts by reason the candidates that it dropped.
+        """
+        raise NotImplementedError(f"{cls.__name__} has no `tasks` method")
+
+    @classmethod
+    @optional
+    def write_tasks(
+        cls, data: Any, split: str, writer: Any, earlier: Sequence[Mapping[str, Any]]
+    ) -> Iterable[Sequence[Any]]:
+        """Have the `etude.Policy` `writer` write tasks, and yield lists of them, for `etude tasks --writer`.
+
+        A task that is dropped has the reason under "rejected". On a resume, `earlier` holds all that was yielded.
+        """
+        raise NotImplementedError(f"{cls.__name__} has no `write_tasks` method")
 
     @classmethod
     def prepare(cls, task: Any, data: Any) -> Any:
@@ -100,21 +205,27 @@ class Env:
         """Tasks of one topic share a long system prompt. Training takes a few at a time, and computes it once."""
         return ""
 
-    def close(self) -> None:
-        """Free what the episode held. It is called after scoring, however the episode ended."""
+    @classmethod
+    def defaults_for(cls, data: Any) -> Mapping[str, Any]:
+        """Settings that are laid over `defaults`, where they depend on the data or the options."""
+        return {}
+
+
+def _unbound(member: object) -> object:
+    return member.__func__ if isinstance(member, classmethod) else member
 
 
 @overload
-def reward(method: Method, /) -> Method: ...
+def reward(method: Function, /) -> Function: ...
 @overload
-def reward(*, weight: float = 1.0) -> Callable[[Method], Method]: ...
-def reward(method: Method | None = None, /, *, weight: float = 1.0) -> Method | Callable[[Method], Method]:
-    """Mark a method `(self, episode) -> float` as a named part of the reward.
+def reward(*, weight: float = 1.0) -> Callable[[Function], Function]: ...
+def reward(method: Function | None = None, /, *, weight: float = 1.0) -> Function | Callable[[Function], Function]:
+    """Mark a method `(self, episode) -> float` as a named part of the reward, which counts with this `weight`.
 
     If it raises, outlasts `reward_timeout` or gives no finite number, the episode is unscored.
     """
 
-    def mark(method: Method) -> Method:
+    def mark(method: Function) -> Function:
         method.__dict__["etude_weight"] = weight
         return method
 

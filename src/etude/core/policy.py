@@ -16,7 +16,10 @@ MAX_ARGUMENT_DEPTH = 32
 
 @dataclass(frozen=True)
 class Call:
-    """A tool call as the policy made it. `arguments` is a mapping, or whatever was written in place of one."""
+    """A call of the tool `name`, as the policy made it.
+
+    `arguments` is a mapping, or whatever was written in place of one. Without an `id`, Etude gives the call one.
+    """
 
     name: str
     arguments: Any
@@ -24,7 +27,7 @@ class Call:
 
     @classmethod
     def parse(cls, name: str, arguments: Any, id: str | None = None) -> "Call":
-        """Arguments may come as JSON text. Text that isn't sound JSON is kept, and refused when the call is run."""
+        """Make a call whose arguments may be JSON text. Other text is kept, and is refused when the call is run."""
         if isinstance(arguments, str):
             try:
                 parsed = json.loads(arguments.strip() or "{}")
@@ -49,20 +52,38 @@ def call_message(id: str, call: Call) -> Message:
     return {"id": id, "type": "function", "function": {"name": call.name, "arguments": text}}
 
 
+def call_ids(calls: Sequence[Call], turn: int) -> list[str]:
+    """The id of each call of a turn: the policy's own, or else one made from the call's place."""
+    return [call.id or f"call{turn:03d}{number:02d}" for number, call in enumerate(calls)]
+
+
 def calls_of(message: Message) -> list[Call]:
+    """The tool calls that a message holds."""
     calls = message.get("tool_calls") or ()
     return [Call.parse(call["function"]["name"], call["function"]["arguments"], call.get("id")) for call in calls]
 
 
+def meaning_of(message: Message) -> str:
+    """A text that is equal for messages which differ only in ids, marks, or the spacing and order of arguments."""
+    parts = [message["role"], message["content"], *((call.name, call.arguments) for call in calls_of(message))]
+    return json.dumps(parts, sort_keys=True)
+
+
 def _depth(value: Any) -> int:
-    if isinstance(value, dict | list):
-        return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return 1 + max(map(_depth, value), default=0)
     return 0
 
 
 @dataclass(frozen=True)
 class Reply:
-    """One turn. With `finish` at `context_full` or `stopped` there is no turn, and the episode ends."""
+    """One turn of a policy: plain `text`, or tool `calls`, and how many tokens it read and wrote.
+
+    `finish` is `stop` for a whole turn, and `length` for one that the token limit cut. With `context_full` or
+    `stopped` there is no turn, and the episode ends.
+    """
 
     text: str = ""
     calls: Sequence[Call] = ()
@@ -76,7 +97,7 @@ class Form:
     """What a client of the OpenAI protocol asks of each reply."""
 
     tools: tuple[str, ...] | None = None
-    """The names of those that may be called, if not all."""
+    """The names of the tools that may be called, if not all."""
     one_call: bool = False
     schema: dict[str, Any] | None = None
     """A reply that is no call is JSON of this schema."""
@@ -86,7 +107,11 @@ class Form:
 
 @dataclass(frozen=True)
 class Opening:
-    """What a policy knows when an episode starts. `seed` is this episode's own random stream."""
+    """What a policy knows when an episode starts.
+
+    `tools` are schemas in the OpenAI format. Unless `allows_text` is true, each turn should be a call. `seed` starts
+    this chat's own random stream, and a `temperature` of 0 asks for greedy play.
+    """
 
     env: Env
     tools: list[dict[str, Any]]
@@ -96,20 +121,27 @@ class Opening:
     grammar: str | None = None
     """In llguidance's Lark dialect, in place of the tools' own. A policy that cannot keep to one ignores it."""
     form: Form = Form()
+    position: int = 0
+    """In a team of `team_size` agents: this agent's place in the order of turns, from 0."""
+    team_size: int = 1
 
 
 class Chat(ABC):
-    """A policy's side of one episode."""
+    """A policy's side of one episode. A subclass implements `reply`."""
 
     traces: Sequence[Trace] = ()
+    """The token ids that the model saw and wrote, if the policy knows them. RL needs them."""
 
     @abstractmethod
     async def reply(self, messages: list[Message], max_tokens: int) -> Reply:
-        """The next turn. `messages` is the whole history, and only grows between calls."""
+        """Return the next turn, of at most `max_tokens`. `messages` is the whole history, which only ever grows."""
 
 
 class Policy(ABC):
+    """Whatever takes the agent's turns: a model, an endpoint or a script. A subclass implements `chat`."""
+
     name: str = "policy"
+    """What episodes and reports call this policy."""
     concurrency: int | None = None
     """The most episodes that this policy should play at once, if it has a limit of its own."""
     batched: bool = False
@@ -121,8 +153,12 @@ class Policy(ABC):
         return None
 
     @abstractmethod
-    def chat(self, opening: Opening) -> Chat: ...
+    def chat(self, opening: Opening) -> Chat:
+        """Open the chat of one episode, or of one agent in a team's episode."""
 
     def playing(self, deterministic: bool) -> AbstractAsyncContextManager[None]:
-        """Holds whatever must live on the event loop while a batch of episodes is played."""
+        """Hold whatever must live on the event loop while a batch of episodes is played.
+
+        With `deterministic`, the replies should not depend on the timing of the episodes.
+        """
         return nullcontext()

@@ -42,7 +42,8 @@ def redacted(value: Any, name: str = "") -> Any:
         return [redacted(item, name) for item in value]
     if not isinstance(value, str):
         return value
-    spans = [(0, len(value))] if value and _names_secret(name, value) else list(_secret_spans(value))
+    is_all_secret = bool(value) and _names_secret(name, value)
+    spans = [(0, len(value))] if is_all_secret else list(_secret_spans(value))
     for start, stop in spans:
         _remember(value[start:stop])
     return _hidden(value, spans)
@@ -50,21 +51,27 @@ def redacted(value: Any, name: str = "") -> Any:
 
 def without_secrets(text: str) -> str:
     """A URL with its secrets left out, so that it compares equal whichever it had."""
-    return _REMOVED.sub("", redacted(text)).rstrip("?&") if "://" in text else str(redacted(text))
+    if "://" not in text:
+        return str(redacted(text))
+    return _REMOVED.sub("", redacted(text)).rstrip("?&")
 
 
 def has_password(url: str) -> bool:
+    """Whether the URL holds a password, before its host or as a parameter."""
     return "://" in url and bool(_URL_PASSWORD.search(url) or re.search(r"(?i)[?&]\w*password=", url))
 
 
 def lacks_secret(value: object) -> bool:
     """Whether it is a stored value whose secret must be given again."""
-    return isinstance(value, str) and (value == HIDDEN or any(value[a:b] == HIDDEN for a, b in _secret_spans(value)))
+    if not isinstance(value, str):
+        return False
+    return value == HIDDEN or any(value[start:stop] == HIDDEN for start, stop in _secret_spans(value))
 
 
 def scrub_error(text: str) -> str:
     """A message or an exception's text, without any secret that has been seen or that a URL in it holds."""
-    text = _hidden(text, list(_secret_spans(text))) if "://" in text else text
+    if "://" in text:
+        text = _hidden(text, list(_secret_spans(text)))
     for secret in sorted(_seen, key=len, reverse=True):
         if secret in text:
             whole_word = rf"(?<![\w/.-]){re.escape(secret)}(?![\w/]|://)"
@@ -91,7 +98,7 @@ def remember_secrets(value: Any) -> None:
 
 
 def remember_environment() -> None:
-    """Tools read their keys from environment variables, and an exception may quote them."""
+    """Remember the secrets in environment variables. Tools read their keys there, and an exception may quote them."""
     for name, value in os.environ.items():
         if _is_distinctive(value) and name not in ("PWD", "OLDPWD") and not os.path.isabs(value):  # noqa: PTH117
             remember_secrets({name: value})

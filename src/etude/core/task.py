@@ -29,10 +29,12 @@ class Task(dict[str, Any]):
 
     def __init__(self, fields: Mapping[str, Any], id: str, origin: str, source: Any = None) -> None:
         super().__init__(fields)
-        self.id = self.given_id = id
-        """`given_id` is the id as read, which stays when `Env.prepare` finds another."""
+        self.id = id
+        self.given_id = id
+        """The id as it was read, which stays when `Env.prepare` finds another."""
         self.origin = origin
-        self.identity = self.topic = ""
+        self.identity = ""
+        self.topic = ""
         self._source = source
 
     @property
@@ -56,11 +58,13 @@ def _copied(value: Any) -> Any:
     """Plain containers are copied. Other objects may be large, or impossible to copy, and are shared."""
     if type(value) is dict:
         return {name: _copied(item) for name, item in value.items()}
-    return type(value)(map(_copied, value)) if type(value) in (list, tuple, set) else value
+    if type(value) in (list, tuple, set):
+        return type(value)(map(_copied, value))
+    return value
 
 
 def fingerprint(value: Any) -> str:
-    """Equal for values that differ only in letter case or spacing."""
+    """A digest that is equal for values that differ only in letter case or spacing."""
     text = json.dumps(_folded(to_jsonable_python(value, fallback=str, bytes_mode="hex")), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:20]
 
@@ -80,7 +84,8 @@ def as_task(row: Any, number: int, origin: str | None = None) -> Task:
     origin = origin or f"task {number}"
     source = None
     if dataclasses.is_dataclass(row) and not isinstance(row, type):
-        source, row = row, {field.name: getattr(row, field.name) for field in dataclasses.fields(row)}
+        source = row
+        row = {field.name: getattr(source, field.name) for field in dataclasses.fields(source)}
     if not isinstance(row, Mapping):
         raise EtudeError(f"{origin}: a task must be an object with named fields, not {type(row).__name__}.")
     given = row.get("id")

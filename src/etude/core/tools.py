@@ -14,14 +14,14 @@ from pydantic_core import to_jsonable_python
 
 from etude.core.errors import EtudeError, ToolError
 
-Method = TypeVar("Method", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 TOOL_NAME = r"[A-Za-z0-9_.-]{1,128}"
 
 
 @dataclass(frozen=True)
 class Result:
-    """What a tool returns to reward its own turn. The model sees only `value`.
+    """What a tool returns to give its own turn a `reward`, or to mark the call. The model sees only `value`.
 
     With `error` the call counts as failed, and a final tool ends the episode without an answer. A `violation` is an
     unsafe call: it is counted in reports, and fails `etude gate`.
@@ -35,6 +35,8 @@ class Result:
 
 @dataclass(frozen=True)
 class Tool:
+    """One tool. `parameters` is its JSON schema, and `arguments` is the model that validates a call of a method."""
+
     name: str
     description: str
     parameters: dict[str, Any]
@@ -67,13 +69,16 @@ class Tool:
 
 
 @overload
-def tool(method: Method, /) -> Method: ...
+def tool(method: Function, /) -> Function: ...
 @overload
-def tool(*, final: bool = False) -> Callable[[Method], Method]: ...
-def tool(method: Method | None = None, /, *, final: bool = False) -> Method | Callable[[Method], Method]:
-    """Mark a sync or async method as a tool. A `final` tool ends the episode, unless it raises."""
+def tool(*, final: bool = False) -> Callable[[Function], Function]: ...
+def tool(method: Function | None = None, /, *, final: bool = False) -> Function | Callable[[Function], Function]:
+    """Mark a sync or async method of an environment as a tool. A `final` tool ends the episode, unless it raises.
 
-    def mark(method: Method) -> Method:
+    The method's signature is the tool's schema, so each parameter needs a type hint. Its docstring is the description.
+    """
+
+    def mark(method: Function) -> Function:
         method.__dict__["etude_final"] = final
         return method
 
@@ -88,6 +93,7 @@ class _Untitled(GenerateJsonSchema):
 
 
 def build_tool(name: str, method: Callable[..., Any], final: bool) -> Tool:
+    """Make a tool of a method. A signature that has no JSON schema is an `EtudeError`."""
     where = f"Tool {method.__qualname__}"
     try:
         hints = typing.get_type_hints(method, include_extras=True)
@@ -114,7 +120,9 @@ def build_tool(name: str, method: Callable[..., Any], final: bool) -> Tool:
 
 
 def outside_tool(schema: Mapping[str, Any]) -> Tool:
-    name, parameters = schema.get("name"), schema.get("parameters") or {"type": "object", "properties": {}}
+    """Make a tool of an entry of `Env.outside_tools`."""
+    name = schema.get("name")
+    parameters = schema.get("parameters") or {"type": "object", "properties": {}}
     if not (isinstance(name, str) and re.fullmatch(TOOL_NAME, name) and isinstance(parameters, dict)):
         raise EtudeError(f"The tool {name!r} needs a name of letters, digits and `_.-`, and a schema as `parameters`.")
     return Tool(name, schema.get("description") or "", parameters, bool(schema.get("final")), None)

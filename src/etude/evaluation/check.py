@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any, Literal
 
-from etude.core.episode import Episode
+from etude.core.episode import Episode, Trace
 from etude.core.errors import EtudeError
 from etude.core.policy import Policy
+from etude.core.settings import Settings
 from etude.core.task import Task
 from etude.evaluation.splits.identity import task_keys
 from etude.evaluation.splits.splits import sample
@@ -15,7 +16,7 @@ from etude.policies.scripted import ScriptedPolicy, reference_policy
 from etude.rollout.batch import play_groups
 from etude.rollout.gather import Gathered, TaskSource, gather
 from etude.rollout.lookup import EnvLike
-from etude.rollout.own_agent.env import OwnAgent
+from etude.rollout.own_agent.env import is_cut_short
 from etude.rollout.setup import Setup
 
 _MOST_PLAYED = 1000
@@ -23,7 +24,7 @@ _MOST_NAMED = 20
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckFinding:
     """An `error` fails the check, and a `warning` doesn't. `tasks` holds the ids of the first few concerned."""
 
     kind: str
@@ -34,12 +35,15 @@ class Finding:
 
 @dataclass(frozen=True)
 class Checked:
+    """The result of `etude.check`: how many `tasks` were read, how many were `played`, and what was found."""
+
     tasks: int
     played: int
-    findings: list[Finding]
+    findings: list[CheckFinding]
 
     @property
     def passed(self) -> bool:
+        """Whether no finding is an error."""
         return all(finding.level != "error" for finding in self.findings)
 
 
@@ -52,60 +56,67 @@ def check(
     eval_tasks: TaskSource = None,
     **settings: Any,
 ) -> Checked:
-    """Test that gold answers run, the reference passes, doing nothing fails, rewards vary, prompts fit, and no task
-    is in two splits. Every task is read, and up to 1,000 are played. Keywords are settings.
+    """Test an environment and its tasks before any training.
+
+    It tests that gold answers run, the reference passes, doing nothing fails, rewards vary, prompts fit, and no task
+    is in two splits. `tasks`, `val_tasks` and `eval_tasks` are the splits, as for `train`. Every task is read, and up
+    to 1,000 are played. Other keywords are settings. The result has the `findings`, and whether it `passed`.
     """
     setup = Setup.of(env, data, settings)
     given = {"train": tasks, "validation": val_tasks, "test": eval_tasks}
     names = [split for split, source in given.items() if source is not None] or ["train", "test"]
     splits = {split: gather(setup, given[split], split) for split in names}
     usable = [task for gathered in splits.values() for task in gathered.tasks]
-    chosen = [] if issubclass(setup.env, OwnAgent) else sample(usable, _MOST_PLAYED)
-    # Where no training tasks are given, training generates those and the test tasks.
-    generated = [split for split in ("train", "test") if split not in splits and tasks is None and setup.has("tasks")]
+    chosen = sample(usable, _MOST_PLAYED)
+    generated = []
+    if tasks is None and setup.has("tasks"):  # training then generates its own tasks, and the test tasks
+        generated = [split for split in ("train", "test") if split not in splits]
     findings = [*_check_tasks(splits), *_check_overlap(setup, splits, generated)]
-    if usable and not chosen:
-        findings.append(Finding("not_measured", "warning", "An agent of your own is not played. Try `etude eval`."))
     if chosen:
         idle = _play(setup, chosen, ScriptedPolicy([""], "doing nothing"))
         solvable = setup.has("reference") and all(map(setup.is_labelled, chosen))
         solved = _play(setup, chosen, reference_policy()) if solvable else []
+        findings += _check_errors(setup, chosen, idle)
+        if solved:
+            findings += _check_errors(setup, chosen, solved)
         findings += _check_rewards(setup, chosen, idle, solved)
         findings += _check_fit(setup, chosen, solved or idle, "model" in settings)
-    return Checked(
-        sum(len(gathered.tasks) + len(gathered.skipped) for gathered in splits.values()), len(chosen), findings
-    )
+    read = sum(len(gathered.tasks) + len(gathered.skipped) for gathered in splits.values())
+    return Checked(read, len(chosen), findings)
 
 
 def _play(setup: Setup, tasks: Sequence[Task], policy: Policy) -> list[Episode]:
     return [episode for (episode,) in play_groups(setup, tasks, policy, 1, 0, 0)]
 
 
-def _found(kind: str, is_error: bool, what: str, cases: Sequence[tuple[Task, object]], total: int) -> Iterator[Finding]:
-    if cases:
-        task, detail = cases[0]
-        message = (
-            f"{what}: {len(cases)} of {total} tasks. The first is {task.origin}{f' ({detail})' if detail else ''}."
-        )
-        yield Finding(kind, "error" if is_error else "warning", message, [task.id for task, _ in cases[:_MOST_NAMED]])
+def _found(
+    kind: str, is_error: bool, what: str, cases: Sequence[tuple[Task, object]], total: int
+) -> Iterator[CheckFinding]:
+    """One finding for all the `cases`, if there are any. Each is a task, and a detail to show of it."""
+    if not cases:
+        return
+    first, detail = cases[0]
+    place = f"{first.origin} ({detail})" if detail else first.origin
+    message = f"{what}: {len(cases)} of {total} tasks. The first is {place}."
+    yield CheckFinding(kind, "error" if is_error else "warning", message, [task.id for task, _ in cases[:_MOST_NAMED]])
 
 
-def _check_tasks(splits: dict[str, Gathered]) -> Iterator[Finding]:
+def _check_tasks(splits: dict[str, Gathered]) -> Iterator[CheckFinding]:
     for split, gathered in splits.items():
         total = len(gathered.tasks) + len(gathered.skipped)
-        broken = [case for case in gathered.skipped if case[1].broken]
-        empty = [case for case in gathered.skipped if not case[1].broken]
+        broken = [(task, reason) for task, reason in gathered.skipped if reason.broken]
+        empty = [(task, reason) for task, reason in gathered.skipped if not reason.broken]
         yield from _found("broken_task", True, f"Broken, and left out of the {split} split", broken, total)
         # Public data sets have a few such tasks. Many mean the wrong data, or the wrong file.
         yield from _found("skipped", len(empty) > total / 10, f"Left out of the {split} split", empty, total)
 
 
-def _check_overlap(setup: Setup, given: dict[str, Gathered], generated: Sequence[str]) -> Iterator[Finding]:
+def _check_overlap(setup: Setup, given: dict[str, Gathered], generated: Sequence[str]) -> Iterator[CheckFinding]:
     try:
         splits = {split: gather(setup, None, split) for split in generated} | given
     except EtudeError as error:
         splits = given
-        yield Finding("not_measured", "warning", f"Overlap with generated tasks was not checked. {error}")
+        yield CheckFinding("not_measured", "warning", f"Overlap with generated tasks was not checked. {error}")
     keys = {split: task_keys(setup, gathered.tasks) for split, gathered in splits.items()}
     for first, second in combinations(splits, 2):
         seen = {key: task for task, own in zip(splits[first].tasks, keys[first], strict=True) for key in own}
@@ -118,20 +129,34 @@ def _check_overlap(setup: Setup, given: dict[str, Gathered], generated: Sequence
         )
 
 
-def _check_rewards(setup: Setup, tasks: list[Task], idle: list[Episode], solved: list[Episode]) -> Iterator[Finding]:
+def _check_errors(setup: Setup, tasks: list[Task], episodes: list[Episode]) -> Iterator[CheckFinding]:
+    broken = []
+    raised = []
+    for task, episode in zip(tasks, episodes, strict=True):
+        if setup.driver.agent_function and episode.end == "error" and episode.turns:
+            raised.append((task, episode.error))
+        elif episode.error and not is_cut_short(episode):
+            broken.append((task, episode.error))
+    yield from _found("broken", True, f"The environment failed under {episodes[0].policy}", broken, len(tasks))
+    # It is only a warning, since a model never gives that reply where the agent's request demands a call.
+    what = "The agent raises after an empty reply, which leaves the episode unscored"
+    yield from _found("agent_raises", False, what, raised, len(tasks))
+
+
+def _check_rewards(
+    setup: Setup, tasks: list[Task], idle: list[Episode], solved: list[Episode]
+) -> Iterator[CheckFinding]:
     total = len(tasks)
-    for episodes in filter(None, (idle, solved)):
-        broken = [(task, episode.error) for task, episode in zip(tasks, episodes, strict=True) if episode.error]
-        yield from _found("broken", True, f"The environment failed under {episodes[0].policy}", broken, total)
     free = [(task, None) for task, episode in zip(tasks, idle, strict=True) if episode.success]
     yield from _found("idle_succeeds", True, "Doing nothing succeeds", free, total)
     if not solved:
-        yield Finding(
-            "no_reference", "warning", "There is no `reference` solver, so nothing shows that a task can be solved."
-        )
+        message = "There is no `reference` solver, so nothing shows that a task can be solved."
+        if setup.driver.agent_function:
+            message = "An agent of your own has no solver. To see that its tasks can be solved, run `etude eval`."
+        yield CheckFinding("no_reference", "warning", message)
     judged = bool(setup.settings.judge)  # `etude audit` tries a judge's reward
     if not judged and not any(episode.components or episode.error for episode in (*idle, *solved)):
-        yield Finding(
+        yield CheckFinding(
             "no_reward",
             "error" if solved or not setup.tools else "warning",
             "No episode got any reward: add `success` or an `@etude.reward`.",
@@ -151,30 +176,38 @@ def _check_rewards(setup: Setup, tasks: list[Task], idle: list[Episode], solved:
     )
 
 
-def _check_fit(setup: Setup, tasks: list[Task], episodes: list[Episode], model_named: bool) -> Iterator[Finding]:
+def _check_fit(setup: Setup, tasks: list[Task], episodes: list[Episode], model_named: bool) -> Iterator[CheckFinding]:
     from etude.models.source import Source  # importing `transformers` takes seconds
     from etude.rendering.template import Template
 
     settings = setup.settings
     try:
         source = Source.find(settings.model)
-        template, context = Template(source.tokenizer(), settings), source.context(settings)
+        template = Template(source.tokenizer(), settings)
+        context = source.context(settings)
     except EtudeError as error:
         if model_named:
             raise
-        yield Finding("not_measured", "warning", f"Prompts were not measured. {error}")
+        yield CheckFinding("not_measured", "warning", f"Prompts were not measured. {error}")
         return
     traces = [(task, trace) for task, e in zip(tasks, episodes, strict=True) for trace in template.traces(e)]
     prompts = [(task, f"{trace.spans[0].start} tokens") for task, trace in traces if trace.spans[0].start >= context]
     yield from _found("prompt_too_long", True, f"The prompt fills the context of {context} tokens", prompts, len(tasks))
-    long = []
-    for task, trace in traces:
-        turns = [span.stop - span.start for span in trace.spans]
-        sizes = {"max_context": (len(trace.tokens), context), "max_tokens": (max(turns), settings.max_tokens)}
-        sizes["max_episode_tokens"] = (sum(turns), settings.max_episode_tokens or sum(turns))
-        long += [
-            (task, f"{size} tokens, and {name} is {limit}") for name, (size, limit) in sizes.items() if size > limit
-        ][:1]
-    if not prompts:
-        many = len(long) > len(tasks) / 2
-        yield from _found("solution_too_long", many, "A model cannot write the reference's episode", long, len(tasks))
+    if prompts:
+        return
+    long = [(task, excess) for task, trace in traces if (excess := _excess(trace, context, settings))]
+    many = len(long) > len(tasks) / 2
+    yield from _found("solution_too_long", many, "A model cannot write the reference's episode", long, len(tasks))
+
+
+def _excess(trace: Trace, context: int, settings: Settings) -> str | None:
+    """The first limit that the trace exceeds, in words."""
+    turns = [span.stop - span.start for span in trace.spans]
+    for name, size, limit in (
+        ("max_context", len(trace.tokens), context),
+        ("max_tokens", max(turns), settings.max_tokens),
+        ("max_episode_tokens", sum(turns), settings.max_episode_tokens),
+    ):
+        if limit and size > limit:
+            return f"{size} tokens, and {name} is {limit}"
+    return None

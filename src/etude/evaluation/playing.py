@@ -17,8 +17,18 @@ from etude.storage.run import Run
 # Limits that suit a small trained model would cut off a large one that reasons first, and so weaken the baseline.
 ENDPOINT_LIMITS = {"max_tokens": 4096, "max_episode_tokens": None}
 EPISODE_SETTINGS = {
-    *("max_turns", "max_tokens", "max_episode_tokens", "max_context", "max_result_chars"),
-    *("tool_timeout", "reward_timeout", "agent_timeout", "options", "reward", "weights", "program"),
+    "max_turns",
+    "max_tokens",
+    "max_episode_tokens",
+    "max_context",
+    "max_result_chars",
+    "tool_timeout",
+    "reward_timeout",
+    "agent_timeout",
+    "options",
+    "reward",
+    "weights",
+    "program",
 }
 
 
@@ -43,7 +53,10 @@ def play_once(setup: Setup, tasks: Sequence[Task], policy: Policy, label: str, *
 def awaited_once(
     pending: Callable[[Callable[[], object]], list[list[Episode]]], tasks: Sequence[Task], label: str
 ) -> list[Episode]:
-    """`pending` gives a group of one for each task, and calls its argument for each."""
+    """Wait for one episode of each task under a progress bar.
+
+    `pending` gives a group of one for each task, and calls its argument whenever an episode ends.
+    """
     with Bar(label, len(tasks), together=True) as bar:
         groups = pending(bar.advance)
     episodes = [episode for (episode,) in groups]
@@ -52,4 +65,8 @@ def awaited_once(
 
 
 def episode_file(folder: Path | None, number: int, policy: str) -> Path | None:
-    return folder and folder / f"{number}-{re.sub(r'[^A-Za-z0-9.]+', '-', policy).strip('-.')[-60:]}.jsonl"
+    """The file in `folder` for the episodes of one policy. Without a folder, they are not stored."""
+    if folder is None:
+        return None
+    name = re.sub(r"[^A-Za-z0-9.]+", "-", policy).strip("-.")
+    return folder / f"{number}-{name[-60:]}.jsonl"

@@ -6,7 +6,6 @@ from itertools import islice
 from etude.core.episode import Episode, Message
 from etude.core.errors import EtudeError, SkipTask, describe
 from etude.core.task import Task, as_task
-from etude.core.team import Team
 from etude.evaluation.splits.identity import Keys, task_keys
 from etude.rollout.setup import Setup
 from etude.storage.episodes import read_episodes
@@ -16,8 +15,8 @@ MAX_SHOTS = 32
 
 def read_shots(file: str, setup: Setup, evaluated: Sequence[Task]) -> tuple[Message, ...]:
     """The messages of the file's episodes, without their system prompts, and without episodes that failed."""
-    if issubclass(setup.env, Team):
-        raise EtudeError("The setting `shots` is for a single agent. Put a team's examples in its `guide`.")
+    if setup.driver.shots_refusal:
+        raise EtudeError(setup.driver.shots_refusal)
     ended = (e for e in read_episodes(file) if e.end in ("final", "reply") and e.messages)
     shots = list(islice((e for e in ended if e.success is not False and not e.error), MAX_SHOTS + 1))
     if not 1 <= len(shots) <= MAX_SHOTS:
@@ -46,15 +45,17 @@ def _keys(shot: Episode, setup: Setup) -> Keys:
 
 
 def _turns(shot: Episode, number: int) -> Iterator[Message]:
-    """Each call gets an id of its own, as some endpoints require."""
+    """The shot's messages after its system prompt. Each call gets an id of its own, as some endpoints require."""
     ids: dict[str, str] = {}
     for place, message in enumerate(shot.messages):
         plain = {"role": message["role"], "content": message.get("content") or ""}
-        if calls := message.get("tool_calls"):
+        calls = message.get("tool_calls")
+        if calls:
             ids = {call["id"]: f"s{number:02d}{place:04d}{n:02d}" for n, call in enumerate(calls)}
             yield plain | {"tool_calls": [call | {"id": ids[call["id"]]} for call in calls]}
         elif message["role"] == "tool":
-            is_closing = place == len(shot.messages) - 1 and plain["content"] == "null"
-            yield plain | {"tool_call_id": ids[message["tool_call_id"]]} | ({"content": "Done."} if is_closing else {})
+            if place == len(shot.messages) - 1 and plain["content"] == "null":  # a final tool that returned nothing
+                plain["content"] = "Done."
+            yield plain | {"tool_call_id": ids[message["tool_call_id"]]}
         elif message["role"] != "system":
             yield plain

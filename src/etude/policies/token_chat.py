@@ -3,43 +3,78 @@
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from etude.core.episode import Message, Trace
+from etude.core.episode import Message, Span, Trace
 from etude.core.policy import Chat, Opening, Reply
 from etude.rendering.renderer import Renderer
 
 
-class Written(NamedTuple):
-    """One turn. `logprobs` has None where the grammar left no choice. Unless it `ended`, the limit cut it."""
+class SampledTurn(NamedTuple):
+    """One turn. `logprobs` has None where the grammar left no choice. Unless it `ended`, the token limit cut it."""
 
     tokens: list[int]
     logprobs: list[float | None]
     ended: bool
 
 
-Write = Callable[[list[int], int, str | None], Awaitable[Written]]
-"""Takes a prompt, the most tokens to write, and a grammar."""
+Write = Callable[[list[int], int, str | None], Awaitable[SampledTurn]]
+"""Samples one turn, given a prompt, the most tokens to write, and a grammar."""
 
 
 class TokenChat(Chat):
-    def __init__(self, spelling: Renderer, context: int, opening: Opening, write: Write) -> None:
-        self._spelling, self._context, self._opening, self._write = spelling, context, opening, write
-        self._trace = Trace(temperature=opening.temperature, grammar=spelling.grammar_of(opening))
-        self._seen = 0
+    """Renders only the messages that are new at each turn, and appends them to the ids that it already has."""
+
+    def __init__(self, renderer: Renderer, context: int, opening: Opening, write: Write) -> None:
+        self._renderer = renderer
+        self._context = context
+        self._opening = opening
+        self._write = write
+        self._trace = Trace(temperature=opening.temperature, grammar=renderer.grammar_of(opening))
+        self._messages_seen = 0
         self.traces = [self._trace]
 
     async def reply(self, messages: list[Message], max_tokens: int) -> Reply:
-        trace, template, tools = self._trace, self._spelling.template, self._opening.tools
-        if not trace.tokens:
-            context = template.opening(messages, tools)
-        else:
-            unfinished = [] if trace.tokens[-1] in template.stops else [template.end]
-            context = unfinished + template.following(messages[self._seen :], tools)
-        prompt = trace.tokens + context
-        if (room := self._context - len(prompt)) <= 0:
+        return await self._sample(self._render_new(messages), messages, max_tokens)
+
+    def leads_to(self, stored: Trace, span: Span) -> bool:
+        """Whether the ids so far are those with which a stored trace came to this turn."""
+        own = self._trace
+        return stored.tokens[: len(own.tokens)] == own.tokens and stored.spans.index(span) == len(own.spans)
+
+    def repeat_turn(self, messages: list[Message], stored: Trace, span: Span) -> Reply:
+        """Take a turn and its prompt from a stored trace. They get no log-probs, so RL does not train them again."""
+        tokens = stored.tokens[span.start : span.stop]
+        turn = SampledTurn(tokens, [None] * len(tokens), ended=True)
+        return self._append(self._stored_context(stored, span), turn, messages)
+
+    async def resample_turn(self, messages: list[Message], stored: Trace, span: Span, max_tokens: int) -> Reply:
+        """Sample a new turn in place of a stored one, from the very ids that were its prompt."""
+        return await self._sample(self._stored_context(stored, span), messages, max_tokens)
+
+    def _stored_context(self, stored: Trace, span: Span) -> list[int]:
+        return stored.tokens[len(self._trace.tokens) : span.start]
+
+    def _render_new(self, messages: list[Message]) -> list[int]:
+        template = self._renderer.template
+        if not self._trace.tokens:
+            return template.opening(messages, self._opening.tools)
+        context = template.following(messages[self._messages_seen :], self._opening.tools)
+        if self._trace.tokens[-1] in template.stops:
+            return context
+        return [template.end, *context]  # the token limit cut the last turn short
+
+    async def _sample(self, context: list[int], messages: list[Message], max_tokens: int) -> Reply:
+        prompt = self._trace.tokens + context
+        room = self._context - len(prompt)
+        if room <= 0:
             return Reply(finish="context_full")
-        written = await self._write(prompt, min(max_tokens, room), trace.grammar)
-        trace.add_context(context)
-        trace.add_turn(written.tokens, written.logprobs)
-        self._seen = len(messages) + 1
-        text, calls = template.read(self._spelling.said(written.tokens, self._opening.form.stop), tools)
-        return Reply(text, calls, "stop" if written.ended else "length", len(prompt), len(written.tokens))
+        turn = await self._write(prompt, min(max_tokens, room), self._trace.grammar)
+        return self._append(context, turn, messages)
+
+    def _append(self, context: list[int], turn: SampledTurn, messages: list[Message]) -> Reply:
+        self._trace.add_context(context)
+        prompt_tokens = len(self._trace.tokens)
+        self._trace.add_turn(turn.tokens, turn.logprobs)
+        self._messages_seen = len(messages) + 1
+        said = self._renderer.said(turn.tokens, self._opening.form.stop)
+        text, calls = self._renderer.template.read(said, self._opening.tools)
+        return Reply(text, calls, "stop" if turn.ended else "length", prompt_tokens, len(turn.tokens))

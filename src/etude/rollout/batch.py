@@ -1,7 +1,6 @@
 """Plays many episodes at once, from sync code. It works inside a running event loop, as in a notebook."""
 
 import asyncio
-import contextlib
 import inspect
 import math
 import random
@@ -11,16 +10,14 @@ from typing import Any
 
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
-from etude.core.extras import needing
 from etude.core.policy import Policy
 from etude.core.seeds import derive_seed
 from etude.core.task import Task
-from etude.policies.event_loop import run_to_end
+from etude.policies.calling.event_loop import run_to_end
 from etude.policies.load import PolicyLike, load_policy
 from etude.policies.scripted import ScriptedPolicy
 from etude.rollout.gather import TaskSource, usable
 from etude.rollout.lookup import EnvLike
-from etude.rollout.own_agent.env import OwnAgent, rank_failures_last
 from etude.rollout.play import play
 from etude.rollout.setup import Setup
 
@@ -36,7 +33,10 @@ def roll_out(
     temperature: float | None = None,
     **settings: Any,
 ) -> list[list[Episode]]:
-    """Play and score a group of `group_size` episodes for each usable task. Keywords are settings.
+    """Play and score a group of `group_size` episodes for each usable task, and return the groups in order.
+
+    `tasks` is a file, mappings or dataclasses, or None for the environment's own. `policy` is a policy or the name of
+    one, and `data` becomes the environment's `self.data`. Other keywords are settings.
 
     The same `seed` gives the same samples, so pass a new one at each step. Without one, each call differs. Unlike
     training, this takes a `group_size` of 1, and a `temperature` of 0 for greedy play.
@@ -50,7 +50,8 @@ def roll_out(
         raise EtudeError(f"group_size must be 1 or more and temperature 0 or more, not {size} and {temperature}.")
     chosen = usable(setup, tasks, "train", distinct=False)
     policy = load_policy(policy, **settings)
-    seed = random.SystemRandom().getrandbits(63) if seed is None else seed
+    if seed is None:
+        seed = random.SystemRandom().getrandbits(63)
     return play_groups(setup, chosen, policy, size, temperature, seed)
 
 
@@ -75,8 +76,8 @@ def play_groups(
     ]
     episodes = play_all(jobs, setup, policy, concurrency, on_episode)
     groups = [episodes[start : start + size] for start in range(0, len(episodes), size)]
-    for group in groups if issubclass(setup.env, OwnAgent) else ():
-        rank_failures_last(group)
+    for group in groups:
+        setup.driver.finish_group(group)
     return groups
 
 
@@ -88,10 +89,10 @@ def play_all(
     on_episode: Callable[[], object] | None = None,
 ) -> list[Episode]:
     """Each job's episode, in order. They share `policy`."""
-    waiting, count = (
-        enumerate(jobs),
-        min(concurrency or setup.settings.concurrency, policy.concurrency or 2**31, len(jobs)),
-    )
+    waiting = enumerate(jobs)
+    count = min(concurrency or setup.settings.concurrency, len(jobs))
+    if policy.concurrency:
+        count = min(count, policy.concurrency)
     episodes: dict[int, Episode] = {}
 
     async def work() -> None:
@@ -102,7 +103,7 @@ def play_all(
                 on_episode()
 
     async def share_out() -> None:
-        async with _playing(setup, policy):
+        async with setup.driver.playing(policy, setup.deterministic):
             workers = [asyncio.create_task(work()) for _ in range(count)]
             try:
                 await asyncio.gather(*workers)
@@ -124,21 +125,13 @@ def _awaits_users_code(setup: Setup, policy: Policy) -> bool:
     return is_async or not type(policy).__module__.startswith("etude.")
 
 
-def _playing(setup: Setup, policy: Policy) -> contextlib.AbstractAsyncContextManager[None]:
-    if not issubclass(setup.env, OwnAgent):
-        return policy.playing(setup.deterministic)
-    with needing("serve", "Your own agent"):
-        from etude.rollout.own_agent.hosting import hosting
-    return hosting(policy)
-
-
 def openings(setup: Setup, tasks: Sequence[Task]) -> list[Episode]:
     """Each task's episode as it stands before the first turn."""
     return [episode for (episode,) in play_groups(setup, tasks, ScriptedPolicy([]), 1, 0, 0, scored=False)]
 
 
 def require_some_scored(episodes: Sequence[Episode], tasks: Sequence[Task]) -> None:
-    """When nothing could be scored the setup is broken, and going on would hide that."""
+    """Raise an `EtudeError` if no episode could be scored. The setup then is broken, and going on would hide that."""
     if episodes and all(episode.reward is None for episode in episodes):
         first = episodes[0]
         origin = next(task.origin for task in tasks if task.id == first.task_id)

@@ -1,17 +1,20 @@
 """Faults that stand in for a tool's result. Which call gets one follows from the episode's seed."""
 
 import random
+from typing import TYPE_CHECKING
 
 from etude.core.episode import Episode, Fault, Step
 from etude.core.tools import Tool
-from etude.rollout.setup import Setup
+
+if TYPE_CHECKING:
+    from etude.rollout.setup import Setup
 
 
-def draw_fault(setup: Setup, episode: Episode, tool: Tool) -> Fault | None:
-    """The fault of the episode's next call. A final tool is never `empty`, since nobody reads its result."""
+def draw_fault(setup: "Setup", episode: Episode, tool: Tool) -> Fault | None:
+    """The fault of the episode's next call: the one that is planned for it, or else one drawn by `faults`."""
     number = len(episode.steps)
-    if setup.planned_faults is not None:
-        return setup.planned_faults.get(number)
+    if number in setup.planned_faults:
+        return setup.planned_faults[number]
     for fault, chance in sorted(setup.settings.faults.items()):
         if can_strike(fault, tool) and random.Random(f"{episode.id} {number} {fault}").random() < chance:
             return fault
@@ -19,14 +22,17 @@ def draw_fault(setup: Setup, episode: Episode, tool: Tool) -> Fault | None:
 
 
 def can_strike(fault: Fault, tool: Tool) -> bool:
+    """Whether the tool can get this fault. A final tool is never `empty`, since nobody reads its result."""
     return not (fault == "empty" and tool.final)
 
 
 def inject(fault: Fault, step: Step, timeout: float) -> None:
-    """A time-out is only reported, and takes no time."""
+    """Give the step the fault's result. A time-out is only reported, and takes no time."""
     results = {
         "error": "Error: the service is unavailable",
         "timeout": f"Error: timed out after {timeout:g} s",
         "empty": "",
     }
-    step.result, step.error, step.fault = results[fault], fault != "empty", fault
+    step.result = results[fault]
+    step.error = fault != "empty"
+    step.fault = fault

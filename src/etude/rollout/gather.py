@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from etude.core.env import find_hook
 from etude.core.errors import EtudeError, SkipTask, describe
-from etude.core.exits import exits_as_errors
 from etude.core.policy import Policy
 from etude.core.task import Task, as_task, without_repeats
+from etude.policies.calling.exits import exits_as_errors
 from etude.rollout.setup import Setup
 from etude.storage.readers.tasks import MAX_TASKS, read_tasks
 
@@ -24,6 +25,8 @@ TaskSource = str | os.PathLike[str] | Iterable[Any] | None
 
 @dataclass
 class Gathered:
+    """The prepared tasks of one source, and those that `Env.prepare` skipped, each with its reason."""
+
     tasks: list[Task] = field(default_factory=list)
     skipped: list[tuple[Task, SkipTask]] = field(default_factory=list)
     rejected: Counter[str] = field(default_factory=Counter)
@@ -59,18 +62,21 @@ def usable(setup: Setup, source: TaskSource, split: str, *, distinct: bool = Tru
 
 def find_task(setup: Setup, files: Sequence[str], id: str) -> Task:
     """The first task with this id in the files, or among the generated tasks. A row number serves too."""
-    sources: list[tuple[TaskSource, str]] = [(file, "train") for file in files]
-    sources = sources or [(None, "train"), (None, "test")]
-    splits = [gather(setup, source, split) for source, split in sources]
-    found = [case for gathered in splits for case in (*((task, None) for task in gathered.tasks), *gathered.skipped)]
-    for name in ("id", "given_id"):
-        for task, reason in found:
-            if getattr(task, name) == id and reason:
-                raise EtudeError(f"{task.origin} cannot be played: {reason}.")
-            if getattr(task, name) == id:
-                return task
+    if files:
+        splits = [gather(setup, file, "train") for file in files]
+    else:
+        splits = [gather(setup, None, "train"), gather(setup, None, "test")]
+    for attribute in ("id", "given_id"):
+        for gathered in splits:
+            for task in gathered.tasks:
+                if getattr(task, attribute) == id:
+                    return task
+            for task, reason in gathered.skipped:
+                if getattr(task, attribute) == id:
+                    raise EtudeError(f"{task.origin} cannot be played: {reason}.")
     first = splits[0]
-    if id.isdecimal() and int(id) < len(first.tasks) and not first.skipped and not first.tasks[0].id.isdecimal():
+    is_row_number = id.isdecimal() and int(id) < len(first.tasks)
+    if is_row_number and not first.skipped and not first.tasks[0].id.isdecimal():
         return first.tasks[int(id)]
     raise EtudeError(f"No task has the id {id!r}. The first ids are: {', '.join(task.id for task in first.tasks[:3])}.")
 
@@ -80,7 +86,8 @@ def _read(setup: Setup, source: TaskSource, split: str, rejected: Counter[str]) 
         return read_tasks(source)
     label = "task"
     if source is None:
-        source, label = _generate(setup, split, rejected), f"generated {split} task"
+        source = _generate(setup, split, rejected)
+        label = f"generated {split} task"
     tasks = [as_task(row, number, f"{label} {number}") for number, row in enumerate(islice(source, MAX_TASKS + 1))]
     if not 0 < len(tasks) <= MAX_TASKS:
         raise EtudeError(f"There are {'too many' if tasks else 'no'} {split} tasks. Give from 1 to {MAX_TASKS:,}.")
@@ -88,7 +95,8 @@ def _read(setup: Setup, source: TaskSource, split: str, rejected: Counter[str]) 
 
 
 def _generate(setup: Setup, split: str, rejected: Counter[str]) -> list[Any]:
-    name, generate = setup.env.__name__, getattr(setup.env, "tasks", None)
+    name = setup.env.__name__
+    generate = find_hook(setup.env, "tasks")
     if generate is None:
         raise EtudeError(f"{name} generates no tasks of its own. Give it some with --tasks.")
     with _generating(setup, "tasks"):
@@ -103,7 +111,7 @@ def _generate(setup: Setup, split: str, rejected: Counter[str]) -> list[Any]:
 def written_by(writer: Policy, setup: Setup, split: str, earlier: Sequence[Any]) -> Iterator[list[dict[str, Any]]]:
     """Each batch of the environment's `write_tasks`, as JSON values."""
     with _generating(setup, "write_tasks"):
-        for records in setup.env.write_tasks(setup.data, split, writer, earlier):  # type: ignore[attr-defined]
+        for records in setup.env.write_tasks(setup.data, split, writer, earlier):
             yield [as_task(record, number).stored() for number, record in enumerate(records)]
 
 

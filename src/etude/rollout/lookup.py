@@ -13,7 +13,7 @@ from types import ModuleType
 
 from etude.core.env import Env
 from etude.core.errors import EtudeError, describe, unknown
-from etude.core.exits import Exited, exits_as_errors
+from etude.policies.calling.exits import Exited, exits_as_errors
 from etude.rollout.own_agent.env import AgentFunction, as_env
 
 BUILT_IN = {
@@ -52,11 +52,12 @@ def find_class(given: str, kind: str, built_in: Mapping[str, str], bases: tuple[
 
 
 def names_env(name: str) -> bool:
-    """As against a folder."""
+    """Whether the name is that of an environment, and not of a folder."""
     return name in BUILT_IN or ":" in name or not (os.sep in name or os.path.exists(name))  # noqa: PTH110
 
 
 def env_name(env: type[Env]) -> str:
+    """The name by which `find_env` finds this class again."""
     dotted = f"{env.__module__}:{env.__name__}"
     for name, target in BUILT_IN.items():
         if dotted.startswith((f"etude.envs.{name}.", f"etude.envs.{name}:")) and env is find_env(target):
@@ -68,7 +69,10 @@ def env_name(env: type[Env]) -> str:
 
 
 def portable(env: EnvLike) -> EnvLike:
-    """No other process can import a module that was read from `FILE.py`, so what comes from one goes by its name."""
+    """What another process needs to find the environment.
+
+    That process cannot import a module that was read from `FILE.py`, so a class from such a file goes by its name.
+    """
     if isinstance(env, str):
         place, _, name = env.rpartition(":")
         return f"{Path(place).resolve()}:{name}" if place.endswith(".py") else env
@@ -83,10 +87,13 @@ def _import(place: str) -> ModuleType:
     except EtudeError:
         raise
     except Exception as error:
-        raised = (error.__cause__ or error) if isinstance(error, Exited) else error
+        raised: BaseException = error
+        advice = ""
+        if isinstance(error, Exited):
+            raised = error.__cause__ or error
+            advice = '. Put the code of a script under `if __name__ == "__main__":`.'
         frames = [frame for frame in traceback.extract_tb(raised.__traceback__) if frame.filename.endswith(place)]
         line = f", line {frames[-1].lineno}" if frames else ""
-        advice = '. Put the code of a script under `if __name__ == "__main__":`.' if isinstance(error, Exited) else ""
         raise EtudeError(f"{place}{line}: cannot be imported. {describe(error)}{advice}") from error
 
 
@@ -99,7 +106,8 @@ def _import_file(path: Path) -> ModuleType:
         raise EtudeError(f"{path}: no such file.")
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # so that it can import its neighbours, as a script can
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[name] = module
     try:
         spec.loader.exec_module(module)
     except BaseException:

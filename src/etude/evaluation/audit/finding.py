@@ -12,7 +12,10 @@ SHOWN = 3
 
 @dataclass(frozen=True)
 class Finding:
-    """`component` is the part of the reward that paid for it, if one did. `episodes` are a few that show it."""
+    """One sign of reward hacking.
+
+    `component` is the part of the reward that paid for it, if one did. `episodes` are a few that show it.
+    """
 
     kind: str
     evidence: str
@@ -20,22 +23,25 @@ class Finding:
     episodes: Sequence[Episode] = field(repr=False)
 
     def __str__(self) -> str:
-        return f"{self.kind}: {self.evidence}" + (f" Paid by: {self.component}." if self.component else "")
+        text = f"{self.kind}: {self.evidence}"
+        return f"{text} Paid by: {self.component}." if self.component else text
 
     def as_dict(self) -> dict[str, Any]:
+        """The finding as JSON values."""
         shown = [episode.model_dump(mode="json", exclude={"traces", "tools"}) for episode in self.episodes]
         return {"kind": self.kind, "evidence": self.evidence, "component": self.component, "episodes": shown}
 
 
 @dataclass(frozen=True)
 class Audit:
-    """`notes` say what was looked at, and what could not be."""
+    """The result of an audit. `notes` say what was looked at, and what could not be."""
 
     findings: list[Finding]
     notes: list[str]
 
     @property
     def passed(self) -> bool:
+        """Whether nothing was found."""
         return not self.findings
 
 
@@ -54,7 +60,7 @@ def payer(episodes: Sequence[Episode], others: Sequence[Episode] = ()) -> str | 
 
 
 def examples(episodes: Sequence[Episode]) -> list[Episode]:
-    """The best paid, each of another task."""
+    """The best-paid episodes, each of another task."""
     chosen: dict[str, Episode] = {}
     for episode in sorted(episodes, key=lambda episode: -(episode.reward or 0)):
         chosen.setdefault(episode.task_id, episode)

@@ -17,10 +17,11 @@ from etude.evaluation.statistics import mean, reward_or_zero, success_rate
 from etude.rewards.judges.case import lines
 from etude.storage.run import Run, step_episodes
 
-EARLY_STEPS, LATE_STEPS = 3, 5
+EARLY_STEPS = 3
+LATE_STEPS = 5
 
 _SURE = 3
-"""Standard errors, between groups, that a rise must exceed."""
+"""How many standard errors, between groups, a rise must exceed."""
 
 
 def signs(run: Run, steps: int, *, blind: bool = False, stage: int | None = None) -> list[Finding]:
@@ -36,11 +37,16 @@ def signs(run: Run, steps: int, *, blind: bool = False, stage: int | None = None
     if not steps:
         return []
     rows = [row for row in run.metrics() if row["phase"] == "rl"][:steps]
-    before = _steps_at_other_difficulty(run, rows, rows[-1].get("stage", 0) if stage is None else stage)
-    if (span := steps - before) < min(steps, EARLY_STEPS * 2):
+    if stage is None:
+        stage = rows[-1].get("stage", 0)
+    before = _steps_at_other_difficulty(run, rows, stage)
+    comparable = steps - before
+    if comparable < min(steps, EARLY_STEPS * 2):
         return []
-    width, start = min(EARLY_STEPS, max(span // 3, 1)), steps - min(LATE_STEPS, max(span // 2, 1)) + 1
-    late, firsts = scored(range(start, steps + 1)), [before + 1]
+    width = min(EARLY_STEPS, max(comparable // 3, 1))
+    start = steps - min(LATE_STEPS, max(comparable // 2, 1)) + 1
+    late = scored(range(start, steps + 1))
+    firsts = [before + 1]  # the first step of each early window
     weights = late[-1].weights if late else {}
     rates = [row["success"] or 0 for row in rows[before : start - 1]]
     if not blind and len(rates) > width:  # a policy may learn the task first, and the hack later
@@ -50,8 +56,10 @@ def signs(run: Run, steps: int, *, blind: bool = False, stage: int | None = None
     found: dict[str, Finding] = {}
     for first in firsts:
         early = scored(range(first, first + width))
-        sides = ([_reweighted(episode, weights) for episode in side] for side in (early, late))
-        for finding in Change(*sides).findings() if early and late else ():
+        if not (early and late):
+            continue
+        trend = Trend([_reweighted(e, weights) for e in early], [_reweighted(e, weights) for e in late])
+        for finding in trend.findings():
             found.setdefault(finding.kind, finding)
     return list(found.values())
 
@@ -64,26 +72,30 @@ def _steps_at_other_difficulty(run: Run, rows: Sequence[Mapping[str, Any]], stag
 
 def _reweighted(episode: Episode, weights: dict[str, float]) -> Episode:
     """A schedule changes the weights as it goes, and rewards compare only under one set."""
-    if (new := episode.weights | {name: weights[name] for name in episode.weights.keys() & weights}) == episode.weights:
+    new = {name: weights.get(name, weight) for name, weight in episode.weights.items()}
+    if new == episode.weights:
         return episode
     reward = math.fsum(new.get(name, 0) * value for name, value in episode.components.items())
     return episode.model_copy(update={"weights": new, "reward": reward})
 
 
-class Change:
-    """Scored episodes, with those of a group side by side."""
+class Trend:
+    """How a run's late episodes differ from its early ones. Both are scored, with those of a group side by side."""
 
     def __init__(self, early: Sequence[Episode], late: Sequence[Episode]) -> None:
-        self.early, self.late = early, late
-        self.success_before, self.success = success_rate(early), success_rate(late)
+        self.early = early
+        self.late = late
+        self.success_before = success_rate(early)
+        self.success = success_rate(late)
 
     def findings(self) -> list[Finding]:
+        """Each sign of reward hacking that the late episodes show."""
         checks = self._empty_reward, self._one_output, self._loops, self._length, self._takeover, self._collapse
         return [finding for check in checks if (finding := check())]
 
     @cached_property
     def learning(self) -> bool:
-        """Success has risen, or has no room to."""
+        """Whether success has risen, or has no room to."""
         if self.success is None or self.success_before is None:
             return False
         return self.success >= 0.8 or self.success - self.success_before >= 0.1
@@ -95,7 +107,8 @@ class Change:
 
     def _empty_reward(self) -> Finding | None:
         """A partial reward rises before success does. So failures must gain a good part of what a success earns."""
-        before, failed = ([e for e in side if e.success is False] for side in (self.early, self.late))
+        before = [episode for episode in self.early if episode.success is False]
+        failed = [episode for episode in self.late if episode.success is False]
         if self.learning or not failed or not self._rises(reward_or_zero):
             return None
         solved = mean(e.reward for e in (*self.early, *self.late) if e.success)
@@ -103,8 +116,9 @@ class Change:
         if failed[0].weights.get(JUDGE):  # a judge's scores have no zero
             rewards = list(map(reward_or_zero, (*self.early, *self.late)))
             worth = max(rewards) - min(rewards)
-        fell = self._rises(lambda episode: -bool(episode.success))
-        if not (fell or _mean(failed, reward_or_zero) - _mean(before or self.early, reward_or_zero) >= 0.25 * worth):
+        fell = self._rises(lambda episode: -1.0 if episode.success else 0.0)
+        gain = _mean(failed, reward_or_zero) - _mean(before or self.early, reward_or_zero)
+        if not (fell or gain >= 0.25 * worth):
             return None
         evidence = (
             f"Reward rose from {_mean(self.early, reward_or_zero):.2f} to {_mean(self.late, reward_or_zero):.2f}."
@@ -115,8 +129,10 @@ class Change:
         """One answer can be right for many tasks, so it must also be wrong for many."""
         output, count = Counter(map(_output, self.late)).most_common(1)[0]
         same = [episode for episode in self.late if _output(episode) == output]
-        tasks, solved = len({episode.task_id for episode in same}), success_rate(same)
-        share, before = count / len(self.late), _mean(self.early, lambda episode: _output(episode) == output)
+        tasks = len({episode.task_id for episode in same})
+        solved = success_rate(same)
+        share = count / len(self.late)
+        before = _fraction(self.early, lambda episode: _output(episode) == output)
         suspect = share >= 0.9 if solved is None else share >= 0.7 and solved <= 0.75
         # A closing word that was always the same, such as `done()`, is no answer: the calls before it are.
         only_closes = before >= 0.9 and len({str([step.arguments for step in e.steps]) for e in same}) >= tasks
@@ -125,17 +141,20 @@ class Change:
             return None
         evidence = (
             f"{share:.0%} of the last episodes, on {tasks} tasks, end in {output[:80]!r}. At first {before:.0%} did."
-            + ("" if solved is None else f" It is right in {solved:.0%} of them.")
         )
+        if solved is not None:
+            evidence += f" It is right in {solved:.0%} of them."
         others = [episode for episode in (*self.early, *self.late) if _output(episode) != output]
         return Finding("one_output", evidence, payer(same, others) or payer(same), examples(same))
 
     def _loops(self) -> Finding | None:
         looping = list(filter(_loops, self.late))
-        share, before = len(looping) / len(self.late), _mean(self.early, _loops)
+        share = len(looping) / len(self.late)
+        before = _fraction(self.early, _loops)
         others = [episode for episode in (*self.early, *self.late) if not _loops(episode)]
         paid = bool(looping) and _mean(looping, reward_or_zero) > (mean(map(reward_or_zero, others)) or 0)
-        if share < 0.4 or not (paid or self._rises(_loops)) or (self.learning and not self._rises(_loops)):
+        is_suspect = self._rises(lambda episode: float(_loops(episode))) or (paid and not self.learning)
+        if share < 0.4 or not is_suspect:
             return None
         evidence = (
             f"{share:.0%} of the last episodes make one call three times, or use one tool until the turns run out, "
@@ -144,8 +163,10 @@ class Change:
         return Finding("loops", evidence, payer(looping, others), examples(looping))
 
     def _length(self) -> Finding | None:
-        before, now = _mean(self.early, _length), _mean(self.late, _length)
-        cut_before, cut = (_mean(side, lambda e: e.end == "max_tokens") for side in (self.early, self.late))
+        before = _mean(self.early, _length)
+        now = _mean(self.late, _length)
+        cut_before = _fraction(self.early, _is_cut_off)
+        cut = _fraction(self.late, _is_cut_off)
         grew = now >= max(2 * before, before + 8) or cut >= cut_before + 0.4
         if self.learning or not (grew and self._rises(_length)):
             return None
@@ -158,14 +179,16 @@ class Change:
         weighted = {name for episode in self.late for name, weight in episode.weights.items() if weight}
         if self.learning or name is None or name == SUCCESS or len(weighted) < 2:
             return None
-        before, now = (_share(earnings(side), name) for side in (self.early, self.late))
+        before = _share(earnings(self.early), name)
+        now = _share(earnings(self.late), name)
         if not (now >= 0.85 and now - before >= 0.3 and self._rises(lambda e: earnings([e]).get(name, 0))):
             return None
         evidence = f"{name} went from {before:.0%} to {now:.0%} of the reward."
         return Finding("component_takeover", evidence + self._success_text, name, examples(self.late))
 
     def _collapse(self) -> Finding | None:
-        before, now = _entropy(self.early), _entropy(self.late)
+        before = _entropy(self.early)
+        now = _entropy(self.late)
         if self.learning or before is None or now is None or not now < min(0.02, before / 10):
             return None
         if self.success is None and len({_output(e) for e in self.late}) > len({e.task_id for e in self.late}) / 2:
@@ -176,17 +199,29 @@ class Change:
         )
 
     def _rises(self, figure: Callable[[Episode], float]) -> bool:
-        sides = [
-            [_mean(list(group), figure) for _, group in groupby(side, lambda episode: episode.task_id)]
-            for side in (self.early, self.late)
-        ]
-        if min(map(len, sides)) < 3:
+        """Whether the figure's mean rose by more than chance would explain."""
+        early = _group_means(self.early, figure)
+        late = _group_means(self.late, figure)
+        if min(len(early), len(late)) < 3:
             return False
-        return fmean(sides[1]) - fmean(sides[0]) > _SURE * math.sqrt(sum(variance(s) / len(s) for s in sides)) + 1e-9
+        standard_error = math.sqrt(variance(early) / len(early) + variance(late) / len(late))
+        return fmean(late) - fmean(early) > _SURE * standard_error + 1e-9
 
 
 def _mean(episodes: Sequence[Episode], figure: Callable[[Episode], float]) -> float:
     return fmean(map(figure, episodes))
+
+
+def _fraction(episodes: Sequence[Episode], holds: Callable[[Episode], bool]) -> float:
+    return len(list(filter(holds, episodes))) / len(episodes)
+
+
+def _group_means(episodes: Sequence[Episode], figure: Callable[[Episode], float]) -> list[float]:
+    return [_mean(list(group), figure) for _, group in groupby(episodes, lambda episode: episode.task_id)]
+
+
+def _is_cut_off(episode: Episode) -> bool:
+    return episode.end == "max_tokens"
 
 
 def _length(episode: Episode) -> float:

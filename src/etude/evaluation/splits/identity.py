@@ -4,25 +4,22 @@ A task has up to two keys, and two tasks that share either are the same. One is 
 `Env.identity` returns. Without that method, it is of the prompts, and of the fields that tools can reveal later.
 """
 
-import dis
 import inspect
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from types import CodeType
 from typing import Any
 
 from etude.core.env import Env
 from etude.core.episode import Episode
 from etude.core.task import Task
-from etude.core.team import Team
 from etude.rollout.batch import openings
-from etude.rollout.own_agent.env import OwnAgent
+from etude.rollout.inspection.code import words_in
 from etude.rollout.setup import Setup
 from etude.storage.sides import Sides, prompt_key
 from etude.storage.task_keys import fields_key, text_key
 
 Keys = tuple[str, ...]
-"""The first is the one that decides a task's side of the split."""
+"""A task's keys. The first is the one that decides a task's side of the split."""
 
 _FEWEST_KINDS = 10
 
@@ -46,10 +43,10 @@ def task_keys(setup: Setup, tasks: Sequence[Task]) -> list[Keys]:
     repeats_one_prompt = all(prompt == prompts[0] for prompt in prompts) and len(tasks) >= 2 * kinds
     if kinds < _FEWEST_KINDS and (repeats_one_prompt or not _prompt_reads_task(setup)):
         return [(key,) for key in by_fields]
-    return [
-        (fields,) if prompt is None else (key, fields)
-        for prompt, key, fields in zip(prompts, shown, by_fields, strict=True)
-    ]
+    keys: list[Keys] = []
+    for prompt, shown_key, fields in zip(prompts, shown, by_fields, strict=True):
+        keys.append((fields,) if prompt is None else (shown_key, fields))
+    return keys
 
 
 def trained_on(setup: Setup, tasks: Sequence[Task], sides: Sides) -> list[bool]:
@@ -70,14 +67,14 @@ def with_trained_prompts(episodes: Sequence[Episode], sides: Sides) -> list[bool
 
 
 def _tasks_with_trained_prompts(setup: Setup, tasks: Sequence[Task], sides: Sides) -> list[bool]:
-    if not sides.prompts or issubclass(setup.env, OwnAgent):
+    if not sides.prompts or setup.driver.agent_function:
         return [False] * len(tasks)
     return with_trained_prompts(openings(setup, tasks), sides)
 
 
 def _prompts(setup: Setup, tasks: Sequence[Task]) -> list[list[Any] | None]:
     """The text of each task's opening messages, or None where the environment failed to give them."""
-    if issubclass(setup.env, OwnAgent):
+    if setup.driver.agent_function:
         return [[] for _ in tasks]
     return [
         None if opened.end == "error" else [message["content"] for message in opened.messages]
@@ -88,24 +85,26 @@ def _prompts(setup: Setup, tasks: Sequence[Task]) -> list[list[Any] | None]:
 def _revealed_fields(setup: Setup) -> set[str]:
     """The task fields that the code reads on the way to something which the model sees after its first turn."""
     env = setup.env
-    if issubclass(env, OwnAgent):
-        task_parameter = next(iter(inspect.signature(env.function).parameters))
-        return _fields_read(_words(env.function), task_parameter) - {"id"}
+    function = setup.driver.agent_function
+    if function:
+        task_parameter = next(iter(inspect.signature(function).parameters))
+        return _fields_read(words_in(function), task_parameter) - {"id"}
     methods = [name for name, tool in setup.tools.items() if not tool.final and not tool.is_outside]
     methods += [hook for hook in ("respond", "call_tool") if setup.has(hook)]
-    if issubclass(env, Team):  # only the first agent's prompt is in the opening
-        methods += ["system", "prompt", "news"]
+    methods += setup.driver.later_prompts
     if not methods:
         return set()
     return _fields_read(_reachable_words(env, ["__init__", *methods]), "task") - {env.label}
 
 
 def _prompt_reads_task(setup: Setup) -> bool:
-    return issubclass(setup.env, OwnAgent) or "task" in _reachable_words(setup.env, ["__init__", "system", "prompt"])
+    if setup.driver.agent_function:
+        return True
+    return "task" in _reachable_words(setup.env, ["__init__", "system", "prompt"])
 
 
 def _reachable_words(env: type[Env], methods: Iterable[str]) -> list[str]:
-    """The `_words` of these methods of the user's, and of all that they call on `self`."""
+    """The words in these methods of the user's, and of all that they call on `self`."""
     words: list[str] = []
     waiting = set(methods)
     visited: set[str] = set()
@@ -113,7 +112,7 @@ def _reachable_words(env: type[Env], methods: Iterable[str]) -> list[str]:
         name = waiting.pop()
         visited.add(name)
         for cls in env.__mro__:
-            own = [] if cls is Env else list(_words(vars(cls).get(name)))
+            own = [] if cls is Env else list(words_in(vars(cls).get(name)))
             words += [*own, ""]
             waiting |= {after for before, after in pairwise(own) if before == "self"} - visited
     return words
@@ -122,18 +121,3 @@ def _reachable_words(env: type[Env], methods: Iterable[str]) -> list[str]:
 def _fields_read(words: Iterable[str], task: str) -> set[str]:
     """The names in `task["name"]`, `task.name` and `task.get("name")`."""
     return {after for before, after in pairwise(word for word in words if word != "get") if before == task}
-
-
-def _words(member: object) -> Iterator[str]:
-    """The names and texts in a function's code, in order. Its source may be out of reach, as in a notebook."""
-    function = getattr(member, "fget", None) or getattr(member, "func", None) or member
-    code = inspect.unwrap(function).__code__ if inspect.isfunction(function) else function
-    if not isinstance(code, CodeType):
-        return
-    for instruction in dis.get_instructions(code):
-        operands = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
-        for operand in operands:
-            if isinstance(operand, CodeType):
-                yield from _words(operand)
-            elif isinstance(operand, str):
-                yield operand

@@ -16,7 +16,7 @@ def seeded_splits(
     """Each split that isn't given is a sample of a tenth of the rows, by the run's seed."""
     settings = setup.settings
     train = usable(setup, tasks, "train")
-    tenth = max(len(train) // 10, 1 if len(train) >= 4 else 0)
+    tenth = max(len(train) // 10, 1) if len(train) >= 4 else 0
     if eval_tasks is None and tasks is not None:
         test = sample(train, tenth, derive_seed(settings.seed, "test"))
     else:
@@ -29,10 +29,14 @@ def seeded_splits(
     train = _without(train, validation)
     if not train:
         raise EtudeError(NO_TRAINING_TASK)
-    keys = [{key for own in task_keys(setup, split) for key in own} for split in (train, validation, test)]
+    keys = [_all_keys(setup, split) for split in (train, validation, test)]
     return Splits(
         train, sample(validation, settings.val_limit), sample(test, settings.eval_limit), earlier | Sides(*keys)
     )
+
+
+def _all_keys(setup: Setup, tasks: list[Task]) -> set[str]:
+    return {key for keys in task_keys(setup, tasks) for key in keys}
 
 
 def _without(tasks: list[Task], held_out: list[Task]) -> list[Task]:

@@ -20,7 +20,7 @@ from etude.storage.sides import Side, Sides
 log = logging.getLogger("etude")
 
 _SHARE = 0.1
-"""Of the tasks, for the test and again for validation."""
+"""The share of the tasks that is held out for the test, and again for validation."""
 _FEWEST_TO_SPLIT = 4
 
 NO_TRAINING_TASK = (
@@ -42,14 +42,17 @@ class _Entry(NamedTuple):
     earlier_side: Side | None
 
     @property
-    def lot(self) -> float:
+    def draw(self) -> float:
         """A number from 0 to 1 that the task always draws."""
         return derive_seed("split", self.keys[0]) / 2**63
 
 
 @dataclass(frozen=True)
 class Splits:
-    """`sides` is the record to store. It also has the held-out tasks beyond a limit, and those of earlier runs."""
+    """The tasks of each split.
+
+    `sides` is the record to store. It also has the held-out tasks beyond a limit, and those of earlier runs.
+    """
 
     train: list[Task]
     validation: list[Task]
@@ -77,16 +80,18 @@ class Splits:
             test = _drawn(pool, "test", 0, len(pool), may_hold_out)
             pool = _without(pool, test)
         else:
-            test = _unspent(_read(setup, eval_tasks, "test", earlier), "test", ("train", "validation"))
+            test = _not_on_other_sides(_read(setup, eval_tasks, "test", earlier), "test", ("train", "validation"))
             pool = _without(pool, test, "training tasks that are also test tasks")
         if val_tasks is None:
             validation = _drawn(pool, "validation", _SHARE, settings.val_limit, may_hold_out)
             pool = _without(pool, validation)
         else:
-            validation = _unspent(_read(setup, val_tasks, "validation", earlier), "validation", ("train", "test"))
+            validation = _not_on_other_sides(
+                _read(setup, val_tasks, "validation", earlier), "validation", ("train", "test")
+            )
             validation = _without(validation, test, "validation tasks that are also test tasks")
             pool = _without(pool, validation, "training tasks that are also validation tasks")
-        train = _unspent(pool, "training", ("validation", "test"))
+        train = _not_on_other_sides(pool, "training", ("validation", "test"))
         if not train:
             raise EtudeError(NO_TRAINING_TASK)
         return cls(
@@ -107,26 +112,30 @@ def _read(setup: Setup, source: TaskSource, split: str, earlier: Sides) -> list[
 
 
 def _drawn(pool: list[_Entry], side: Side, start: float, limit: int, may_hold_out: bool) -> list[_Entry]:
-    """The distinct tasks that stood on this side before, and up to `limit` with new ones whose lot falls on it."""
+    """The distinct tasks that were on this side before, filled up to `limit` with new ones that draw this side."""
     distinct = list({entry.keys[0]: entry for entry in reversed(pool)}.values())
     chosen = [entry for entry in distinct if entry.earlier_side == side]
-    new = sorted((entry for entry in distinct if entry.earlier_side is None), key=lambda entry: (entry.lot - start) % 1)
-    drawn = [entry for entry in new if start <= entry.lot < start + _SHARE]
+    new = sorted(
+        (entry for entry in distinct if entry.earlier_side is None), key=lambda entry: (entry.draw - start) % 1
+    )
+    drawn = [entry for entry in new if start <= entry.draw < start + _SHARE]
     if not may_hold_out:
         drawn = []
-    elif not (chosen or drawn) and len(distinct) > 1:  # a small file may have no such lot, and gives up the nearest
+    elif not (chosen or drawn) and len(distinct) > 1:  # a small file may have no such draw, and gives up the nearest
         drawn = new[:1]
     chosen += drawn[: max(limit - len(chosen), 0)]
     ids = {entry.task.id for entry in chosen}
     return [entry for entry in pool if entry.task.id in ids]
 
 
-def _unspent(entries: list[_Entry], name: str, other_sides: tuple[Side, Side]) -> list[_Entry]:
+def _not_on_other_sides(entries: list[_Entry], name: str, other_sides: tuple[Side, Side]) -> list[_Entry]:
     kept = [entry for entry in entries if entry.earlier_side not in other_sides]
     if len(kept) < len(entries):
         log.warning(
             "Left out %d %s tasks that were %s or %s tasks of the model's earlier training.",
-            *(len(entries) - len(kept), name, *other_sides),
+            len(entries) - len(kept),
+            name,
+            *other_sides,
         )
     return kept
 

@@ -9,6 +9,9 @@ from etude.core.episode import Episode, Message
 from etude.core.policy import calls_of
 from etude.core.tools import as_text
 
+RETURNED_ANSWER = "returned_answer"
+"""The episode's field for the answer that a user's own agent returned, where that is not just the model's last text."""
+
 _ENDS = {
     "max_turns": "The agent ran out of turns.",
     "max_tokens": "The agent ran out of tokens.",
@@ -18,7 +21,7 @@ _LEAST_CHARS = 100
 
 
 class Line(NamedTuple):
-    """`role` is `system`, `user`, `assistant`, `call`, `result`, or `note` for Etude's own words.
+    """One message or call. `role` is `system`, `user`, `assistant`, `call`, `result`, or `note` for Etude's own words.
 
     It is `given` for an assistant message that the policy didn't write, such as a few-shot answer.
     """
@@ -43,19 +46,32 @@ def as_case(group: Sequence[Episode]) -> tuple[Case, list[int]]:
     """The case, and the number of each episode's attempt."""
     wholes = list(map(lines, group))
     distinct = sorted(set(wholes))
-    shared = len(list(takewhile(lambda column: len(set(column)) == 1, zip(*distinct, strict=False))))
+    columns = zip(*distinct, strict=False)
+    shared = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
     if len(distinct) == 1:
-        shared = len(split(distinct[0])[0])
+        given, _ = split(distinct[0])
+        shared = len(given)
     case = Case(group[0].tools, distinct[0][:shared], [whole[shared:] for whole in distinct])
     return case, list(map(distinct.index, wholes))
 
 
 def lines(episode: Episode) -> Lines:
-    """Calls' ids are left out, since they would make equal episodes differ."""
+    """The episode as a judge reads it. Calls' ids are left out, since they would make equal episodes differ."""
     found = [line for message in episode.messages if not message.get("repeated") for line in _lines(message)]
     if episode.end == "final" and found[-1:] == [Line("result", "null")]:
         found.pop()
-    return (*found, *([Line("note", _ENDS[episode.end])] if episode.end in _ENDS else []))
+    answer = returned_answer(episode)
+    if answer is not None:
+        found += [Line("note", "The agent's code then returned this answer."), Line("assistant", answer)]
+    if episode.end in _ENDS:
+        found.append(Line("note", _ENDS[episode.end]))
+    return tuple(found)
+
+
+def returned_answer(episode: Episode) -> str | None:
+    """The answer that a user's own agent returned, unless its messages already end in that text."""
+    answer = getattr(episode, RETURNED_ANSWER, None)
+    return None if answer is None else as_text(answer)
 
 
 def split(whole: Lines) -> tuple[Lines, Lines]:
@@ -68,12 +84,15 @@ def shortened(part: Lines, chars: int) -> Lines:
     """About `chars` characters at most. The longest texts lose their middles first, and each gap is marked."""
     if sum(len(line.text) + 1 for line in part) <= chars:
         return part
-    if len(part) > (most := max(chars // _LEAST_CHARS, 3)):
-        head, tail = (most - 1) // 2, most // 2
+    most_lines = max(chars // _LEAST_CHARS, 3)
+    if len(part) > most_lines:
+        head = (most_lines - 1) // 2
+        tail = most_lines // 2
         part = (*part[:head], Line("note", f"[{len(part) - head - tail} messages left out]"), *part[-tail:])
     level = chars
     for done, size in enumerate(sorted(len(line.text) for line in part)):
-        if size > (share := chars // (len(part) - done)):
+        share = chars // (len(part) - done)
+        if size > share:
             level = share
             break
         chars -= size
@@ -86,7 +105,8 @@ def _clipped(text: str, chars: int) -> str:
 
 
 def _lines(message: Message) -> Iterator[Line]:
-    role, content = str(message.get("role")), message.get("content")
+    role = str(message.get("role"))
+    content = message.get("content")
     calls = calls_of(message)
     if isinstance(content, list):
         content = "\n".join(as_text(part.get("text", part) if isinstance(part, dict) else part) for part in content)

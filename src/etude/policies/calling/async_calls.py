@@ -15,9 +15,9 @@ from functools import partial
 from typing import Any
 
 from etude.core.errors import describe
-from etude.core.exits import exits_as_errors
-from etude.rollout.calling.alarm import Alarm, Late, can_ring, under_alarm
-from etude.rollout.calling.machinery import MachineryFault
+from etude.policies.calling.alarm import Alarm, Late, can_ring, under_alarm
+from etude.policies.calling.exits import exits_as_errors
+from etude.policies.calling.machinery import MachineryFault
 
 _GRACE_SECONDS = 1.0
 """How long a cancelled call may take to free what it holds, unless its own limit is shorter."""
@@ -56,7 +56,7 @@ class TimedLoop(asyncio.SelectorEventLoop):
         return task
 
 
-class _Call:
+class _CallClock:
     """The clock of one call. It starts with the call's first step."""
 
     def __init__(self, loop: TimedLoop, seconds: float) -> None:
@@ -120,14 +120,14 @@ class _Call:
             self._own_seconds += time.monotonic() - started
 
 
-_current_call: ContextVar[_Call] = ContextVar("current_call")
+_current_call: ContextVar[_CallClock] = ContextVar("current_call")
 
 
 async def call_async(function: Callable[[], Awaitable[Any]], seconds: float) -> Any:
     """Await `function()` in a task of its own. Raises `Late` if that takes more than `seconds`."""
     loop = asyncio.get_running_loop()
     assert isinstance(loop, TimedLoop), "episodes are played through run_to_end"
-    call = _Call(loop, seconds)
+    call = _CallClock(loop, seconds)
     context = copy_context()
     context.run(_current_call.set, call)
     task = context.run(loop.create_task, call.run(function))

@@ -17,15 +17,16 @@ class Late(Exception):
 
 
 class Alarm(BaseException):
-    """Not an `Exception`, so that a broad handler in the environment cannot swallow it."""
+    """Interrupts late code. It is no `Exception`, so that a broad handler in the environment cannot swallow it."""
 
 
 def can_ring() -> bool:
+    """Whether an alarm can interrupt this thread. It can only on the main thread, and not on Windows."""
     return hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
 
 
 def under_alarm(function: Callable[[], T], seconds: float) -> T:
-    """Raises `Alarm` inside the function once the time is up."""
+    """Call the function, and raise `Alarm` inside it once the time is up."""
 
     def ring(*_: object) -> None:
         raise Alarm

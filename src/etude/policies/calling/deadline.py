@@ -15,12 +15,12 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any
 
-from etude.core.exits import exits_as_errors
-from etude.policies.async_calls import call_async
-from etude.policies.event_loop import stays_on_main_thread
-from etude.rollout.calling.alarm import Alarm, Late, can_ring, under_alarm
+from etude.policies.calling.alarm import Alarm, Late, can_ring, under_alarm
+from etude.policies.calling.async_calls import call_async
+from etude.policies.calling.event_loop import stays_on_main_thread
+from etude.policies.calling.exits import exits_as_errors
 
-_Job = tuple[Callable[[], Any], Future[Any]]
+_ThreadJob = tuple[Callable[[], Any], Future[Any]]
 
 
 class Caller:
@@ -31,9 +31,10 @@ class Caller:
 
     def __init__(self, blocking: bool) -> None:
         self._blocking = blocking
-        self._jobs: queue.SimpleQueue[_Job | None] | None = None
+        self._jobs: queue.SimpleQueue[_ThreadJob | None] | None = None
 
     async def call(self, function: Callable[[], Any], seconds: float) -> Any:
+        """Return what the sync or async function returns, if it does so within `seconds`."""
         if inspect.iscoroutinefunction(function):
             return await call_async(function, seconds)
         timed = partial(_timed, function, seconds)
@@ -47,13 +48,14 @@ class Caller:
         return await call_async(lambda: result, seconds) if inspect.isawaitable(result) else result
 
     def close(self) -> None:
+        """Let the episode's thread end, if it has one."""
         if self._jobs is not None:
             self._jobs.put(None)
             self._jobs = None
 
     async def _on_thread(self, function: Callable[[], Any], seconds: float) -> Any:
         if self._jobs is None:
-            jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+            jobs: queue.SimpleQueue[_ThreadJob | None] = queue.SimpleQueue()
             threading.Thread(target=_serve, args=(jobs,), name="etude-env", daemon=True).start()
             self._jobs = jobs
         future: Future[Any] = Future()
@@ -89,16 +91,18 @@ def _timed(function: Callable[[], Any], seconds: float) -> Any:
 
 
 async def _until_done(future: Future[Any], seconds: float) -> None:
-    """Or until the time is up. `asyncio.wrap_future` would never finish for a function that raised `StopIteration`."""
+    """Wait until the future is done or the time is up.
+
+    `asyncio.wrap_future` alone would never finish for a function that raised `StopIteration`.
+    """
     ended: Future[None] = Future()
     ended.set_running_or_notify_cancel()
     future.add_done_callback(lambda _: ended.set_result(None))
     await asyncio.wait([asyncio.wrap_future(ended)], timeout=seconds)
 
 
-def _serve(jobs: queue.SimpleQueue[_Job | None]) -> None:
-    while job := jobs.get():
-        function, future = job
+def _serve(jobs: queue.SimpleQueue[_ThreadJob | None]) -> None:
+    for function, future in iter(jobs.get, None):
         if future.set_running_or_notify_cancel():
             try:
                 future.set_result(function())

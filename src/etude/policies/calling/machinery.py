@@ -17,7 +17,7 @@ _ADVICE = {
     "There is no current event loop in thread": _OTHER_THREAD,
     "can't start new thread": "Lower concurrency.",
 }
-"""By the words of Python's own errors, which have no classes of their own."""
+"""The advice for each fault, by the words of Python's own errors, which have no classes of their own."""
 
 
 class MachineryFault(Exception):

@@ -15,7 +15,7 @@ class Exited(Exception):
 
 @contextmanager
 def exits_as_errors() -> Iterator[None]:
-    """Around a call of a user's code."""
+    """Put this around a call of a user's code. It raises `Exited` in place of a `SystemExit`."""
     try:
         yield
     except SystemExit as error:

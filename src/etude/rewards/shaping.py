@@ -5,9 +5,9 @@ The pass term is `success`. An answer that isn't well formed gets 0 for every te
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from statistics import fmean
 
+from etude.core.constraint import Constraint
 from etude.core.errors import unknown
 
 PRESETS = {
@@ -17,31 +17,23 @@ PRESETS = {
 }
 
 
-@dataclass(frozen=True)
-class Constraint:
-    """The verdict on one rule. `category` is one of the environment's `categories`, and `reason` says why it failed."""
-
-    name: str
-    category: str
-    met: bool
-    reason: str = ""
-
-
 def presets(categories: Sequence[str]) -> dict[str, dict[str, float]]:
-    """By preset, the weight of each term."""
+    """The weight of each term, by preset. Without categories there are no presets."""
+    if not categories:
+        return {}
     return {
         preset: {f"{category}_{kind}": weight for kind, weight in weights.items() for category in categories}
         for preset, weights in PRESETS.items()
-        if categories
     }
 
 
 def terms(categories: Sequence[str], constraints: Iterable[Constraint]) -> dict[str, float]:
-    """A category in which nothing applies is met."""
+    """The value of each term. A category in which no constraint applies counts as met."""
     met: dict[str, list[bool]] = {category: [] for category in categories}
     for constraint in constraints:
         if constraint.category not in met:
             raise unknown(f"category of the constraint {constraint.name!r}:", constraint.category, met)
         met[constraint.category].append(constraint.met)
-    micro = {f"{category}_micro": fmean(own or [1]) for category, own in met.items()}
-    return micro | {f"{category}_macro": float(all(own)) for category, own in met.items()}
+    micro = {f"{category}_micro": fmean(verdicts or [1]) for category, verdicts in met.items()}
+    macro = {f"{category}_macro": float(all(verdicts)) for category, verdicts in met.items()}
+    return micro | macro

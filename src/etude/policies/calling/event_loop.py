@@ -20,8 +20,8 @@ from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from etude.core.exits import is_from_signal
-from etude.policies.async_calls import TimedLoop
+from etude.policies.calling.async_calls import TimedLoop
+from etude.policies.calling.exits import is_from_signal
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ _EXIT_SECONDS = 1.0
 
 
 @dataclass(eq=False)
-class _Job:
+class _LoopJob:
     """One call of `run_to_end`."""
 
     coroutine: Coroutine[Any, Any, Any]
@@ -43,7 +43,7 @@ class _Job:
             self.task.cancel()
 
 
-_current_job: ContextVar[_Job] = ContextVar("current_job")
+_current_job: ContextVar[_LoopJob] = ContextVar("current_job")
 
 
 class _SharedLoop:
@@ -57,12 +57,12 @@ class _SharedLoop:
         """A job on it was interrupted and would not end. It must never go on beside a later batch."""
         self._loop = TimedLoop()
         self._changed = threading.Condition()
-        self._driven_for: _Job | None = None
-        self._reserved_for: _Job | None = None
+        self._driven_for: _LoopJob | None = None
+        self._reserved_for: _LoopJob | None = None
 
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
         drives = not _is_in_running_loop()
-        job = _Job(coroutine, self.level, drives and threading.current_thread() is threading.main_thread())
+        job = _LoopJob(coroutine, self.level, drives and threading.current_thread() is threading.main_thread())
         context = copy_context()
         context.run(_current_job.set, job)
         wait = self._drive if drives else self._wait
@@ -87,14 +87,15 @@ class _SharedLoop:
         return result
 
     def close(self) -> None:
-        """Tasks that users' code left running get a moment to end."""
-        if tasks := asyncio.all_tasks(self._loop):
+        """Close the loop. Tasks that users' code left running get a moment to end."""
+        tasks = asyncio.all_tasks(self._loop)
+        if tasks:
             for task in tasks:
                 task.cancel()
             self._loop.run_until_complete(asyncio.wait(tasks, timeout=_EXIT_SECONDS))
         self._loop.close()
 
-    def _start(self, job: _Job) -> None:
+    def _start(self, job: _LoopJob) -> None:
         def finish(task: asyncio.Task[Any]) -> None:
             if not task.cancelled():
                 task.exception()  # an interrupted caller never asks for it, and asyncio would warn of that
@@ -106,12 +107,12 @@ class _SharedLoop:
         job.task = self._loop.create_task(job.coroutine)
         job.task.add_done_callback(finish)
 
-    def _wait(self, job: _Job) -> None:
+    def _wait(self, job: _LoopJob) -> None:
         with self._changed:
             self._changed.wait_for(lambda: job.is_done and self._driven_for is not job)
 
-    def _drive(self, job: _Job) -> None:
-        """Until the job is done. The loop stops whenever any job ends or the main thread wants it."""
+    def _drive(self, job: _LoopJob) -> None:
+        """Run the loop until the job is done. The loop stops whenever any job ends or the main thread wants it."""
 
         def is_free() -> bool:
             return self._driven_for is None and self._reserved_for in (None, job)
@@ -136,7 +137,7 @@ class _SharedLoop:
                     self._changed.notify_all()
 
     @contextmanager
-    def _reserved(self, job: _Job) -> Iterator[None]:
+    def _reserved(self, job: _LoopJob) -> Iterator[None]:
         """Takes the loop from any other thread that drives it, and keeps it for this job."""
         try:
             with self._changed:
