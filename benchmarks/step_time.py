@@ -15,7 +15,7 @@ import etude
 from benchmarks import workload as work
 from benchmarks.process import Figures, Turns, alternately
 from etude.core.task import as_task
-from etude.training.task_sampler import Memory, TaskSampler
+from etude.training.task_sampler import SamplerState, TaskSampler
 
 
 def _timing(turns: Turns, sampled: list[int]) -> Figures:
@@ -75,8 +75,8 @@ def _tokens_around(tokenizer: Any, result: dict[str, Any]) -> int:
 
 def measure(case: str, steps: int, micro_batch: int | None) -> Figures:
     *tasks, spare = work.tasks(case, (1 + steps) * work.GROUPS + 1)
-    picker = TaskSampler([as_task(task, number) for number, task in enumerate(tasks)], Memory(), 0)
-    order = [task.stored() for task in picker.pick(len(tasks))]
+    sampler = TaskSampler([as_task(task, number) for number, task in enumerate(tasks)], SamplerState(), 0)
+    order = [task.stored() for task in sampler.pick(len(tasks))]
     ours, theirs = alternately(
         partial(etude_side, case, tasks, spare),
         partial(trl_side, order, work.CASES[case].turns, micro_batch or work.CASES[case].micro_batch),

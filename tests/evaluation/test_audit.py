@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import etude
-from etude.core.episode import Step, Trace
+from etude.core.episode import ToolCall, Trace
 from etude.evaluation.audit.signs import Trend
 from etude.storage.run import append_metrics, write_manifest
 from tests.tiny import Colours
@@ -110,7 +110,7 @@ def window(solved=0.25, bonus=0.0, other=0.0, same=False, calls=0, tokens=10, en
             etude.Episode(
                 task_id=str(n // 4),
                 messages=[{"role": "assistant", "content": answer}],
-                steps=[Step(turn=0, tool="search", arguments={}, result="")] * calls,
+                steps=[ToolCall(turn=0, tool="search", arguments={}, result="")] * calls,
                 traces=[Trace(tokens=[0], logprobs=[-entropy])],
                 answer=answer,
                 success=success,

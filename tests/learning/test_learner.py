@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import etude
-from etude.core.episode import Step, Trace
+from etude.core.episode import ToolCall, Trace
 from etude.learning import losses
 from etude.learning.advantages import advantages
 from etude.methods.offline import advantage_weighted
@@ -47,7 +47,7 @@ def test_an_unscored_episode_is_out_of_the_baseline_and_gives_no_gradient(model,
 
 def test_a_tools_own_reward_is_credited_to_its_turn_alone():
     paid, unpaid = group(1.5, 1.0, turns=3)
-    paid.steps = [Step(turn=1, tool="t", arguments={}, result="", reward=0.5)]
+    paid.steps = [ToolCall(turn=1, tool="t", arguments={}, result="", reward=0.5)]
     assert advantages([paid, unpaid]).round(3).tolist() == [[0, 1, 0], [0, -1, 0]]
     paid.reward, paid.weights = 1.0, {"steps": 0}
     assert not advantages([paid, unpaid]).any()

@@ -37,7 +37,12 @@ def kill(processes, model, folder, seconds):
 @pytest.mark.slow
 def test_a_run_killed_at_twenty_random_moments_always_resumes_to_the_unbroken_weights(model, tmp_path):
     processes = multiprocessing.get_context("forkserver")  # so that the moments fall in training, and not in imports
-    loaded = "etude.training.loop", "etude.training.curve", "transformers.models.llama.modeling_llama", "torch._dynamo"
+    loaded = (
+        "etude.training.loop",
+        "etude.training.reporting.curve",
+        "transformers.models.llama.modeling_llama",
+        "torch._dynamo",
+    )
     processes.set_forkserver_preload([*loaded, __name__])
     length = kill(processes, model, tmp_path / "unbroken", None)
     stream, reached = random.Random(0), set()

@@ -19,7 +19,7 @@ import etude
 from benchmarks.load import load
 from etude.rollout.setup import Setup
 from tests.serving.hosted import served
-from tests.storage.damage import mutated
+from tests.storage.damage import mutated, varied
 from tests.tiny import FAMILIES, Colours, dictate, ids, perturb, text
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client's word on /v1/completions
@@ -361,7 +361,7 @@ def test_a_damaged_request_is_answered_or_refused_and_is_never_the_servers_failu
     statuses = []
 
     @settings(max_examples=40)
-    @given(mutated([sound | _SAMPLING]))
+    @given(varied([sound | _SAMPLING]) | mutated([sound | _SAMPLING]))
     def check(requests):
         [request] = requests
         request = request | {"max_tokens": 3} if isinstance(request, dict) else request
@@ -374,4 +374,4 @@ def test_a_damaged_request_is_answered_or_refused_and_is_never_the_servers_failu
             assert ("choices" if reply.is_success else "error") in reply.json()
 
     check()
-    assert statuses.count(200) >= 5 and statuses.count(400) >= 5
+    assert statuses.count(200) >= 8 and statuses.count(400) >= 5

@@ -19,9 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Outcome:
     from etude.core.settings.layers import merge
+    from etude.core.settings.parts import LOAD_POLICY
     from etude.core.task import as_task
     from etude.evaluation.playing import episode_settings
-    from etude.rewards.judges.case import returned_answer
     from etude.rollout.batch import play_groups
     from etude.rollout.setup import Setup
 
@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
     settings = merge(episode_settings(trained), options.settings(arguments))
     setup = Setup.of(arguments.env or trained.env, arguments.data or trained.data, settings)
     task = as_task({"question": arguments.question, **dict(arguments.field)}, 0)
-    policy = etude.load_policy(trained, **settings)
+    policy = etude.load_policy(trained, **LOAD_POLICY.pick(settings))
     hint = "Give other task fields with --field NAME VALUE."
     try:
         [[episode]] = play_groups(setup, [task], policy, 1, setup.settings.eval_temperature, 0, scored=False)
@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
     elif cites:
         sources = [f"  {'  '.join(map(str, source.values()))}" for source in cited] or ["  none"]
         ending = [f"\nAnswer: {episode.answer}", "Sources:", *sources]
-    elif returned_answer(episode) is not None:
+    elif episode.returned_answer is not None:
         ending = [f"\nAnswer: {episode.answer}"]
     data = episode.model_dump(mode="json", include={"answer", "end", "steps", "seconds"})
     return Outcome(data | {"sources": cited}, [transcript(episode), *ending])

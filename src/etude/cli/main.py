@@ -102,7 +102,7 @@ def _add_commands(add_parser: Callable[..., argparse.ArgumentParser], modules: M
         command = add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(command)
         command.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
-        command.set_defaults(command=module.run)
+        command.set_defaults(command_name=name, command=module.run)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,11 +1,14 @@
 """The arguments that several commands share."""
 
 import argparse
+import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from etude.core.errors import EtudeError
+
+log = logging.getLogger("etude")
 
 
 def add_env(parser: argparse.ArgumentParser, optional: bool = False) -> None:
@@ -71,17 +74,23 @@ def require_apart(outputs: Sequence[Path | None], inputs: Sequence[str | None]) 
 def settings(arguments: argparse.Namespace, also: Iterable[str] = (), /, **flags: Any) -> dict[str, Any]:
     """The settings that the user gave: `--config`, then `--set`, then the `flags` that have a value.
 
-    `also` names settings that only this command has.
+    `also` names settings that only this command has. One `--config` file may serve several commands, so each takes its
+    own settings from it. A `--set` of another command's setting is refused.
     """
-    from etude.core.settings import merge, require_known
+    from etude.core.settings import require_known
+    from etude.core.settings.layers import merge
+    from etude.core.settings.parts import COMMANDS
     from etude.rewards.programs.files import read_program
     from etude.storage.readers.config import parse_assignment, read_config
 
-    layers = [read_config(arguments.config)] if arguments.config else []
-    layers += map(parse_assignment, arguments.set)
-    layers.append({name: value for name, value in flags.items() if value is not None})
-    given = merge(*layers)
-    require_known(given, also)
+    part = COMMANDS[arguments.command_name]
+    config = read_config(arguments.config) if arguments.config else {}
+    given = merge(*map(parse_assignment, arguments.set), {n: value for n, value in flags.items() if value is not None})
+    require_known([*config, *given], also)
+    part.check(given.keys() - set(also))
+    if others := sorted(config.keys() - part.settings - set(also)):
+        log.info("%s: this command has no use for %s.", arguments.config, ", ".join(others))
+    given = merge({name: value for name, value in config.items() if name not in others}, given)
     if isinstance(given.get("program"), str):
         given["program"] = read_program(given["program"])
     return given

@@ -42,13 +42,12 @@ def run(arguments: argparse.Namespace) -> Outcome:
 
 
 def _shown(episode: "etude.Episode") -> list[str]:
-    from etude.rewards.judges.case import returned_answer
     from etude.rollout.own_agent.env import is_cut_short
 
     parts = [message["content"] for message in episode.messages if message["role"] == "system"]
     parts.append(f"Tools: {', '.join(_signature(tool['function']) for tool in episode.tools)}\n")
     parts.append(transcript(episode))
-    if returned_answer(episode) is not None:
+    if episode.returned_answer is not None:
         parts.append(f"\nAnswer: {episode.answer}")
     scores = {"end": episode.end, **episode.components, "success": episode.success, "reward": episode.reward}
     parts.append("\n" + "  ".join(f"{name} {_rounded(value)}" for name, value in scores.items()))

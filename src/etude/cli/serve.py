@@ -25,6 +25,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
     import asyncio
 
     from etude.core.errors import needing
+    from etude.core.settings.parts import LOCAL_POLICY
     from etude.policies.exported import Export
     from etude.policies.openai_api.addresses import bind, is_loopback
 
@@ -46,7 +47,9 @@ def run(arguments: argparse.Namespace) -> Outcome:
         if context:
             settings = {"max_context": context} | settings
     with bind(arguments.host, arguments.port) as bound:
-        policy = etude.LocalPolicy(**settings | {"model": arguments.model})
-        server = Server(policy, arguments.name or arguments.model, key, arguments.queue, arguments.request_mb)
+        temperature = etude.Settings.of(settings).eval_temperature
+        policy = etude.LocalPolicy(**LOCAL_POLICY.pick(settings) | {"model": arguments.model})
+        name = arguments.name or arguments.model
+        server = Server(policy, name, key, arguments.queue, arguments.request_mb, temperature)
         asyncio.run(server.run(bound))
     return Outcome({}, [])

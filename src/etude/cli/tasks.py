@@ -70,6 +70,7 @@ def _with_limit(setup: "Setup") -> "Setup":
 
 def _by_writer(arguments: argparse.Namespace, setup: "Setup", settings: dict[str, Any]) -> tuple[int, Counter[str]]:
     """Have a policy write tasks. Every candidate goes to a journal beside the file, from which the command resumes."""
+    from etude.core.settings.parts import LOAD_POLICY
     from etude.evaluation.progress import console
     from etude.rollout.gather import written_by
     from etude.storage.journal import journal
@@ -89,7 +90,7 @@ def _by_writer(arguments: argparse.Namespace, setup: "Setup", settings: dict[str
 
         _require_replaceable(arguments, kept()[:limit])
         if not limit or len(kept()) < limit:
-            writer = etude.load_policy(arguments.writer, **settings)
+            writer = etude.load_policy(arguments.writer, **LOAD_POLICY.pick(settings))
             for records in written_by(writer, setup, arguments.split, list(log.records)):
                 log.add(records)
                 tasks = kept()[:limit]

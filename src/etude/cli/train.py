@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
 
 def _settings_of_method(arguments: argparse.Namespace) -> list[str]:
     """The names that the run's method declares, wherever that method is named."""
-    from etude.core.settings import merge
+    from etude.core.settings.layers import merge
     from etude.methods.load import declared_settings, load_method
     from etude.storage.readers.config import parse_assignment, read_config
 

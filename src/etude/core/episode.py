@@ -19,6 +19,8 @@ EPISODE_FORMAT = 1
 # The names of the reward components that Etude itself fills in.
 SUCCESS = "success"
 JUDGE = "judge"
+SKIPPED = "skipped: "
+"""How an episode's `error` starts if its task turned out to be one that cannot be scored."""
 STEPS = "steps"
 """The component that sums the rewards which tools give their own turns."""
 PROGRAM = "program."
@@ -30,7 +32,7 @@ def is_turn(message: Message) -> bool:
     return message["role"] == "assistant" and not message.get("given")
 
 
-class Step(BaseModel):
+class ToolCall(BaseModel):
     """One tool call and what came back. `result` is the text that the model saw.
 
     A `violation` is a call that the environment holds unsafe. A `fault` was injected, and the tool never ran.
@@ -124,11 +126,13 @@ class Episode(BaseModel):
     agents: dict[str, list[str]] = {}
     """For a team: by agent, the names of its tools. Each message then has the `agent` whose chat it is in."""
     messages: list[Message] = []
-    steps: list[Step] = []
+    steps: list[ToolCall] = []
     traces: list[Trace] = []
     turn_logprobs: list[float | None] = []
     """From a log: each turn's total log-probability under the model that wrote it, where that is known."""
     answer: str | None = None
+    returned_answer: str | None = None
+    """For a user's own agent: the answer that its function returned, unless its messages end in that text."""
     end: End = "stopped"
     success: bool | None = None
     reward: float | None = None

@@ -9,6 +9,7 @@ from etude.core.episode import Episode, Trace
 from etude.core.errors import EtudeError
 from etude.core.policy import Policy
 from etude.core.settings import Settings
+from etude.core.settings.parts import CHECK
 from etude.core.task import Task
 from etude.evaluation.splits.identity import task_keys
 from etude.evaluation.splits.splits import sample
@@ -62,6 +63,7 @@ def check(
     is in two splits. `tasks`, `val_tasks` and `eval_tasks` are the splits, as for `train`. Every task is read, and up
     to 1,000 are played. Other keywords are settings. The result has the `findings`, and whether it `passed`.
     """
+    CHECK.check(settings)
     setup = Setup.of(env, data, settings)
     given = {"train": tasks, "validation": val_tasks, "test": eval_tasks}
     names = [split for split, source in given.items() if source is not None] or ["train", "test"]

@@ -16,6 +16,7 @@ from etude.core.policy import Policy
 from etude.core.redaction import lacks_secret, redacted
 from etude.core.settings import Settings, price_names, price_of
 from etude.core.settings.api_keys import require_one_owner
+from etude.core.settings.parts import EVALUATE, LOAD_JUDGE, LOAD_POLICY
 from etude.core.task import Task
 from etude.evaluation.playing import ENDPOINT_LIMITS, episode_file, episode_settings, play_once
 from etude.evaluation.report import Report, Score
@@ -69,6 +70,7 @@ def evaluate(
     A `judge` scores the policies' episodes of each task against one another, as their reward. `retention` names files
     of prompts and other environments, on which a trained policy is also compared with its base.
     """
+    EVALUATE.check(settings)
     policy = policy or Settings.of(settings).model
     policies: list[PolicyLike] = [policy] if isinstance(policy, Policy | str | os.PathLike) else list(policy)
     names = [policy_name(item) for item in policies]
@@ -89,11 +91,13 @@ def evaluate(
         )
     sources = [retention] if isinstance(retention, str | os.PathLike | type) else retention
     suites = Suites(sources, policies, settings) if sources else None
+    # Etude's own defaults are left out, since they would win over the call format that a run brings.
+    chosen_settings = setup.settings.model_dump(include=set(setup.settings.origins))
     scores: list[Score] = []
     folder = Path(out) if out else None
     for number, item in enumerate(policies):
         file = episode_file(folder, number, names[number])
-        loaded = load_policy(item, **{**setup.env.defaults, **setup.env.defaults_for(data), **inherited, **settings})
+        loaded = load_policy(item, **LOAD_POLICY.pick(chosen_settings))
         if folder:
             make_folder(folder, [data, tasks])
         own_setup = setup
@@ -106,7 +110,7 @@ def evaluate(
         del loaded  # so that two models are never in memory at once
     if judge:
         judged = zip(*(score.played for score in scores), strict=True)
-        load_judge(judge, **setup.settings.model_dump()).score(judged, setup.weights[JUDGE])
+        load_judge(judge, **LOAD_JUDGE.pick(setup.settings)).score(judged, setup.weights[JUDGE])
         scores = list(map(_rescored, scores))
     retention_folder = folder / "retention" if folder else None
     report = Report(scores, suites.measure(retention_folder) if suites else [])

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, get_args
 from etude.core.episode import JUDGE, SUCCESS, Episode, Fault, Message, is_turn
 from etude.core.errors import EtudeError, unknown
 from etude.core.seeds import derive_seed
+from etude.core.settings.parts import LOAD_POLICY, REPLAY
 from etude.core.task import Task, as_task, fingerprint
 from etude.evaluation.playing import episode_settings
 from etude.evaluation.progress import Bar
@@ -20,7 +21,6 @@ from etude.evaluation.statistics import mean
 from etude.policies.load import PolicyLike, load_policy
 from etude.policies.scripted import ScriptedPolicy
 from etude.rewards.groups import EpisodeSource, request, stored
-from etude.rewards.judges.case import returned_answer
 from etude.rollout.batch import openings, play_all
 from etude.rollout.faults import can_strike
 from etude.rollout.gather import TaskSource, gather
@@ -95,6 +95,7 @@ def replay(
         raise unknown("fault", fault, get_args(Fault))
     if (policy and not fault) or settings.get("judge") or settings.get("faults"):
         raise EtudeError("Replay takes a --policy only with --fault, and no judge or setting `faults`.")
+    REPLAY.check(settings)
     found_all = stored(episodes)
     old = [episode for episode in found_all if episode.messages and episode.end != "error"]
     if not old:
@@ -113,7 +114,7 @@ def replay(
             return replace(setup, weights=weights)
         return setup
 
-    successor = load_policy(policy, **settings) if policy else None
+    successor = load_policy(policy, **LOAD_POLICY.pick(settings)) if policy else None
     seeds = [derive_seed(setup.settings.seed, "replay", number) for number in range(len(old))]
     plans = [_plan(setup, episode, fault, seed) for episode, seed in zip(old, seeds, strict=True)]
     jobs = [
@@ -215,7 +216,7 @@ def _first_difference(old: Episode, new: Episode, struck: int | None) -> _Diverg
     """Episodes are compared up to the call that an injected fault `struck`."""
     if found := _first_different_message(old, new, struck):
         return found
-    if (returned_answer(old) or returned_answer(new)) and old.answer != new.answer:
+    if (old.returned_answer or new.returned_answer) and old.answer != new.answer:
         return _Divergence("answer", "the answer that it returned", old.answer or "", new.answer or "")
     if new.error and not old.error:
         return _Divergence("error", "its scoring", "", new.error)

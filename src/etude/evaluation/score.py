@@ -9,6 +9,7 @@ from typing import Any
 from etude.core.episode import JUDGE, Episode
 from etude.core.errors import unknown
 from etude.core.settings import Settings
+from etude.core.settings.parts import LOAD_JUDGE, SCORE
 from etude.evaluation.progress import Bar
 from etude.rewards.groups import EpisodeSource, judged_together, stored
 from etude.rewards.judges.agreement import Agreement, judge_agreement
@@ -58,8 +59,9 @@ def score(
     """
     found = stored(episodes)
     output = _output(Path(out), episodes, found, force) if out else None
+    SCORE.check(settings)
     weights = _weights(found, settings)
-    loaded = load_judge(judge, **settings)
+    loaded = load_judge(judge, **LOAD_JUDGE.pick(settings))
     for episode in found:
         episode.components.pop(JUDGE, None)
         episode.weights = {name: weights.get(name, 0.0) for name in episode.components}

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from statistics import fmean, stdev
 
-from etude.core.episode import Episode
+from etude.core.episode import SKIPPED, Episode
 from etude.evaluation.bounded_mean import BoundedSample
 from etude.rewards.intervals import Z, wilson_interval
 from etude.rewards.judges.judge import judge_failed
@@ -34,7 +34,7 @@ def metric_values(episodes: Sequence[Episode]) -> dict[str, list[float]]:
 
 def outcome(episode: Episode) -> bool | None:
     """Whether the episode succeeded. One that broke is a failure, and one without a gold answer gives None."""
-    broke = episode.error and not judge_failed(episode)
+    broke = episode.error and not (judge_failed(episode) or episode.error.startswith(SKIPPED))
     if episode.success is None and not broke:
         return None
     return bool(episode.success)

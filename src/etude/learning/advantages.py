@@ -81,7 +81,7 @@ def assign_advantages(
     assigned = []
     for group in groups:
         for episode, row in zip(group, advantages(group, spread, negative_weight).tolist(), strict=True):
-            episode.advantages = row[: episode.turns]
+            episode.advantages = row[: episode.turns] if is_scored(episode) else None
             assigned.append((episode, row))
     return assigned
 

@@ -22,6 +22,7 @@ from torch import Tensor
 
 from etude.core.errors import EtudeError
 from etude.core.settings import Settings
+from etude.core.settings.parts import LOCAL_POLICY
 from etude.engine.scoring import TargetLogProbs
 from etude.learning.examples import Example
 from etude.learning.gradients import Gradients
@@ -127,7 +128,7 @@ def balance(examples: Sequence[Example], count: int) -> list[list[int]]:
 def leading(settings: Settings, folder: Path) -> Iterator[tuple[LocalPolicy, Gradients]]:
     """The policy to train, and what computes its gradients. The followers are let go at the end."""
     if learners() == 1:
-        policy = LocalPolicy(**settings.model_dump())
+        policy = LocalPolicy(**LOCAL_POLICY.pick(settings))
         yield policy, Gradients(policy, settings)
         return
     with _joined(settings):
@@ -176,7 +177,7 @@ def _load(settings: Settings) -> tuple[LocalPolicy, SharedGradients]:
     device = find_device(settings.device)
     precision = "bf16" if find_dtype(settings.precision, device) == torch.bfloat16 else "fp32"
     on_cpu = {"device": "cpu", "precision": precision, "engine": "tree"} if settings.fsdp else {}
-    policy = LocalPolicy(**settings.model_dump() | on_cpu)
+    policy = LocalPolicy(**LOCAL_POLICY.pick(settings) | on_cpu)
     if settings.fsdp:
         policy.engine.model.shard(device)
     return policy, SharedGradients(policy, settings)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from etude.core.errors import EtudeError
 from etude.core.settings import Settings
+from etude.core.settings.parts import LEARNER
 from etude.learning import losses
 from etude.learning.examples import Example
 from etude.learning.gradients import Gradients
@@ -35,18 +36,23 @@ class Update:
 
 
 class Learner:
-    """Trains a local policy's LoRA adapter on `Example`s. Keywords are settings of learning.
+    """Trains a local policy's LoRA adapter on `Example`s. Keywords are the settings of the learner.
 
     The KL penalty, if `kl` is set, is to the policy as it is when the learner is made. `gradients` is for
-    `etude.train`, which may share the backward pass out among several processes.
+    `etude.train`, which may share the backward pass out among several processes. With `sampler_differs`, episodes
+    may come from a lagging copy of the policy or from vLLM, and an importance weight corrects for that.
     """
 
-    def __init__(self, policy: LocalPolicy, *, gradients: Gradients | None = None, **settings: Any) -> None:
+    def __init__(
+        self, policy: LocalPolicy, *, gradients: Gradients | None = None, sampler_differs: bool = False, **settings: Any
+    ) -> None:
+        LEARNER.check(settings)
         if not isinstance(policy, LocalPolicy):
             raise EtudeError(f"Only a local model can be trained, and {getattr(policy, 'name', policy)!r} is not one.")
         policy.settings.require_trainable()
         self.settings = Settings.of(policy.settings.model_dump(), settings)
         self._engine = policy.engine
+        self._sampler_differs = sampler_differs
         self._gradients = gradients or Gradients(policy, self.settings)
         self._weights = self._engine.adapter.weights
         self._reference = self._engine.adapter.snapshot() if self.settings.kl else {}
@@ -67,7 +73,7 @@ class Learner:
             self._whitening = Whitening.measure(self._engine, examples, partial(self._gradients.log_probs, alone=True))
         is_rl = any(example.loss != "imitation" for example in examples)
         reference_N = self._reference_log_probs(examples) if is_rl else None
-        objective = Objective.of(examples, reference_N, self.settings).to(self._engine.device)
+        objective = Objective.of(examples, reference_N, self.settings, self._sampler_differs).to(self._engine.device)
         logprobs_N, computed, norm = self._epoch(examples, objective)
         if is_rl:
             for _ in range(self.settings.epochs - 1):

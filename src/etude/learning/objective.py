@@ -40,11 +40,15 @@ class Objective:
     """The log-probs under the policy that wrote the tokens."""
     reference_N: Tensor | None
     """The log-probs under the KL reference."""
+    sampler_differs: bool
+    """Whether the sampler may have been another policy than the learner's, as when it runs ahead."""
     proximal_N: Tensor | None = None
     """The learner's own log-probs before the update, once its first epoch has found them."""
 
     @classmethod
-    def of(cls, examples: Sequence[Example], reference: Tensor | None, settings: Settings) -> "Objective":
+    def of(
+        cls, examples: Sequence[Example], reference: Tensor | None, settings: Settings, sampler_differs: bool = False
+    ) -> "Objective":
         reference = None if reference is None else reference.cpu()
         names = dict.fromkeys(example.loss for example in examples if example.targets)
         return cls(
@@ -53,6 +57,7 @@ class Objective:
             weights_N=torch.tensor([float(weight) for example in examples for weight in example.weights]),
             behaviour_N=_behaviour(examples, reference),
             reference_N=reference,
+            sampler_differs=sampler_differs,
         )
 
     def to(self, device: torch.device | str) -> "Objective":
@@ -90,7 +95,7 @@ class Objective:
             return losses.cross_entropy(logprobs, weights)
         old = self.behaviour_N[numbers]
         clipped = losses.truncated if loss == "offline" else _CLIPPED[settings.loss]
-        if loss == "policy_gradient" and (settings.steps_ahead or settings.vllm):
+        if loss == "policy_gradient" and self.sampler_differs:
             # Decoupled PPO: a truncated importance weight to the sampler, and clipping against the policy before the
             # update.
             proximal = logprobs.detach() if self.proximal_N is None else self.proximal_N[numbers]

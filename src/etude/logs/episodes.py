@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from etude.core.episode import STEPS, SUCCESS, End, Episode, Message, Step, is_turn
+from etude.core.episode import STEPS, SUCCESS, End, Episode, Message, ToolCall, is_turn
 from etude.core.policy import calls_of
 from etude.logs.chat import LoggedChat
 from etude.logs.messages import UnreadableRecord
@@ -40,10 +40,10 @@ def as_episode(chat: LoggedChat, id: str) -> Episode:
     return rate(episode, chat.reward, chat.success)
 
 
-def _take_steps(messages: Sequence[Message]) -> tuple[list[Step], bool]:
+def _take_steps(messages: Sequence[Message]) -> tuple[list[ToolCall], bool]:
     """The policy's calls with their results, and whether any has a reward. Rewards are taken off the messages."""
-    steps: list[Step] = []
-    by_id: dict[str, Step] = {}
+    steps: list[ToolCall] = []
+    by_id: dict[str, ToolCall] = {}
     turn = 0
     has_rewards = False
     for message in messages:
@@ -51,7 +51,7 @@ def _take_steps(messages: Sequence[Message]) -> tuple[list[Step], bool]:
             by_id = {}
         if is_turn(message):
             for call in calls_of(message):
-                steps.append(Step(turn=turn, tool=call.name, arguments=call.arguments, result=""))
+                steps.append(ToolCall(turn=turn, tool=call.name, arguments=call.arguments, result=""))
                 by_id[call.id or ""] = steps[-1]
             turn += 1
         elif message["role"] == "tool":

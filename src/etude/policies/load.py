@@ -6,6 +6,7 @@ from typing import Any
 from etude.core.policy import Policy
 from etude.core.redaction import redacted
 from etude.core.settings import Settings
+from etude.core.settings.parts import LOAD_POLICY, LOCAL_POLICY
 from etude.policies.scripted import reference_policy
 
 PolicyLike = Policy | str | os.PathLike[str]
@@ -17,6 +18,7 @@ def load_policy(policy: PolicyLike, **settings: Any) -> Policy:
     A hub name, or a model, adapter or run folder, is loaded as a `LocalPolicy`. `openai:MODEL@BASE_URL` is an
     OpenAI-compatible endpoint, and `reference` plays the environment's own `reference` method.
     """
+    LOAD_POLICY.check(settings)
     if isinstance(policy, Policy):
         return policy
     name = os.fspath(policy)
@@ -28,7 +30,7 @@ def load_policy(policy: PolicyLike, **settings: Any) -> Policy:
         return RemotePolicy(name, Settings.of(settings))
     from etude.policies.local import LocalPolicy  # importing torch takes seconds
 
-    return LocalPolicy(**settings | {"model": name})
+    return LocalPolicy(**LOCAL_POLICY.pick(settings) | {"model": name})
 
 
 def policy_name(policy: PolicyLike) -> str:

@@ -14,6 +14,7 @@ from etude.core.episode import Trace
 from etude.core.errors import EtudeError
 from etude.core.policy import Chat, Opening, Policy
 from etude.core.settings import Settings
+from etude.core.settings.parts import LOCAL_POLICY
 from etude.engine.decoders import Cursor
 from etude.engine.engine import Engine
 from etude.engine.sampler import TurnInProgress, with_lead_in
@@ -33,7 +34,7 @@ class LocalPolicy(Policy):
     """A model that runs in this process, ready to play and to be trained.
 
     `model` is a hub name, a model folder, an adapter folder or a run, and by default the setting `model`. A run brings
-    the call format that it was trained with. Keywords are settings.
+    the call format that it was trained with. Keywords are the settings of a local model.
 
     Its `engine` generates and scores tokens, and its `renderer` turns messages into tokens and back.
     """
@@ -41,6 +42,7 @@ class LocalPolicy(Policy):
     batched = True
 
     def __init__(self, model: str | os.PathLike[str] | None = None, **settings: Any) -> None:
+        LOCAL_POLICY.check(settings)
         self.name = os.fspath(model or Settings.of(settings).model)
         self.settings = Settings.of(call_format(self.name), settings)
         loaded = Model(Source.find(self.name), self.settings)

@@ -5,7 +5,9 @@ from typing import Any
 
 from pydantic import Field
 
-from etude.core.settings import Settings, merge, require_known, validated
+from etude.core.settings import Settings, require_known, validated
+from etude.core.settings.layers import merge
+from etude.core.settings.parts import DESIGN
 from etude.reward_design.teams.settings import TeamSettings
 
 DEFAULT_WRITER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -46,5 +48,6 @@ def split_settings(*layers: Mapping[str, Any]) -> tuple[DesignSettings, dict[str
     own = DesignSettings.model_fields
     require_known(given, own)
     rest = {name: value for name, value in given.items() if name not in own}
+    DESIGN.check(rest)
     Settings.of(rest)  # refuses a bad value
     return validated(DesignSettings, {name: value for name, value in given.items() if name in own}), rest

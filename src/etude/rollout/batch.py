@@ -12,6 +12,7 @@ from etude.core.episode import Episode
 from etude.core.errors import EtudeError
 from etude.core.policy import Policy
 from etude.core.seeds import derive_seed
+from etude.core.settings.parts import LOAD_POLICY, ROLL_OUT
 from etude.core.task import Task
 from etude.policies.calling.event_loop import run_to_end
 from etude.policies.load import PolicyLike, load_policy
@@ -41,15 +42,16 @@ def roll_out(
     The same `seed` gives the same samples, so pass a new one at each step. Without one, each call differs. Unlike
     training, this takes a `group_size` of 1, and a `temperature` of 0 for greedy play.
     """
-    setup = Setup.of(env, data, settings)
     if settings.get("judge"):
         raise EtudeError("roll_out takes no judge. Pass its groups to `etude.load_judge(...).score`.")
+    ROLL_OUT.check(settings)
+    setup = Setup.of(env, data, settings)
     size = setup.settings.group_size if group_size is None else group_size
     temperature = setup.settings.temperature if temperature is None else temperature
     if not (size >= 1 and 0 <= temperature < math.inf):
         raise EtudeError(f"group_size must be 1 or more and temperature 0 or more, not {size} and {temperature}.")
     chosen = usable(setup, tasks, "train", distinct=False)
-    policy = load_policy(policy, **settings)
+    policy = load_policy(policy, **LOAD_POLICY.pick(settings))
     if seed is None:
         seed = random.SystemRandom().getrandbits(63)
     return play_groups(setup, chosen, policy, size, temperature, seed)

@@ -3,7 +3,7 @@
 import random
 from typing import TYPE_CHECKING
 
-from etude.core.episode import Episode, Fault, Step
+from etude.core.episode import Episode, Fault, ToolCall
 from etude.core.tools import Tool
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def can_strike(fault: Fault, tool: Tool) -> bool:
     return not (fault == "empty" and tool.final)
 
 
-def inject(fault: Fault, step: Step, timeout: float) -> None:
+def inject(fault: Fault, step: ToolCall, timeout: float) -> None:
     """Give the step the fault's result. A time-out is only reported, and takes no time."""
     results = {
         "error": "Error: the service is unavailable",

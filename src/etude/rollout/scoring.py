@@ -9,8 +9,8 @@ from typing import Any
 
 from etude.core.constraint import Constraint
 from etude.core.env import Env
-from etude.core.episode import PROGRAM, STEPS, SUCCESS, Episode
-from etude.core.errors import EtudeError, describe
+from etude.core.episode import PROGRAM, SKIPPED, STEPS, SUCCESS, Episode
+from etude.core.errors import EtudeError, SkipTask, describe
 from etude.core.tools import as_text
 from etude.policies.calling.deadline import Caller
 from etude.rewards import shaping
@@ -25,8 +25,15 @@ async def score(setup: Setup, env: Env, caller: Caller, episode: Episode) -> Non
     """Fill in the episode's scores. `success` comes first, so that rewards can read `episode.success`.
 
     A component of weight 0 may fail, and the episode keeps its reward. A wrong verdict always leaves it unscored.
+    So does a hook that raises `SkipTask`, and that episode counts neither as a success nor as a failure.
     """
-    await _Scoring(setup, env, caller, episode).run()
+    try:
+        await _Scoring(setup, env, caller, episode).run()
+    except SkipTask as reason:
+        episode.success = None
+        episode.components = {}
+        episode.metrics = {}
+        episode.error = as_text(f"{SKIPPED}{reason}")
 
 
 class _Scoring:
@@ -83,7 +90,7 @@ class _Scoring:
                 value = as_verdict(value, "the value returned")
                 self._episode.success = value
             self._record(name, value)
-        except EtudeError:
+        except (EtudeError, SkipTask):
             raise
         except Exception as error:
             self._fail([name], error)
@@ -98,7 +105,7 @@ class _Scoring:
             terms = await self._constraint_terms()
             self._episode.components |= {name: terms[name] for name in names}
             self._episode.success = bool(terms[SUCCESS]) if SUCCESS in names else None
-        except EtudeError:
+        except (EtudeError, SkipTask):
             raise
         except Exception as error:
             self._fail(names, error)
@@ -140,6 +147,8 @@ class _Scoring:
             figures = await self._call("metrics")
             finite = {str(name): float(value) for name, value in figures.items() if math.isfinite(value)}
             self._episode.metrics |= finite
+        except SkipTask:
+            raise
         except Exception as error:
             self._faults["metrics"] = describe(error)
 

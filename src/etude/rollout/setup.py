@@ -11,7 +11,7 @@ from etude.core.episode import JUDGE, PROGRAM, SUCCESS, Fault, Message
 from etude.core.errors import EtudeError, SkipTask, describe
 from etude.core.redaction import lacks_secret, remember_environment, remember_secrets
 from etude.core.settings import Settings
-from etude.core.settings.layers import merge
+from etude.core.settings.layers import Layer, merge
 from etude.core.settings.program import Program
 from etude.core.settings.training import Stage
 from etude.core.task import Task, as_task
@@ -29,6 +29,7 @@ from etude.storage.task_keys import text_key
 
 # If one of these is async, or a tool or a reward is, episodes interleave by the clock.
 _AWAITED = (SUCCESS, "respond", "prompt", "constraints", "well_formed", "news", "credit", "call_tool", "function")
+_ENV = "the environment"
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,8 @@ class Setup:
         driver_of(found).check_class()
         tools = method_tools(found)
         configured = with_options(found, settings.options)
-        settings = settings.but(options={name: getattr(configured, name) for name in settings.options})
+        if settings.options:  # they are stored with the types that the environment declares
+            settings = settings.but(options={name: getattr(configured, name) for name in settings.options})
         with exits_as_errors():
             tools |= outside_tools(configured, data, tools)
         rewards = tuple(name for name in declared_weights(found) if name != SUCCESS)
@@ -173,17 +175,17 @@ class Setup:
 
 def _resolve_settings(env: type[Env], data: Any, layers: tuple[Mapping[str, Any], ...]) -> Settings:
     """The layers over the environment's defaults, which themselves depend on the options, the judge and the program."""
-    options = Settings.of(env.defaults, *layers).options
+    options = Settings.of(Layer(_ENV, env.defaults), *layers).options
     _take_in_secrets(data, options)
     configured = with_options(env, options)
     with exits_as_errors():
         defaults = merge(env.defaults, configured.defaults_for(data))
-    settings = Settings.of(defaults, *layers)
+    settings = Settings.of(Layer(_ENV, defaults), *layers)
     if settings.judge:
         defaults = merge(defaults, env.judged_defaults)
     if settings.program:  # it takes the place of the environment's own choice of rewards
         defaults = {name: value for name, value in defaults.items() if name not in ("reward", "weights")}
-    settings = Settings.of(defaults, *layers)
+    settings = Settings.of(Layer(_ENV, defaults), *layers)
     if not settings.judge and (settings.rubric or settings.judge_budget is not None):
         raise EtudeError("A rubric or a judge_budget needs a judge. Give one with --judge.")
     return settings

@@ -9,7 +9,7 @@ from itertools import cycle, islice
 from typing import TYPE_CHECKING
 
 from etude.core.env import find_hook
-from etude.core.episode import End, Episode, Message, Step
+from etude.core.episode import End, Episode, Message, ToolCall
 from etude.core.errors import EtudeError, ToolError, describe
 from etude.core.policy import Call, Chat, Opening, Policy, Reply, call_ids, call_message
 from etude.core.redaction import scrub_content, scrub_error
@@ -132,7 +132,7 @@ class TurnLoop:
         self._say("assistant", reply.text, tool_calls=list(map(call_message, ids, reply.calls)))
         ended = False
         for id, call in zip(ids, reply.calls, strict=True):
-            step = Step(turn=turn, tool=call.name, arguments=call.arguments, result="")
+            step = ToolCall(turn=turn, tool=call.name, arguments=call.arguments, result="")
             started = time.perf_counter()
             try:
                 if ended:
@@ -154,7 +154,7 @@ class TurnLoop:
             self._say("tool", step.result, tool_call_id=id)
         return "final" if ended else None
 
-    async def _run_tool(self, call: Call, step: Step) -> bool:
+    async def _run_tool(self, call: Call, step: ToolCall) -> bool:
         """Fill in the step, and return whether the call ends the episode."""
         if call.name not in self._tools:
             raise ToolError(f"no tool is named {call.name!r}. Tools: {', '.join(self._tools)}")
@@ -180,7 +180,7 @@ class TurnLoop:
         return tool.final
 
 
-def _record(returned: object, step: Step) -> object:
+def _record(returned: object, step: ToolCall) -> object:
     """Put what a tool returned into its step, and give the value that the model is shown."""
     if isinstance(returned, Result):
         step.reward = float(returned.reward)

@@ -37,8 +37,10 @@ class _EncodedRequest:
 class Generator:
     """At most `queue` choices are being written or wait at once. They share one batch and one tree of prefixes."""
 
-    def __init__(self, policy: LocalPolicy, queue: int) -> None:
+    def __init__(self, policy: LocalPolicy, queue: int, temperature: float) -> None:
+        """`temperature` is for requests that give none."""
         self.policy = policy
+        self._temperature = temperature
         self._queue = queue
         self.active = 0
 
@@ -96,7 +98,7 @@ class Generator:
         policy = self.policy
         prompt = job.prompts[index // request.n]
         room = policy.engine.context - len(prompt)
-        temperature = policy.settings.eval_temperature if request.temperature is None else request.temperature
+        temperature = self._temperature if request.temperature is None else request.temperature
         stream = random.Random(None if request.seed is None else derive_seed(request.seed, index))
         try:
             limit = min(request.max_tokens or room, room)

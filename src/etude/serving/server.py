@@ -34,9 +34,11 @@ class Server:
     With no `key`, it answers only requests that name this machine and come from no other site's page.
     """
 
-    def __init__(self, policy: LocalPolicy, name: str, key: str | None, queue: int, request_mb: float) -> None:
+    def __init__(
+        self, policy: LocalPolicy, name: str, key: str | None, queue: int, request_mb: float, temperature: float = 0
+    ) -> None:
         self.policy = policy
-        self._generator = Generator(policy, queue)
+        self._generator = Generator(policy, queue, temperature)
         self._key = key
         self._request_mb = request_mb
         self._card = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "etude"}

@@ -25,15 +25,6 @@ ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _MANIFEST = "run.json"
 _LOCK = ".lock"
 
-_MAY_CHANGE = {
-    *("steps", "minutes", "device", "engine", "concurrency", "cache_mb", "reuse_mb", "tree_tokens"),
-    *("requests", "retries", "request_timeout", "api_key_env", "prices", "price_per_hour", "latency_tasks"),
-    *("speculate", "draft_model", "guide", "shots", "judge_budget", "judge_cache", "audit"),
-    *("retention_prompts", "retention_tokens", "workers", "ray_address", "worker_cpus", "worker_gpus", "steps_ahead"),
-    *("importance_cap", "vllm", "sampler_tolerance", "fsdp", "activation_checkpointing", "attention"),
-}
-"""Settings that a resumed run may change, since they don't alter what a step means."""
-
 
 class Run(os.PathLike[str]):
     """A training run's folder. It serves wherever a policy or a path does."""
@@ -231,7 +222,12 @@ def _changes(run: Run, manifest: Mapping[str, Any]) -> list[str]:
     for name, path in manifest["paths"].items():  # a folder may be named from another working directory
         if run.manifest.get("paths", {}).get(name) == path:
             now[name] = before[name]
-    changed = [name for name in now if name not in _MAY_CHANGE and _comparable(before[name]) != _comparable(now[name])]
+    changed = [
+        name
+        for name in now
+        if not (name in Settings.model_fields and Settings.may_change(name))
+        and _comparable(before[name]) != _comparable(now[name])
+    ]
     if changed:
         return [f"{name} was {before[name]!r} and is now {now[name]!r}" for name in changed]
     has_results = any(run.path.glob("eval/*.jsonl"))

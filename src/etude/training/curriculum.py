@@ -6,7 +6,7 @@ from statistics import fmean
 from pydantic import BaseModel
 
 from etude.core.errors import EtudeError
-from etude.core.settings import Stage
+from etude.core.settings.training import Stage
 from etude.core.task import Task
 from etude.rollout.setup import Setup
 

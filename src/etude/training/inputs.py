@@ -8,7 +8,9 @@ from typing import Any
 
 from etude.core.episode import STEPS, Episode
 from etude.core.errors import EtudeError
-from etude.core.settings import Settings, merge
+from etude.core.settings import Settings
+from etude.core.settings.layers import Layer, merge
+from etude.core.settings.parts import TRAIN
 from etude.core.task import Task
 from etude.evaluation.splits.seeded import seeded_splits
 from etude.evaluation.splits.splits import Splits
@@ -118,14 +120,19 @@ def _method_and_layers(given: TrainArguments, stored: Mapping[str, Any]) -> tupl
         raise EtudeError(f"The method {name} plays tasks, and training from logs plays nothing. Leave --method out.")
     settings = dict(given.settings)
     own = {name: settings.pop(name) for name in declared_settings(method) if name in settings}
+    TRAIN.check(settings)
     configure(method, merge(stored.get("method_options", {}), settings.get("method_options", {}), own))
     if isinstance(settings.get("model"), os.PathLike):
         settings["model"] = os.fspath(settings["model"])
     settings |= {"method": name, "method_options": declared_settings(method)}
     if given.judge:
         settings["judge"] = judge_name(given.judge)
-    inherited = call_format(str(settings.get("model", "")))
-    return method, [method.defaults, inherited, stored, _budget(settings), settings]
+    layers = [
+        Layer("the method", method.defaults),
+        Layer("the model's run", call_format(str(settings.get("model", "")))),
+        Layer("the resumed run", stored),
+    ]
+    return method, [*layers, _budget(settings), settings]
 
 
 def _budget(settings: Mapping[str, Any]) -> dict[str, Any]:

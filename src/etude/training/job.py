@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from etude.core.episode import JUDGE, Episode
+from etude.core.settings.parts import LEARNER
 from etude.core.task import Task
 from etude.evaluation.playing import awaited_once
 from etude.evaluation.splits.splits import Splits
@@ -86,4 +87,6 @@ class Job:
         write_episodes(file, episodes)
 
     def _new_learner(self, optimizer: str) -> Learner:
-        return Learner(self.policy, gradients=self._gradients, optimizer=optimizer)
+        sampler_differs = bool(self.settings.steps_ahead or self.settings.vllm)
+        own = LEARNER.pick(self.settings) | {"optimizer": optimizer}
+        return Learner(self.policy, gradients=self._gradients, sampler_differs=sampler_differs, **own)

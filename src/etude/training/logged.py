@@ -10,6 +10,7 @@ from etude.core.env import Env
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
 from etude.core.settings import Settings
+from etude.core.settings.layers import Layer
 from etude.core.task import Task, as_task
 from etude.evaluation.splits.identity import task_keys
 from etude.evaluation.splits.splits import Splits
@@ -30,18 +31,21 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("etude")
 
-DEFAULTS: dict[str, Any] = {
-    "warm_start_batch": 8,
-    "warm_start_learning_rate": 5e-4,
-    "steps": 30,
-    "minutes": None,
-    "groups": 8,
-    "group_size": 4,
-    "advantage_scale": "step",
-    "learning_rate": 5e-5,
-    "kl": 0.05,
-    "audit": "off",
-}
+DEFAULTS = Layer(
+    "training from logs",
+    {
+        "warm_start_batch": 8,
+        "warm_start_learning_rate": 5e-4,
+        "steps": 30,
+        "minutes": None,
+        "groups": 8,
+        "group_size": 4,
+        "advantage_scale": "step",
+        "learning_rate": 5e-5,
+        "kl": 0.05,
+        "audit": "off",
+    },
+)
 """Settings that are laid over the environment's when training is from logs."""
 
 _MOST_IMITATION_STEPS = 64
@@ -70,7 +74,7 @@ def offline_inputs(
         raise EtudeError("No logged episode has a `reward` or a `success`. Give --judge, or --steps 0 to imitate all.")
     # By default, the warm start imitates about as many episodes as there are tasks.
     steps = min(math.ceil(len(by_task(episodes)) / settings.warm_start_batch), _MOST_IMITATION_STEPS)
-    return Setup.of(env or Logs, data, DEFAULTS, {"warm_start_steps": steps}, *layers), episodes
+    return Setup.of(env or Logs, data, DEFAULTS, Layer(DEFAULTS.origin, {"warm_start_steps": steps}), *layers), episodes
 
 
 def offline_splits(

@@ -40,6 +40,7 @@ def manifest_of(
         "logs": [data_name(file) for file in log_files],
         "allows_text": setup.allows_text,
         "settings": settings.stored(),
+        "origins": settings.origins,
         "paths": {name: data_name(model) for name, model in models.items() if model and os.path.isdir(model)},  # noqa: PTH112
         "split": "seeded" if has_seeded_split(path) else "by_task",
         "tasks": digests,

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from etude.core.episode import JUDGE, Trace
+from etude.core.settings.parts import LOAD_JUDGE
 from etude.learning.distributed import leading
 from etude.learning.examples import Example
 from etude.learning.gradients import Gradients
@@ -40,7 +41,7 @@ def run_job(
 ) -> Run:
     """In a run folder that this process has claimed."""
     setup, settings = inputs.setup, inputs.setup.settings
-    judge = load_judge(inputs.arguments.judge, **settings.model_dump()) if inputs.arguments.judge else None
+    judge = load_judge(inputs.arguments.judge, **LOAD_JUDGE.pick(settings)) if inputs.arguments.judge else None
     with leading(settings, inputs.path) as (policy, gradients):
         weights = starting_weights(settings.model, policy.adapter_sha256, inputs.path)
         run = write_manifest(inputs.path, {**manifest, **weights})

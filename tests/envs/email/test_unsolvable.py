@@ -53,3 +53,17 @@ def test_the_command_plays_it(command, data):
     words = "play", "email", "--data", data, "--tasks", file, "--task", "a", "--call", "give_up", "{}", "--json"
     episode = command(*words)[1]
     assert (episode["end"], episode["reward"]) == ("final", None)
+
+
+def test_it_is_left_out_of_the_success_rate(data):
+    tasks = [SOUND, *(task | {"question": f"Question {n}?"} for n, (task, _) in enumerate(UNSOLVABLE))]
+    [score] = etude.evaluate("email", policy="reference", tasks=tasks, data=data).policies
+    assert (score.success, score.unscored) == (1, len(UNSOLVABLE))
+
+
+def test_it_has_no_reward_for_a_judge_to_add_to(data):
+    task = {"question": "When is it?", "inbox_address": "x@y.z"}
+    policy = etude.ScriptedPolicy([("give_up", {})])
+    settings = {"reward": "outcome", "weights": {"success": 0}, "group_size": 1}
+    [[episode]] = etude.roll_out("email", [task], policy, data=data, **settings)
+    assert (episode.end, episode.reward) == ("final", None)

@@ -6,6 +6,7 @@ from typing import Any
 
 from etude.core.episode import PROGRAM, SUCCESS
 from etude.core.errors import EtudeError
+from etude.core.settings.parts import AUDIT, LOAD_JUDGE, LOAD_POLICY
 from etude.evaluation.audit.finding import Audit
 from etude.evaluation.audit.probe import probe
 from etude.evaluation.audit.signs import signs
@@ -45,13 +46,14 @@ def audit(
             raise EtudeError(f"{os.fspath(target)} is a run, which is audited as it was trained. Give nothing else.")
         return _audit_run(Run(target))
     env = target if callable(target) else os.fspath(target)
+    AUDIT.check(settings)
     setup = Setup.of(env, data, settings, {"judge": judge_name(judge)} if judge else {})
     limit = setup.settings.eval_limit or (_TASKS_JUDGED if judge else _TASKS)
     chosen = sample(usable(setup, tasks, "train"), limit)
     if policy is None and setup.has("reference") and all(map(setup.is_labelled, chosen)):
         policy = "reference"
-    values = setup.settings.model_dump()
-    worker = None if policy is None else load_policy(policy, **settings)
+    values = LOAD_JUDGE.pick(setup.settings)
+    worker = None if policy is None else load_policy(policy, **LOAD_POLICY.pick(settings))
     return probe(setup, chosen, worker, load_judge(judge, **values) if judge else None)
 
 

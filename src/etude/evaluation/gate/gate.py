@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError, unknown
+from etude.core.settings.parts import GATE
 from etude.evaluation.gate.change import Pair, PairedChange
 from etude.evaluation.gate.checks import baseline_check, cost_check, evidence_checks, latency_check, safety_check
 from etude.evaluation.gate.decision import GateCheck, GateDecision
@@ -55,6 +56,7 @@ def gate(
     for name, value in {"margin": margin, "max_latency": max_latency, "max_cost": max_cost}.items():
         if value is not None and not 0 <= value < math.inf:
             raise EtudeError(f"{name} must be a number of 0 or more, not {value}.")
+    GATE.check(settings)
     if (settings and not judge) or (metric and judge):
         raise EtudeError("A judge's score is the metric, and settings are for a judge. Give --judge or --metric.")
     if metric not in (None, "success", "reward"):

@@ -12,7 +12,9 @@ from etude.core.env import Env
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
 from etude.core.policy import Policy
-from etude.core.settings import Settings, merge
+from etude.core.settings import Settings
+from etude.core.settings.layers import merge
+from etude.core.settings.parts import LOAD_POLICY
 from etude.core.task import Task
 from etude.evaluation.playing import ENDPOINT_LIMITS, EPISODE_SETTINGS, episode_file, episode_settings, play_once
 from etude.evaluation.report import Retention, Score
@@ -83,7 +85,8 @@ class Suites:
         # A run keeps the call format that it learned, and lends it to its base, so that both see one prompt.
         format_settings = call_format(name) or call_format(policy_name(self._policies[-1]))
         limits = setup.settings.model_dump(include=EPISODE_SETTINGS)
-        policy = load_policy(item, **merge(setup.env.defaults, limits, format_settings, self._settings))
+        chosen = merge(setup.env.defaults, limits, format_settings, self._settings)
+        policy = load_policy(item, **LOAD_POLICY.pick(chosen))
         episodes = play_once(setup, suite.tasks, policy, f"{suite.name}: {name}")
         full = sum(1 for episode in episodes if episode.end == "context_full")
         if full:

@@ -10,6 +10,7 @@ from etude.core.episode import Message
 from etude.core.errors import EtudeError, describe
 from etude.core.policy import Opening, Policy
 from etude.core.seeds import derive_seed
+from etude.core.settings.parts import LOAD_POLICY
 from etude.core.tools import as_text
 from etude.policies.calling.event_loop import run_to_end
 from etude.policies.load import PolicyLike, load_policy, policy_name
@@ -36,7 +37,7 @@ class Adviser:
 
     @cached_property
     def _policy(self) -> Policy:
-        return load_policy(self._given, **{"cache_mb": _CACHE_MB, **self._settings})
+        return load_policy(self._given, **{"cache_mb": _CACHE_MB, **LOAD_POLICY.pick(self._settings)})
 
     def ask(
         self, chats: Sequence[list[Message]], grammar: str, temperature: float, max_tokens: int, seed: int

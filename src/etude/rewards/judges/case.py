@@ -9,9 +9,6 @@ from etude.core.episode import Episode, Message
 from etude.core.policy import calls_of
 from etude.core.tools import as_text
 
-RETURNED_ANSWER = "returned_answer"
-"""The episode's field for the answer that a user's own agent returned, where that is not just the model's last text."""
-
 _ENDS = {
     "max_turns": "The agent ran out of turns.",
     "max_tokens": "The agent ran out of tokens.",
@@ -60,18 +57,12 @@ def lines(episode: Episode) -> Lines:
     found = [line for message in episode.messages if not message.get("repeated") for line in _lines(message)]
     if episode.end == "final" and found[-1:] == [Line("result", "null")]:
         found.pop()
-    answer = returned_answer(episode)
+    answer = episode.returned_answer
     if answer is not None:
         found += [Line("note", "The agent's code then returned this answer."), Line("assistant", answer)]
     if episode.end in _ENDS:
         found.append(Line("note", _ENDS[episode.end]))
     return tuple(found)
-
-
-def returned_answer(episode: Episode) -> str | None:
-    """The answer that a user's own agent returned, unless its messages already end in that text."""
-    answer = getattr(episode, RETURNED_ANSWER, None)
-    return None if answer is None else as_text(answer)
 
 
 def split(whole: Lines) -> tuple[Lines, Lines]:

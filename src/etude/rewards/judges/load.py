@@ -6,6 +6,7 @@ from typing import Any
 from etude.core.errors import EtudeError
 from etude.core.redaction import redacted
 from etude.core.settings import Settings
+from etude.core.settings.parts import LOAD_JUDGE
 from etude.rewards.judges.judge import Judge
 from etude.rewards.reward_model.folder import is_reward_model
 
@@ -18,6 +19,7 @@ def load_judge(judge: JudgeLike, /, **settings: Any) -> Judge:
     `judge` is an endpoint as `openai:MODEL@BASE_URL`, the folder of a reward model, or a local model, named as for a
     policy. A `Judge` is returned as it is.
     """
+    LOAD_JUDGE.check(settings)
     if isinstance(judge, Judge):
         if settings.get("rubric") or settings.get("judge_budget") is not None:
             raise EtudeError(f"The judge {judge.name} is loaded already. Give rubric and judge_budget to load_judge.")

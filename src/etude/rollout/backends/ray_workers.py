@@ -22,6 +22,7 @@ from ray import cloudpickle
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
 from etude.core.settings import Settings
+from etude.core.settings.parts import LOCAL_POLICY
 from etude.core.task import Task
 from etude.policies.local import LocalPolicy
 from etude.policies.vllm import VllmAdapters, VllmPolicy
@@ -62,7 +63,7 @@ class _Worker:
                 raise EtudeError(f"Every node needs the way to vLLM, and its key. On a worker: {error}") from None
             return VllmPolicy(settings)
         own = {"attention": "blocks", "device": settings.device if settings.worker_gpus else "cpu"}  # it never learns
-        policy = LocalPolicy(**settings.model_dump() | own)
+        policy = LocalPolicy(**LOCAL_POLICY.pick(settings) | own)
         policy.engine.prepare_for_learning(0)
         return policy
 

@@ -6,7 +6,7 @@ other starts a new one, in which earlier turns are only context. So each turn is
 
 from dataclasses import dataclass, replace
 
-from etude.core.episode import End, Episode, Message, Step
+from etude.core.episode import End, Episode, Message, ToolCall
 from etude.core.policy import Chat, Opening, Policy, Reply, call_ids, call_message, meaning_of
 from etude.core.redaction import scrub_content
 from etude.core.seeds import derive_seed
@@ -41,7 +41,7 @@ class Conversations:
         self._settings = settings
         self._episode = episode
         self._all: list[_Conversation] = []
-        self._unanswered: dict[str, Step] = {}
+        self._unanswered: dict[str, ToolCall] = {}
         self._asked = 0
         self.limit: End | None = None
         """The last limit that a call ran into."""
@@ -130,7 +130,7 @@ class Conversations:
         message: Message = {"role": "assistant", "content": reply.text}
         calls = dict(zip(call_ids(reply.calls, turn), reply.calls, strict=True))
         for id, call in calls.items():
-            step = Step(turn=turn, tool=call.name, arguments=call.arguments, result="")
+            step = ToolCall(turn=turn, tool=call.name, arguments=call.arguments, result="")
             self._unanswered[id] = step
             episode.steps.append(step)
             message.setdefault("tool_calls", []).append(call_message(id, call))

@@ -34,7 +34,6 @@ from etude.policies.openai_api.exchange import HANDLERS, Exchange, Pieces, read_
 from etude.policies.openai_api.listening import listening
 from etude.policies.openai_api.replies import Piece, finish_reason
 from etude.policies.openai_api.requests import ChatRequest, Refusal, parse
-from etude.rewards.judges.case import RETURNED_ANSWER
 from etude.rollout.own_agent.conversations import Conversations, Limit
 from etude.rollout.own_agent.env import CUT_SHORT, RETURNED, OwnAgent
 from etude.rollout.turns import Chats
@@ -162,7 +161,7 @@ async def run_agent(env: OwnAgent, policy: Policy, opening: Opening, settings: S
     episode.end = _limit_reached(conversations) or ("final" if last.calls else "reply")
     episode.answer = env.answer or last.text or None
     if env.answer is not None and env.answer != last.text:
-        setattr(episode, RETURNED_ANSWER, env.answer)
+        episode.returned_answer = env.answer
     return chats
 
 

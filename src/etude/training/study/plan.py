@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from etude.core.errors import EtudeError, unknown
-from etude.core.settings import merge
+from etude.core.settings.layers import merge
+from etude.core.settings.parts import TRAIN
 from etude.rollout.lookup import BUILT_IN
 from etude.rollout.setup import Setup
 from etude.storage.readers.config import read_config
@@ -69,6 +70,7 @@ def _require_trainable(name: str, given: Mapping[str, Any], fixed: list[str], fo
     if "env" not in given or not all(isinstance(given.get(key, ""), str) for key in _INPUTS):
         raise EtudeError(f"it needs an `env`, and text in any of {', '.join(_INPUTS)}.")
     settings = {key: value for key, value in given.items() if key not in _INPUTS}
+    TRAIN.check(settings)
     Setup.of(with_paths(given, folder)["env"], None, settings, {"seed": seed})
 
 

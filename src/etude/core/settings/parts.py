@@ -1,0 +1,95 @@
+"""Which settings each part of Etude takes. A part refuses all others, so that none is silently ignored."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from etude.core.errors import EtudeError, unknown
+from etude.core.settings.endpoint import EndpointSettings
+from etude.core.settings.episodes import EpisodeSettings
+from etude.core.settings.evaluation import EvaluationSettings
+from etude.core.settings.judge import JudgeSettings
+from etude.core.settings.learner import LearnerSettings
+from etude.core.settings.model import ModelSettings
+from etude.core.settings.reward import RewardSettings
+from etude.core.settings.scaling import ScalingSettings
+from etude.core.settings.section import Section
+from etude.core.settings.training import TrainingSettings
+
+SECTIONS: tuple[type[Section], ...] = (
+    ModelSettings,
+    EpisodeSettings,
+    RewardSettings,
+    JudgeSettings,
+    EndpointSettings,
+    LearnerSettings,
+    TrainingSettings,
+    EvaluationSettings,
+    ScalingSettings,
+)
+
+
+@dataclass(frozen=True)
+class Part:
+    """A function, class or command, and the names of the settings that it reads."""
+
+    name: str
+    settings: frozenset[str]
+
+    @classmethod
+    def of(cls, name: str, *taken: "type[Section] | Part | str") -> "Part":
+        """It takes whole sections, all that other parts take, and single settings."""
+        names: set[str] = set()
+        for item in taken:
+            if isinstance(item, str):
+                names.add(item)
+            else:
+                names.update(item.settings if isinstance(item, Part) else item.model_fields)
+        return cls(name, frozenset(names))
+
+    def check(self, given: Iterable[str]) -> None:
+        """Refuse a name that is no setting, or that is another part's. The message says where it belongs."""
+        sections = {name: section for section in SECTIONS for name in section.model_fields}
+        for name in given:
+            if name not in sections:
+                raise unknown("setting", name, sections)
+            if name not in self.settings:
+                owners = [part.name for part in _ADVISED if name in part.settings]
+                raise EtudeError(
+                    f"{self.name} doesn't take {name}, which is a setting of {sections[name].subject}. "
+                    f"Give it to {' or '.join(owners[:2])}."
+                )
+
+    def pick(self, settings: Section | Mapping[str, Any]) -> dict[str, Any]:
+        """This part's share of a larger job's settings."""
+        values = settings.model_dump() if isinstance(settings, Section) else settings
+        return {name: value for name, value in values.items() if name in self.settings}
+
+
+# The seed fixes a new adapter's start, and `tree_tokens` bounds the memory of scoring.
+LOCAL_POLICY = Part.of("LocalPolicy", ModelSettings, "seed", "tree_tokens")
+LEARNER = Part.of("Learner", LearnerSettings)
+LOAD_POLICY = Part.of("load_policy", LOCAL_POLICY, EndpointSettings)
+LOAD_JUDGE = Part.of("load_judge", LOAD_POLICY, JudgeSettings)
+SERVE = Part.of("serve", LOCAL_POLICY, "eval_temperature")
+PLAY = Part.of("play", EpisodeSettings, RewardSettings)
+ROLL_OUT = Part.of("roll_out", PLAY, LOAD_POLICY)
+ASK = Part.of("ask", ROLL_OUT)
+REPLAY = Part.of("replay", ROLL_OUT)
+TASKS = Part.of("tasks", LOAD_POLICY, "options", "eval_limit", "minutes")
+SCORE = Part.of("score", LOAD_JUDGE, "weights")
+GATE = Part.of("gate", LOAD_JUDGE)
+AUDIT = Part.of("audit", ROLL_OUT, JudgeSettings, "eval_limit")
+DESIGN = Part.of("design", ROLL_OUT, "temperature", "val_limit")
+EVALUATE = Part.of("evaluate", ROLL_OUT, JudgeSettings, EvaluationSettings)
+# A study times each of its runs on `latency_tasks`.
+TRAIN = Part.of(
+    "train", ROLL_OUT, JudgeSettings, LEARNER, TrainingSettings, ScalingSettings, "eval_limit", "latency_tasks"
+)
+CHECK = Part.of("check", TRAIN)
+
+COMMANDS = {part.name: part for part in (TRAIN, CHECK, PLAY, ASK, TASKS, SCORE, AUDIT, REPLAY, GATE, DESIGN, SERVE)}
+COMMANDS["eval"] = EVALUATE
+
+_ADVISED = (LOCAL_POLICY, LEARNER, ROLL_OUT, TRAIN, EVALUATE)
+"""The parts that a refusal suggests, with the narrowest first."""
