@@ -360,8 +360,6 @@ _SAMPLING = {"temperature": 0.5, "top_p": 0.9, "seed": 1, "n": 2, "stop": ["x"],
 def test_a_damaged_request_is_answered_or_refused_and_is_never_the_servers_failure(client, route, sound):
     statuses = []
 
-    @settings(max_examples=40)
-    @given(varied([sound | _SAMPLING]) | mutated([sound | _SAMPLING]))
     def check(requests):
         [request] = requests
         request = request | {"max_tokens": 3} if isinstance(request, dict) else request
@@ -373,5 +371,6 @@ def test_a_damaged_request_is_answered_or_refused_and_is_never_the_servers_failu
         else:
             assert ("choices" if reply.is_success else "error") in reply.json()
 
-    check()
+    for damage in varied, mutated:
+        settings(max_examples=30)(given(damage([sound | _SAMPLING]))(check))()
     assert statuses.count(200) >= 8 and statuses.count(400) >= 5
