@@ -17,6 +17,7 @@ import etude
 from benchmarks import workload as work
 from benchmarks.process import Figures, apart, peak_gb
 from etude.core.episode import Trace
+from etude.core.settings.parts import LEARNER, LOCAL_POLICY
 from etude.engine.speculation import Speculator
 from etude.learning.examples import Example
 from etude.models.matmul import FrozenMatmul, PackedMatmul
@@ -32,7 +33,7 @@ def _timed(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> tu
 
 
 def _examples(policy: etude.LocalPolicy, tasks: list[dict[str, Any]], seed: int) -> list[Example]:
-    return etude.grpo(etude.roll_out(work.OneTurnSql, tasks, policy, seed=seed, **work.SETTINGS), skip_ties=False)
+    return etude.grpo(etude.roll_out(work.OneTurnSql, tasks, policy, seed=seed, **work.PLAYING), skip_ties=False)
 
 
 def matrix_rate() -> float:
@@ -45,8 +46,9 @@ def matrix_rate() -> float:
 
 def learner(reuse: bool) -> Figures:
     """Useful work is the forward and backward product with each frozen weight, once for each distinct node."""
-    policy = etude.LocalPolicy(**work.SETTINGS)
-    trainer = etude.Learner(policy) if reuse else etude.Learner(policy, reuse_mb=0)
+    policy = etude.LocalPolicy(**LOCAL_POLICY.pick(work.SETTINGS))
+    learning = LEARNER.pick(work.SETTINGS) | ({} if reuse else {"reuse_mb": 0})
+    trainer = etude.Learner(policy, **learning)
     tasks = work.tasks("short", 16)
     head = policy.engine.model.head.weight.numel()
     steps = []
@@ -66,8 +68,8 @@ def learner(reuse: bool) -> Figures:
 
 def scaling() -> Figures:
     """One step of 40 groups, against the mean of 2 steps of 4 groups before it and 2 after it, after a warm-up."""
-    policy = etude.LocalPolicy(**work.SETTINGS)
-    trainer = etude.Learner(policy)
+    policy = etude.LocalPolicy(**LOCAL_POLICY.pick(work.SETTINGS))
+    trainer = etude.Learner(policy, **LEARNER.pick(work.SETTINGS))
     tasks = work.tasks("short", 40)
 
     def step(chosen: list[dict[str, Any]], seed: int) -> float:
@@ -89,7 +91,7 @@ def long_episodes() -> Figures:
     stream = random.Random(0)
     trainer = etude.Learner(policy)
     tasks = [task | {"system": "".join(stream.choices("0123456789", k=4020))} for task in work.tasks("short", 1)]
-    groups = etude.roll_out(work.OneTurnSql, tasks, policy, seed=0, **work.SETTINGS | {"group_size": 4})
+    groups = etude.roll_out(work.OneTurnSql, tasks, policy, seed=0, **work.PLAYING | {"group_size": 4})
     trainer.update(etude.grpo(groups, skip_ties=False))
     whole = Trace(tokens=stream.choices(range(1000), k=4096), logprobs=[None] * 4096)
     trainer.update([Example(whole, list(range(1, 4096)), [1.0] * 4095)])

@@ -10,6 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import etude
+from etude.core.settings.parts import LOAD_JUDGE
 
 
 def main() -> None:
@@ -30,7 +31,7 @@ def main() -> None:
         figures = {"agreement": str(scored.agreement), "seconds": scored.seconds, **asdict(scored.usage)}
         print(json.dumps({"judge": judge.name} | figures), flush=True)
 
-    measure(etude.load_judge(run.settings.judge, **run.settings.but(judge_cache=None).model_dump()), "judge.jsonl")
+    measure(etude.load_judge(run.settings.judge, **LOAD_JUDGE.pick(run.settings.but(judge_cache=None))), "judge.jsonl")
     fitted = etude.train_reward_model(run, out / "reward")
     measure(etude.load_judge(fitted.path, judge_cache=None), "reward.jsonl")
 

@@ -96,6 +96,9 @@ SETTINGS: dict[str, Any] = {
 }
 """Etude's side."""
 
+PLAYING = {name: SETTINGS[name] for name in ("group_size", "max_tokens", "temperature")}
+"""The part of that which `etude.roll_out` takes."""
+
 
 def messages(task: dict[str, Any]) -> list[dict[str, str]]:
     return [{"role": "system", "content": task["system"]}, {"role": "user", "content": task["question"]}]

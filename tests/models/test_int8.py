@@ -51,7 +51,7 @@ def test_a_model_with_an_adapter_keeps_its_log_probs_and_drops_its_fp32_weights(
 
 def test_it_cannot_be_trained(model, tmp_path):
     with pytest.raises(etude.EtudeError, match="Train in fp32"):
-        etude.Learner(etude.LocalPolicy(model, precision="int8"), precision="fp32")
+        etude.Learner(etude.LocalPolicy(model, precision="int8"))
     with pytest.raises(etude.EtudeError, match="Train in fp32"):
         etude.train(Colours, model=model, run=tmp_path / "run", precision="int8")
     assert not (tmp_path / "run").exists()

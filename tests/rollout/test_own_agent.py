@@ -67,7 +67,7 @@ def test_a_growing_history_is_one_trace_that_keeps_an_unusual_spelling(model, mo
 
 
 def test_a_rewritten_history_trains_each_turn_once_on_what_the_model_saw(model):
-    policy = perturb(etude.LocalPolicy(model, reuse_mb=0))
+    policy = perturb(etude.LocalPolicy(model))
     groups = etude.roll_out(rewriting, TASKS[:2], policy, group_size=4, seed=0)
     for episode in groups[0]:
         assert episode.turns == 3 and sorted(span.turn for trace in episode.traces for span in trace.spans) == [0, 1, 2]

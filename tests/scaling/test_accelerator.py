@@ -85,7 +85,7 @@ def test_flex_attention_that_fails_its_check_is_refused(model):
 
 def test_a_stale_sample_is_weighted_by_its_capped_ratio(examples):
     example = etude.Example(examples[0].trace, examples[0].targets[:3], [1.0, -1.0, 1.0], "policy_gradient")
-    objective = Objective.of([example], None, etude.Settings.of(workers=1, steps_ahead=1))
+    objective = Objective.of([example], None, etude.Settings(), sampler_differs=True)
     logprobs = (objective.behaviour_N + torch.tensor([1.5, 0.5, 9]).log()).requires_grad_()
     objective(torch.arange(3), logprobs).backward()
     assert logprobs.grad.tolist() == pytest.approx([-1.5 / 3, 0.5 / 3, -2 / 3])

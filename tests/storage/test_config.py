@@ -64,7 +64,9 @@ def test_any_config_and_assignments_give_settings_or_a_clear_error(tmp_path):
         file = tmp_path / "config.toml"
         file.write_bytes(config)
         try:
-            found = Setup.of("lockers", None, options.settings(Namespace(config=file, set=assignments))).settings
+            found = Setup.of(
+                "lockers", None, options.settings(Namespace(command_name="train", config=file, set=assignments))
+            ).settings
         except etude.EtudeError as error:
             assert str(error)
         else:

@@ -2,7 +2,8 @@
 
 import etude
 
-QUICK = {"groups": 2, "group_size": 2, "max_turns": 1, "max_tokens": 8, "latency_tasks": 0, "audit": "off"}
+SHORT = {"max_turns": 1, "max_tokens": 8}
+QUICK = SHORT | {"groups": 2, "group_size": 2, "audit": "off"}
 
 
 class Quiz(etude.Env):

@@ -9,7 +9,7 @@ import pytest
 
 import etude
 from tests.release.store import TRAIN
-from tests.training.quiz import QUICK, Quiz, asked, held_out, questions
+from tests.training.quiz import SHORT, Quiz, asked, held_out, questions
 
 ALL_AT_ONCE = {"steps": 1, "groups": 500, "test_base": False}
 
@@ -97,17 +97,17 @@ def test_eval_leaves_out_what_a_policy_was_trained_on(quiz, model, tmp_path, for
         policy = etude.export(run, tmp_path / "export").path
     if form == "without a record":  # as release 0.1.0 stored a run
         (run.path / "tasks/sides.json").unlink()
-    report = etude.evaluate(Quiz, questions(range(7, 13), note="new"), [model, policy], **QUICK)
+    report = etude.evaluate(Quiz, questions(range(7, 13), note="new"), [model, policy], latency_tasks=0, **SHORT)
     assert [asked(score.played) for score in report.policies] == [{f"What is {n} + 1?" for n in (10, 11, 12)}] * 2
     with pytest.raises(etude.EtudeError, match="All 3 tasks are training tasks"):
-        etude.evaluate(Quiz, questions(range(3)), policy, **QUICK)
+        etude.evaluate(Quiz, questions(range(3)), policy, latency_tasks=0, **SHORT)
 
 
 def test_eval_leaves_out_the_prompts_of_the_logs_that_a_run_learned_from(quiz, tmp_path):
     logs = [episode for (episode,) in etude.roll_out(Quiz, questions(range(4)), "reference", group_size=1)]
     etude.write_episodes(tmp_path / "logs.jsonl", [episode.model_copy(update={"task": {}}) for episode in logs])
     run = quiz(None, env=None, from_logs=tmp_path / "logs.jsonl")
-    assert asked(etude.evaluate(Quiz, questions(range(6)), run, **QUICK).policies[0].played) == {
+    assert asked(etude.evaluate(Quiz, questions(range(6)), run, latency_tasks=0, **SHORT).policies[0].played) == {
         "What is 4 + 1?",
         "What is 5 + 1?",
     }
@@ -116,7 +116,7 @@ def test_eval_leaves_out_the_prompts_of_the_logs_that_a_run_learned_from(quiz, t
 def test_the_gate_fails_a_candidate_that_was_trained_on_its_tasks(quiz, model):
     run = quiz(questions(range(10)), eval_tasks=questions([50]), val_limit=0)
     played = [
-        [episode for (episode,) in etude.roll_out(Quiz, questions(range(5, 45)), policy, **QUICK | {"group_size": 1})]
+        [episode for (episode,) in etude.roll_out(Quiz, questions(range(5, 45)), policy, group_size=1, **SHORT)]
         for policy in (model, run)
     ]
     assert etude.gate(*played, margin=0.5).reasons == [
