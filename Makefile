@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow test-package lint bench
+.PHONY: demo test test-slow test-package lint docs bench
 
 demo: .venv/base
 	$(BIN)/etude train sql
@@ -21,6 +21,9 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: .venv/dev
+	$(BIN)/python docs/generate.py
 
 bench: .venv/bench
 	$(BIN)/python -m benchmarks.step_time

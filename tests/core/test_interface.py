@@ -1,8 +1,5 @@
-import inspect
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -115,24 +112,3 @@ def test_an_assignment_takes_its_settings_type(text, expected):
 @pytest.mark.parametrize("name", ["sql", "email", "travel"])
 def test_a_built_in_environment_is_stored_under_its_short_name(name):
     assert Setup.of(name).name == name
-
-
-def test_the_manual_lists_every_public_name_with_arguments_that_it_has():
-    manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
-    assert set(re.findall(r"`(\w+)[`(]", manual)) >= set(etude.__all__)
-    for name, arguments in re.findall(r"(?m)^\| `(\w+)\((.*?)\)`", manual):
-        assert set(re.findall(r"\w+", arguments)) <= set(inspect.signature(getattr(etude, name)).parameters)
-
-
-def test_the_manual_lists_every_setting_as_it_is_defined():
-    manual = (Path(__file__).parents[2] / "docs/settings.md").read_text().partition("## Reward design")[0]
-    for name, field in etude.Settings.model_fields.items():
-        [row] = [line for line in manual.splitlines() if line.startswith(f"| `{name}` |")]
-        assert row.endswith(f"| {field.description} |")
-
-
-@pytest.mark.parametrize("name", ["sql", "email", "travel"])
-def test_the_manual_lists_each_built_in_environments_defaults(name):
-    manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
-    listed = manual.partition(f"]({name}.md) has")[2].partition("`.")[0] + "`"
-    assert set(re.findall("`(.+?)`", listed)) == {f"{key}={v}" for key, v in Setup.of(name).env.defaults.items()}

@@ -1,32 +1,34 @@
 """The README and the docs: their code runs, on a tiny model and for a step or two, and their links lead somewhere."""
 
 import json
-import random
 import re
 import shlex
 import shutil
+import textwrap
 import tomllib
 from pathlib import Path
 
-import openai
 import pytest
 
 import etude
+from docs import generate
 from etude.cli import options
 from etude.cli.main import build_parser
 from etude.envs.sql.lookup import find_database
+from etude.methods.load import declared_settings, load_method
 from etude.reward_design.settings import DesignSettings
 from etude.rollout.setup import Setup
 from tests.release.store import QUESTIONS
 from tests.rewards.judging import by_answer, completion
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 SMALL = {"steps": 1, "minutes": None, "groups": 2, "group_size": 2, "eval_limit": 2, "val_limit": 2, "max_tokens": 12}
 
 
 def blocks(page, language):
-    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (ROOT / page).read_text())
+    found = re.findall(rf"(?ms)^ *```{language}\n(.*?)^ *```", (ROOT / page).read_text())
+    return list(map(textwrap.dedent, found))
 
 
 def commands(page):
@@ -43,16 +45,10 @@ def commands(page):
 
 @pytest.fixture
 def home(model, server, tmp_path, monkeypatch):
-    """The files that the manual supposes, where hub names lead to a tiny model and every job is short."""
+    """An empty folder, but that hub names lead to a tiny model. OpenAI is a local stand-in, and every job is short."""
     monkeypatch.chdir(tmp_path)
-    for size in "135M", "1.7B":
+    for size in "135M", "360M", "1.7B":
         shutil.copytree(model, f"HuggingFaceTB/SmolLM2-{size}-Instruct")
-    shutil.copytree(ROOT / "examples", "examples")
-    shutil.copy(find_database(None, None).path, "shop.sqlite")
-    Path("questions.csv").write_text(QUESTIONS)
-    for name, numbers in ("train", range(10)), ("test", range(10, 12)):
-        rows = ({"question": f"Where is book {n}?", "answer": "A1", "product": "tea"} for n in numbers)
-        Path(f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
     server.answer = lambda request: by_answer(request) if "response_format" in request else completion("Hello.")
     monkeypatch.setenv("OPENAI_BASE_URL", server.policy.partition("@")[2])
 
@@ -63,46 +59,110 @@ def home(model, server, tmp_path, monkeypatch):
     monkeypatch.setattr(Setup, "of", short)
 
 
-def execute(page, **names):
+@pytest.fixture
+def shop(home):
+    """The files that the manual's commands name."""
+    shutil.copytree(ROOT / "examples", "examples")
+    shutil.copy(find_database(None, None).path, "shop.sqlite")
+    Path("questions.csv").write_text(QUESTIONS)
+
+
+def execute(page):
+    """Run a page's Python as one script, with only the task files that its prose names. Returns the script's names."""
+    prose = re.sub(r"(?ms)^ *```.*?^ *```", "", (ROOT / page).read_text())
+    for file, numbers in ("train.jsonl", range(10)), ("test.jsonl", range(10, 12)):
+        if f"`{file}`" in prose:
+            rows = ({"question": f"Where is book {n}?", "answer": "A1"} for n in numbers)
+            Path(file).write_text("\n".join(map(json.dumps, rows)))
+    names = {"__name__": "__main__"}
     for block in blocks(page, "python"):
-        exec(block, names)
+        exec(compile(block, page, "exec"), names)
     return names
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/agents.md"])
-def test_the_first_examples_train_and_report(home, page, capsys):
-    run = execute(page)["run"]
-    assert run.summary["steps"] == 1 and str(run.path) in capsys.readouterr().out
+def trains_and_reports(names, printed):
+    assert names["run"].summary["steps"] == 1 and str(names["run"].path) in printed
 
 
-@pytest.mark.slow
-def test_the_environment_trains_in_both_loops_and_under_a_judge_of_your_own(home):
-    names = execute("docs/environments.md", random=random, tasks=etude.read_tasks("train.jsonl"))
+def trains_in_both_loops(names, printed):
     assert "brevity" in names["run"].metrics()[0]["components"] and Path("adapter/adapter_config.json").exists()
-    execute("docs/judges.md", **names)
+
+
+def trains_under_its_own_judge(names, printed):
     assert 0 < etude.Run("runs/catalogue").metrics()[0]["components"]["judge"] < 1
 
 
-def test_the_recorder_logs_an_episode_with_its_feedback(home):
-    def run_agent(client):
-        client.chat.completions.create(model="big", messages=[{"role": "user", "content": "Hi"}])
-
-    execute("docs/logs.md", etude=etude, openai=openai, run_agent=run_agent)
+def logs_an_episode_with_its_feedback(names, printed):
     etude.import_logs("logs.jsonl", "episodes.jsonl")
     assert [(e.task_id, e.reward) for e in etude.read_episodes("episodes.jsonl")] == [("ticket-7", 1)]
 
 
-def test_the_constraints_shape_a_reward_under_the_schedule(home):
-    slogan = execute("docs/shaping.md", etude=etude)["Slogan"]
-    [[episode]] = etude.roll_out(slogan, [{"product": "tea"}], etude.ScriptedPolicy(["More tea."]), group_size=1)
+def pays_for_partial_progress(names, printed):
+    policy = etude.ScriptedPolicy(["More tea."])
+    [[episode]] = etude.roll_out(names["Slogan"], [{"product": "tea"}], policy, group_size=1)
     assert [c.met for c in episode.constraints] == [True, False, True] and episode.reward > 0 and not episode.success
+
+
+def makes_a_world(names, printed):
+    assert names["Reference"]().agents == 2
+
+
+def trains_by_each_method(names, printed):
+    def rl_episodes(run):
+        return list(etude.read_episodes(f"runs/{run}/episodes/rl-000001.jsonl"))
+
+    assert all(min(episode.advantages) >= 0 for episode in rl_episodes("winners"))
+    assert all(episode.advantages[0] == pytest.approx(episode.reward - 0.3) for episode in rl_episodes("fixed"))
+    assert sum(episode.forked_at is not None for episode in rl_episodes("branching")) == 8
+    assert etude.Run("runs/distilled").metrics()[-1]["grad_norm"] > 0
+
+
+OUTCOMES = {
+    "README.md": trains_and_reports,
+    "docs/agents.md": trains_and_reports,
+    "docs/environments.md": trains_in_both_loops,
+    "docs/judges.md": trains_under_its_own_judge,
+    "docs/logs.md": logs_an_episode_with_its_feedback,
+    "docs/methods.md": trains_by_each_method,
+    "docs/shaping.md": pays_for_partial_progress,
+    "docs/teams.md": makes_a_world,
+}
+SLOW = {"README.md", "docs/environments.md", "docs/methods.md"}
+
+
+def pages_with_python():
+    """The tutorial has a test file of its own."""
+    for page in PAGES:
+        name = page.relative_to(ROOT).as_posix()
+        if blocks(page, "python") and name != "docs/tutorial.md":
+            yield pytest.param(name, marks=[pytest.mark.slow] if name in SLOW else [])
+
+
+@pytest.mark.parametrize("page", list(pages_with_python()))
+def test_a_pages_python_runs_as_printed(home, page, capsys):
+    names = execute(page)
+    OUTCOMES[page](names, capsys.readouterr().out)
+
+
+def test_the_method_that_the_manual_prints_is_the_example_file():
+    [printed] = [block for block in blocks("docs/methods.md", "python") if "class Replay" in block]
+    assert (ROOT / "examples/replay_method.py").read_text().endswith(printed)
+
+
+def test_the_manuals_schedule_has_its_three_stages():
     [schedule] = blocks("docs/shaping.md", "toml")
     assert len(Setup.of("travel", None, tomllib.loads(schedule)).settings.schedule) == 3
 
 
-def test_no_page_has_python_that_is_not_run():
-    tested = {"README", "agents", "environments", "judges", "logs", "shaping", "teams"}  # the last in test_examples.py
-    assert {page.stem for page in PAGES if blocks(page, "python")} == tested
+def test_the_generated_pages_are_current():
+    stale = [name for name, text in generate.pages().items() if (ROOT / "docs" / name).read_text() != text]
+    assert not stale, "Run `make docs`."
+
+
+@pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/architecture.md"])
+def test_every_path_that_contributors_are_sent_to_exists(page):
+    paths = re.findall(r"`((?:src|tests)/[\w./]*)`", (ROOT / page).read_text())
+    assert paths and [path for path in paths if not (ROOT / path).exists()] == []
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(commands(page))], ids=lambda page: page.name)
@@ -112,8 +172,10 @@ def test_every_command_has_flags_and_settings_that_exist(page, monkeypatch):
         arguments = build_parser().parse_args(words)
         if hasattr(arguments, "set"):
             own = DesignSettings.model_fields if words[0] == "design" else ()
+            if getattr(arguments, "method", None):
+                own = declared_settings(load_method(arguments.method))
             given = options.settings(arguments, own, workers=getattr(arguments, "workers", None))
-            assert words[0] == "design" or etude.Settings.of(given)
+            assert words[0] == "design" or etude.Settings.of({name: given[name] for name in given.keys() - set(own)})
 
 
 @pytest.mark.slow
@@ -130,13 +192,12 @@ def test_every_command_has_flags_and_settings_that_exist(page, monkeypatch):
         ("docs/serving.md", 3, ["train sql"]),
         ("docs/viewer.md", 2, ["train sql"]),
         ("docs/audit.md", 1, []),
+        ("docs/methods.md", 2, []),
     ],
 )
-def test_a_pages_first_commands_run_in_their_order(home, command, server, monkeypatch, page, count, before):
+def test_a_pages_first_commands_run_in_their_order(shop, command, server, monkeypatch, page, count, before):
     for line in before:
         assert command(*line.split())[0] == 0
-    for file in "train.jsonl", "test.jsonl":
-        Path(file).unlink()
     for file in Path().glob("0-reference.jsonl"):
         file.rename("logs.jsonl")
     shown = list(commands(page))[:count]

@@ -8,7 +8,6 @@ import pytest
 import etude
 from etude.envs.lockers import LockersEnv
 from etude.reward_design import approval
-from etude.reward_design.settings import DesignSettings
 from etude.rewards.programs.files import write_program
 from examples.corridor import Corridor
 
@@ -263,12 +262,6 @@ def test_a_program_reads_an_episodes_signals_and_the_environments_rewards():
     assert episode.reward == pytest.approx(2 * (1112 + episode.components["process"]))
     with pytest.raises(etude.EtudeError, match=r"Component 'bell'.*Unknown signal 'rang'"):
         etude.roll_out("sql", [task], "reference", program=RINGING)
-
-
-def test_the_manual_lists_every_setting_of_design():
-    manual = (Path(__file__).parents[2] / "docs/settings.md").read_text().partition("## Reward design")[2]
-    for name, field in DesignSettings.model_fields.items():
-        assert f"| {' '.join(field.description.split())} |" in manual.partition(f"| `{name}` |")[2].partition("\n")[0]
 
 
 def test_a_rejection_holds_when_the_design_is_run_again_without_approve(tmp_path, monkeypatch):

@@ -196,7 +196,8 @@ class Env:
     def identity(cls, task: Any, data: Any) -> Any:
         """What makes two tasks the same, so that a held-out one is never trained on. Case and spacing don't count.
 
-        With None, it is every field but `id` and `split`.
+        With None, tasks are the same if the model is shown the same: their prompts, and the fields that tools read.
+        Tasks that differ only in `id` and `split` are the same too.
         """
         return None
 

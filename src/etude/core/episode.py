@@ -116,28 +116,39 @@ class Episode(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     format: int = EPISODE_FORMAT
+    """The version of the stored format."""
     id: str = ""
     task_id: str
     task: dict[str, Any] = {}
+    """The fields of the task."""
     policy: str = ""
+    """The name of the policy that played."""
     adapter_sha256: str | None = None
     """In an evaluation of a local model: the digest of the adapter that played."""
     tools: list[dict[str, Any]] = []
+    """The tools' schemas, in the OpenAI format."""
     agents: dict[str, list[str]] = {}
     """For a team: by agent, the names of its tools. Each message then has the `agent` whose chat it is in."""
     messages: list[Message] = []
+    """The whole conversation, in the OpenAI format."""
     steps: list[ToolCall] = []
+    """Each tool call with its result, in order."""
     traces: list[Trace] = []
+    """For a local model: the exact tokens of each conversation. RL trains on these."""
     turn_logprobs: list[float | None] = []
     """From a log: each turn's total log-probability under the model that wrote it, where that is known."""
     answer: str | None = None
+    """What the final tool gave, or the plain reply that ended the episode."""
     returned_answer: str | None = None
     """For a user's own agent: the answer that its function returned, unless its messages end in that text."""
     end: End = "stopped"
+    """Why it ended: `final`, `reply`, `max_turns`, `max_tokens`, `context_full`, `stopped` or `error`."""
     success: bool | None = None
     reward: float | None = None
     components: dict[str, float] = {}
+    """The value of each part of the reward, before its weight."""
     weights: dict[str, float] = {}
+    """The weight of each component."""
     credit: dict[str, float] = {}
     """For a team: by agent, what its own turns earn beside the `reward`."""
     advantages: list[float] | None = None
@@ -145,14 +156,18 @@ class Episode(BaseModel):
     forked_at: int | None = None
     """For a fork of another episode: its first own turn. Those before it are that episode's, and are not trained."""
     constraints: list[Constraint] = []
+    """The verdict on each of the environment's rules."""
     verdict: Verdict | None = None
+    """The judge's score and reason, if a judge has seen it."""
     metrics: dict[str, float] = {}
     error: str | None = None
     seconds: float = 0.0
     batched: bool = False
     """Whether other episodes shared the model during those `seconds`, which then are no latency."""
     cost: float | None = None
+    """What its tokens cost, or None without a price."""
     prompt_tokens: int = 0
+    """Summed over its turns, as an endpoint bills them."""
     completion_tokens: int = 0
 
     @property

@@ -21,6 +21,9 @@ class ToolError(Exception):
 class SkipTask(Exception):
     """Raised by `Env.prepare` for a task that cannot be scored. The task is reported and left out.
 
+    `success`, a reward, `constraints` or `metrics` may raise it too. That episode is then unscored, and is neither a
+    success nor a failure.
+
     `reason` is shown to the user. A `broken` task also fails `etude check`.
     """
 

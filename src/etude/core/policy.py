@@ -121,6 +121,7 @@ class Opening:
     grammar: str | None = None
     """In llguidance's Lark dialect, in place of the tools' own. A policy that cannot keep to one ignores it."""
     form: Form = Form()
+    """What a client of the OpenAI protocol asks of each reply: its `tools`, `one_call`, a JSON `schema` and `stop`."""
     position: int = 0
     """In a team of `team_size` agents: this agent's place in the order of turns, from 0."""
     team_size: int = 1

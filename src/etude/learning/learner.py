@@ -27,12 +27,16 @@ class Update:
     """What one update did. The figures are from its first epoch, and None where there was nothing to train."""
 
     trained_tokens: int = 0
+    """The targets of all the examples."""
     computed_tokens: int = 0
+    """The nodes of the token tree that went through the model."""
     loss: float | None = None
     grad_norm: float | None = None
+    """The gradient's norm, before it was clipped."""
     ratio_gap: float | None = None
     """The furthest that a ratio of the learner's to the sampler's probability lay from 1."""
     kl: float | None = None
+    """The mean estimate of the KL divergence from the reference, if the setting `kl` is above 0."""
 
 
 class Learner:

@@ -45,6 +45,7 @@ class Run(os.PathLike[str]):
 
     @staticmethod
     def exists(path: str | os.PathLike[str]) -> bool:
+        """Whether `path` is a run's folder."""
         return os.path.isfile(Path(path) / _MANIFEST)  # noqa: PTH113 - `Path.is_file` raises on an overlong name
 
     @property
@@ -59,6 +60,7 @@ class Run(os.PathLike[str]):
 
     @property
     def data(self) -> str | None:
+        """The path or URL of the environment's data, without its secrets. It is None for any other kind of data."""
         data: str | None = self._manifest["data"]
         return data
 
@@ -69,6 +71,7 @@ class Run(os.PathLike[str]):
 
     @property
     def settings(self) -> Settings:
+        """The settings that it was last trained with."""
         # Release 0.1.0 had one method for logs, and one for all else.
         method = "offline" if "logged" in self._manifest["tasks"] else "grpo"
         return Settings.of({"method": method}, self._manifest["settings"])
