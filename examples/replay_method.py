@@ -17,6 +17,8 @@ class Replay(etude.Method):
         self.shortest: dict[str, etude.Episode] = {}
 
     def examples(self, groups: list[list[etude.Episode]], step: etude.Step) -> list[etude.Example]:
+        if not step.success_steers:
+            raise etude.EtudeError("Replay reads `success`, which has no part in this run's reward.")
         for group in groups:
             for episode in group:
                 known = self.shortest.get(episode.task_id)
