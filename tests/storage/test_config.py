@@ -46,7 +46,7 @@ ASSIGNMENTS = st.builds("{}={}".format, NAMES, VALUES)
 SOUND_ASSIGNMENTS = st.one_of(
     st.builds("{}={}".format, st.sampled_from(["steps", "seed", "max_turns"]), st.integers(1, 10**6)),
     st.builds("{}={}".format, st.sampled_from(["learning_rate", "weights.success"]), st.floats(0.001, 1)),
-    st.builds("rubric={}".format, st.text(max_size=8)),
+    st.builds("model={}".format, st.text("ab/.-é", min_size=1, max_size=8)),
 )
 CONFIGS = st.just(b"") | spliced(CONFIG) | ASSIGNMENTS.map(lambda line: line.encode(errors="surrogateescape"))
 
