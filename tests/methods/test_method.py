@@ -1,8 +1,10 @@
 """A method in a file of its own trains and resumes, through public names alone."""
 
+import copy
 import json
 import random
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -47,8 +49,12 @@ def test_a_method_in_another_file_resumes_exactly_with_its_state_and_settings(co
 
 def test_a_state_comes_back_with_its_types(train):
     loaded = []
+    head = torch.nn.Linear(2, 1)
 
     class Hoarder(etude.Method):
+        def __init__(self):
+            self.plain = {}
+
         def examples(self, groups, step):
             self.plain = {
                 "stream": random.Random(1).getstate(),
@@ -62,7 +68,7 @@ def test_a_state_comes_back_with_its_types(train):
             return []
 
         def state_dict(self):
-            return self.plain | {"tensor": torch.arange(3.0), "array": np.eye(2)}
+            return self.plain | {"tensor": torch.arange(3.0), "array": np.eye(2)[::-1], "head": head.state_dict()}
 
         def load_state_dict(self, state):
             loaded.append(state)
@@ -70,7 +76,10 @@ def test_a_state_comes_back_with_its_types(train):
     train(Hoarder, steps=1)
     train(Hoarder, steps=1)
     saved, state = loaded
-    assert (state.pop("tensor").tolist(), state.pop("array").tolist()) == ([0, 1, 2], [[1, 0], [0, 1]])
+    assert (state.pop("tensor").tolist(), state.pop("array").tolist()) == ([0, 1, 2], [[0, 1], [1, 0]])
+    restored = torch.nn.Linear(2, 1)
+    restored.load_state_dict(state.pop("head"))
+    assert torch.equal(restored.weight, head.weight)
     assert state == saved and state["recent"].maxlen == 2
 
 
@@ -126,12 +135,71 @@ def subclass(**members):
         (subclass(collect=lambda self, step: step.roll_out()[0]), {}, "list of lists of episodes"),
         (subclass(collect=lambda self, step: step.roll_out(["test-0"])), {}, "only training tasks"),
         (subclass(collect=lambda self, step: step.metrics.update(loss=1) or []), {}, "figure of Etude's own"),
-        (subclass(state_dict=lambda self: {"x": object()}, load_state_dict=print), {}, "cannot hold the type object"),
+        (subclass(collect=lambda self, step: setattr(step, "learning_rate", np.nan) or []), {}, "rate .* is nan"),
     ],
 )
 def test_a_mistake_in_a_method_is_named(train, method, settings, message):
     with pytest.raises(etude.EtudeError, match=message):
         train(method, steps=1, test_base=False, **settings)
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [(object(), "the type object"), (defaultdict(int), r"defaultdict. Store `dict"), (np.array(["a"]), "an array of")],
+)
+def test_a_state_that_cannot_be_saved_is_refused_before_the_first_step(train, value, message):
+    steps = []
+    method = subclass(
+        collect=lambda self, step: steps.append(step) or [], state_dict=lambda self: {"x": value}, load_state_dict=print
+    )
+    with pytest.raises(etude.EtudeError, match=message):
+        train(method, steps=1, test_base=False)
+    assert not steps
+
+
+def test_an_episode_that_a_method_leaves_out_is_stored_with_no_advantage(train):
+    run = train(subclass(examples=lambda self, groups, step: etude.grpo(groups)[:1]), steps=1, groups=6)
+    assert sum(any(episode.advantages) for episode in run.episodes()) == 1
+
+
+def test_grpo_follows_the_runs_settings_inside_a_method_unless_it_is_given_others(train):
+    made = {}
+
+    def examples(self, groups, step):
+        made.update(groups=groups, following=etude.grpo(groups), own=etude.grpo(groups, negative_weight=1))
+        return []
+
+    train(subclass(examples=examples), steps=1, groups=6, negative_weight=0, skip_ties=False)
+    assert len(made["following"]) == 24
+    assert min(min(example.weights) for example in made["following"]) == 0
+    for with_negatives in (made["own"], etude.grpo(made["groups"])):
+        assert min(min(example.weights) for example in with_negatives) < 0
+
+
+def test_arrays_are_taken_as_targets_and_an_example_without_any_is_left_out(train):
+    def examples(self, groups, step):
+        trace = groups[0][0].traces[0]
+        imitated = etude.Example(trace, np.array(trace.written), torch.ones(len(trace.written)))
+        step.metrics["written"] = len(trace.written)
+        return [imitated, etude.Example(trace, [], [], "policy_gradient")]
+
+    [row] = train(subclass(examples=examples), steps=1, kl=0.1).metrics()
+    assert (row["trained_tokens"], row["kl"]) == (row["written"], None)
+
+
+def test_an_earlier_steps_tokens_need_the_offline_loss(train):
+    class Stale(etude.Method):
+        old_loss: str = "policy_gradient"
+        old = ()
+
+        def examples(self, groups, step):
+            old = [replace(example, loss=self.old_loss) for example in self.old]
+            self.old = etude.grpo(copy.deepcopy(groups))
+            return self.old + old
+
+    with pytest.raises(etude.EtudeError, match='use the loss "offline"'):
+        train(Stale, steps=2, groups=6)
+    assert len(train(Stale, "offline", steps=2, groups=6, old_loss="offline").metrics()) == 2
 
 
 def test_a_run_goes_on_from_what_it_stored_in_another_folder_and_without_its_task_file(command, model, monkeypatch):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -87,22 +88,35 @@ def assign_advantages(
 
 
 def note_advantages(groups: Iterable[Sequence[Episode]], examples: Sequence[Example]) -> None:
-    """Set the `advantages` of each episode whose own traces are among the RL examples: each turn's mean weight.
+    """Store what is trained in each episode's `advantages`: each turn's mean weight in the RL examples of its traces.
 
-    So what is stored is what was trained, also where a method made or changed the weights itself.
+    The advantages of an episode that has no such example become 0. A transcription is none of its episode's own traces,
+    so in a step that trains on transcriptions they stay as `assign_advantages` set them.
     """
     by_trace: dict[int, list[Example]] = {}
     for example in examples:
         if example.loss != "imitation":
             by_trace.setdefault(id(example.trace), []).append(example)
-    for episode in (episode for group in groups for episode in group):
-        weights: dict[int, list[float]] = {}
-        for example in (example for trace in episode.traces for example in by_trace.get(id(trace), ())):
-            turns = example.trace.turn_of_tokens(example.targets)
-            for target, weight in zip(example.targets, example.weights, strict=True):
-                weights.setdefault(turns.get(target, -1), []).append(weight)
-        if weights:
-            episode.advantages = [float(np.mean(weights.get(turn, 0.0))) for turn in range(episode.turns)]
+    has_transcriptions = any(example.loss == "offline" and not example.trace.sampled for example in examples)
+    for episode in chain.from_iterable(groups):
+        own: list[Example] = []
+        for trace in episode.traces:
+            own += by_trace.get(id(trace), [])
+        if own:
+            episode.advantages = _mean_weights(own, episode.turns)
+        elif episode.advantages is not None and not has_transcriptions:
+            episode.advantages = [0.0] * episode.turns
+
+
+def _mean_weights(examples: Sequence[Example], turns: int) -> list[float]:
+    """Each turn's mean weight, which is 0 for a turn with no target."""
+    weights: dict[int, list[float]] = {}
+    for example in examples:
+        turn_of = example.trace.turn_of_tokens(example.targets)
+        for target, weight in zip(example.targets, example.weights, strict=True):
+            if target in turn_of:
+                weights.setdefault(turn_of[target], []).append(weight)
+    return [float(np.mean(weights.get(turn, 0.0))) for turn in range(turns)]
 
 
 def _centred(values: NDArray[np.float64], tolerance: float) -> NDArray[np.float64]:

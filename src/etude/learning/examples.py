@@ -1,6 +1,7 @@
 """What the learner trains on. Methods differ only in the examples that they make, and all share one learner."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -38,6 +39,11 @@ class Example:
     turn_logprobs: Sequence[float | None] = ()
 
     def __post_init__(self) -> None:
+        try:  # arrays and tensors become lists
+            object.__setattr__(self, "targets", [operator.index(target) for target in self.targets])
+            object.__setattr__(self, "weights", [float(weight) for weight in self.weights])
+        except (TypeError, ValueError) as error:
+            raise EtudeError(f"An example needs whole numbers as targets, and numbers as weights: {error}.") from None
         if self.loss not in get_args(LossName):
             raise unknown("loss", str(self.loss), get_args(LossName))
         if len(self.weights) != len(self.targets):

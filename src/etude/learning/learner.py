@@ -1,5 +1,6 @@
 """The one learner. It sees only weighted tokens and the names of their losses, and knows no method."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -68,11 +69,15 @@ class Learner:
 
         `learning_rate` replaces the setting for this update. Returns its loss, gradient norm and token counts.
         """
-        if not any(example.targets for example in examples):
+        rate = self.settings.learning_rate if learning_rate is None else learning_rate
+        if not 0 <= rate < math.inf:
+            raise EtudeError(f"The learning rate must be a finite number of 0 or more, and is {rate!r}.")
+        examples = [example for example in examples if example.targets]
+        if not examples:
             self._engine.clear_activations()  # the adapter stays as it is, so nothing else would make room
             return Update()
         for group in self._optimizer.param_groups:
-            group["lr"] = self.settings.learning_rate if learning_rate is None else learning_rate
+            group["lr"] = rate
         if self.settings.whiten and self._whitening is None:
             self._whitening = Whitening.measure(self._engine, examples, partial(self._gradients.log_probs, alone=True))
         is_rl = any(example.loss != "imitation" for example in examples)

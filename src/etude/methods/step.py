@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-from etude.core.episode import Episode
+from etude.core.episode import Episode, Trace
 from etude.core.errors import EtudeError
 from etude.core.policy import Policy
 from etude.core.seeds import derive_seed
@@ -18,7 +18,7 @@ Groups = list[list[Episode]]
 
 
 class StepSource(Protocol):
-    """What the training loop lends to its steps. `Step` documents each of these."""
+    """What the training loop lends to its steps. `Step` documents what it passes on to a method."""
 
     @property
     def logs(self) -> Sequence[Episode]: ...
@@ -29,6 +29,7 @@ class StepSource(Protocol):
     def play_planned(self, number: int) -> Groups: ...
     def play(self, ids: Sequence[str], n: int, temperature: float, seed: int, policy: Policy | None) -> Groups: ...
     def fork(self, episode: Episode, turn: int, n: int, seed: int) -> list[Episode]: ...
+    def has_sampled(self, trace: Trace) -> bool: ...
 
 
 class Step:
@@ -101,7 +102,9 @@ class Step:
         temperature = self.settings.temperature if temperature is None else temperature
         if n < 1 or temperature < 0:
             raise EtudeError(f"n must be 1 or more and temperature 0 or more, not {n} and {temperature}.")
-        ids = [task if isinstance(task, str) else task.id for task in (self.tasks if tasks is None else tasks)]
+        if tasks is None:
+            tasks = self.tasks
+        ids = [task if isinstance(task, str) else task.id for task in tasks]
         return self._source.play(ids, n, temperature, self._next_seed() if seed is None else seed, policy)
 
     def fork(self, episode: Episode, turn: int, n: int) -> list[Episode]:

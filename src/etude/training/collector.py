@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from etude.core.episode import Episode
+from etude.core.episode import Episode, Trace
 from etude.core.errors import EtudeError
 from etude.core.policy import Policy
 from etude.core.seeds import derive_seed
@@ -22,10 +22,13 @@ from etude.training.task_sampler import TaskSampler
 
 @dataclass(frozen=True)
 class _StartedBatch:
-    """A step's episodes, which workers may be sampling ahead of that step."""
+    """Episodes that have been started. Workers may sample them `lag` steps ahead of the step that trains on them."""
 
-    wait: Pending
-    started_at_step: int
+    pending: Pending
+    lag: int = 0
+
+    def wait(self) -> Groups:
+        return self.pending(None)
 
 
 class Collector(Callback):
@@ -40,6 +43,8 @@ class Collector(Callback):
         self._plans = job.state.picked
         """The task ids of this step and of those after it that have been planned."""
         self._started: deque[_StartedBatch] = deque()
+        self._sampled: dict[int, Trace] = {}
+        """The traces that the policy in training has sampled for this step, by `id`."""
         self._is_rl = False
         self._has_played_plan = False
         self._lag = 0
@@ -62,17 +67,18 @@ class Collector(Callback):
             batch = self._job.sampling.start(
                 self._curriculum.setup, self._plan(ahead), settings.group_size, settings.temperature, seed
             )
-            self._started.append(_StartedBatch(batch, number))
+            self._started.append(_StartedBatch(batch, lag=ahead))
         own = self._started.popleft()
         self._has_played_plan = True
-        self._lag = number - own.started_at_step
-        return self._scored(own.wait(None), self._plan(0))
+        self._lag = own.lag
+        return self._scored(own.wait(), self._plan(0))
 
     def play(self, ids: Sequence[str], n: int, temperature: float, seed: int, policy: Policy | None) -> Groups:
         tasks = list(map(self._task, ids))
         setup = self._curriculum.setup if self._is_rl else self._job.setup
         if policy is None or policy is self._job.policy:
-            return self._scored(self._job.sampling.start(setup, tasks, n, temperature, seed)(None), tasks)
+            batch = _StartedBatch(self._job.sampling.start(setup, tasks, n, temperature, seed))
+            return self._scored(batch.wait(), tasks)
         groups = play_groups(setup, tasks, policy, n, temperature, seed)
         require_some_scored([episode for group in groups for episode in group], tasks)
         return groups
@@ -81,11 +87,17 @@ class Collector(Callback):
         task = self._task(episode.task_id)
         temperature = self._job.settings.temperature
         forks = self._job.sampling.fork(self._curriculum.setup, task, episode, turn, n, temperature, seed)
+        self._note_sampled([forks])
         if self._job.judging:
             self._job.judging.score([forks])
         return forks
 
+    def has_sampled(self, trace: Trace) -> bool:
+        """Whether the policy in training sampled this trace, or an equal one, for this step."""
+        return id(trace) in self._sampled or trace in self._sampled.values()
+
     def before_step(self, step: Step) -> None:
+        self._sampled.clear()
         self._is_rl = step.phase == RL
         self._has_played_plan = False
         self._lag = 0
@@ -94,7 +106,7 @@ class Collector(Callback):
 
     def after_step(self, step: Step, groups: Groups, update: Update) -> None:
         if self._started and not self._has_played_plan:
-            self._started.popleft().wait(None)
+            self._started.popleft().wait()
         del self._plans[:1]
         if step.phase != RL:
             return
@@ -111,7 +123,7 @@ class Collector(Callback):
     def _drop_plans(self) -> None:
         """Steps in flight have the tasks and the rewards of the stage that has ended."""
         while self._started:
-            self._started.popleft().wait(None)
+            self._started.popleft().wait()
         self._plans.clear()
 
     def _task(self, id: str) -> Task:
@@ -119,9 +131,15 @@ class Collector(Callback):
             raise EtudeError(f"A step plays only training tasks, and none has the id {id!r}.")
         return self._sampler.tasks[id]
 
+    def _note_sampled(self, groups: Groups) -> None:
+        for group in groups:
+            for episode in group:
+                self._sampled.update({id(trace): trace for trace in episode.traces})
+
     def _scored(self, groups: Groups, tasks: Sequence[Task]) -> Groups:
         """The policy's own groups, once the judge has scored them and the task sampler has seen which tie."""
         require_some_scored([episode for group in groups for episode in group], tasks)
+        self._note_sampled(groups)
         if judging := self._job.judging:
             judging.score(groups)
             self._job.recent_seconds["judging the test"] = judging.seconds_each * 2 * len(self._job.splits.test)

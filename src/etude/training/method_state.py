@@ -1,13 +1,14 @@
 """A method's `state_dict` as tensors, for the checkpoint. It comes back with the same types, and nothing is pickled."""
 
 import json
-from collections import Counter, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from etude.core.episode import Episode, Trace
@@ -16,7 +17,7 @@ from etude.learning.examples import Example
 
 _STRUCTURE = "structure"
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set}
-_MAPPINGS = {"dict": dict, "Counter": Counter}
+_MAPPINGS = {"dict": dict, "Counter": Counter, "OrderedDict": OrderedDict}
 _MODELS: dict[str, type[Episode | Trace]] = {"Episode": Episode, "Trace": Trace}
 
 
@@ -43,7 +44,7 @@ def _encoded(value: Any, tensors: dict[str, Tensor]) -> Any:
     kind = type(value).__name__
     if isinstance(value, Tensor | np.ndarray):
         name = str(len(tensors))
-        tensors[name] = torch.as_tensor(value).detach().to("cpu", copy=True).contiguous()
+        tensors[name] = _copied(value)
         return ["Tensor" if isinstance(value, Tensor) else "ndarray", name]
     if type(value) in _SEQUENCES.values():
         return [kind, [_encoded(item, tensors) for item in value]]
@@ -55,10 +56,21 @@ def _encoded(value: Any, tensors: dict[str, Tensor]) -> Any:
         return [kind, value.model_dump(mode="json")]
     if isinstance(value, Example):
         return ["Example", _encoded({field.name: getattr(value, field.name) for field in fields(value)}, tensors)]
+    if isinstance(value, dict):
+        raise EtudeError(f"A method's state_dict cannot hold the type {kind}. Store `dict(...)` of it.")
     raise EtudeError(
         f"A method's state_dict cannot hold the type {kind}. Use JSON values, tuples, sets, deques, tensors, "
         "NumPy arrays, episodes, traces and examples."
     )
+
+
+def _copied(value: Tensor | NDArray[Any]) -> Tensor:
+    if isinstance(value, Tensor):
+        return value.detach().to("cpu", copy=True).contiguous()
+    try:
+        return torch.from_numpy(value.copy())  # torch refuses a view with negative strides
+    except (TypeError, ValueError):
+        raise EtudeError(f"A method's state_dict cannot hold an array of {value.dtype}. Store `.tolist()`.") from None
 
 
 def _decoded(value: Any, tensors: Mapping[str, Tensor]) -> Any:
