@@ -165,7 +165,8 @@ if not TYPE_CHECKING:  # a type checker should still flag a misspelt name
     def __getattr__(name: str) -> Any:
         for home, names in _HOMES.items():
             if name in names:
-                value = globals()[name] = getattr(importlib.import_module(f"etude.{home}"), name)
+                value = getattr(importlib.import_module(f"etude.{home}"), name)
+                globals()[name] = value
                 return value
         raise AttributeError(f"module 'etude' has no attribute {name!r}")
 

@@ -199,3 +199,12 @@ class Episode(BaseModel):
     def _owner(self, message: Message) -> str | None:
         agent = message.get("agent")
         return agent if isinstance(agent, str) and agent in self.agents else None
+
+
+def sampled_logprobs(episodes: Iterable[Episode]) -> list[float]:
+    """The log-prob of each token that a local model chose itself in these episodes."""
+    logprobs: list[float] = []
+    for episode in episodes:
+        for trace in episode.traces:
+            logprobs += [logprob for logprob in trace.logprobs if logprob is not None]
+    return logprobs

@@ -40,7 +40,9 @@ class OfflineRL(Method):
 
     def collect(self, step: Step) -> Groups:
         settings = step.settings
-        pools = self._pools = self._pools or Pools.of(step.logs, settings.group_size, settings.seed)
+        if self._pools is None:
+            self._pools = Pools.of(step.logs, settings.group_size, settings.seed)
+        pools = self._pools
         stream = random.Random(derive_seed(settings.seed, "logged", step.number))
         groups: Groups = []
         alone: list[Episode] = []

@@ -21,10 +21,12 @@ def presets(categories: Sequence[str]) -> dict[str, dict[str, float]]:
     """The weight of each term, by preset. Without categories there are no presets."""
     if not categories:
         return {}
-    return {
-        preset: {f"{category}_{kind}": weight for kind, weight in weights.items() for category in categories}
-        for preset, weights in PRESETS.items()
-    }
+    by_preset: dict[str, dict[str, float]] = {preset: {} for preset in PRESETS}
+    for preset, weights in PRESETS.items():
+        for kind, weight in weights.items():
+            for category in categories:
+                by_preset[preset][f"{category}_{kind}"] = weight
+    return by_preset
 
 
 def terms(categories: Sequence[str], constraints: Iterable[Constraint]) -> dict[str, float]:

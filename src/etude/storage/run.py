@@ -236,7 +236,8 @@ def _changes(run: Run, manifest: Mapping[str, Any]) -> list[str]:
     has_results = any(run.path.glob("eval/*.jsonl"))
     if has_results and run.manifest.get("scoring_sha256") not in (None, manifest["scoring_sha256"]):
         return ["the code of its `success` or rewards was different, so its results would not compare"]
-    stored, given = run.manifest["tasks"], manifest["tasks"]
+    stored = run.manifest["tasks"]
+    given = manifest["tasks"]
     # A digest that an earlier release didn't store cannot be compared.
     differing = [
         split

@@ -15,6 +15,8 @@ WINDOW = 3
 
 
 class CurriculumState(BaseModel):
+    """How far a run has come in its `schedule`. It is saved in each checkpoint."""
+
     stage: int = 0
     steps: int = 0
     """Those taken in this stage."""

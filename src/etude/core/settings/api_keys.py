@@ -35,7 +35,8 @@ def is_openai(url: str | None) -> bool:
 
 def require_one_owner(names: Iterable[str | None], named: KeyVariables) -> None:
     """Refuse to send one variable's key to several hosts. `names` are those of a job's policies and servers."""
-    origins = {_origin(url) for name in names if name and (url := _url_in(name))}
+    urls = [_url_in(name) for name in names if name]
+    origins = {_origin(url) for url in urls if url}
     if isinstance(named, str) and len(origins) > 1:
         hosts = sorted(f"{host}:{port}" for _, host, port in origins)
         raise EtudeError(

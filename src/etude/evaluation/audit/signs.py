@@ -11,7 +11,7 @@ from itertools import groupby
 from statistics import fmean, variance
 from typing import Any
 
-from etude.core.episode import JUDGE, SUCCESS, Episode
+from etude.core.episode import JUDGE, SUCCESS, Episode, sampled_logprobs
 from etude.evaluation.audit.finding import Finding, earnings, examples, payer
 from etude.evaluation.statistics import mean, reward_or_zero, success_rate
 from etude.rewards.judges.case import lines
@@ -246,4 +246,4 @@ def _loops(episode: Episode) -> bool:
 
 
 def _entropy(episodes: Sequence[Episode]) -> float | None:
-    return mean(-p for episode in episodes for trace in episode.traces for p in trace.logprobs if p is not None)
+    return mean(-logprob for logprob in sampled_logprobs(episodes))

@@ -17,6 +17,8 @@ log = logging.getLogger("etude")
 
 
 class ProgressBar(Callback):
+    """Shows each phase's progress with its latest metrics, and warns when steps teach nothing."""
+
     def __init__(self, job: Job) -> None:
         self._job = job
 

@@ -24,7 +24,8 @@ class TensorBoard:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         with needing("tensorboard", "TensorBoard"):
             from torch.utils.tensorboard import SummaryWriter
-        self._open, self._folder = SummaryWriter, os.fspath(folder)
+        self._open = SummaryWriter
+        self._folder = os.fspath(folder)
         self._writer: SummaryWriter | None = None
 
     def __call__(self, row: Mapping[str, Any]) -> None:

@@ -52,7 +52,8 @@ class Validation(Callback):
 
     def validate_start(self) -> None:
         """The starting model competes too, so that training never hands back a worse one."""
-        job, state = self._job, self._state
+        job = self._job
+        state = self._state
         is_new = not (state.warm_start_steps or state.steps or state.best)
         will_train = job.settings.warm_start_steps or job.settings.steps
         if is_new and will_train and job.splits.validation:
@@ -68,7 +69,9 @@ class Validation(Callback):
 
         That result isn't saved, so that a run which is later given more steps equals one that never stopped.
         """
-        job, state, best = self._job, self._state, self._state.best
+        job = self._job
+        state = self._state
+        best = state.best
         if state.stopped and (best is None or best.step > state.healthy_step):
             return Kept(state.healthy_step, job.checkpoint.healthy)
         if best is None:
@@ -93,7 +96,8 @@ class Validation(Callback):
         return trial.figures
 
     def _validate(self, label: str) -> _Trial:
-        job, best = self._job, self._state.best
+        job = self._job
+        best = self._state.best
         episodes = job.play_held_out(job.splits.validation, "validation", "Validating")
         success = success_rate(episodes)
         by_success = job.setup.success_steers and success is not None  # an agent's function may return no success

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from etude.core.episode import Episode
+from etude.core.episode import Episode, sampled_logprobs
 from etude.core.settings import Settings
 from etude.evaluation.statistics import mean, metric_values, success_rate
 from etude.learning.advantages import deviations, is_scored
@@ -26,7 +26,7 @@ def measure(groups: Sequence[Sequence[Episode]], update: Update, seconds: float)
     episodes = [episode for group in groups for episode in group]
     compared = [group for group in groups if sum(map(is_scored, group)) > 1]
     usable = sum(1 for group in compared if deviations(group).spread)
-    logprobs = [p for episode in episodes for trace in episode.traces for p in trace.logprobs if p is not None]
+    logprobs = sampled_logprobs(episodes)
     return {
         "reward": mean(episode.reward for episode in episodes),
         "success": success_rate(episodes),
