@@ -40,8 +40,10 @@ def run_job(
     inputs: Inputs, manifest: Mapping[str, Any], started: float, on_step: Callable[[Row], object] | None
 ) -> Run:
     """In a run folder that this process has claimed."""
-    setup, settings = inputs.setup, inputs.setup.settings
-    judge = load_judge(inputs.arguments.judge, **LOAD_JUDGE.pick(settings)) if inputs.arguments.judge else None
+    setup = inputs.setup
+    settings = setup.settings
+    named_judge = inputs.arguments.judge or settings.judge  # the method's or the environment's defaults may name one
+    judge = load_judge(named_judge, **LOAD_JUDGE.pick(settings)) if named_judge else None
     with leading(settings, inputs.path) as (policy, gradients):
         weights = starting_weights(settings.model, policy.adapter_sha256, inputs.path)
         run = write_manifest(inputs.path, {**manifest, **weights})
