@@ -4,10 +4,12 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import logging
 import os
 import sys
 import traceback
 from collections.abc import Mapping
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 
@@ -24,9 +26,17 @@ BUILT_IN = {
     "lockers": "etude.envs.lockers:LockersEnv",
 }
 
+log = logging.getLogger("etude")
+
 _FILE_MODULE = "etude_env_"
+_GUARD = 'Put the code of a script under `if __name__ == "__main__":`.'
+_importing: ContextVar[str | None] = ContextVar("importing", default=None)
 
 EnvLike = str | type[Env] | AgentFunction
+
+
+class _TrainsOnImport(EtudeError):
+    """A file called `etude.train` while Etude imported it."""
 
 
 def find_env(env: EnvLike) -> type[Env]:
@@ -44,7 +54,7 @@ def find_class(given: str, kind: str, built_in: Mapping[str, str], bases: tuple[
     place, _, name = built_in.get(given, given).rpartition(":")
     if not place:
         raise EtudeError(f"{unknown(kind, given, built_in)} Name your own as FILE.py:Class.")
-    module = _import(place)
+    module = _import(place, name)
     if not hasattr(module, name):
         classes = (n for n, value in vars(module).items() if isinstance(value, type) and issubclass(value, bases))
         raise EtudeError(f"{place}: {unknown('class', name, classes)}")
@@ -80,10 +90,19 @@ def portable(env: EnvLike) -> EnvLike:
     return env_name(find_env(env)) if from_file else env
 
 
-def _import(place: str) -> ModuleType:
+def refuse_training_on_import() -> None:
+    """A script that is imported for one of its classes must not start its training again."""
+    if place := _importing.get():
+        raise _TrainsOnImport(f"{place} calls `etude.train` when it is imported. {_GUARD}")
+
+
+def _import(place: str, wanted: str) -> ModuleType:
+    outer = _importing.set(place)
     try:
         with exits_as_errors():
-            return _import_file(Path(place).resolve()) if place.endswith(".py") else importlib.import_module(place)
+            if place.endswith(".py"):
+                return _import_file(Path(place).resolve(), wanted)
+            return importlib.import_module(place)
     except EtudeError:
         raise
     except Exception as error:
@@ -91,13 +110,16 @@ def _import(place: str) -> ModuleType:
         advice = ""
         if isinstance(error, Exited):
             raised = error.__cause__ or error
-            advice = '. Put the code of a script under `if __name__ == "__main__":`.'
+            advice = f". {_GUARD}"
         frames = [frame for frame in traceback.extract_tb(raised.__traceback__) if frame.filename.endswith(place)]
         line = f", line {frames[-1].lineno}" if frames else ""
         raise EtudeError(f"{place}{line}: cannot be imported. {describe(error)}{advice}") from error
+    finally:
+        _importing.reset(outer)
 
 
-def _import_file(path: Path) -> ModuleType:
+def _import_file(path: Path, wanted: str) -> ModuleType:
+    """A script that trains is run up to that call, which is enough if it has defined the name `wanted` by then."""
     name = f"{_FILE_MODULE}{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
     if name in sys.modules:
         return sys.modules[name]
@@ -110,6 +132,11 @@ def _import_file(path: Path) -> ModuleType:
     sys.modules[name] = module
     try:
         spec.loader.exec_module(module)
+    except _TrainsOnImport as error:
+        if not hasattr(module, wanted):
+            del sys.modules[name]
+            raise
+        log.warning("%s It was run only up to that call.", error)
     except BaseException:
         del sys.modules[name]
         raise

@@ -11,7 +11,7 @@ from etude.logs.importer import LogSource
 from etude.methods.load import MethodLike
 from etude.rewards.judges.load import JudgeLike
 from etude.rollout.gather import TaskSource
-from etude.rollout.lookup import EnvLike
+from etude.rollout.lookup import EnvLike, refuse_training_on_import
 from etude.storage.privacy import make_folder
 from etude.storage.run import Run, claim
 from etude.training.inputs import Inputs, TrainArguments
@@ -47,6 +47,7 @@ def train(
 
     With `from_logs`, it learns from logged episodes alone. An `env` then only validates and tests, and may be left out.
     """
+    refuse_training_on_import()
     started = time.monotonic()
     if is_follower():
         from etude.learning.distributed import follow
