@@ -2,7 +2,7 @@
 
 import argparse
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +75,8 @@ def settings(arguments: argparse.Namespace, also: Iterable[str] = (), /, **flags
     """The settings that the user gave: `--config`, then `--set`, then the `flags` that have a value.
 
     `also` names settings that only this command has. One `--config` file may serve several commands, so each takes its
-    own settings from it. A `--set` of another command's setting is refused.
+    own settings from it. A `--set` of another command's setting is refused. A method's own settings belong to the
+    commands that take `method`.
     """
     from etude.core.settings import require_known
     from etude.core.settings.layers import merge
@@ -86,11 +87,34 @@ def settings(arguments: argparse.Namespace, also: Iterable[str] = (), /, **flags
     part = COMMANDS[arguments.command_name]
     config = read_config(arguments.config) if arguments.config else {}
     given = merge(*map(parse_assignment, arguments.set), {n: value for n, value in flags.items() if value is not None})
-    require_known([*config, *given], also)
-    part.check(given.keys() - set(also))
-    if others := sorted(config.keys() - part.settings - set(also)):
+    own = set(also)
+    of_method = _settings_of_method(arguments, merge(config, given), own)
+    if "method" in part.settings:
+        own |= of_method
+    require_known(config, own | of_method)
+    require_known(given, own)
+    part.check(given.keys() - own)
+    if others := sorted(config.keys() - part.settings - own):
         log.info("%s: this command has no use for %s.", arguments.config, ", ".join(others))
     given = merge({name: value for name, value in config.items() if name not in others}, given)
     if isinstance(given.get("program"), str):
         given["program"] = read_program(given["program"])
     return given
+
+
+def _settings_of_method(arguments: argparse.Namespace, values: Mapping[str, Any], known: set[str]) -> set[str]:
+    """The names that the method declares. Its file is imported only if a name in `values` is otherwise unknown."""
+    from etude.core.settings import Settings
+
+    if values.keys() <= Settings.model_fields.keys() | known:
+        return set()
+    if values.get("method"):
+        from etude.methods.load import method_class
+        from etude.methods.own_settings import setting_types
+
+        return set(setting_types(method_class(values["method"])))
+    from etude.storage.run import Run
+
+    if arguments.command_name == "train" and not arguments.env and arguments.run and Run.exists(arguments.run):
+        return set(Run(arguments.run).settings.method_options)
+    return set()

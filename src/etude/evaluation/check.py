@@ -9,10 +9,12 @@ from etude.core.episode import Episode, Trace
 from etude.core.errors import EtudeError
 from etude.core.policy import Policy
 from etude.core.settings import Settings
+from etude.core.settings.layers import Layer
 from etude.core.settings.parts import CHECK
 from etude.core.task import Task
 from etude.evaluation.splits.identity import task_keys
 from etude.evaluation.splits.splits import sample
+from etude.methods.load import take_method
 from etude.policies.scripted import ScriptedPolicy, reference_policy
 from etude.rollout.batch import play_groups
 from etude.rollout.gather import Gathered, TaskSource, gather
@@ -61,10 +63,12 @@ def check(
 
     It tests that gold answers run, the reference passes, doing nothing fails, rewards vary, prompts fit, and no task
     is in two splits. `tasks`, `val_tasks` and `eval_tasks` are the splits, as for `train`. Every task is read, and up
-    to 1,000 are played. Other keywords are settings. The result has the `findings`, and whether it `passed`.
+    to 1,000 are played. Other keywords are settings. A `method` among them is loaded, and its own settings are
+    checked. The result has the `findings`, and whether it `passed`.
     """
+    method, settings = take_method(settings.get("method") or "grpo", settings)
     CHECK.check(settings)
-    setup = Setup.of(env, data, settings)
+    setup = Setup.of(env, data, Layer("the method", method.defaults), settings)
     given = {"train": tasks, "validation": val_tasks, "test": eval_tasks}
     names = [split for split, source in given.items() if source is not None] or ["train", "test"]
     splits = {split: gather(setup, given[split], split) for split in names}

@@ -12,9 +12,12 @@ class Method:
 
     Each step, the loop calls `collect`, passes its groups to `examples`, and makes one update on what that returns.
 
-    An annotated class attribute with a number, text or truth value is a setting of the method. It is set as any other
-    is, with a keyword or `--set NAME=VALUE`, and is stored with the run.
+    An annotated class attribute with a number, text, truth value or None is a setting of the method. It is set as any
+    other is, with a keyword or `--set NAME=VALUE`, is checked against its annotation, and is stored with the run.
+    `__init__` gets the settings that it names, and takes no other argument from you.
     """
+
+    etude_base_class = True
 
     defaults: ClassVar[Mapping[str, Any]] = {}
     """Values of Etude's own settings that suit this method. They win over the environment's, and the user's win."""

@@ -9,14 +9,14 @@ from typing import Any
 from etude.core.episode import STEPS, Episode
 from etude.core.errors import EtudeError
 from etude.core.settings import Settings
-from etude.core.settings.layers import Layer, merge
+from etude.core.settings.layers import Layer
 from etude.core.settings.parts import TRAIN
 from etude.core.task import Task
 from etude.evaluation.splits.seeded import seeded_splits
 from etude.evaluation.splits.splits import Splits
 from etude.learning.launch import learners
 from etude.logs.importer import LogSource
-from etude.methods.load import MethodLike, configure, declared_settings, load_method, method_name
+from etude.methods.load import MethodLike, take_method
 from etude.methods.method import Method
 from etude.rewards.judges.load import JudgeLike, judge_name
 from etude.rollout.gather import TaskSource
@@ -91,6 +91,20 @@ class Inputs:
         return cls(given, path, setup, splits, logs, method)
 
 
+def training_method(
+    named: MethodLike | None, has_logs: bool, given: Mapping[str, Any], stored: Mapping[str, Any] | None = None
+) -> tuple[Method, dict[str, Any]]:
+    """The run's method, and the settings as `take_method` returns them. A resumed run has `stored` the method's own."""
+    method, settings = take_method(named or ("offline" if has_logs else "grpo"), given, stored)
+    name = settings["method"]
+    if name == "offline" and not has_logs:
+        raise EtudeError("The method offline learns from logs. Give them with --from-logs.")
+    if name in ("grpo", "imitation") and has_logs:
+        raise EtudeError(f"The method {name} plays tasks, and training from logs plays nothing. Leave --method out.")
+    TRAIN.check(settings)
+    return method, settings
+
+
 def _run_to_resume(given: TrainArguments) -> Run | None:
     if given.env is not None or given.from_logs is not None:
         return None
@@ -112,19 +126,10 @@ def _completed(given: TrainArguments, run: Run, stored: Mapping[str, Any]) -> Tr
 
 def _method_and_layers(given: TrainArguments, stored: Mapping[str, Any]) -> tuple[Method, list[Mapping[str, Any]]]:
     """The method with its own settings, and the layers of Etude's settings from the weakest to the strongest."""
-    method = load_method(given.method or ("grpo" if given.from_logs is None else "offline"))
-    name = method_name(method)
-    if name == "offline" and given.from_logs is None:
-        raise EtudeError("The method offline learns from logs. Give them with --from-logs.")
-    if name in ("grpo", "imitation") and given.from_logs is not None:
-        raise EtudeError(f"The method {name} plays tasks, and training from logs plays nothing. Leave --method out.")
-    settings = dict(given.settings)
-    own = {name: settings.pop(name) for name in declared_settings(method) if name in settings}
-    TRAIN.check(settings)
-    configure(method, merge(stored.get("method_options", {}), settings.get("method_options", {}), own))
+    has_logs = given.from_logs is not None
+    method, settings = training_method(given.method, has_logs, given.settings, stored.get("method_options"))
     if isinstance(settings.get("model"), os.PathLike):
         settings["model"] = os.fspath(settings["model"])
-    settings |= {"method": name, "method_options": declared_settings(method)}
     if given.judge:
         settings["judge"] = judge_name(given.judge)
     layers = [

@@ -7,11 +7,10 @@ its module uses it.
 
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from difflib import SequenceMatcher
 from typing import Any
 
-from etude.core.env import Env
 from etude.core.errors import EtudeError
 from etude.rollout.inspection.code import attributes_read_by, words_in
 from etude.rollout.inspection.members import is_marked
@@ -23,26 +22,36 @@ _CONFUSED_WITH = {"respond": "response"}
 """A typo of `response`, such as `reponse`, is meant as `respond` too."""
 
 
-def refuse_misspelt_hooks(env: type[Env]) -> None:
+def refuse_misspelt_hooks(owner: type) -> None:
     """Raise an `EtudeError` that suggests the hook's name, if a method of the class looks like a misspelt hook."""
-    hooks, own = _public_methods(env)
+    hooks, own = _public_methods(owner)
     for name, method in own.items():
         if is_marked(method):
             continue
         for hook, declared in hooks.items():
-            if _looks_like(name, method, hook, declared) and not _is_used(env, name, method):
+            if _looks_like(name, method, hook, declared) and not _is_used(owner, name, method):
                 raise EtudeError(
-                    f"{env.__name__}.{name} is never called. Did you mean `{hook}`? "
+                    f"{owner.__name__}.{name} is never called. Did you mean `{hook}`? "
                     "If it is a helper of your own, start its name with an underscore."
                 )
 
 
-def _public_methods(env: type[Env]) -> tuple[dict[str, Any], dict[str, Any]]:
+def refuse_misspelt_defaults(owner: type) -> None:
+    """Raise an `EtudeError` if the class has a table that nothing reads, under a name close to `defaults`."""
+    for name in dir(owner):
+        table = inspect.getattr_static(owner, name)
+        if name == "defaults" or name.startswith("_") or not isinstance(table, Mapping):
+            continue
+        if SequenceMatcher(None, name.lower(), "defaults").ratio() >= _TYPO and not _is_used(owner, name, table):
+            raise EtudeError(f"{owner.__name__}.{name} is never read. Did you mean `defaults`?")
+
+
+def _public_methods(owner: type) -> tuple[dict[str, Any], dict[str, Any]]:
     """The hooks that the class leaves as its base class declares them, and the methods that it adds."""
     hooks: dict[str, Any] = {}
     own: dict[str, Any] = {}
-    declared = {name for cls in env.__mro__ if "etude_base_class" in vars(cls) for name in vars(cls)}
-    for cls in reversed(env.__mro__):
+    declared = {name for cls in owner.__mro__ if "etude_base_class" in vars(cls) for name in vars(cls)}
+    for cls in reversed(owner.__mro__):
         for name, member in vars(cls).items():
             hooks.pop(name, None)
             own.pop(name, None)
@@ -80,9 +89,9 @@ def _parameters(member: Any) -> list[str]:
     return names if isinstance(member, staticmethod) else names[1:]
 
 
-def _is_used(env: type[Env], name: str, method: Any) -> bool:
+def _is_used(owner: type, name: str, method: Any) -> bool:
     """In the class itself a string counts too, as in `getattr(self, "name")`."""
-    for cls in env.__mro__:
+    for cls in owner.__mro__:
         if cls is object or "etude_base_class" in vars(cls):
             continue
         if any(name in words_in(_function_of(member)) for member in vars(cls).values() if member is not method):

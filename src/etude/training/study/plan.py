@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from etude.core.errors import EtudeError, unknown
-from etude.core.settings.layers import merge
-from etude.core.settings.parts import TRAIN
+from etude.core.settings import Settings
+from etude.core.settings.layers import Layer, merge
 from etude.rollout.lookup import BUILT_IN
 from etude.rollout.setup import Setup
 from etude.storage.readers.config import read_config
+from etude.training.inputs import training_method
 
 START = "start"
 
@@ -51,12 +52,17 @@ def read_plan(path: Path) -> StudyPlan:
     start = merge(common, {"steps": 0}, config[START]) if START in config else {}
     runs = variants | {START: start} if start else variants
     for name, given in runs.items():
-        fixed = [key for key in tables.get(name, ()) if start and key.startswith(_FIXED_BY_START)]
+        fixed = [key for key in tables.get(name, ()) if start and _is_fixed_by_start(key)]
         try:
             _require_trainable(name, given, fixed, path.parent, min(seeds))
         except EtudeError as error:
             raise EtudeError(f"{path}, variant {name!r}: {error}") from None
     return StudyPlan(variants, seeds, start)
+
+
+def _is_fixed_by_start(key: str) -> bool:
+    """A method's own setting never is, though it may have a name such as `teacher_weight`."""
+    return key.startswith(_FIXED_BY_START) and (key in _INPUTS or key in Settings.model_fields)
 
 
 def _require_trainable(name: str, given: Mapping[str, Any], fixed: list[str], folder: Path, seed: int) -> None:
@@ -69,17 +75,18 @@ def _require_trainable(name: str, given: Mapping[str, Any], fixed: list[str], fo
         raise EtudeError(f"it goes on from the common start, so it takes no `{fixed[0]}`.")
     if "env" not in given or not all(isinstance(given.get(key, ""), str) for key in _INPUTS):
         raise EtudeError(f"it needs an `env`, and text in any of {', '.join(_INPUTS)}.")
-    settings = {key: value for key, value in given.items() if key not in _INPUTS}
-    TRAIN.check(settings)
-    Setup.of(with_paths(given, folder)["env"], None, settings, {"seed": seed})
+    located = with_paths(given, folder)
+    keywords = {key: value for key, value in given.items() if key not in _INPUTS}
+    method, settings = training_method(located.get("method"), "from_logs" in given, keywords)
+    Setup.of(located["env"], None, Layer("the method", method.defaults), settings, {"seed": seed})
 
 
 def with_paths(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """The same keywords, with each file that exists in `folder`, beside the study's file, named by its path there."""
     located = dict(given)
-    for key in {*_INPUTS, "model", "teacher", "judge"} & given.keys():
+    for key in {*_INPUTS, "model", "teacher", "judge", "method"} & given.keys():
         value = str(given[key])
-        file = value.rpartition(":")[0] if key == "env" else value
+        file = value.rpartition(":")[0] if key in ("env", "method") else value
         if file and value not in (*BUILT_IN, "reference") and os.path.exists(folder / file):  # noqa: PTH110
             located[key] = str(folder / value)
     return located

@@ -35,7 +35,7 @@ def task_results(result: RunResult) -> dict[str, TaskResult]:
 
 def storable(given: Mapping[str, Any]) -> dict[str, Any]:
     """A run's keywords without their secrets."""
-    return {key: value if key in ("rubric", "program") else redacted(value) for key, value in given.items()}
+    return {key: value if key in ("rubric", "program") else redacted(value, key) for key, value in given.items()}
 
 
 def read_result(file: Path, now: Mapping[str, Any]) -> dict[str, Any]:
