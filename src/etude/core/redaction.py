@@ -1,34 +1,40 @@
-"""Finds secrets in URLs and options, and keeps them out of all that is stored or shown.
+"""Keeps the secrets in URLs, options and data out of all that is stored or shown.
 
-A secret is recognised by where it stands: a URL's password, a parameter or an option with a name such as `token`, or
-a value in the form of an API key. Once one has been seen, it is also removed wherever else it turns up, as in the text
-of a tool's exception.
+Once a secret has been seen, it is also removed wherever else it turns up, as in the text of a tool's exception. In a
+prompt or a tool's result, one that could be an ordinary word goes only from where a secret stands.
 """
 
+import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
-HIDDEN = "***"
-"""Stands where a secret was."""
-
-_SECRET_NAME = re.compile(
-    r"(?:^|_)(?:\w*password|passwd|pwd|pass|passphrase|secrets?|credentials?|auth|authorization|bearer|cookie|jwt"
-    r"|\w*apikey|\w*token|sig|signature|(?:api|access|secret|private|account|app|license|subscription)_key)$"
+from etude.core.secret_forms import (
+    HIDDEN,
+    URL_PASSWORD,
+    Span,
+    is_secret,
+    is_secret_name,
+    is_word_or_number,
+    looks_random,
+    secret_spans,
 )
-_ORDINARY_NAME = re.compile(r"(?:^|_)(?:stop|start|end|bos|eos|pad|unk|mask|sep|page|next)_?token$")
-_URL_PASSWORD = re.compile(r"://[^\s:/@]*:(?!\d*/[^\s@?]*\?)(?!\d+/)(?P<secret>\S*)@")
-_URL_TOKEN = re.compile(r"(?:https?|wss?)://(?P<secret>[^\s:/@]{12,})@")
-_ENDPOINT_PATH = re.compile(r"openai:\S+@https?://[^\s?]+?/(?P<secret>(?=[\w-]*\d)[\w-]{20,})(?![\w-])")
-_PARAMETER = re.compile(r"(?<![\w.-])(?P<name>[\w.-]{1,64})=(?P<secret>'[^']*'|[^\s&;#'\"]+)")
-_FLAG = re.compile(r"(?<!\S)--(?P<name>[\w-]{1,64}) +(?P<secret>'[^']*'|\"[^\"]*\"|[^\s-]\S*)")
-_API_KEY = re.compile(r"(?<![A-Za-z0-9])(?P<secret>(?:sk|gsk|hf|xai|ghp|gho|glpat|xox[bp])[-_](?=[\w-]*\d)[\w-]{16,})")
+
+log = logging.getLogger("etude")
+
 _REMOVED = re.compile(rf":?{re.escape(HIDDEN)}(?=@)|(?<=[?&])[\w.-]+={re.escape(HIDDEN)}&?")
 _SHORTEST = 4
+_MOST_CONNECTION_SETTINGS = 50
+_LONGEST_CONNECTION_SETTING = 4096
 
 _seen: set[str] = set()
+_reported: set[str] = set()
+
+
+class MissingSecret(str):
+    """A stored option that must be given again. The same text from a user is an ordinary value."""
 
 
 def redacted(value: Any, name: str = "") -> Any:
@@ -40,10 +46,14 @@ def redacted(value: Any, name: str = "") -> Any:
         return {redacted(key): redacted(item, str(key)) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [redacted(item, name) for item in value]
+    # A small number is a count or a weight, such as that of a reward named `keeps_secret`.
+    if isinstance(value, int) and value >= 1000 and is_secret_name(name):
+        return redacted(str(value), name)
     if not isinstance(value, str):
         return value
-    is_all_secret = bool(value) and _names_secret(name, value)
-    spans = [(0, len(value))] if is_all_secret else list(_secret_spans(value))
+    spans = list(secret_spans(value))
+    if is_secret(name, value):
+        spans.append((0, len(value)))
     for start, stop in spans:
         _remember(value[start:stop])
     return _hidden(value, spans)
@@ -58,37 +68,54 @@ def without_secrets(text: str) -> str:
 
 def has_password(url: str) -> bool:
     """Whether the URL holds a password, before its host or as a parameter."""
-    return "://" in url and bool(_URL_PASSWORD.search(url) or re.search(r"(?i)[?&]\w*password=", url))
+    return "://" in url and bool(URL_PASSWORD.search(url) or re.search(r"(?i)[?&]\w*password=", url))
 
 
-def lacks_secret(value: object) -> bool:
-    """Whether it is a stored value whose secret must be given again."""
+def lacks_secret(value: object, name: str = "") -> bool:
+    """Whether a stored value has `HIDDEN` where a secret would stand. `name` is that of the option which holds it."""
     if not isinstance(value, str):
         return False
-    return value == HIDDEN or any(value[start:stop] == HIDDEN for start, stop in _secret_spans(value))
+    if value == HIDDEN:
+        return is_secret(name, value)
+    return any(value[start:stop] == HIDDEN for start, stop in secret_spans(value))
+
+
+def mark_missing_secrets(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's stored options, in which each value that has lost its secret is a `MissingSecret`."""
+    return {name: MissingSecret(value) if lacks_secret(value, name) else value for name, value in options.items()}
 
 
 def scrub_error(text: str) -> str:
     """A message or an exception's text, without any secret that has been seen or that a URL in it holds."""
     if "://" in text:
-        text = _hidden(text, list(_secret_spans(text)))
-    for secret in sorted(_seen, key=len, reverse=True):
-        if secret in text:
-            whole_word = rf"(?<![\w/.-]){re.escape(secret)}(?![\w/]|://)"
-            text = text.replace(secret, HIDDEN) if _is_distinctive(secret) else re.sub(whole_word, HIDDEN, text)
+        text = _hidden(text, secret_spans(text))
+    for secret in _seen_in(text):
+        if is_word_or_number(secret):
+            text = re.sub(rf"(?<![\w/.-]){re.escape(secret)}(?![\w/]|://)", HIDDEN, text)
+        else:
+            text = text.replace(secret, HIDDEN)
     return text
 
 
 def scrub_content(text: str) -> str:
-    """A prompt or a tool's result, without any secret that has been seen.
+    """A prompt or a tool's result, without any secret that has been seen. The log says so once for each secret.
 
-    A password such as `shop` may also be a word in the data, so a plain one goes only from its place in a URL.
+    A password such as `shop` or `test_db` may also be a word in the data, so it goes only from where a secret stands.
     """
-    for secret in sorted(_seen, key=len, reverse=True):
-        if secret in text and _is_distinctive(secret):
-            text = text.replace(secret, HIDDEN)
-        elif secret in text:
-            text = _hidden(text, [(start, stop) for start, stop in _secret_spans(text) if text[start:stop] == secret])
+    for secret in _seen_in(text):
+        if _is_distinctive(secret):
+            scrubbed = text.replace(secret, HIDDEN)
+        else:
+            places = [(start, stop) for start, stop in secret_spans(text) if secret in text[start:stop]]
+            scrubbed = _hidden(text, places)
+        if scrubbed != text and secret not in _reported:
+            _reported.add(secret)
+            log.warning(
+                "A prompt or a tool's result held a secret from the data, an option or an environment variable. "
+                "The model sees %s in its place.",
+                HIDDEN,
+            )
+        text = scrubbed
     return text
 
 
@@ -97,11 +124,29 @@ def remember_secrets(value: Any) -> None:
     redacted(value)
 
 
+def remember_data(data: Any) -> None:
+    """Remember the secrets in an environment's data, if it is a text or a dict of connection settings."""
+    remember_secrets(data if isinstance(data, str) else _connection_settings(data, levels=2))
+
+
 def remember_environment() -> None:
     """Remember the secrets in environment variables. Tools read their keys there, and an exception may quote them."""
     for name, value in os.environ.items():
-        if _is_distinctive(value) and name not in ("PWD", "OLDPWD") and not os.path.isabs(value):  # noqa: PTH117
+        if not is_word_or_number(value) and name not in ("PWD", "OLDPWD") and not os.path.isabs(value):  # noqa: PTH117
             remember_secrets({name: value})
+
+
+def _connection_settings(data: Any, levels: int) -> dict[str, Any]:
+    """The short values of a small dict. Lists, long texts and large or deep dicts are records for tools to return."""
+    if levels == 0 or not isinstance(data, dict) or len(data) > _MOST_CONNECTION_SETTINGS:
+        return {}
+    settings: dict[str, Any] = {}
+    for name, value in data.items():
+        if isinstance(value, int) or (isinstance(value, str) and len(value) <= _LONGEST_CONNECTION_SETTING):
+            settings[str(name)] = value
+        else:
+            settings[str(name)] = _connection_settings(value, levels - 1)
+    return settings
 
 
 def _remember(secret: str) -> None:
@@ -110,31 +155,19 @@ def _remember(secret: str) -> None:
         _seen.update({secret, unquote(secret), quote(secret, safe="")})
 
 
+def _seen_in(text: str) -> list[str]:
+    """The remembered secrets that the text holds. The longest come first, since one may hold another."""
+    return sorted((secret for secret in tuple(_seen) if secret in text), key=len, reverse=True)
+
+
 def _is_distinctive(secret: str) -> bool:
-    """Whether it is unlikely to be a word or a number in anyone's data."""
-    is_plain = secret.isalpha() or secret.isdecimal()
-    return len(secret) >= (16 if is_plain else 7)
+    """Whether it is unlikely to be a word, a name or a number in anyone's data."""
+    if is_word_or_number(secret):
+        return False
+    return secret.isalpha() or looks_random(secret) or bool(re.search(r"[!@#$%^&*+=?~]", secret))
 
 
-def _names_secret(name: str, value: str) -> bool:
-    """A name that only ends in `key` may be a `sort_key`, so there the value must look like a secret too."""
-    name = re.sub(r"[.-]|(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    if _SECRET_NAME.search(name):
-        return not _ORDINARY_NAME.search(name)
-    looks_random = len(value) >= 12 and bool(re.fullmatch(r"(?=.*\d)[\w+/=.-]+", value))
-    return bool(re.search(r"(?:^|_)key$", name)) and looks_random
-
-
-def _secret_spans(text: str) -> Iterator[tuple[int, int]]:
-    for pattern in (_URL_PASSWORD, _URL_TOKEN, _ENDPOINT_PATH, _API_KEY):
-        yield from (found.span("secret") for found in pattern.finditer(text) if found["secret"])
-    for found in (*_PARAMETER.finditer(text), *_FLAG.finditer(text)):
-        is_query_key = found["name"].lower() in ("key", "code") and text[: found.start()].endswith(("?", "&"))
-        if is_query_key or _names_secret(found["name"], found["secret"]):
-            yield found.span("secret")
-
-
-def _hidden(text: str, spans: list[tuple[int, int]]) -> str:
+def _hidden(text: str, spans: Iterable[Span]) -> str:
     parts: list[str] = []
     position = 0
     for start, stop in sorted(spans):

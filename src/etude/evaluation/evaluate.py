@@ -152,7 +152,7 @@ def _run_limits(run: Run, env: EnvLike, data: Any, settings: dict[str, Any]) -> 
     """The run's limits, but for those that the environment sets otherwise for other data or options."""
     trained = episode_settings(run)
     given = settings.get("options", {})
-    secrets = {name: given[name] for name, value in trained["options"].items() if lacks_secret(value) and name in given}
+    secrets = {name: value for name, value in given.items() if lacks_secret(trained["options"].get(name), name)}
     trained_data = data if lacks_secret(run.data) or is_same_data(run.data, data) else run.data
     old_defaults = Setup.of(env, trained_data, trained, {"options": secrets}).env.defaults_for(trained_data)
     new_defaults = Setup.of(env, data, trained, settings).env.defaults_for(data)

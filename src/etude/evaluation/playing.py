@@ -8,6 +8,7 @@ from typing import Any
 
 from etude.core.episode import JUDGE, Episode
 from etude.core.policy import Policy
+from etude.core.redaction import mark_missing_secrets
 from etude.core.task import Task
 from etude.evaluation.progress import Bar
 from etude.rollout.batch import play_groups, require_some_scored
@@ -35,6 +36,7 @@ EPISODE_SETTINGS = {
 def episode_settings(run: Run) -> dict[str, Any]:
     """The limits and options that a run's agent was trained under. Its judge is called only where it is named."""
     settings = run.settings.model_dump(include=EPISODE_SETTINGS)
+    settings["options"] = mark_missing_secrets(settings["options"])
     if run.settings.judge:
         settings["weights"].pop(JUDGE, None)
     return settings

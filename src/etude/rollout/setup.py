@@ -9,7 +9,7 @@ from typing import Any
 from etude.core.env import Env, find_hook
 from etude.core.episode import JUDGE, PROGRAM, SUCCESS, Fault, Message
 from etude.core.errors import EtudeError, SkipTask, describe
-from etude.core.redaction import lacks_secret, remember_environment, remember_secrets
+from etude.core.redaction import MissingSecret, lacks_secret, remember_data, remember_environment, remember_secrets
 from etude.core.settings import Settings
 from etude.core.settings.layers import Layer, merge
 from etude.core.settings.program import Program
@@ -176,7 +176,7 @@ class Setup:
 def _resolve_settings(env: type[Env], data: Any, layers: tuple[Mapping[str, Any], ...]) -> Settings:
     """The layers over the environment's defaults, which themselves depend on the options, the judge and the program."""
     options = Settings.of(Layer(_ENV, env.defaults), *layers).options
-    _take_in_secrets(data, options)
+    _take_in_secrets(data, merge(env.defaults, *layers).get("options", {}))
     configured = with_options(env, options)
     with exits_as_errors():
         defaults = merge(env.defaults, configured.defaults_for(data))
@@ -194,9 +194,10 @@ def _resolve_settings(env: type[Env], data: Any, layers: tuple[Mapping[str, Any]
 def _take_in_secrets(data: Any, options: Mapping[str, Any]) -> None:
     """Remember the job's secrets, so that no message shows them. Refuse a stored value whose secret was left out."""
     remember_environment()
-    remember_secrets([data if isinstance(data, str) else None, options])
+    remember_data(data)
+    remember_secrets(options)
     if lacks_secret(data):
         raise EtudeError(f"The secret in {data} was not stored with the run. Give --data again.")
     for name, value in options.items():
-        if lacks_secret(value):
+        if isinstance(value, MissingSecret):
             raise EtudeError(f"The secret in the option {name} was not stored with the run. Give --set options.{name}.")

@@ -12,6 +12,7 @@ from typing import Any
 import etude
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
+from etude.core.redaction import mark_missing_secrets
 from etude.core.task import Task, fingerprint
 from etude.evaluation.splits.splits import Splits
 from etude.rollout.setup import Setup
@@ -109,6 +110,7 @@ def stored_splits(run: Run, setup: Setup) -> Splits | None:
 def stored_settings(run: Run) -> dict[str, Any]:
     """The run's settings, with each model's folder by a path that holds in this working directory too."""
     settings = run.settings.model_dump()
+    settings["options"] = mark_missing_secrets(settings["options"])
     for name, path in run.manifest.get("paths", {}).items():
         if data_name(settings[name]) != path:
             settings[name] = path
