@@ -8,6 +8,10 @@ from pathlib import Path
 import pytest
 
 import etude
+from etude.evaluation.splits.identity import held_out_episodes
+from etude.evaluation.splits.seeded import seeded_splits
+from etude.rollout.setup import Setup
+from etude.storage.sides import Sides
 from tests.release.store import TRAIN
 from tests.training.quiz import SHORT, Quiz, asked, held_out, questions
 
@@ -83,16 +87,104 @@ def test_a_task_keeps_its_side_down_a_runs_ancestry(quiz):
     assert held_out(old).isdisjoint(asked(new.episodes()))
 
 
+def test_a_task_stays_the_same_when_the_system_prompt_and_the_columns_both_change(quiz):
+    class Polite(Quiz):
+        """Answer, please."""
+
+    old = quiz(questions(range(10)), "old", eval_tasks=questions(range(50, 53)), val_limit=0)
+    rows = questions([*range(10), *range(50, 53)], source="desk")
+    new = quiz(rows, "new", env=Polite, model=old, val_limit=0, **ALL_AT_ONCE)
+    assert held_out(new) == held_out(old)
+    assert held_out(old).isdisjoint(asked(new.episodes()))
+
+
+def test_tasks_differ_by_a_system_prompt_that_reads_them(quiz):
+    class Briefed(Quiz):
+        def system(self):
+            return f"You work for {self.task['shop']}."
+
+    run = quiz(questions(range(4), shop="A"), env=Briefed, eval_tasks=questions(range(4), shop="B"), **ALL_AT_ONCE)
+    assert run.summary["test_tasks"] == 4 and {episode.task["shop"] for episode in run.episodes()} == {"A"}
+
+
+def test_tasks_differ_by_an_id_that_the_prompt_shows(quiz):
+    class ById(Quiz):
+        def prompt(self):
+            return f"What colour is order {self.task['id']}?"
+
+    run = quiz([{"id": f"A{n}", "answer": "red"} for n in range(40)], env=ById, val_limit=0, **ALL_AT_ONCE)
+    assert len({episode.task_id for episode in run.episodes()}) + run.summary["test_tasks"] == 40
+
+
+TEMPLATE = "Answer this: {question}"
+
+
+async def solve(problem, client):
+    await client.chat.completions.create(model="any", messages=[{"role": "user", "content": problem["question"]}])
+    return True
+
+
+class Solver:
+    async def run(self, problem, client):
+        return await solve({"question": TEMPLATE.format(**problem)}, client)
+
+
+async def agent_with_a_helper(task, client):
+    return await solve(task, client)
+
+
+async def agent_with_a_template(task, client):
+    await client.chat.completions.create(model="any", messages=[{"role": "user", "content": TEMPLATE.format(**task)}])
+    return True
+
+
+async def agent_with_a_class(task, client):
+    return await Solver().run(task, client)
+
+
+@pytest.mark.parametrize("agent", [agent_with_a_helper, agent_with_a_template, agent_with_a_class])
+def test_an_own_agents_test_prompts_are_found_in_training_whatever_else_their_rows_hold(model, agent):
+    report = etude.check(agent, questions(range(12)), eval_tasks=questions(range(9, 15), source="desk"), model=model)
+    assert [finding.tasks for finding in report.findings if finding.kind == "overlap"] == [list("012")]
+
+
+def test_a_run_without_a_record_keeps_its_test_tasks_from_a_child_with_another_column(quiz):
+    old = quiz(questions(range(10)), "old", eval_tasks=questions(range(50, 55)), val_limit=0, **ALL_AT_ONCE)
+    (old.path / "tasks/sides.json").unlink()  # as release 0.1.0 stored a run
+    new = quiz(questions([*range(10), *range(50, 55)], source="desk"), "new", model=old, val_limit=0, **ALL_AT_ONCE)
+    assert held_out(new) == held_out(old)
+    assert held_out(old).isdisjoint(asked(new.episodes()))
+
+
+def test_a_seeded_split_that_leaked_reports_only_the_tasks_that_it_held_out():
+    setup = Setup.of(Quiz, None, {"val_limit": 0})
+    test = questions(range(7, 13), source="desk")
+    splits = seeded_splits(setup, questions(range(10)), None, test, Sides())
+    played = [episode for (episode,) in etude.roll_out(Quiz, test, "reference", group_size=1)]
+    assert len(splits.test) == 6
+    assert asked(held_out_episodes(played, splits.sides)) == {f"What is {n} + 1?" for n in (10, 11, 12)}
+
+
+def test_a_model_card_gives_no_figure_that_counts_trained_tasks(quiz, tmp_path):
+    run = quiz(questions(range(10)), eval_tasks=questions(range(50, 53)), val_limit=0, **ALL_AT_ONCE)
+    assert "3 held-out tasks" in (Path(etude.export(run, tmp_path / "sound").path) / "README.md").read_text()
+    (run.path / "tasks/sides.json").unlink()  # as release 0.1.0 stored a run that was trained on its test tasks
+    shutil.copy(run.path / "eval/final.jsonl", run.path / "episodes/rl-000001.jsonl")
+    assert "held-out" not in (Path(etude.export(run, tmp_path / "leaked").path) / "README.md").read_text()
+
+
 def test_test_tasks_that_an_ancestor_trained_on_are_left_out(quiz):
     old = quiz(questions(range(10)), "old", eval_tasks=questions([50]), val_limit=0)
     new = quiz(questions(range(20, 30)), "new", model=old, eval_tasks=questions([1, 2, 60]))
     assert held_out(new) == {"What is 60 + 1?"}
 
 
-@pytest.mark.parametrize("form", ["run", "adapter", "export", "without a record"])
+@pytest.mark.parametrize("form", ["run", "adapter", "copied adapter", "export", "without a record"])
 def test_eval_leaves_out_what_a_policy_was_trained_on(quiz, model, tmp_path, form):
     run = quiz(questions(range(10)), eval_tasks=questions([50]), val_limit=0, **ALL_AT_ONCE)
     policy = {"adapter": run.adapter}.get(form, run)
+    if form == "copied adapter":
+        policy = shutil.copytree(run.adapter, tmp_path / "copy")
     if form == "export":
         policy = etude.export(run, tmp_path / "export").path
     if form == "without a record":  # as release 0.1.0 stored a run

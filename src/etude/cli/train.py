@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
 
     names = "model", "method", "steps", "minutes", "seed", "program", "workers", "ray_address", "vllm"
     flags = {name: getattr(arguments, name) for name in names} | options.judge_flags(arguments)
-    settings = options.settings(arguments, _settings_of_method(arguments), **flags)
+    settings = options.settings(arguments, **flags)
     trained = etude.train(
         arguments.env,
         arguments.tasks,
@@ -49,25 +49,19 @@ def run(arguments: argparse.Namespace) -> Outcome:
     return Outcome(trained.summary, _ending(trained, env), failed=bool(trained.summary["stopped"]))
 
 
-def _settings_of_method(arguments: argparse.Namespace) -> list[str]:
-    """The names that the run's method declares, wherever that method is named."""
-    from etude.core.settings.layers import merge
-    from etude.methods.load import declared_settings, load_method
-    from etude.storage.readers.config import parse_assignment, read_config
-
-    config = read_config(arguments.config) if arguments.config else {}
-    name = arguments.method or merge(config, *map(parse_assignment, arguments.set)).get("method")
-    if not (name or arguments.env) and arguments.run and etude.Run.exists(arguments.run):
-        return list(etude.Run(arguments.run).settings.method_options)
-    return list(declared_settings(load_method(name))) if name else []
-
-
 def _ending(run: "etude.Run", env: str | None) -> list[object]:
+    from etude.evaluation.splits.identity import held_out_episodes
+    from etude.storage.sides import sides_of
     from etude.training.reporting.summary import STAGES, compare_stages
 
     summary = run.summary
     files = {stage: run.path / "eval" / f"{stage}.jsonl" for stage in STAGES}
-    tested = {stage: list(etude.read_episodes(file)) for stage, file in files.items() if file.exists()}
+    sides = sides_of(run)
+    tested = {
+        stage: held_out_episodes(list(etude.read_episodes(file)), sides)
+        for stage, file in files.items()
+        if file.exists()
+    }
     kept = "the start" if summary["kept_start"] else f"RL step {summary['kept_step']}"
     parts: list[object] = [
         f"\n{summary['warm_start_steps']} warm-start steps and {summary['steps']} RL steps took "

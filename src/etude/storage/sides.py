@@ -14,7 +14,7 @@ from etude.core.errors import EtudeError
 from etude.storage.atomic import write_json
 from etude.storage.episodes import read_episodes
 from etude.storage.readers.tasks import read_tasks
-from etude.storage.run import EXPORT_FILE, RUN_FORMAT, Run, read_json
+from etude.storage.run import RUN_FORMAT, Run, read_json
 from etude.storage.task_keys import fields_key, text_key
 
 SIDES_FILE = "sides.json"
@@ -27,7 +27,8 @@ SIDES: tuple[Side, ...] = ("train", "validation", "test")
 class Sides:
     """The keys of the tasks on each side of the split.
 
-    `prompts` has the `prompt_key` of each trained episode whose task is unknown, as in a log.
+    `prompts` has the `prompt_key` of each trained episode whose task is unknown, as in a log. For a run of release
+    0.1.0, `validation` and `test` have such keys too.
     """
 
     train: set[str] = field(default_factory=set)
@@ -73,7 +74,7 @@ def sides_of(model: str | os.PathLike[str], visited: frozenset[Path] = frozenset
     folder = Path(model)
     if folder.suffix == ".gguf" or (folder.name == "adapter" and Run.exists(folder.parent)):
         folder = folder.parent
-    if os.path.isfile(folder / EXPORT_FILE) and os.path.isfile(folder / SIDES_FILE):  # noqa: PTH113
+    if os.path.isfile(folder / SIDES_FILE):  # noqa: PTH113
         return Sides.read(folder / SIDES_FILE)
     if not Run.exists(folder) or folder.resolve() in visited:
         return Sides()
@@ -90,7 +91,11 @@ def _from_episodes(run: Run) -> Sides:
         sides.train.add(fields_key(episode.task))
         sides.prompts.add(prompt_key(episode))
     for file in run.path.glob("eval/validation-*.jsonl"):
-        sides.validation.update(fields_key(episode.task) for episode in read_episodes(file))
+        for episode in read_episodes(file):
+            sides.validation.update([fields_key(episode.task), prompt_key(episode)])
+    for file in run.path.glob("eval/*.jsonl"):
+        if not file.name.startswith("validation-"):
+            sides.test.update(map(prompt_key, read_episodes(file)))
     test_file = run.path / "tasks" / "test.jsonl"
     if test_file.is_file() and test_file.stat().st_size:
         sides.test.update(map(fields_key, read_tasks(test_file)))

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from etude.core.settings import price_names
 from etude.evaluation.gate.decision import GateCheck
 from etude.evaluation.gate.results import Attempt, Evaluation, run_of
-from etude.evaluation.splits.identity import with_trained_prompts
+from etude.evaluation.splits.identity import held_out_episodes
 from etude.storage.run import Run
 from etude.storage.sides import Sides, sides_of
-from etude.storage.task_keys import fields_key
 
 
 def provenance(candidate: Evaluation, attempts: Sequence[Attempt]) -> Iterator[GateCheck]:
@@ -32,12 +31,8 @@ def provenance(candidate: Evaluation, attempts: Sequence[Attempt]) -> Iterator[G
     sides = Sides()
     for model in models:
         sides |= sides_of(model)
-    by_prompt = with_trained_prompts(episodes, sides)
-    seen = {
-        episode.task_id: None
-        for episode, has_prompt in zip(episodes, by_prompt, strict=True)
-        if has_prompt or fields_key(episode.task) in sides.train
-    }
+    held_out = {episode.task_id for episode in held_out_episodes(episodes, sides)}
+    seen = dict.fromkeys(episode.task_id for episode in episodes if episode.task_id not in held_out)
     if seen:
         first = ", ".join(list(seen)[:5])
         yield GateCheck(

@@ -5,7 +5,8 @@ A task has up to two keys, and two tasks that share either are the same. One is 
 """
 
 import inspect
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -13,9 +14,9 @@ from etude.core.env import Env
 from etude.core.episode import Episode
 from etude.core.task import Task
 from etude.rollout.batch import openings
-from etude.rollout.inspection.code import words_in
+from etude.rollout.inspection.code import functions_used_by, texts_used_by, words_in
 from etude.rollout.setup import Setup
-from etude.storage.sides import Sides, prompt_key
+from etude.storage.sides import Side, Sides, prompt_key
 from etude.storage.task_keys import fields_key, text_key
 
 Keys = tuple[str, ...]
@@ -27,6 +28,8 @@ _FEWEST_KINDS = 10
 def task_keys(setup: Setup, tasks: Sequence[Task]) -> list[Keys]:
     """The keys of each prepared task."""
     by_fields = [fields_key(task or {"id": task.id}) for task in tasks]
+    if "id" in _fields_read(_reachable_words(setup.env, ["system", "prompt"]), "task"):  # the model may be shown it
+        by_fields = [text_key([key, task.get("id")]) for key, task in zip(by_fields, tasks, strict=True)]
     if all(task.identity for task in tasks):
         declared = [task.identity for task in tasks]
         if len(set(by_fields)) < len(set(declared)):  # the environment tells equal rows apart, as by their ids
@@ -49,52 +52,83 @@ def task_keys(setup: Setup, tasks: Sequence[Task]) -> list[Keys]:
     return keys
 
 
+def earlier_sides(setup: Setup, tasks: Sequence[Task], keys: Sequence[Keys], sides: Sides) -> list[Side | None]:
+    """For each task, its side in the record of a model's training, if it has one."""
+    if not sides.prompts or setup.driver.agent_function:
+        return list(map(sides.side_of, keys))
+    found: list[Side | None] = []
+    for own, prompt in zip(keys, _prompt_keys(openings(setup, tasks)), strict=True):
+        found.append("train" if sides.prompts.intersection(prompt) else sides.side_of([*own, *prompt]))
+    return found
+
+
 def trained_on(setup: Setup, tasks: Sequence[Task], sides: Sides) -> list[bool]:
     """For each task, whether the model with this record was trained on it."""
     if not (sides.train or sides.prompts):
         return [False] * len(tasks)
-    by_prompt = _tasks_with_trained_prompts(setup, tasks, sides)
+    return [side == "train" for side in earlier_sides(setup, tasks, task_keys(setup, tasks), sides)]
+
+
+def held_out_episodes(episodes: Sequence[Episode], sides: Sides) -> list[Episode]:
+    """The episodes of tasks that the model with this record was not trained on, as far as an episode can show it."""
     return [
-        sides.side_of(keys) == "train" or seen for keys, seen in zip(task_keys(setup, tasks), by_prompt, strict=True)
+        episode
+        for episode, prompt in zip(episodes, _prompt_keys(episodes), strict=True)
+        if sides.prompts.isdisjoint(prompt) and fields_key(episode.task) not in sides.train
     ]
 
 
-def with_trained_prompts(episodes: Sequence[Episode], sides: Sides) -> list[bool]:
-    """For each episode, whether a log had its prompt. That says nothing where most tasks share their prompts."""
+def _prompt_keys(episodes: Sequence[Episode]) -> list[Keys]:
+    """The key of each episode's prompt. There is none where most tasks share their prompts, since it says nothing."""
     keys = list(map(prompt_key, episodes))
     prompts_tell_tasks_apart = len(set(keys)) > len({episode.task_id for episode in episodes}) / 2
-    return [prompts_tell_tasks_apart and key in sides.prompts for key in keys]
-
-
-def _tasks_with_trained_prompts(setup: Setup, tasks: Sequence[Task], sides: Sides) -> list[bool]:
-    if not sides.prompts or setup.driver.agent_function:
-        return [False] * len(tasks)
-    return with_trained_prompts(openings(setup, tasks), sides)
+    return [(key,) if prompts_tell_tasks_apart else () for key in keys]
 
 
 def _prompts(setup: Setup, tasks: Sequence[Task]) -> list[list[Any] | None]:
-    """The text of each task's opening messages, or None where the environment failed to give them."""
+    """The text of each task's opening messages, or None where the environment failed to give them.
+
+    A system prompt that is not about the task is left out, so that a task stays the same when that is reworded.
+    """
     if setup.driver.agent_function:
         return [[] for _ in tasks]
-    return [
-        None if opened.end == "error" else [message["content"] for message in opened.messages]
-        for opened in openings(setup, tasks)
-    ]
+    ignored_role = None if _system_prompt_reads_task(setup.env) else "system"
+    prompts: list[list[Any] | None] = []
+    for opened in openings(setup, tasks):
+        texts = [message["content"] for message in opened.messages if message["role"] != ignored_role]
+        prompts.append(None if opened.end == "error" else texts)
+    return prompts
+
+
+def _system_prompt_reads_task(env: type[Env]) -> bool:
+    """Whether it may depend on the task, directly or through an attribute that `__init__` sets."""
+    words = _reachable_words(env, ["system"])
+    return "task" in words or ("self" in words and "task" in _reachable_words(env, ["__init__"]))
 
 
 def _revealed_fields(setup: Setup) -> set[str]:
     """The task fields that the code reads on the way to something which the model sees after its first turn."""
     env = setup.env
-    function = setup.driver.agent_function
-    if function:
-        task_parameter = next(iter(inspect.signature(function).parameters))
-        return _fields_read(words_in(function), task_parameter) - {"id"}
+    if setup.driver.agent_function:
+        return _fields_read_by_agent(setup.driver.agent_function) - {"id"}
     methods = [name for name, tool in setup.tools.items() if not tool.final and not tool.is_outside]
     methods += [hook for hook in ("respond", "call_tool") if setup.has(hook)]
     methods += setup.driver.later_prompts
     if not methods:
         return set()
     return _fields_read(_reachable_words(env, ["__init__", *methods]), "task") - {env.label}
+
+
+def _fields_read_by_agent(agent: Callable[..., Any]) -> set[str]:
+    """The names that the agent and its helpers read from their arguments, and those in their templates."""
+    names: set[str] = set()
+    for function in functions_used_by(agent):
+        words = list(words_in(function))
+        for parameter in inspect.signature(function).parameters:
+            names |= _fields_read(words, parameter)
+        for text in texts_used_by(function):
+            names.update(re.findall(r"\{\s*(\w+)", text))
+    return names
 
 
 def _prompt_reads_task(setup: Setup) -> bool:

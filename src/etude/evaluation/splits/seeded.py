@@ -3,11 +3,12 @@
 from etude.core.errors import EtudeError
 from etude.core.seeds import derive_seed
 from etude.core.task import Task, fingerprint
-from etude.evaluation.splits.identity import task_keys
+from etude.evaluation.splits.identity import task_keys, trained_on
 from etude.evaluation.splits.splits import NO_TRAINING_TASK, Splits, sample
+from etude.rollout.batch import openings
 from etude.rollout.gather import TaskSource, usable
 from etude.rollout.setup import Setup
-from etude.storage.sides import Sides
+from etude.storage.sides import Sides, prompt_key
 
 
 def seeded_splits(
@@ -29,10 +30,12 @@ def seeded_splits(
     train = _without(train, validation)
     if not train:
         raise EtudeError(NO_TRAINING_TASK)
-    keys = [_all_keys(setup, split) for split in (train, validation, test)]
-    return Splits(
-        train, sample(validation, settings.val_limit), sample(test, settings.eval_limit), earlier | Sides(*keys)
-    )
+    sides = Sides(*(_all_keys(setup, split) for split in (train, validation, test)))
+    # Such a split may have a test task in training too, under other fields. Reports know that one by its prompt.
+    leaked = [task for task, seen in zip(test, trained_on(setup, test, sides), strict=True) if seen]
+    if leaked:
+        sides.prompts.update(map(prompt_key, openings(setup, leaked)))
+    return Splits(train, sample(validation, settings.val_limit), sample(test, settings.eval_limit), earlier | sides)
 
 
 def _all_keys(setup: Setup, tasks: list[Task]) -> set[str]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from etude.core.errors import EtudeError
 from etude.core.seeds import derive_seed
 from etude.core.task import Task
-from etude.evaluation.splits.identity import Keys, task_keys, trained_on
+from etude.evaluation.splits.identity import Keys, earlier_sides, task_keys
 from etude.rollout.gather import TaskSource, usable
 from etude.rollout.setup import Setup
 from etude.storage.sides import Side, Sides
@@ -104,11 +104,8 @@ class Splits:
 
 def _read(setup: Setup, source: TaskSource, split: str, earlier: Sides) -> list[_Entry]:
     tasks = usable(setup, source, split)
-    in_logs = trained_on(setup, tasks, Sides(prompts=earlier.prompts))
-    entries = []
-    for task, keys, was_logged in zip(tasks, task_keys(setup, tasks), in_logs, strict=True):
-        entries.append(_Entry(task, keys, "train" if was_logged else earlier.side_of(keys)))
-    return entries
+    keys = task_keys(setup, tasks)
+    return list(map(_Entry, tasks, keys, earlier_sides(setup, tasks, keys, earlier)))
 
 
 def _drawn(pool: list[_Entry], side: Side, start: float, limit: int, may_hold_out: bool) -> list[_Entry]:

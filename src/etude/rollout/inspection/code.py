@@ -2,8 +2,12 @@
 
 import dis
 import inspect
-from collections.abc import Iterator
+import sysconfig
+from collections.abc import Callable, Iterator
 from types import CodeType
+from typing import Any
+
+_LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 def words_in(member: object) -> Iterator[str]:
@@ -17,6 +21,37 @@ def attributes_read_by(member: object) -> set[str]:
     """Each `name` for which the code reads or calls some `x.name`."""
     reading = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
     return {instruction.argval for instruction in _instructions(member) if instruction.opname in reading}
+
+
+def functions_used_by(function: Callable[..., Any]) -> list[Callable[..., Any]]:
+    """The function, and each function or method that it names, at any depth. Those of libraries are left out."""
+    found = [function]
+    for caller in found:  # the list grows as it is read
+        for value in _values_named_by(caller):
+            owner = value if inspect.isclass(value) else type(value)
+            for member in [value, *vars(owner).values()]:
+                is_users = inspect.isfunction(member) and not member.__code__.co_filename.startswith(_LIBRARY_FOLDERS)
+                if is_users and member not in found:
+                    found.append(member)
+    return found
+
+
+def texts_used_by(function: Callable[..., Any]) -> list[str]:
+    """The strings in a function's code, and those of the outer variables that it names."""
+    return [*words_in(function), *(value for value in _values_named_by(function) if isinstance(value, str))]
+
+
+def _values_named_by(function: Callable[..., Any]) -> list[object]:
+    """The values of the outer variables that a function names, and of the names that it reads from modules."""
+    function = inspect.unwrap(function)
+    if not inspect.isfunction(function):
+        return []
+    words = set(words_in(function))
+    scope = function.__globals__ | dict(inspect.getclosurevars(function).nonlocals)
+    values = [scope[word] for word in words & scope.keys()]
+    for module in list(filter(inspect.ismodule, values)):
+        values += [vars(module)[word] for word in words & vars(module).keys()]
+    return values
 
 
 def _instructions(member: object) -> Iterator[dis.Instruction]:

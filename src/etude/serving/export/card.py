@@ -5,8 +5,11 @@ import json
 
 from etude.core.errors import EtudeError
 from etude.evaluation.report import rate_text
+from etude.evaluation.splits.identity import held_out_episodes
 from etude.policies.exported import Export
+from etude.storage.episodes import read_episodes
 from etude.storage.run import Run
+from etude.storage.sides import sides_of
 
 _LOADING = {
     "adapter": """```python
@@ -60,7 +63,13 @@ def _results(run: Run) -> list[str]:
             steps = "No checkpoint did better in validation, so these are the weights that the run started from."
         steps += f" The adapter's SHA-256 digest is `{run.adapter_sha256}`."
         parts = ["## Training", steps]
-        if rows:
+        if rows and _is_of_held_out_tasks(run, summary["test_tasks"]):
             parts.append("\n".join(table))
         return parts
     return []
+
+
+def _is_of_held_out_tasks(run: Run, counted: int) -> bool:
+    """A summary that release 0.1.0 wrote may count test tasks that the run was also trained on."""
+    tested = list(read_episodes(run.path / "eval" / "final.jsonl"))
+    return counted <= len(held_out_episodes(tested, sides_of(run)))

@@ -10,6 +10,7 @@ from etude.core.errors import EtudeError
 from etude.learning.learner import Update
 from etude.methods.step import Groups, Step
 from etude.storage.run import ADAPTER_WEIGHTS, append_metrics, keep_metrics, withdraw_results
+from etude.storage.sides import SIDES_FILE
 from etude.training.callbacks.callback import Callback
 from etude.training.checkpoint import RL
 from etude.training.job import Job
@@ -84,6 +85,8 @@ class Checkpoints(Callback):
             if not saved.exists() or hashlib.sha256(saved.read_bytes()).hexdigest() != job.adapter.sha256():
                 withdraw_results(job.run)
         job.policy.save(folder)
+        if not (folder / SIDES_FILE).exists():  # so that a copy of the folder still says what it was trained on
+            job.splits.sides.write(folder / SIDES_FILE)
 
 
 class OnStep(Callback):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from etude.core.episode import Episode
 from etude.evaluation.audit.signs import signs
 from etude.evaluation.report import Report, Score
+from etude.evaluation.splits.identity import held_out_episodes
 from etude.storage.run import RUN_FORMAT
 from etude.training.reporting.metrics import diagnose
 
@@ -29,7 +30,9 @@ def compare_stages(tested: Mapping[str, Sequence[Episode]], rates: Sequence[str]
 
 def summarise(job: "Job", tested: Mapping[str, Sequence[Episode]], kept: "Kept") -> dict[str, Any]:
     """The content of `summary.json`."""
-    run, state = job.run, job.state
+    run = job.run
+    state = job.state
+    tested = {stage: held_out_episodes(episodes, job.splits.sides) for stage, episodes in tested.items()}
     scores = {score.policy: score for score in compare_stages(tested, job.setup.env.rates).policies}
     gains = {f"{stage}_over_base": score for stage, score in scores.items() if stage != "base" and "base" in scores}
     if "warm_start" in scores:
