@@ -50,4 +50,6 @@ def draw_curve(rows: Sequence[Row], summary: Mapping[str, Any], file: Path) -> N
 
 def _line(axes: Axes, rows: Sequence[Row], name: str, **style: Any) -> None:
     if points := [(row["seconds"] / 60, row[name]) for row in rows if row[name] is not None]:
+        if len(points) == 1:  # a line through one point draws nothing
+            style.setdefault("marker", "o")
         axes.plot(*zip(*points, strict=True), **style)
