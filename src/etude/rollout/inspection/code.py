@@ -30,8 +30,9 @@ def functions_used_by(function: Callable[..., Any]) -> list[Callable[..., Any]]:
         for value in _values_named_by(caller):
             owner = value if inspect.isclass(value) else type(value)
             for member in [value, *vars(owner).values()]:
-                is_users = inspect.isfunction(member) and not member.__code__.co_filename.startswith(_LIBRARY_FOLDERS)
-                if is_users and member not in found:
+                if not inspect.isfunction(member) or member.__code__.co_filename.startswith(_LIBRARY_FOLDERS):
+                    continue
+                if member not in found:
                     found.append(member)
     return found
 
