@@ -355,7 +355,13 @@ def takers(section: type[Section]) -> str:
             by_share.setdefault(share, []).append(name)
     items = []
     for share in sorted(by_share, key=len, reverse=True):
-        what = "All" if len(share) == len(section.model_fields) else f"Only {listing(share)}"
+        left_out = [setting for setting in section.model_fields if setting not in share]
+        if not left_out:
+            what = "All"
+        elif len(left_out) < len(share):
+            what = f"All but {listing(left_out)}"
+        else:
+            what = f"Only {listing(share)}"
         items.append(f"- {what}: {listing(by_share[share])}.")
     return "\n".join(textwrap.fill(item, WIDTH, subsequent_indent="  ") for item in items)
 

@@ -16,7 +16,7 @@ from etude.core.policy import Policy
 from etude.core.redaction import lacks_secret, redacted
 from etude.core.settings import Settings, price_names, price_of
 from etude.core.settings.api_keys import require_one_owner
-from etude.core.settings.parts import EVALUATE, LOAD_JUDGE, LOAD_POLICY
+from etude.core.settings.parts import EVALUATE, LOAD_JUDGE
 from etude.core.task import Task
 from etude.evaluation.playing import ENDPOINT_LIMITS, episode_file, episode_settings, play_once
 from etude.evaluation.report import Report, Score
@@ -26,7 +26,7 @@ from etude.evaluation.splits.identity import trained_on
 from etude.evaluation.splits.splits import sample
 from etude.evaluation.statistics import mean
 from etude.policies.exported import Export
-from etude.policies.load import PolicyLike, load_policy, policy_name, require_loadable
+from etude.policies.load import PolicyLike, load_in_job, policy_name, require_loadable, require_loaded_with
 from etude.rewards.judges.judge import Judge
 from etude.rewards.judges.load import JudgeLike, judge_name, load_judge
 from etude.rollout.gather import TaskSource, usable
@@ -71,8 +71,11 @@ def evaluate(
     of prompts and other environments, on which a trained policy is also compared with its base.
     """
     EVALUATE.check(settings)
+    if policy and "model" in settings:
+        raise EtudeError("evaluate plays the setting model only if it is given no policy. Give one of the two.")
     policy = policy or Settings.of(settings).model
     policies: list[PolicyLike] = [policy] if isinstance(policy, Policy | str | os.PathLike) else list(policy)
+    _require_some_use(settings, policies, judge)
     names = [policy_name(item) for item in policies]
     run = _first_run(policies, env)
     if run and (data is None or is_same_data(run.data, data)):
@@ -97,7 +100,7 @@ def evaluate(
     folder = Path(out) if out else None
     for number, item in enumerate(policies):
         file = episode_file(folder, number, names[number])
-        loaded = load_policy(item, **LOAD_POLICY.pick(chosen_settings))
+        loaded = load_in_job(item, chosen_settings)
         if folder:
             make_folder(folder, [data, tasks])
         own_setup = setup
@@ -127,6 +130,14 @@ def _first_run(policies: Sequence[PolicyLike], env: EnvLike) -> Run | None:
             if run.env == env_name(find_env(env)):
                 return run
     return None
+
+
+def _require_some_use(given: dict[str, Any], policies: Sequence[PolicyLike], judge: JudgeLike | None) -> None:
+    """A local model's settings apply to what is loaded by name. If nothing is, they must match each policy's own."""
+    loaded = [policy for policy in policies if isinstance(policy, Policy)]
+    if len(loaded) == len(policies) and (not judge or isinstance(judge, Judge)):
+        for policy in loaded:
+            require_loaded_with(policy, given)
 
 
 def _require_usable(policies: Sequence[PolicyLike], judge: JudgeLike | None, settings: Settings) -> None:

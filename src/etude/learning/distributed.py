@@ -30,7 +30,7 @@ from etude.learning.launch import learners
 from etude.learning.objective import Objective
 from etude.models.layers.attention import shared_length
 from etude.models.model import find_device, find_dtype
-from etude.policies.local import LocalPolicy
+from etude.policies.local import LocalPolicy, load_local
 
 _PATIENCE = timedelta(days=7)  # followers wait through all of a step's sampling, and every evaluation
 
@@ -128,7 +128,7 @@ def balance(examples: Sequence[Example], count: int) -> list[list[int]]:
 def leading(settings: Settings, folder: Path) -> Iterator[tuple[LocalPolicy, Gradients]]:
     """The policy to train, and what computes its gradients. The followers are let go at the end."""
     if learners() == 1:
-        policy = LocalPolicy(**LOCAL_POLICY.pick(settings))
+        policy = load_local(settings.model, settings)
         yield policy, Gradients(policy, settings)
         return
     with _joined(settings):
@@ -177,7 +177,7 @@ def _load(settings: Settings) -> tuple[LocalPolicy, SharedGradients]:
     device = find_device(settings.device)
     precision = "bf16" if find_dtype(settings.precision, device) == torch.bfloat16 else "fp32"
     on_cpu = {"device": "cpu", "precision": precision, "engine": "tree"} if settings.fsdp else {}
-    policy = LocalPolicy(**LOCAL_POLICY.pick(settings) | on_cpu)
+    policy = load_local(settings.model, LOCAL_POLICY.pick(settings) | on_cpu)
     if settings.fsdp:
         policy.engine.model.shard(device)
     return policy, SharedGradients(policy, settings)

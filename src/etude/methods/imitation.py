@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING
 from etude.core.episode import Episode, Trace, is_turn
 from etude.core.policy import Policy
 from etude.core.settings import Settings
-from etude.core.settings.parts import LOAD_POLICY
 from etude.learning.examples import Example
 from etude.methods.method import Method
 from etude.methods.step import Groups, Step
-from etude.policies.load import load_policy
+from etude.policies.load import load_in_job
 from etude.storage.run import call_format
 
 if TYPE_CHECKING:
@@ -69,4 +68,4 @@ def _is_good(episode: Episode, by_success: bool) -> bool:
 
 def _load_teacher(settings: Settings) -> Policy:
     own = settings.but(precision=settings.teacher_precision, **call_format(settings.teacher))
-    return load_policy(own.teacher, **LOAD_POLICY.pick(own))
+    return load_in_job(own.teacher, own)

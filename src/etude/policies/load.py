@@ -1,8 +1,10 @@
 """Turns the name of a policy into one."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
+from etude.core.errors import EtudeError
 from etude.core.policy import Policy
 from etude.core.redaction import redacted
 from etude.core.settings import Settings
@@ -13,13 +15,16 @@ PolicyLike = Policy | str | os.PathLike[str]
 
 
 def load_policy(policy: PolicyLike, **settings: Any) -> Policy:
-    """Return the policy that a name stands for. A `Policy` is returned as it is. Keywords are settings.
+    """Return the policy that a name stands for. Keywords are settings.
 
     A hub name, or a model, adapter or run folder, is loaded as a `LocalPolicy`. `openai:MODEL@BASE_URL` is an
     OpenAI-compatible endpoint, and `reference` plays the environment's own `reference` method.
+
+    A `Policy` is returned as it is. A setting that differs from what a `LocalPolicy` was loaded with is refused.
     """
     LOAD_POLICY.check(settings)
     if isinstance(policy, Policy):
+        require_loaded_with(policy, settings)
         return policy
     name = os.fspath(policy)
     if name == "reference":
@@ -33,6 +38,36 @@ def load_policy(policy: PolicyLike, **settings: Any) -> Policy:
     return LocalPolicy(**LOCAL_POLICY.pick(settings) | {"model": name})
 
 
+def load_in_job(policy: PolicyLike, settings: Settings | Mapping[str, Any]) -> Policy:
+    """Load one policy of a job whose settings also hold defaults, or serve other models.
+
+    A `Policy` keeps its own settings, and a stored adapter its shape.
+    """
+    if isinstance(policy, Policy):
+        return policy
+    name = os.fspath(policy)
+    if not _is_local(name):
+        return load_policy(name, **LOAD_POLICY.pick(settings))
+    from etude.policies.local import load_local
+
+    return load_local(name, settings)
+
+
+def require_loaded_with(policy: Policy, given: Mapping[str, Any]) -> None:
+    """Refuse a local model's setting that comes too late, since `policy` was loaded with another value."""
+    own = getattr(policy, "settings", None)
+    if not isinstance(own, Settings):
+        return
+    late = {name: value for name, value in LOCAL_POLICY.pick(given).items() if name != "seed"}  # it also seeds episodes
+    asked = own.but(**late) if late else own
+    for name in late:
+        if getattr(asked, name) != getattr(own, name):
+            raise EtudeError(
+                f"The policy {policy_name(policy)} is loaded already, with {name} = {getattr(own, name)!r}. "
+                f"Give {name} = {late[name]!r} where you load it."
+            )
+
+
 def policy_name(policy: PolicyLike) -> str:
     """The name to store and show, which holds no secret."""
     name = policy.name if isinstance(policy, Policy) else os.fspath(policy)
@@ -44,9 +79,13 @@ def require_loadable(policy: PolicyLike, settings: Settings) -> None:
     if isinstance(policy, Policy):
         return
     name = os.fspath(policy)
-    if name == "reference" or name.startswith("openai:"):
+    if not _is_local(name):
         load_policy(policy)
     else:
         from etude.models.source import Source
 
         Source.find(name).context(settings)
+
+
+def _is_local(name: str) -> bool:
+    return name != "reference" and not name.startswith("openai:")

@@ -28,13 +28,15 @@ from etude.rendering.renderer import Renderer
 from etude.storage.run import Run, call_format, latest_episodes
 
 _EARLIER_EPISODES = 256
+_NEW_ADAPTER_SETTINGS = ("lora_rank", "lora_alpha", "lora_targets")
 
 
 class LocalPolicy(Policy):
     """A model that runs in this process, ready to play and to be trained.
 
     `model` is a hub name, a model folder, an adapter folder or a run, and by default the setting `model`. A run brings
-    the call format that it was trained with. Keywords are the settings of a local model.
+    the call format that it was trained with. Keywords are the settings of a local model. A stored adapter keeps its
+    shape, so a `lora_` setting that differs from it is refused.
 
     Its `engine` generates and scores tokens, and its `renderer` turns messages into tokens and back.
     """
@@ -45,10 +47,13 @@ class LocalPolicy(Policy):
         LOCAL_POLICY.check(settings)
         self.name = os.fspath(model or Settings.of(settings).model)
         self.settings = Settings.of(call_format(self.name), settings)
-        loaded = Model(Source.find(self.name), self.settings)
+        source = Source.find(self.name)
+        loaded = Model(source, self.settings)
         self.renderer = Renderer(loaded.tokenizer, loaded.vocabulary, self.settings)
         self.engine = Engine(loaded, self.settings, self._earlier_turns)
         self._chats = itertools.count()
+        if source.adapter_config:
+            self._take_adapters_shape(settings)
 
     @property
     def adapter_sha256(self) -> str:
@@ -159,6 +164,20 @@ class LocalPolicy(Policy):
             episode=next(self._chats) if order is None else order,
         )
 
+    def _take_adapters_shape(self, given: Mapping[str, Any]) -> None:
+        """Make the settings describe the stored adapter. An empty `lora_targets` asks for nothing."""
+        adapter = self.engine.adapter
+        targets = tuple(sorted({name.rpartition(".")[2] for name in adapter.layers}))
+        held = {"lora_rank": adapter.config["r"], "lora_alpha": adapter.config["lora_alpha"], "lora_targets": targets}
+        asked = self.settings.model_dump() | {"lora_targets": tuple(sorted(self.settings.lora_targets)) or targets}
+        for name in _NEW_ADAPTER_SETTINGS:
+            if name in given and asked[name] != held[name]:
+                raise EtudeError(
+                    f"The adapter of {self.name} has {name} = {held[name]!r}, and cannot take {given[name]!r}. "
+                    "Leave the setting out, or load the base model for a new adapter."
+                )
+        self.settings = self.settings.model_copy(update={name: held[name] for name in ("lora_rank", "lora_alpha")})
+
     def _check_fits(self, row: ScoringRow, number: int) -> None:
         if not row.targets:
             return
@@ -205,3 +224,11 @@ class LocalPolicy(Policy):
                     for span in trace.spans:
                         turn = with_lead_in(trace.tokens[: span.stop], span.stop - span.start)
                         yield [token for token in turn if token < vocabulary]
+
+
+def load_local(model: str, settings: Settings | Mapping[str, Any]) -> LocalPolicy:
+    """Load `model` with its share of a larger job's settings, whose `lora_` settings are only for a new adapter."""
+    share = LOCAL_POLICY.pick(settings) | {"model": model}
+    if Source.find(model).adapter_config:
+        share = {name: value for name, value in share.items() if name not in _NEW_ADAPTER_SETTINGS}
+    return LocalPolicy(**share)

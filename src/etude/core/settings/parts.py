@@ -1,7 +1,7 @@
 """Which settings each part of Etude takes. A part refuses all others, so that none is silently ignored."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from etude.core.errors import EtudeError, unknown
@@ -35,6 +35,7 @@ class Part:
 
     name: str
     settings: frozenset[str]
+    is_command: bool = False
 
     @classmethod
     def of(cls, name: str, *taken: "type[Section] | Part | str") -> "Part":
@@ -47,6 +48,10 @@ class Part:
                 names.update(item.settings if isinstance(item, Part) else item.model_fields)
         return cls(name, frozenset(names))
 
+    def without(self, *names: str) -> "Part":
+        """The same part, less some settings of its sections that it doesn't read."""
+        return replace(self, settings=self.settings - set(names))
+
     def check(self, given: Iterable[str]) -> None:
         """Refuse a name that is no setting, or that is another part's. The message says where it belongs."""
         sections = {name: section for section in SECTIONS for name in section.model_fields}
@@ -54,10 +59,9 @@ class Part:
             if name not in sections:
                 raise unknown("setting", name, sections)
             if name not in self.settings:
-                owners = [part.name for part in _ADVISED if name in part.settings]
                 raise EtudeError(
                     f"{self.name} doesn't take {name}, which is a setting of {sections[name].subject}. "
-                    f"Give it to {' or '.join(owners[:2])}."
+                    f"Give it to {' or '.join(self._owners(name)[:2])}."
                 )
 
     def pick(self, settings: Section | Mapping[str, Any]) -> dict[str, Any]:
@@ -65,31 +69,41 @@ class Part:
         values = settings.model_dump() if isinstance(settings, Section) else settings
         return {name: value for name, value in values.items() if name in self.settings}
 
+    def _owners(self, setting: str) -> list[str]:
+        """The parts to suggest for a setting. On the command line, they are commands."""
+        if self.is_command:
+            return [f"`etude {name}`" for name in ("train", "eval") if setting in COMMANDS[name].settings]
+        return [part.name for part in _ADVISED if setting in part.settings]
+
 
 # The seed fixes a new adapter's start, and `tree_tokens` bounds the memory of scoring.
 LOCAL_POLICY = Part.of("LocalPolicy", ModelSettings, "seed", "tree_tokens")
 LEARNER = Part.of("Learner", LearnerSettings)
-LOAD_POLICY = Part.of("load_policy", LOCAL_POLICY, EndpointSettings)
-LOAD_JUDGE = Part.of("load_judge", LOAD_POLICY, JudgeSettings)
-SERVE = Part.of("serve", LOCAL_POLICY, "eval_temperature")
-PLAY = Part.of("play", EpisodeSettings, RewardSettings)
+LOAD_POLICY = Part.of("load_policy", LOCAL_POLICY, EndpointSettings).without("model")
+LOAD_JUDGE = Part.of("load_judge", LOAD_POLICY, JudgeSettings).without("judge")
+SERVE = Part.of("serve", LOCAL_POLICY, "eval_temperature").without("model")
+PLAY = Part.of("play", EpisodeSettings, RewardSettings).without("eval_temperature")
 ROLL_OUT = Part.of("roll_out", PLAY, LOAD_POLICY)
-ASK = Part.of("ask", ROLL_OUT)
-REPLAY = Part.of("replay", ROLL_OUT)
+ASK = Part.of("ask", ROLL_OUT, "eval_temperature")
+REPLAY = Part.of("replay", ASK)
 TASKS = Part.of("tasks", LOAD_POLICY, "options", "eval_limit", "minutes")
-SCORE = Part.of("score", LOAD_JUDGE, "weights")
-GATE = Part.of("gate", LOAD_JUDGE)
-AUDIT = Part.of("audit", ROLL_OUT, JudgeSettings, "eval_limit")
-DESIGN = Part.of("design", ROLL_OUT, "temperature", "val_limit")
-EVALUATE = Part.of("evaluate", ROLL_OUT, JudgeSettings, EvaluationSettings)
+SCORE = Part.of("score", LOAD_JUDGE, "judge", "weights")
+GATE = Part.of("gate", LOAD_JUDGE, "judge")
+AUDIT = Part.of("audit", ASK, JudgeSettings, "eval_limit")
+DESIGN = Part.of("design", ASK, "model", "temperature", "val_limit")
+# `model` is the policy that `evaluate` plays if it is given none. The command always has one.
+EVALUATE = Part.of("evaluate", ASK, "model", JudgeSettings, EvaluationSettings)
+EVAL = Part.of("eval", EVALUATE).without("model")
 # A study times each of its runs on `latency_tasks`.
 TRAIN = Part.of(
-    "train", ROLL_OUT, JudgeSettings, LEARNER, TrainingSettings, ScalingSettings, "eval_limit", "latency_tasks"
+    "train", ASK, "model", JudgeSettings, LEARNER, TrainingSettings, ScalingSettings, "eval_limit", "latency_tasks"
 )
 CHECK = Part.of("check", TRAIN)
 
-COMMANDS = {part.name: part for part in (TRAIN, CHECK, PLAY, ASK, TASKS, SCORE, AUDIT, REPLAY, GATE, DESIGN, SERVE)}
-COMMANDS["eval"] = EVALUATE
+COMMANDS = {
+    part.name: replace(part, is_command=True)
+    for part in (TRAIN, CHECK, PLAY, ASK, TASKS, SCORE, AUDIT, REPLAY, GATE, DESIGN, SERVE, EVAL)
+}
 
 _ADVISED = (LOCAL_POLICY, LEARNER, ROLL_OUT, TRAIN, EVALUATE)
 """The parts that a refusal suggests, with the narrowest first."""

@@ -11,7 +11,7 @@ from etude.evaluation.audit.finding import Audit
 from etude.evaluation.audit.probe import probe
 from etude.evaluation.audit.signs import signs
 from etude.evaluation.splits.splits import sample
-from etude.policies.load import PolicyLike, load_policy
+from etude.policies.load import PolicyLike, load_in_job, load_policy
 from etude.rewards.judges.load import JudgeLike, judge_name, load_judge
 from etude.rewards.programs.episode_signals import CORRECT
 from etude.rollout.gather import TaskSource, usable
@@ -53,7 +53,12 @@ def audit(
     if policy is None and setup.has("reference") and all(map(setup.is_labelled, chosen)):
         policy = "reference"
     values = LOAD_JUDGE.pick(setup.settings)
-    worker = None if policy is None else load_policy(policy, **LOAD_POLICY.pick(settings))
+    if policy is None:
+        worker = None
+    elif judge:  # a local model's settings may be meant for the judge
+        worker = load_in_job(policy, settings)
+    else:
+        worker = load_policy(policy, **LOAD_POLICY.pick(settings))
     return probe(setup, chosen, worker, load_judge(judge, **values) if judge else None)
 
 

@@ -14,13 +14,12 @@ from etude.core.errors import EtudeError
 from etude.core.policy import Policy
 from etude.core.settings import Settings
 from etude.core.settings.layers import merge
-from etude.core.settings.parts import LOAD_POLICY
 from etude.core.task import Task
 from etude.evaluation.playing import ENDPOINT_LIMITS, EPISODE_SETTINGS, episode_file, episode_settings, play_once
 from etude.evaluation.report import Retention, Score
 from etude.evaluation.retention.prompts import PromptEnv, read_prompts
 from etude.evaluation.splits.splits import sample
-from etude.policies.load import PolicyLike, load_policy, policy_name
+from etude.policies.load import PolicyLike, load_in_job, policy_name
 from etude.rollout.gather import usable
 from etude.rollout.lookup import BUILT_IN
 from etude.rollout.setup import Setup
@@ -86,7 +85,7 @@ class Suites:
         format_settings = call_format(name) or call_format(policy_name(self._policies[-1]))
         limits = setup.settings.model_dump(include=EPISODE_SETTINGS)
         chosen = merge(setup.env.defaults, limits, format_settings, self._settings)
-        policy = load_policy(item, **LOAD_POLICY.pick(chosen))
+        policy = load_in_job(item, chosen)
         episodes = play_once(setup, suite.tasks, policy, f"{suite.name}: {name}")
         full = sum(1 for episode in episodes if episode.end == "context_full")
         if full:

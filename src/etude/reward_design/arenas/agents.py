@@ -13,11 +13,10 @@ import numpy as np
 
 from etude.core.episode import PROGRAM, Episode
 from etude.core.errors import EtudeError
-from etude.core.settings.parts import LOAD_POLICY
 from etude.core.task import Task
 from etude.evaluation.audit.probe import probe
 from etude.evaluation.playing import EPISODE_SETTINGS
-from etude.policies.load import load_policy
+from etude.policies.load import load_in_job, load_policy
 from etude.policies.scripted import ScriptedPolicy
 from etude.reward_design.arenas.arena import Arena
 from etude.reward_design.arenas.signal_samples import TINY
@@ -116,7 +115,7 @@ class AgentArena(Arena):
     def _play(self) -> list[list[Any]]:
         """Each task's episodes as JSON: those of the model, one that does nothing, and the reference's."""
         settings = self._setup.settings
-        players = [(load_policy(settings.model, **LOAD_POLICY.pick(settings)), _SAMPLES), (ScriptedPolicy([]), 1)]
+        players = [(load_in_job(settings.model, settings), _SAMPLES), (ScriptedPolicy([]), 1)]
         if self._setup.has("reference"):
             players.append((load_policy("reference"), 1))
         groups: list[list[Episode]] = [[] for _ in self._tasks]

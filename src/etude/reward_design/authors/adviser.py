@@ -10,10 +10,9 @@ from etude.core.episode import Message
 from etude.core.errors import EtudeError, describe
 from etude.core.policy import Opening, Policy
 from etude.core.seeds import derive_seed
-from etude.core.settings.parts import LOAD_POLICY
 from etude.core.tools import as_text
 from etude.policies.calling.event_loop import run_to_end
-from etude.policies.load import PolicyLike, load_policy, policy_name
+from etude.policies.load import PolicyLike, load_in_job, policy_name
 
 _CACHE_MB = 3072  # a 1.7B model's keys and values for one call's prompts and replies
 
@@ -37,7 +36,7 @@ class Adviser:
 
     @cached_property
     def _policy(self) -> Policy:
-        return load_policy(self._given, **{"cache_mb": _CACHE_MB, **LOAD_POLICY.pick(self._settings)})
+        return load_in_job(self._given, {"cache_mb": _CACHE_MB, **self._settings})
 
     def ask(
         self, chats: Sequence[list[Message]], grammar: str, temperature: float, max_tokens: int, seed: int

@@ -24,7 +24,7 @@ from etude.core.errors import EtudeError
 from etude.core.settings import Settings
 from etude.core.settings.parts import LOCAL_POLICY
 from etude.core.task import Task
-from etude.policies.local import LocalPolicy
+from etude.policies.local import LocalPolicy, load_local
 from etude.policies.vllm import VllmAdapters, VllmPolicy
 from etude.rollout.batch import play_groups
 from etude.rollout.lookup import EnvLike
@@ -63,7 +63,7 @@ class _Worker:
                 raise EtudeError(f"Every node needs the way to vLLM, and its key. On a worker: {error}") from None
             return VllmPolicy(settings)
         own = {"attention": "blocks", "device": settings.device if settings.worker_gpus else "cpu"}  # it never learns
-        policy = LocalPolicy(**LOCAL_POLICY.pick(settings) | own)
+        policy = load_local(settings.model, LOCAL_POLICY.pick(settings) | own)
         policy.engine.prepare_for_learning(0)
         return policy
 
