@@ -180,3 +180,9 @@ def test_a_script_that_trains_before_its_class_is_refused(train):
     Path("mine.py").write_text(MINE.replace("class Mine", f'etude.train("{ENV}", model="reference")\nclass Mine'))
     with pytest.raises(etude.EtudeError, match=r"mine\.py calls `etude\.train` when it is imported.*__main__"):
         train("mine.py:Mine")
+
+
+def test_an_evaluation_uses_the_judge_in_an_environments_defaults(model):
+    judged = type("Judged", (Colours,), {"defaults": {"judge": str(model), "max_turns": 1, "max_tokens": 8}})
+    [score] = etude.evaluate(judged, None, "reference", eval_limit=2, latency_tasks=0).policies
+    assert all("judge" in episode.components for episode in score.played) and score.played

@@ -85,6 +85,7 @@ def evaluate(
     if judge:
         settings["judge"] = judge_name(judge)
     setup = Setup.of(env, data, inherited, settings)
+    judge = judge or setup.settings.judge  # the environment's `defaults` may name one
     _require_usable(policies, judge, setup.settings)
     chosen = sample(_held_out(setup, usable(setup, tasks, "test"), names), setup.settings.eval_limit)
     shots = read_shots(setup.settings.shots, setup, chosen) if setup.settings.shots else ()
