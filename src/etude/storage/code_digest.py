@@ -6,6 +6,7 @@ import inspect
 import sys
 import textwrap
 from collections.abc import Iterable
+from tokenize import TokenError
 from typing import Any
 
 
@@ -18,6 +19,6 @@ def code_sha256(definitions: Iterable[Any]) -> str:
             continue
         try:
             digest.update(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(definition)))).encode())
-        except (OSError, TypeError, SyntaxError):  # it was typed at a prompt, or is a part of a longer line
+        except (OSError, TypeError, SyntaxError, TokenError):  # it was typed at a prompt, or is part of a longer line
             continue
     return digest.hexdigest()
