@@ -14,7 +14,7 @@ from tests.tiny import Colours
 ROOT = Path(__file__).parents[2]
 MODULES = (
     "accelerate gguf jsonschema langdetect mcp mpe2 openpyxl pettingzoo psycopg pyarrow ray starlette tensorboard "
-    "uvicorn"
+    "reasoning_gym textarena uvicorn"
 ).split()
 WITHOUT = f"""
 import shlex, sys
@@ -30,11 +30,13 @@ NEEDS = [
     ("parquet", "check lockers --tasks tasks.parquet"),
     ("postgres", "check sql --data postgresql://127.0.0.1:1/none"),
     ("ray", "train lockers --model run --run ray --workers 1"),
+    ("reasoning-gym", "check reasoning-gym:chain_sum"),
     ("retention", "eval lockers --policy run --limit 1 --retention french.jsonl --set retention_tokens=4"),
     ("serve", "serve run --port 0"),
     ("serve", "train agent.py:agent --tasks french.jsonl --model run --run own"),
     ("teams", "design spread --goal Spread --writer run --run spread"),
     ("tensorboard", "train lockers --model run --run board --tensorboard board"),
+    ("textarena", "check textarena:GuessTheNumber-v0"),
 ]
 
 
@@ -50,6 +52,6 @@ def test_each_missing_extra_gives_its_install_command(model, tmp_path):
     errors = subprocess.run(
         [sys.executable, "-c", WITHOUT, *lines], cwd=tmp_path, capture_output=True, text=True
     ).stderr
-    assert re.findall(r"pip install 'etude\[(\w+)]'\nstatus 2", errors) == [extra for extra, _ in NEEDS], errors
+    assert re.findall(r"pip install 'etude\[([\w-]+)]'\nstatus 2", errors) == [extra for extra, _ in NEEDS], errors
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     assert set(extras) - {"dev", "bench"} == set(dict(NEEDS))

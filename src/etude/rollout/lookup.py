@@ -28,6 +28,12 @@ BUILT_IN = {
 
 log = logging.getLogger("etude")
 
+SUITES = {
+    "reasoning-gym": "etude.envs.suites.reasoning_gym:reasoning_gym_env",
+    "textarena": "etude.envs.suites.textarena:textarena_env",
+}
+"""By outside suite, the function that makes the environment `SUITE:MEMBER` from the member's name."""
+
 _FILE_MODULE = "etude_env_"
 _GUARD = 'Put the code of a script under `if __name__ == "__main__":`.'
 _importing: ContextVar[str | None] = ContextVar("importing", default=None)
@@ -40,7 +46,7 @@ class _TrainsOnImport(EtudeError):
 
 
 def find_env(env: EnvLike) -> type[Env]:
-    """The class that a built-in name, `FILE.py:NAME` or `package.module:NAME` names. A function gets one."""
+    """The class that a built-in name, `SUITE:MEMBER`, `FILE.py:NAME` or `module:NAME` names. A function gets one."""
     found = find_class(env, "environment", BUILT_IN, (Env,)) if isinstance(env, str) else env
     if callable(found) and not isinstance(found, type):
         return as_env(found)
@@ -51,6 +57,12 @@ def find_env(env: EnvLike) -> type[Env]:
 
 def find_class(given: str, kind: str, built_in: Mapping[str, str], bases: tuple[type, ...]) -> object:
     """Whatever the name leads to. `bases` only choose the classes that an error suggests."""
+    suite, _, member = given.partition(":")
+    if suite in SUITES and Env in bases:
+        if not member:
+            raise EtudeError(f"{suite} is a suite. Name one of its members, as {suite}:NAME.")
+        place, _, name = SUITES[suite].partition(":")
+        return getattr(importlib.import_module(place), name)(member)
     place, _, name = built_in.get(given, given).rpartition(":")
     if not place:
         raise EtudeError(f"{unknown(kind, given, built_in)} Name your own as FILE.py:Class.")
@@ -68,6 +80,8 @@ def names_env(name: str) -> bool:
 
 def env_name(env: type[Env]) -> str:
     """The name by which `find_env` finds this class again."""
+    if "etude_name" in vars(env):  # a member of a suite, and not a user's subclass of one
+        return str(vars(env)["etude_name"])
     dotted = f"{env.__module__}:{env.__name__}"
     for name, target in BUILT_IN.items():
         if dotted.startswith((f"etude.envs.{name}.", f"etude.envs.{name}:")) and env is find_env(target):
@@ -82,12 +96,14 @@ def portable(env: EnvLike) -> EnvLike:
     """What another process needs to find the environment.
 
     That process cannot import a module that was read from `FILE.py`, so a class from such a file goes by its name.
+    So does a member of a suite, whose class no module holds.
     """
     if isinstance(env, str):
         place, _, name = env.rpartition(":")
         return f"{Path(place).resolve()}:{name}" if place.endswith(".py") else env
     from_file = str(getattr(env, "__module__", "")).startswith(_FILE_MODULE)
-    return env_name(find_env(env)) if from_file else env
+    from_suite = isinstance(env, type) and "etude_name" in vars(env)
+    return env_name(find_env(env)) if from_file or from_suite else env
 
 
 def refuse_training_on_import() -> None:

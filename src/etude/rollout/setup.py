@@ -21,7 +21,7 @@ from etude.rewards.programs.episode_signals import CORRECT, episode_signals
 from etude.rewards.programs.reward import Reward
 from etude.rewards.programs.signals import Signal
 from etude.rollout.driver import Driver, driver_of
-from etude.rollout.inspection.members import declared_weights, method_tools, outside_tools, with_options
+from etude.rollout.inspection.members import declared_weights, method_tools, option_values, outside_tools, with_options
 from etude.rollout.inspection.misspelling import refuse_misspelt_hooks
 from etude.rollout.inspection.weights import preset_weights, reward_weights
 from etude.rollout.lookup import EnvLike, env_name, find_env, portable
@@ -64,7 +64,7 @@ class Setup:
         tools = method_tools(found)
         configured = with_options(found, settings.options)
         if settings.options:  # they are stored with the types that the environment declares
-            settings = settings.but(options={name: getattr(configured, name) for name in settings.options})
+            settings = settings.but(options=option_values(configured, settings.options))
         with exits_as_errors():
             tools |= outside_tools(configured, data, tools)
         rewards = tuple(name for name in declared_weights(found) if name != SUCCESS)

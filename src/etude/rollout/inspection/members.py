@@ -1,10 +1,11 @@
 """Finds the tools, rewards and options that an environment class declares."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
 
 from etude.core.env import Env, find_hook, is_placeholder
 from etude.core.episode import SUCCESS
@@ -51,21 +52,51 @@ def is_marked(member: object) -> bool:
 
 
 def with_options(env: type[Env], options: Mapping[str, Any]) -> type[Env]:
-    """A subclass in which the options have these values, each converted to the type of its default."""
+    """A subclass in which the options have these values, each converted to the type of its default.
+
+    An outside suite's own options have the types in `etude_option_types`. Their values go into `suite_options`, since
+    their names may be those of hooks.
+    """
     if not options:
         return env
     annotated = (name for cls in env.__mro__ for name in inspect.get_annotations(cls) if not name.startswith("_"))
-    known = {name for name in annotated if isinstance(getattr(env, name, None), int | float | str)}
+    own = {name for name in annotated if isinstance(getattr(env, name, None), int | float | str)} - {"etude_name"}
+    suite_types = getattr(env, "etude_option_types", {})
     values = {}
+    suite_options = dict(getattr(env, "suite_options", {}))
     for name, value in options.items():
-        if name not in known:
-            raise unknown(f"option of {env.__name__}", name, known)
-        try:
-            values[name] = TypeAdapter(type(getattr(env, name)), config=_LENIENT).validate_python(value)
-        except ValidationError as error:
-            shown = redacted(value, name)
-            raise EtudeError(f"Setting options.{name} = {shown!r}: {error.errors()[0]['msg']}.") from None
+        if name in own:
+            values[name] = _converted(name, value, type(getattr(env, name)))
+        elif name in suite_types:
+            suite_options[name] = _converted(name, value, suite_types[name])
+        else:
+            raise unknown(f"option of {env.__name__}", name, {*own, *suite_types})
+    if suite_options:
+        values["suite_options"] = suite_options
     return type(env.__name__, (env,), values)
+
+
+def option_values(configured: type[Env], names: Iterable[str]) -> dict[str, Any]:
+    """These options of a class that `with_options` made, as JSON values of the types that it declares."""
+    suite_options = getattr(configured, "suite_options", {})
+    return {
+        name: to_jsonable_python(suite_options[name]) if name in suite_options else getattr(configured, name)
+        for name in names
+    }
+
+
+def _converted(name: str, value: Any, kind: Any) -> Any:
+    """`--set` gives a list or a table as text, which is read as JSON."""
+    try:
+        adapter: TypeAdapter[Any] = TypeAdapter(kind, config=_LENIENT)
+    except PydanticUserError:
+        raise EtudeError(f"Setting options.{name}: its type has no JSON form. Set it in a subclass.") from None
+    is_json = isinstance(value, str) and kind is not str and value.startswith(("[", "{"))
+    try:
+        return adapter.validate_json(value) if is_json else adapter.validate_python(value)
+    except ValidationError as error:
+        shown = redacted(value, name)
+        raise EtudeError(f"Setting options.{name} = {shown!r}: {error.errors()[0]['msg']}.") from None
 
 
 def _marks(env: type[Env], mark: str) -> dict[str, Any]:
