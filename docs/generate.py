@@ -35,6 +35,10 @@ JOBS = {
         "See [your own environment](environments.md), [partial rewards](shaping.md) and [teams](teams.md).",
         "Env tool reward Result ToolError SkipTask Constraint Team",
     ),
+    "Datasets and simulated users": (
+        "See [outside suites, datasets and simulated users](suites.md).",
+        "DatasetEnv Dialogue pass_hat_k",
+    ),
     "Methods and learning": (
         "See [add a method](methods.md), and [your own loop](environments.md#your-own-loop).",
         "Method Step Example grpo imitation roll_out Learner",

@@ -15,10 +15,12 @@ if TYPE_CHECKING:
     from etude.core.settings import Settings
     from etude.core.settings.program import Program
     from etude.core.tools import Result, tool
+    from etude.envs.dataset import DatasetEnv
     from etude.evaluation.audit.audit import audit
     from etude.evaluation.check import check
     from etude.evaluation.evaluate import evaluate
     from etude.evaluation.gate.gate import gate
+    from etude.evaluation.reliability import pass_hat_k
     from etude.evaluation.replay import replay
     from etude.evaluation.report import Report
     from etude.evaluation.score import score
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
     from etude.rewards.programs.signals import Signal
     from etude.rewards.reward_model.fit import train_reward_model
     from etude.rollout.batch import roll_out
+    from etude.rollout.dialogue import Dialogue
     from etude.rollout.team import Team
     from etude.serving.export.export import export
     from etude.storage.episodes import read_episodes, write_episodes
@@ -58,7 +61,9 @@ __all__ = [
     "Call",
     "Chat",
     "Constraint",
+    "DatasetEnv",
     "Design",
+    "Dialogue",
     "Env",
     "Episode",
     "EtudeError",
@@ -98,6 +103,7 @@ __all__ = [
     "load_judge",
     "load_policy",
     "open_text",
+    "pass_hat_k",
     "read_episodes",
     "read_program",
     "read_tasks",
@@ -147,6 +153,9 @@ _HOMES = {
     "rewards.programs.files": ("read_program",),
     "reward_design.teams.world": ("World",),
     "reward_design.teams.zoo": ("PettingZooWorld",),
+    "envs.dataset": ("DatasetEnv",),
+    "evaluation.reliability": ("pass_hat_k",),
+    "rollout.dialogue": ("Dialogue",),
     "rollout.team": ("Team",),
     "learning.examples": ("Example",),
     "methods.grpo": ("grpo",),

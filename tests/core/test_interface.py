@@ -9,11 +9,11 @@ from etude.storage.readers.config import parse_assignment
 from tests.tiny import Library
 
 PUBLIC = """
-Call Chat Constraint Design Env Episode EtudeError Example Judge Learner LocalPolicy Method Opening
+Call Chat Constraint DatasetEnv Design Dialogue Env Episode EtudeError Example Judge Learner LocalPolicy Method Opening
 PettingZooWorld Policy Program Recorder Reply Report Result Run ScriptedPolicy Settings Signal SkipTask Step Team
 TensorBoard ToolError World audit check
 decode_text design_reward evaluate export gate grpo imitation import_logs load_judge load_policy
-open_text read_episodes read_program read_tasks replay reward roll_out scalars score study tool train
+open_text pass_hat_k read_episodes read_program read_tasks replay reward roll_out scalars score study tool train
 train_reward_model write_episodes
 """
 

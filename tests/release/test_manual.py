@@ -76,7 +76,7 @@ def execute(page):
             Path(file).write_text("\n".join(map(json.dumps, rows)))
     names = {"__name__": "__main__"}
     for block in blocks(page, "python"):
-        exec(compile(block, page, "exec"), names)
+        exec(compile(block, f"<{page}>", "exec"), names)  # in brackets, or `inspect` would read the page as source
     return names
 
 
@@ -103,6 +103,11 @@ def pays_for_partial_progress(names, printed):
     assert [c.met for c in episode.constraints] == [True, False, True] and episode.reward > 0 and not episode.success
 
 
+def uses_a_suite_a_dataset_and_a_user(names, printed):
+    assert names["sums"].success == 1 and "brief" in names["run"].metrics()[0]["components"]
+    assert printed.endswith("1.0\n")
+
+
 def makes_a_world(names, printed):
     assert names["Reference"]().agents == 2
 
@@ -125,9 +130,10 @@ OUTCOMES = {
     "docs/logs.md": logs_an_episode_with_its_feedback,
     "docs/methods.md": trains_by_each_method,
     "docs/shaping.md": pays_for_partial_progress,
+    "docs/suites.md": uses_a_suite_a_dataset_and_a_user,
     "docs/teams.md": makes_a_world,
 }
-SLOW = {"README.md", "docs/environments.md", "docs/methods.md"}
+SLOW = {"README.md", "docs/environments.md", "docs/methods.md", "docs/suites.md"}
 
 
 def pages_with_python():
@@ -193,6 +199,7 @@ def test_every_command_has_flags_and_settings_that_exist(page, monkeypatch):
         ("docs/viewer.md", 2, ["train sql"]),
         ("docs/audit.md", 1, []),
         ("docs/methods.md", 2, []),
+        ("docs/suites.md", 5, []),
     ],
 )
 def test_a_pages_first_commands_run_in_their_order(shop, command, server, monkeypatch, page, count, before):
