@@ -31,6 +31,7 @@ log = logging.getLogger("etude")
 SUITES = {
     "reasoning-gym": "etude.envs.suites.reasoning_gym:reasoning_gym_env",
     "textarena": "etude.envs.suites.textarena:textarena_env",
+    "tau-bench": "etude.envs.suites.tau_bench:tau_bench_env",
 }
 """By outside suite, the function that makes the environment `SUITE:MEMBER` from the member's name."""
 
