@@ -33,7 +33,7 @@ JOBS = {
     ),
     "Environments": (
         "See [your own environment](environments.md), [partial rewards](shaping.md) and [teams](teams.md).",
-        "Env tool reward Result ToolError SkipTask Constraint Team",
+        "Env tool reward Result Pattern ToolError SkipTask Constraint Team",
     ),
     "Datasets and simulated users": (
         "See [outside suites, datasets and simulated users](suites.md).",

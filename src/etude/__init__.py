@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from etude.core.allowed import Pattern
     from etude.core.constraint import Constraint
     from etude.core.env import Env, reward
     from etude.core.episode import Episode
@@ -73,6 +74,7 @@ __all__ = [
     "LocalPolicy",
     "Method",
     "Opening",
+    "Pattern",
     "PettingZooWorld",
     "Policy",
     "Program",
@@ -120,6 +122,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "core.allowed": ("Pattern",),
     "core.env": ("Env", "reward"),
     "core.episode": ("Episode",),
     "core.errors": ("EtudeError", "SkipTask", "ToolError"),

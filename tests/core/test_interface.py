@@ -10,7 +10,8 @@ from tests.tiny import Library
 
 PUBLIC = """
 Call Chat Constraint DatasetEnv Design Dialogue Env Episode EtudeError Example Judge Learner LocalPolicy Method Opening
-PettingZooWorld Policy Program Recorder Reply Report Result Run ScriptedPolicy Settings Signal SkipTask Step Team
+Pattern PettingZooWorld Policy Program Recorder Reply Report Result Run ScriptedPolicy Settings Signal SkipTask Step
+Team
 TensorBoard ToolError World audit check
 decode_text design_reward evaluate export gate grpo imitation import_logs load_judge load_policy
 open_text pass_hat_k read_episodes read_program read_tasks replay reward roll_out scalars score study tool train

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, overload
 
+from etude.core.allowed import Pattern
 from etude.core.constraint import Constraint
 from etude.core.episode import Episode
 from etude.core.tools import Function
@@ -97,6 +98,20 @@ class Env:
     @optional
     def respond(self, text: str) -> str | Awaitable[str | None] | None:
         """The user's next message after the model's plain reply `text`, or None to end the episode."""
+        return None
+
+    # What the model may write
+
+    @optional
+    def allowed(
+        self, tool: str, argument: str
+    ) -> Iterable[Any] | Pattern | Awaitable[Iterable[Any] | Pattern | None] | None:
+        """What this argument may be in the next turn: None for no limit, a list of values, or an `etude.Pattern`.
+
+        It is asked before each turn, for every argument of every tool. A local model samples and learns under the
+        answers, and any policy's call outside them is refused. An empty list makes the tool uncallable in that turn.
+        It also runs on held-out tasks and real questions, so it must never read the gold answer.
+        """
         return None
 
     # Tools that are no methods

@@ -1,5 +1,6 @@
 """What happened in one attempt at one task. Training, evaluation and storage all use this one format."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -55,13 +56,15 @@ class Span(BaseModel):
     turn: int
     start: int
     stop: int
+    rules: list[int] = []
+    """Where `Env.allowed` limited the turn: its own grammar, as positions in the trace's `rules`."""
 
 
 class Trace(BaseModel):
     """The exact ids that a local model saw and wrote. It only ever grows at its end.
 
     `logprobs` has an entry per token: a number where the token was sampled, and None where it was given or forced.
-    Each number is under `temperature` and the mask of `grammar`, which starts anew at each span.
+    Each number is under `temperature` and the mask of its turn's grammar, which `grammar_of` gives.
     """
 
     tokens: list[int] = []
@@ -69,6 +72,9 @@ class Trace(BaseModel):
     spans: list[Span] = []
     temperature: float = 1.0
     grammar: str | None = None
+    """The grammar of each turn that has none of its own."""
+    rules: list[str] = []
+    """The rules of the turns' own grammars. A rule that several turns share is here once."""
 
     @property
     def sampled(self) -> list[int]:
@@ -85,13 +91,23 @@ class Trace(BaseModel):
         turns = {position: span.turn for span in self.spans for position in range(span.start, span.stop)}
         return {position: turns[position] for position in positions if position in turns}
 
+    def grammar_of(self, span: Span) -> str | None:
+        """The grammar under which one of its turns was sampled."""
+        return "\n".join(self.rules[number] for number in span.rules) if span.rules else self.grammar
+
     def add_context(self, tokens: list[int]) -> None:
         self.tokens += tokens
         self.logprobs += [None] * len(tokens)
 
-    def add_turn(self, tokens: list[int], logprobs: list[float | None]) -> None:
+    def add_turn(self, tokens: list[int], logprobs: list[float | None], grammar: str | None = None) -> None:
         start = len(self.tokens)
-        self.spans.append(Span(turn=len(self.spans), start=start, stop=start + len(tokens)))
+        span = Span(turn=len(self.spans), start=start, stop=start + len(tokens))
+        if grammar and grammar != self.grammar:
+            for rule in re.split(r"\n(?! )", grammar):  # an indented line continues a rule
+                if rule not in self.rules:
+                    self.rules.append(rule)
+                span.rules.append(self.rules.index(rule))
+        self.spans.append(span)
         self.tokens += tokens
         self.logprobs += logprobs
 

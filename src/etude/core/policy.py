@@ -4,9 +4,10 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from etude.core.allowed import ToolMask
 from etude.core.env import Env
 from etude.core.episode import Message, Trace
 from etude.core.tools import as_text
@@ -125,6 +126,8 @@ class Opening:
     position: int = 0
     """In a team of `team_size` agents: this agent's place in the order of turns, from 0."""
     team_size: int = 1
+    allowed: dict[str, ToolMask] = field(default_factory=dict)
+    """By tool and argument, the `values` or `pattern` of `Env.allowed`. Etude renews it in place before each turn."""
 
 
 class Chat(ABC):

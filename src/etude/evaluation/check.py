@@ -16,6 +16,7 @@ from etude.evaluation.splits.identity import task_keys
 from etude.evaluation.splits.splits import sample
 from etude.methods.load import take_method
 from etude.policies.scripted import ScriptedPolicy, reference_policy
+from etude.rollout.allowed import BadMask, was_refused
 from etude.rollout.batch import play_groups
 from etude.rollout.gather import Gathered, TaskSource, gather
 from etude.rollout.lookup import EnvLike
@@ -61,10 +62,10 @@ def check(
 ) -> Checked:
     """Test an environment and its tasks before any training.
 
-    It tests that gold answers run, the reference passes, doing nothing fails, rewards vary, prompts fit, and no task
-    is in two splits. `tasks`, `val_tasks` and `eval_tasks` are the splits, as for `train`. Every task is read, and up
-    to 1,000 are played. Other keywords are settings. A `method` among them is loaded, and its own settings are
-    checked. The result has the `findings`, and whether it `passed`.
+    It tests that gold answers run, the reference passes and keeps to `allowed`, doing nothing fails, rewards vary,
+    prompts fit, and no task is in two splits. `tasks`, `val_tasks` and `eval_tasks` are the splits, as for `train`.
+    Every task is read, and up to 1,000 are played. Other keywords are settings. A `method` among them is loaded, and
+    its own settings are checked. The result has the `findings`, and whether it `passed`.
     """
     method, settings = take_method(settings.get("method") or "grpo", settings)
     CHECK.check(settings)
@@ -79,16 +80,26 @@ def check(
         generated = [split for split in ("train", "test") if split not in splits]
     findings = [*_check_tasks(splits), *_check_overlap(setup, splits, generated)]
     if chosen:
-        idle = _play(setup, chosen, ScriptedPolicy([""], "doing nothing"))
-        solvable = setup.has("reference") and all(map(setup.is_labelled, chosen))
-        solved = _play(setup, chosen, reference_policy()) if solvable else []
-        findings += _check_errors(setup, chosen, idle)
-        if solved:
-            findings += _check_errors(setup, chosen, solved)
-        findings += _check_rewards(setup, chosen, idle, solved)
-        findings += _check_fit(setup, chosen, solved or idle, "model" in settings)
+        findings += _check_episodes(setup, chosen, "model" in settings)
     read = sum(len(gathered.tasks) + len(gathered.skipped) for gathered in splits.values())
     return Checked(read, len(chosen), findings)
+
+
+def _check_episodes(setup: Setup, tasks: list[Task], model_named: bool) -> Iterator[CheckFinding]:
+    solvable = setup.has("reference") and all(map(setup.is_labelled, tasks))
+    try:
+        idle = _play(setup, tasks, ScriptedPolicy([""], "doing nothing"))
+        solved = _play(setup, tasks, reference_policy()) if solvable else []
+    except BadMask as error:
+        yield CheckFinding("bad_mask", "error", str(error))
+        return
+    yield from _check_errors(setup, tasks, idle)
+    if solved:
+        yield from _check_errors(setup, tasks, solved)
+    if setup.has("allowed"):
+        yield from _check_mask(tasks, idle, solved)
+    yield from _check_rewards(setup, tasks, idle, solved)
+    yield from _check_fit(setup, tasks, solved or idle, model_named)
 
 
 def _play(setup: Setup, tasks: Sequence[Task], policy: Policy) -> list[Episode]:
@@ -147,6 +158,16 @@ def _check_errors(setup: Setup, tasks: list[Task], episodes: list[Episode]) -> I
     # It is only a warning, since a model never gives that reply where the agent's request demands a call.
     what = "The agent raises after an empty reply, which leaves the episode unscored"
     yield from _found("agent_raises", False, what, raised, len(tasks))
+
+
+def _check_mask(tasks: list[Task], idle: list[Episode], solved: list[Episode]) -> Iterator[CheckFinding]:
+    stuck = [(task, None) for task, e in zip(tasks, idle, strict=True) if e.end == "stopped" and not e.turns]
+    yield from _found("nothing_allowed", True, "`allowed` leaves no tool for the first turn", stuck, len(tasks))
+    forbidden = []
+    for task, episode in zip(tasks, solved, strict=False):
+        if refused := next(filter(was_refused, episode.steps), None):
+            forbidden.append((task, refused.result.removeprefix("Error: ")))
+    yield from _found("reference_forbidden", True, "`allowed` forbids a call of the reference", forbidden, len(tasks))
 
 
 def _check_rewards(

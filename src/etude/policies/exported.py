@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from etude.core.allowed import TurnMask
 from etude.core.errors import EtudeError
 from etude.core.policy import Form
 from etude.core.settings import Settings
@@ -53,9 +54,10 @@ class Export(BaseModel):
         """Whether it was trained under a grammar."""
         return Settings.of(self.settings).grammar
 
-    def gbnf(self, tools: Sequence[Schema], allows_text: bool, form: Form) -> str:
-        """The grammar of one turn, for llama.cpp."""
-        return self.syntax.grammar(tools, allows_text, Settings.of(self.settings).calls_per_turn, form, Gbnf())
+    def gbnf(self, tools: Sequence[Schema], allows_text: bool, form: Form, mask: TurnMask | None = None) -> str:
+        """The grammar of one turn, for llama.cpp. It keeps the lists of values of a `mask`, and not its patterns."""
+        most_calls = Settings.of(self.settings).calls_per_turn
+        return self.syntax.grammar(tools, allows_text, most_calls, form, Gbnf(), mask or {})
 
 
 def _description(path: str | os.PathLike[str]) -> Path:

@@ -69,7 +69,9 @@ class RemotePolicy(Policy):
         }
         if export and opening.tools:
             is_constrained = export.grammar and self._settings.grammar
-            grammar = export.gbnf(opening.tools, opening.allows_text, opening.form) if is_constrained else ""
+            grammar = ""
+            if is_constrained:
+                grammar = export.gbnf(opening.tools, opening.allows_text, opening.form, opening.allowed)
             request |= {"tool_choice": "none", "extra_body": {"grammar": grammar}}
             request.pop("response_format", None)
         try:

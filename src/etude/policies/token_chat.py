@@ -44,7 +44,7 @@ class TokenChat(Chat):
         """Take a turn and its prompt from a stored trace. They get no log-probs, so RL does not train them again."""
         tokens = stored.tokens[span.start : span.stop]
         turn = SampledTurn(tokens, [None] * len(tokens), ended=True)
-        return self._append(self._stored_context(stored, span), turn, messages)
+        return self._append(self._stored_context(stored, span), turn, stored.grammar_of(span), messages)
 
     async def resample_turn(self, messages: list[Message], stored: Trace, span: Span, max_tokens: int) -> Reply:
         """Sample a new turn in place of a stored one, from the very ids that were its prompt."""
@@ -67,13 +67,16 @@ class TokenChat(Chat):
         room = self._context - len(prompt)
         if room <= 0:
             return Reply(finish="context_full")
-        turn = await self._write(prompt, min(max_tokens, room), self._trace.grammar)
-        return self._append(context, turn, messages)
+        grammar = self._trace.grammar
+        if self._opening.allowed:
+            grammar = self._renderer.grammar_of(self._opening, self._opening.allowed)
+        turn = await self._write(prompt, min(max_tokens, room), grammar)
+        return self._append(context, turn, grammar, messages)
 
-    def _append(self, context: list[int], turn: SampledTurn, messages: list[Message]) -> Reply:
+    def _append(self, context: list[int], turn: SampledTurn, grammar: str | None, messages: list[Message]) -> Reply:
         self._trace.add_context(context)
         prompt_tokens = len(self._trace.tokens)
-        self._trace.add_turn(turn.tokens, turn.logprobs)
+        self._trace.add_turn(turn.tokens, turn.logprobs, grammar)
         self._messages_seen = len(messages) + 1
         said = self._renderer.said(turn.tokens, self._opening.form.stop)
         text, calls = self._renderer.template.read(said, self._opening.tools)

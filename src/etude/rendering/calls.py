@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from etude.core.allowed import ToolMask, TurnMask, is_callable
 from etude.core.policy import Call, Form
 from etude.rendering.dialects import Dialect, Schema, listing, resolve
 
@@ -28,7 +29,7 @@ class Syntax(ABC):
         """The plain text and the calls of a turn. A broken call is returned too, with its raw text as arguments."""
 
     @abstractmethod
-    def _rule(self, function: Schema, dialect: Dialect) -> str:
+    def _rule(self, function: Schema, dialect: Dialect, mask: ToolMask) -> str:
         """The grammar rule for a call of one tool."""
 
     @abstractmethod
@@ -39,10 +40,16 @@ class Syntax(ABC):
     def _opening(self, tools: Sequence[Schema]) -> re.Pattern[str]:
         """Finds the start of a call."""
 
-    def grammar(self, tools: Sequence[Schema], allows_text: bool, most_calls: int, form: Form, dialect: Dialect) -> str:
+    def grammar(
+        self, tools: Sequence[Schema], allows_text: bool, most_calls: int, form: Form, dialect: Dialect, mask: TurnMask
+    ) -> str:
         """The grammar of one turn, which holds up to `most_calls` calls, or text if that is allowed."""
         functions = [t["function"] for t in tools if form.tools is None or t["function"]["name"] in form.tools]
-        rules = {f"tool{number}": self._rule(function, dialect) for number, function in enumerate(functions)}
+        rules = {
+            f"tool{number}": self._rule(function, dialect, mask.get(function["name"], {}))
+            for number, function in enumerate(functions)
+            if is_callable(function["name"], mask)
+        }
         ways = []
         if rules:
             rules = {"call": " | ".join(rules)} | rules
@@ -139,10 +146,10 @@ class Terse(Syntax):
     def _opening(self, tools: Sequence[Schema]) -> re.Pattern[str]:
         return re.compile(f"^({'|'.join(map(_literally, self._openers(tools)))})", re.MULTILINE)
 
-    def _rule(self, function: Schema, dialect: Dialect) -> str:
+    def _rule(self, function: Schema, dialect: Dialect, mask: ToolMask) -> str:
         parameters = function["parameters"]
         pairs = {
-            name: f"{dialect.fixed(name + '=')} {dialect.json(parameters['properties'][name], parameters)}"
+            name: f"{dialect.fixed(name + '=')} {dialect.argument(name, parameters, mask.get(name))}"
             for name in _ordered(parameters)
         }
         return f'{dialect.fixed(function["name"] + "(")} {listing(pairs, parameters.get("required", ()))} ")"'
@@ -228,10 +235,16 @@ class Native(Syntax):
     def _opening(self, tools: Sequence[Schema]) -> re.Pattern[str]:
         return re.compile(_loosely(self._openers(tools)[0]))
 
-    def _rule(self, function: Schema, dialect: Dialect) -> str:
+    def _rule(self, function: Schema, dialect: Dialect, mask: ToolMask) -> str:
         parameters = function["parameters"]
         head = dialect.fixed(self.before + function["name"] + self.between)
-        return f"{head} {dialect.json(parameters, parameters)} {dialect.fixed(self.after)}"
+        if not mask:
+            return f"{head} {dialect.json(parameters, parameters)} {dialect.fixed(self.after)}"
+        pairs = {
+            name: f"{dialect.fixed(_dumps(name) + ': ')} {dialect.argument(name, parameters, mask.get(name))}"
+            for name in parameters["properties"]
+        }
+        return f'{head} "{{" {listing(pairs, parameters.get("required", ()))} "}}" {dialect.fixed(self.after)}'
 
 
 def _loosely(text: str) -> str:

@@ -1,11 +1,15 @@
 """Two ways to write down a call grammar: llguidance's Lark, which Etude samples under, and llama.cpp's GBNF."""
 
+import hashlib
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from etude.core.allowed import ArgumentMask
 from etude.core.errors import EtudeError
+from etude.rendering.patterns import pattern_rule, values_rule
 
 Schema = dict[str, Any]
 
@@ -32,13 +36,30 @@ class Dialect(ABC):
     def grammar(self, start: str, rules: Mapping[str, str]) -> str:
         """The whole grammar, from its `start` rule and the named `rules` that it refers to."""
 
+    @abstractmethod
+    def choice(self, mask: ArgumentMask) -> str | None:
+        """One of the mask's values, or a match of its pattern. It is None if this notation cannot say that."""
+
+    def argument(self, name: str, parameters: Schema, mask: ArgumentMask | None) -> str:
+        """The value of one of the `parameters`. A `mask` takes the place of its schema."""
+        value = self.choice(mask) if mask else None
+        if mask is None or value is None:
+            return self.json(parameters["properties"][name], parameters)
+        if mask.each_item:
+            value = _array(value, mask.min_items, mask.max_items)
+        return _either([value, '"null"']) if mask.allows_null else value
+
 
 class Lark(Dialect):
-    """llguidance's notation. `write_fixed` writes fixed text with the tokenizer's special tokens by id."""
+    """llguidance's notation. `write_fixed` writes fixed text with the tokenizer's special tokens by id.
 
-    def __init__(self, write_fixed: Callable[[str], str]) -> None:
+    `controls` finds the texts of those tokens, if there are any. In an argument they must stay text.
+    """
+
+    def __init__(self, write_fixed: Callable[[str], str], controls: re.Pattern[str] | None) -> None:
         self._write_fixed = write_fixed
-        self._terminals: dict[str, str] = {}
+        self._controls = controls
+        self._named: dict[str, str] = {}
 
     def fixed(self, text: str) -> str:
         return self._write_fixed(text)
@@ -50,11 +71,23 @@ class Lark(Dialect):
         return "%json " + json.dumps({**schema, "x-guidance": _JSON_STYLE})
 
     def text(self, openers: Sequence[str], pattern: str) -> str:
-        self._terminals["TEXT"] = rf"/(?s:.+)/ & ~/(?s:{pattern}.*)/"
+        self._named["TEXT"] = rf"/(?s:.+)/ & ~/(?s:{pattern}.*)/"
         return "TEXT"
 
+    def choice(self, mask: ArgumentMask) -> str:
+        if mask.pattern is None:
+            body = values_rule(mask.values, self._controls)
+        else:
+            body = pattern_rule(mask.pattern, mask.kind, self._controls)
+        # It is named by its content, so that the tools and the turns which share it store it once.
+        name = f"allowed_{hashlib.sha256(body.encode()).hexdigest()[:12]}"
+        if mask.pattern is None or mask.pattern.grammar is None:
+            name = name.upper()  # a terminal, which llguidance matches much faster than a rule
+        self._named[name] = body
+        return name
+
     def grammar(self, start: str, rules: Mapping[str, str]) -> str:
-        return "\n".join(f"{name}: {rule}" for name, rule in {"start": start, **rules, **self._terminals}.items())
+        return "\n".join(f"{name}: {rule}" for name, rule in {"start": start, **rules, **self._named}.items())
 
 
 _PRIMITIVES = {
@@ -115,6 +148,9 @@ class Gbnf(Dialect):
         whole = {"root": start, **rules, **self._named, **_PRIMITIVES}
         return "".join(f"{name} ::= {rule.strip()}\n" for name, rule in whole.items())
 
+    def choice(self, mask: ArgumentMask) -> str | None:
+        return self.json({"enum": mask.values}, {}) if mask.pattern is None else None
+
     def _referred(self, schema: Any, root: Schema) -> str:
         """A rule of its own, which may contain itself."""
         key = json.dumps([schema, root])
@@ -161,6 +197,16 @@ def _rerooted(value: Any) -> Any:
 def _as_mapping(schema: Any) -> Schema:
     """A schema may be `true`."""
     return schema if isinstance(schema, dict) else {}
+
+
+def _array(item: str, fewest: int, most: int | None) -> str:
+    if most == 0:
+        return '"[" "]"'
+    items = item
+    if most != 1:
+        upper = "" if most is None else most - 1
+        items += f' (", " {item}){{{max(fewest - 1, 0)},{upper}}}'
+    return f'"[" {items} "]"' if fewest else f'"[" ({items})? "]"'
 
 
 def _either(ways: Sequence[str]) -> str:

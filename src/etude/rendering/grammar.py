@@ -125,8 +125,9 @@ class Grammars:
         masks = []
         for span in trace.spans:
             offsets = [target - span.start for target in targets if span.start <= target < span.stop]
-            replayed = self.replay(trace.grammar, trace.tokens[span.start : span.stop], offsets)
-            masks += [known.setdefault(mask.tobytes(), mask) for mask in replayed]
+            if offsets and (grammar := trace.grammar_of(span)):
+                replayed = self.replay(grammar, trace.tokens[span.start : span.stop], offsets)
+                masks += [known.setdefault(mask.tobytes(), mask) for mask in replayed]
         return masks
 
     def replay(self, grammar: str, turn: Sequence[int], offsets: Sequence[int]) -> list[Mask]:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from etude.core.allowed import TurnMask
 from etude.core.policy import Form, Opening
 from etude.core.settings import Settings
 from etude.rendering.dialects import Lark, Schema
@@ -19,19 +20,20 @@ class Renderer:
         self.grammars = Grammars(tokenizer, vocabulary, self.template.end)
         self._settings = settings
 
-    def grammar(self, tools: Sequence[Schema], allows_text: bool, form: Form) -> str | None:
+    def grammar(
+        self, tools: Sequence[Schema], allows_text: bool, form: Form, mask: TurnMask | None = None
+    ) -> str | None:
         """The grammar of a turn, if it has one. With `grammar=false`, only a `form` that a client asked for has."""
         constrains_calls = tools and (self._settings.grammar or form.tools is not None)
         if form.schema is None and not constrains_calls:
             return None
-        return self.template.syntax.grammar(
-            tools, allows_text, self._settings.calls_per_turn, form, Lark(self._in_lark)
-        )
+        lark = Lark(self._in_lark, self.template.control_pattern if self.template.controls else None)
+        return self.template.syntax.grammar(tools, allows_text, self._settings.calls_per_turn, form, lark, mask or {})
 
-    def grammar_of(self, opening: Opening) -> str | None:
-        """The grammar of an episode's turns: the environment's own, or that of its tools."""
+    def grammar_of(self, opening: Opening, mask: TurnMask | None = None) -> str | None:
+        """The grammar of an episode's turns: the environment's own, or that of its tools under a turn's `mask`."""
         own = opening.grammar if self._settings.grammar else None
-        return own or self.grammar(opening.tools, opening.allows_text, opening.form)
+        return own or self.grammar(opening.tools, opening.allows_text, opening.form, mask)
 
     def until(self, stop: Sequence[str]) -> Callable[[list[int]], bool] | None:
         """A test of whether the written tokens have reached one of the `stop` texts, or None if there are none."""

@@ -28,7 +28,7 @@ from etude.rollout.lookup import EnvLike, env_name, find_env, portable
 from etude.storage.task_keys import text_key
 
 # If one of these is async, or a tool or a reward is, episodes interleave by the clock.
-_AWAITED = (SUCCESS, "respond", "prompt", "constraints", "well_formed", "news", "credit", "call_tool", "function")
+_AWAITED = (SUCCESS, *"respond prompt allowed constraints well_formed news credit call_tool function".split())
 _ENV = "the environment"
 
 

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import cycle, islice
 from typing import TYPE_CHECKING
 
+from etude.core.allowed import ArgumentMask, is_callable
 from etude.core.env import find_hook
 from etude.core.episode import End, Episode, Message, ToolCall
 from etude.core.errors import EtudeError, ToolError, describe
@@ -17,6 +18,7 @@ from etude.core.tools import Result, as_text
 from etude.policies.calling.alarm import Late
 from etude.policies.calling.deadline import Caller
 from etude.policies.calling.machinery import MachineryFault, machinery_fault
+from etude.rollout.allowed import BadMask, argument_mask, require_allowed
 from etude.rollout.faults import draw_fault, inject
 from etude.rollout.prompts import prompt_messages
 from etude.rollout.verdicts import as_verdict
@@ -74,6 +76,11 @@ class TurnLoop:
                 max_tokens = min(max_tokens, self.settings.max_episode_tokens - episode.completion_tokens)
             if max_tokens <= 0:
                 return "max_tokens"
+            if self.setup.has("allowed"):
+                await self._renew_allowed()
+                can_call = any(is_callable(tool, self.opening.allowed) for tool in self._tools)
+                if not (can_call or self.setup.allows_text):
+                    return "stopped"
             reply = await chats[agent].reply(shown_messages(self.setup, episode, agent), max_tokens)
             if reply.finish == "context_full" or reply.finish == "stopped":
                 return reply.finish
@@ -103,6 +110,26 @@ class TurnLoop:
         joined = "\n\n".join(as_text(part) for part in (system, own_system, guide) if part)
         return [{"role": "system", "content": joined}, *messages] if joined else messages
 
+    async def _renew_allowed(self) -> None:
+        """Ask the environment about each argument. Every chat of the episode shares `opening.allowed`."""
+        ask = find_hook(self.env, "allowed")
+        self.opening.allowed.clear()
+        if ask is None:
+            return
+        for tool in (self.setup.tools[name] for name in self._tools):
+            masks: dict[str, ArgumentMask] = {}
+            for argument in tool.parameters.get("properties", {}):
+                answer = await self.caller.call(partial(ask, tool.name, argument), self.settings.tool_timeout)
+                if answer is None:
+                    continue
+                try:
+                    masks[argument] = argument_mask(answer, tool, argument)
+                except ValueError as error:
+                    asked = f"{type(self.env).__name__}.allowed({tool.name!r}, {argument!r})"
+                    raise BadMask(f"{asked}, task {self.episode.task_id}: {error}.") from None
+            if masks:
+                self.opening.allowed[tool.name] = masks
+
     @property
     def _tools(self) -> list[str]:
         return self.episode.agents[self.agent] if self.agent else list(self.setup.tools)
@@ -115,7 +142,8 @@ class TurnLoop:
     async def _answer(self, reply: Reply) -> End | None:
         self._say("assistant", reply.text)
         if not self.setup.allows_text:
-            self._say("user", f"Error: call one of these tools: {', '.join(self._tools)}")
+            tools = [tool for tool in self._tools if is_callable(tool, self.opening.allowed)]
+            self._say("user", f"Error: call one of these tools: {', '.join(tools)}")
             return None
         respond = find_hook(self.env, "respond")
         if respond and "respond" not in self.setup.rewards:
@@ -160,6 +188,7 @@ class TurnLoop:
             raise ToolError(f"no tool is named {call.name!r}. Tools: {', '.join(self._tools)}")
         tool = self.setup.tools[call.name]
         arguments = tool.bind(call.arguments)
+        require_allowed(tool.name, call.arguments, arguments, self.opening.allowed)
         if fault := draw_fault(self.setup, self.episode, tool):
             inject(fault, step, self.settings.tool_timeout)
             return False

@@ -82,6 +82,9 @@ def parse_episode(line: bytes, place: str) -> Episode:
     turns = episode.turns
     if turns and not all(0 <= step.turn < turns for step in episode.steps):
         raise EtudeError(f"{place}: a step's `turn` must be one of the episode's, from 0 to {turns - 1}.")
+    for trace in episode.traces:
+        if not all(0 <= number < len(trace.rules) for span in trace.spans for number in span.rules):
+            raise EtudeError(f"{place}: a span's `rules` must be positions in the `rules` of its trace.")
     return episode
 
 

@@ -100,7 +100,7 @@ class Conversations:
             return None
         for earlier in self._all:
             seen = len(earlier.said)
-            # The opening decides the grammar, and a trace has only one.
+            # The opening decides the tools in the prompt and the grammar, and a chat has only one.
             is_extended = not earlier.busy and earlier.opening == opening and said[:seen] == earlier.said
             if is_extended and all(message["role"] != "assistant" for message in history[seen:]):
                 return earlier
