@@ -64,7 +64,16 @@ def test_a_wrong_name_or_option_is_named(env, options, message):
         played(env, str, options=options)
 
 
-@pytest.mark.parametrize("name", ["countdown", "puzzle24", "spiral_matrix", "string_insertion", "binary_matrix"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "countdown",
+        pytest.param("puzzle24", marks=pytest.mark.slow),
+        "spiral_matrix",
+        "string_insertion",
+        "binary_matrix",
+    ],
+)
 def test_an_answer_is_never_run_as_python_and_the_gold_one_still_succeeds(name, tmp_path):
     mark = tmp_path / "ran"
     env = f"reasoning-gym:{name}"

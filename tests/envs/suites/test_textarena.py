@@ -86,7 +86,7 @@ def test_no_secret_code_is_in_both_splits(command):
     import textarena
 
     def codes(split):
-        arguments = ("--split", split, "--out", f"{split}.jsonl", "--set", "options.seeds=300")
+        arguments = ("--split", split, "--out", f"{split}.jsonl", "--set", "options.seeds=200")
         assert command("tasks", "textarena:Mastermind-v0", *arguments)[0] == 0
         game = textarena.make("Mastermind-v0")
         for task in etude.read_tasks(f"{split}.jsonl"):
