@@ -54,6 +54,8 @@ def test_a_stored_adapter_refuses_another_shape_and_still_starts_a_run(model, tm
     for name, value in {"lora_rank": 16, "lora_alpha": 1, "lora_targets": ["q_proj"]}.items():
         with pytest.raises(etude.EtudeError, match=f"has {name} = "):
             etude.LocalPolicy(folder, **{name: value})
+    with pytest.raises(etude.EtudeError, match="has lora_rank = 2"):
+        etude.train(Colours, run=tmp_path / "run", model=str(folder), lora_rank=64)
     run = etude.train(Colours, run=tmp_path / "run", model=str(folder), steps=0, eval_limit=1, max_turns=1)
     assert etude.LocalPolicy(run).settings.lora_rank == 2
 

@@ -53,7 +53,9 @@ class LocalPolicy(Policy):
         self.engine = Engine(loaded, self.settings, self._earlier_turns)
         self._chats = itertools.count()
         if source.adapter_config:
-            self._take_adapters_shape(settings)
+            require_adapters_shape(self, settings)
+            shape = {"lora_rank": source.adapter_config["r"], "lora_alpha": source.adapter_config["lora_alpha"]}
+            self.settings = self.settings.model_copy(update=shape)
 
     @property
     def adapter_sha256(self) -> str:
@@ -164,20 +166,6 @@ class LocalPolicy(Policy):
             episode=next(self._chats) if order is None else order,
         )
 
-    def _take_adapters_shape(self, given: Mapping[str, Any]) -> None:
-        """Make the settings describe the stored adapter. An empty `lora_targets` asks for nothing."""
-        adapter = self.engine.adapter
-        targets = tuple(sorted({name.rpartition(".")[2] for name in adapter.layers}))
-        held = {"lora_rank": adapter.config["r"], "lora_alpha": adapter.config["lora_alpha"], "lora_targets": targets}
-        asked = self.settings.model_dump() | {"lora_targets": tuple(sorted(self.settings.lora_targets)) or targets}
-        for name in _NEW_ADAPTER_SETTINGS:
-            if name in given and asked[name] != held[name]:
-                raise EtudeError(
-                    f"The adapter of {self.name} has {name} = {held[name]!r}, and cannot take {given[name]!r}. "
-                    "Leave the setting out, or load the base model for a new adapter."
-                )
-        self.settings = self.settings.model_copy(update={name: held[name] for name in ("lora_rank", "lora_alpha")})
-
     def _check_fits(self, row: ScoringRow, number: int) -> None:
         if not row.targets:
             return
@@ -224,6 +212,21 @@ class LocalPolicy(Policy):
                     for span in trace.spans:
                         turn = with_lead_in(trace.tokens[: span.stop], span.stop - span.start)
                         yield [token for token in turn if token < vocabulary]
+
+
+def require_adapters_shape(policy: LocalPolicy, given: Mapping[str, Any]) -> None:
+    """Refuse a given `lora_` setting that the policy's adapter doesn't have. No `lora_targets` ask for nothing."""
+    adapter = policy.engine.adapter
+    targets = tuple(sorted({name.rpartition(".")[2] for name in adapter.layers}))
+    held = {"lora_rank": adapter.config["r"], "lora_alpha": adapter.config["lora_alpha"], "lora_targets": targets}
+    wanted = Settings.of({name: given[name] for name in held if name in given})
+    asked = wanted.model_dump() | {"lora_targets": tuple(sorted(wanted.lora_targets)) or targets}
+    for name in held:
+        if name in given and asked[name] != held[name]:
+            raise EtudeError(
+                f"The adapter of {policy.name} has {name} = {held[name]!r}, and cannot take {given[name]!r}. "
+                "Leave the setting out, or load the base model for a new adapter."
+            )
 
 
 def load_local(model: str, settings: Settings | Mapping[str, Any]) -> LocalPolicy:

@@ -13,6 +13,7 @@ from etude.learning.examples import Example
 from etude.learning.gradients import Gradients
 from etude.methods.imitation import Imitation
 from etude.methods.offline import ImitateBest
+from etude.policies.local import require_adapters_shape
 from etude.rewards.judges.load import load_judge
 from etude.storage.atomic import write_json
 from etude.storage.run import Run, write_manifest
@@ -46,6 +47,8 @@ def run_job(
     judge = load_judge(named_judge, **LOAD_JUDGE.pick(settings)) if named_judge else None
     with leading(settings, inputs.path) as (policy, gradients):
         weights = starting_weights(settings.model, policy.adapter_sha256, inputs.path)
+        if "start_sha256" in weights and not Run.exists(inputs.path):  # a new run that starts from a stored adapter
+            require_adapters_shape(policy, inputs.arguments.settings)
         run = write_manifest(inputs.path, {**manifest, **weights})
         store_tasks(run.path, inputs.splits)
         judging = Judging(judge, setup.weights[JUDGE], run) if judge else None
