@@ -39,6 +39,13 @@ def own_cache_folder(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
 
 
+@pytest.fixture(autouse=True)
+def no_remembered_secrets(monkeypatch):
+    """A process removes each secret that it has seen from later messages, and one test's must not reach another."""
+    monkeypatch.setattr("etude.core.redaction._seen", set())
+    monkeypatch.setattr("etude.core.redaction._reported", set())
+
+
 @pytest.fixture
 def public_data():
     if not os.environ.get("ETUDE_DATA"):
