@@ -107,6 +107,17 @@ def test_tasks_differ_by_a_system_prompt_that_reads_them(quiz):
     assert run.summary["test_tasks"] == 4 and {episode.task["shop"] for episode in run.episodes()} == {"A"}
 
 
+@pytest.mark.parametrize("held", [1, 3])
+def test_tasks_differ_by_a_system_message_that_their_prompt_returns(quiz, held):
+    class InSystem(Quiz):
+        def prompt(self):
+            return [{"role": "system", "content": self.task["question"]}, {"role": "user", "content": "Go."}]
+
+    test = questions(range(held), source="desk")
+    run = quiz(questions(range(12)), env=InSystem, eval_tasks=test, val_limit=0, **ALL_AT_ONCE)
+    assert asked(run.episodes()) == {row["question"] for row in questions(range(held, 12))}
+
+
 def test_tasks_differ_by_an_id_that_the_prompt_shows(quiz):
     class ById(Quiz):
         def prompt(self):

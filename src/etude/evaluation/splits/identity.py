@@ -1,7 +1,8 @@
 """Decides whether two tasks are the same, by what the model is shown of them.
 
-A task has up to two keys, and two tasks that share either are the same. One is of all its fields. The other is what
-`Env.identity` returns. Without that method, it is of the prompts, and of the fields that tools can reveal later.
+A task has a few keys, and two tasks that share any are the same. One is of all its fields. Another is what
+`Env.identity` returns. Without that method, the others are of the prompts, and of the fields that tools can
+reveal later.
 """
 
 import inspect
@@ -22,6 +23,9 @@ from etude.storage.task_keys import fields_key, text_key
 Keys = tuple[str, ...]
 """A task's keys. The first is the one that decides a task's side of the split."""
 
+_Prompt = list[tuple[str, Any]]
+"""The role and the content of each opening message."""
+
 _FEWEST_KINDS = 10
 
 
@@ -37,18 +41,21 @@ def task_keys(setup: Setup, tasks: Sequence[Task]) -> list[Keys]:
         return list(zip(declared, by_fields, strict=True))
     prompts = _prompts(setup, tasks)
     revealed = _revealed_fields(setup)
-    shown = [
-        text_key([prompt, {name: task[name] for name in revealed & task.keys()}])
-        for prompt, task in zip(prompts, tasks, strict=True)
-    ]
+    views = [prompts]
+    if not _system_prompt_is_of_task(setup.env, prompts):  # so that a task stays the same when that is reworded
+        views.insert(0, [prompt and [turn for turn in prompt if turn[0] != "system"] for prompt in prompts])
+    shown: list[Keys] = []
+    for task, *own_views in zip(tasks, *views, strict=True):
+        later = {name: task[name] for name in revealed & task.keys()}
+        shown.append(tuple(text_key([view and [text for _, text in view], later]) for view in own_views))
     # A game with one prompt and a few hidden states has nothing to hold out but its rows.
-    kinds = len(set(shown))
-    repeats_one_prompt = all(prompt == prompts[0] for prompt in prompts) and len(tasks) >= 2 * kinds
+    kinds = len({keys[0] for keys in shown})
+    repeats_one_prompt = all(view == views[0][0] for view in views[0]) and len(tasks) >= 2 * kinds
     if kinds < _FEWEST_KINDS and (repeats_one_prompt or not _prompt_reads_task(setup)):
         return [(key,) for key in by_fields]
     keys: list[Keys] = []
-    for prompt, shown_key, fields in zip(prompts, shown, by_fields, strict=True):
-        keys.append((fields,) if prompt is None else (shown_key, fields))
+    for prompt, shown_keys, fields in zip(prompts, shown, by_fields, strict=True):
+        keys.append((fields,) if prompt is None else (*shown_keys, fields))
     return keys
 
 
@@ -85,24 +92,21 @@ def _prompt_keys(episodes: Sequence[Episode]) -> list[Keys]:
     return [(key,) if prompts_tell_tasks_apart else () for key in keys]
 
 
-def _prompts(setup: Setup, tasks: Sequence[Task]) -> list[list[Any] | None]:
-    """The text of each task's opening messages, or None where the environment failed to give them.
-
-    A system prompt that is not about the task is left out, so that a task stays the same when that is reworded.
-    """
+def _prompts(setup: Setup, tasks: Sequence[Task]) -> list[_Prompt | None]:
+    """Each task's opening messages, or None where the environment failed to give them."""
     if setup.driver.agent_function:
         return [[] for _ in tasks]
-    ignored_role = None if _system_prompt_reads_task(setup.env) else "system"
-    prompts: list[list[Any] | None] = []
-    for opened in openings(setup, tasks):
-        texts = [message["content"] for message in opened.messages if message["role"] != ignored_role]
-        prompts.append(None if opened.end == "error" else texts)
-    return prompts
+    return [
+        None if opened.end == "error" else [(message["role"], message["content"]) for message in opened.messages]
+        for opened in openings(setup, tasks)
+    ]
 
 
-def _system_prompt_reads_task(env: type[Env]) -> bool:
-    """Whether it may depend on the task, directly or through an attribute that `__init__` sets."""
+def _system_prompt_is_of_task(env: type[Env], prompts: Sequence[_Prompt | None]) -> bool:
+    """Whether it may depend on the task, through `system`, an attribute that `__init__` sets, or `prompt`."""
     words = _reachable_words(env, ["system"])
+    if not any(words):  # it is the docstring, so any difference between the tasks comes from `prompt`
+        return len({dict(prompt).get("system") for prompt in prompts if prompt}) > 1
     return "task" in words or ("self" in words and "task" in _reachable_words(env, ["__init__"]))
 
 
