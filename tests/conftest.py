@@ -47,6 +47,12 @@ def no_remembered_secrets(monkeypatch):
 
 
 @pytest.fixture
+def no_curve(monkeypatch):
+    """Drawing takes longer than a tiny run does. The command's tests cover it."""
+    monkeypatch.setattr("etude.training.reporting.curve.draw_curve", lambda *_: None)
+
+
+@pytest.fixture
 def public_data():
     if not os.environ.get("ETUDE_DATA"):
         pytest.skip("ETUDE_DATA doesn't name a folder of public data sets")

@@ -63,8 +63,7 @@ class Declared(Idle):
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr("etude.training.reporting.curve.draw_curve", lambda *_: None)
+def folder(tmp_path, monkeypatch, no_curve):
     monkeypatch.chdir(tmp_path)
     Path("mine.py").write_text(MINE)
 

@@ -18,9 +18,7 @@ REPLAY = f"{Path(__file__).parents[2]}/examples/replay_method.py:Replay"
 QUICK = {"groups": 3, "group_size": 4, "max_turns": 2, "val_limit": 0, "eval_limit": 2, "learning_rate": 0.01}
 
 
-@pytest.fixture(autouse=True)
-def no_curve(monkeypatch):
-    monkeypatch.setattr("etude.training.reporting.curve.draw_curve", lambda *_: None)
+pytestmark = pytest.mark.usefixtures("no_curve")
 
 
 @pytest.fixture

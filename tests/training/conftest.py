@@ -5,9 +5,8 @@ from tests.training.quiz import QUICK, Quiz
 
 
 @pytest.fixture
-def quiz(model, tmp_path, monkeypatch):
-    """Trains on `Quiz`, and draws no curve, which would take longer than the run."""
-    monkeypatch.setattr("etude.training.reporting.curve.draw_curve", lambda *_: None)
+def quiz(model, tmp_path, no_curve):
+    """Trains on `Quiz`."""
 
     def train(tasks, run="run", env=Quiz, **settings):
         return etude.train(env, tasks, run=tmp_path / run, **{"model": model, "steps": 0, **QUICK, **settings})

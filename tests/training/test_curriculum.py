@@ -41,8 +41,7 @@ def play(text, task=None, **settings):
 
 
 @pytest.fixture
-def train(model, tmp_path, monkeypatch):
-    monkeypatch.setattr("etude.training.reporting.curve.draw_curve", lambda *_: None)
+def train(model, tmp_path, no_curve):
     return lambda env=Ruled, **settings: etude.train(env, TASKS, run=tmp_path, **{"model": model} | QUICK | settings)
 
 

@@ -25,10 +25,7 @@ from tests.tiny import Colours, Library
 QUICK = {"groups": 2, "group_size": 4, "max_turns": 2, "val_limit": 4, "eval_limit": 4, "learning_rate": 0.01}
 
 
-@pytest.fixture(autouse=True)
-def no_curve(monkeypatch):
-    """Drawing takes longer than these runs do. The command's tests cover it."""
-    monkeypatch.setattr("etude.training.reporting.curve.draw_curve", lambda *_: None)
+pytestmark = pytest.mark.usefixtures("no_curve")
 
 
 @pytest.fixture
