@@ -21,6 +21,9 @@ def logged(episode: etude.Episode) -> dict[str, Any]:
     return {"messages": messages, "tools": episode.tools, "reward": float(bool(episode.success))}
 
 
+_GRPO = {"method": "grpo", "groups": 8, "learning_rate": 5e-5}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("policy", help="a run that solves some of the shop's questions")
@@ -38,7 +41,7 @@ def main() -> None:
     alone = etude.train(from_logs=log, run=out / "rl-alone", model=policy, steps=20, warm_start_steps=0)
     offline = etude.train(from_logs=log, run=out / "offline", model=imitation, steps=20, warm_start_steps=0)
     online = etude.train(
-        "sql", run=out / "online", model=offline, steps=10, warm_start_steps=0, reward="outcome", eval_limit=1
+        "sql", run=out / "online", model=offline, steps=10, warm_start_steps=0, reward="outcome", eval_limit=1, **_GRPO
     )
     print(
         etude.evaluate(

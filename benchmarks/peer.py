@@ -1,4 +1,4 @@
-"""TRL's `GRPOTrainer` at its best CPU settings: fp32, no activation checkpointing, and no KL reference."""
+"""TRL's `GRPOTrainer` at its best settings: fp32 on a CPU, no activation checkpointing, and no KL reference."""
 
 import tempfile
 from collections.abc import Callable, Sequence
@@ -21,6 +21,7 @@ def train(
     adapter: dict[str, Any],
     settings: dict[str, Any],
     at_start: Callable[[], None] = lambda: None,
+    platform: work.Platform = work.DEFAULT_PLATFORM,
     **parts: Any,
 ) -> None:
     """`after_step` gets the model, and stops the training by returning True. `parts` go to the trainer."""
@@ -36,9 +37,9 @@ def train(
     with tempfile.TemporaryDirectory() as folder:
         config = GRPOConfig(
             output_dir=folder,
-            use_cpu=True,
-            bf16=False,
-            model_init_kwargs={"dtype": torch.float32},
+            use_cpu=platform.is_cpu,
+            bf16=not platform.is_cpu,
+            model_init_kwargs={"dtype": torch.float32 if platform.is_cpu else torch.bfloat16},
             activation_checkpointing=False,
             per_device_train_batch_size=micro_batch,
             gradient_accumulation_steps=work.GROUPS * work.GROUP_SIZE // micro_batch,
@@ -53,7 +54,7 @@ def train(
             **settings,
         )
         options = {"peft_config": LoraConfig(**adapter), "callbacks": [Watch()], **parts}
-        GRPOTrainer(work.MODEL, reward, config, Dataset.from_list(list(rows)), **options).train()
+        GRPOTrainer(platform.model, reward, config, Dataset.from_list(list(rows)), **options).train()
 
 
 # SmolLM2's own template drops calls and their results.
@@ -68,9 +69,9 @@ _TEMPLATE = r"""
 {{- '<|im_start|>assistant\n' if add_generation_prompt }}"""
 
 
-def tool_tokenizer(read: Callable[[list[int]], dict[str, Any]]) -> Any:
+def tool_tokenizer(read: Callable[[list[int]], dict[str, Any]], model: str = work.MODEL) -> Any:
     """A tokenizer that can take tools. `read` turns the ids of a reply into a message."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(work.MODEL, padding_side="left")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model, padding_side="left")
     tokenizer.chat_template = _TEMPLATE
     tokenizer.response_template = {"start_anchor": "<|im_start|>assistant\n", "fields": {"content": {}}}
     tokenizer.parse_response = lambda ids, **_: {"role": "assistant"} | read(ids)

@@ -22,17 +22,21 @@ def _timing(turns: Turns, sampled: list[int]) -> Figures:
     return {"seconds": median(turns.laps[1:]), "steps": turns.laps[1:], "sampled_tokens": sampled[1:]}
 
 
-def etude_side(case: str, tasks: list[dict[str, Any]], spare: dict[str, Any], turns: Turns) -> Figures:
+def etude_side(
+    platform: work.Platform, case: str, tasks: list[dict[str, Any]], spare: dict[str, Any], turns: Turns
+) -> Figures:
     """`etude.train` itself, so a step includes writing its episodes, its checkpoint and its adapter."""
     env = work.OneTurnSql if work.CASES[case].turns == 1 else work.ThreeTurnSql
-    settings = work.SETTINGS | {"steps": len(tasks) // work.GROUPS}
+    settings = platform.settings | {"steps": len(tasks) // work.GROUPS}
     with tempfile.TemporaryDirectory() as folder:
         run = etude.train(env, tasks, eval_tasks=[spare], run=folder, on_step=turns.hand_over, **settings)
         rows, order = run.metrics(), [episode.task for episode in run.episodes()][:: work.GROUP_SIZE]
     return _timing(turns, [row["sampled_tokens"] for row in rows]) | {"tasks": order}
 
 
-def trl_side(tasks: list[dict[str, Any]], replies: int, micro_batch: int, turns: Turns) -> Figures:
+def trl_side(
+    platform: work.Platform, tasks: list[dict[str, Any]], replies: int, micro_batch: int, turns: Turns
+) -> Figures:
     """It writes no checkpoint."""
     from benchmarks import peer
 
@@ -42,7 +46,7 @@ def trl_side(tasks: list[dict[str, Any]], replies: int, micro_batch: int, turns:
         text = tokenizer.decode(ids, skip_special_tokens=True).strip()
         return {"content": text} | (peer.calling("run_sql", {"sql": text}) if text else {})
 
-    tokenizer = peer.tool_tokenizer(read)
+    tokenizer = peer.tool_tokenizer(read, platform.model)
 
     def overlap(completions: list[Any], completion_ids: list[list[int]], sql: list[str], **_: Any) -> list[float]:
         results = [[message for message in messages if message["role"] == "tool"] for messages in completions]
@@ -60,11 +64,11 @@ def trl_side(tasks: list[dict[str, Any]], replies: int, micro_batch: int, turns:
         settings |= {"max_completion_length": 1024, "generation_kwargs": {"max_new_tokens": work.NEW_TOKENS}}
         settings |= {"max_tool_calling_iterations": replies - 1}
         parts = {"tools": [work.run_sql], "processing_class": tokenizer}
-    # The warm-up isn't timed, and with a long prompt it would take TRL minutes.
-    tasks[: work.GROUPS] = [task | {"system": work.CASES["short"].system} for task in tasks[: work.GROUPS]]
+    if platform.is_cpu:  # the warm-up isn't timed, and with a long prompt it would take TRL minutes
+        tasks[: work.GROUPS] = [task | {"system": work.CASES["short"].system} for task in tasks[: work.GROUPS]]
     rows = [{"prompt": work.messages(task), "sql": task["sql"]} for task in tasks]
     adapter = {"r": work.LORA_RANK, "lora_alpha": work.LORA_ALPHA, "target_modules": work.LORA_TARGETS}
-    peer.train(rows, overlap, micro_batch, turns.hand_over, adapter, settings, **parts)
+    peer.train(rows, overlap, micro_batch, turns.hand_over, adapter, settings, platform=platform, **parts)
     return _timing(turns, sampled) | {"micro_batch": micro_batch}
 
 
@@ -73,13 +77,15 @@ def _tokens_around(tokenizer: Any, result: dict[str, Any]) -> int:
     return 1 + len(tokenizer.apply_chat_template([result], add_generation_prompt=True)["input_ids"])
 
 
-def measure(case: str, steps: int, micro_batch: int | None) -> Figures:
-    *tasks, spare = work.tasks(case, (1 + steps) * work.GROUPS + 1)
+def measure(platform: work.Platform, case: str, steps: int, micro_batch: int | None) -> Figures:
+    *tasks, spare = work.tasks(case, (1 + steps) * work.GROUPS + 1, platform.model)
     sampler = TaskSampler([as_task(task, number) for number, task in enumerate(tasks)], SamplerState(), 0)
     order = [task.stored() for task in sampler.pick(len(tasks))]
+    if micro_batch is None:
+        micro_batch = work.CASES[case].micro_batch if platform.is_cpu else work.GROUPS * work.GROUP_SIZE
     ours, theirs = alternately(
-        partial(etude_side, case, tasks, spare),
-        partial(trl_side, order, work.CASES[case].turns, micro_batch or work.CASES[case].micro_batch),
+        partial(etude_side, platform, case, tasks, spare),
+        partial(trl_side, platform, order, work.CASES[case].turns, micro_batch),
     )
     assert ours.pop("tasks") == order
     result = {"ratio": theirs["seconds"] / ours["seconds"], "etude": ours, "trl": theirs}
@@ -91,12 +97,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--case", choices=work.CASES, action="append", help="default: all")
     parser.add_argument(
-        "--micro-batch", type=int, choices=(1, 2, 4, 8, 16, 32), help="TRL's (default: 4 short, else 2)"
+        "--micro-batch", type=int, choices=(1, 2, 4, 8, 16, 32), help="TRL's (default: 32 on a GPU, 4 short, else 2)"
     )
     parser.add_argument("--steps", type=int, choices=range(1, 10), default=3, help="timed steps (default: 3)")
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--model", default=work.MODEL, help="a model of the SmolLM2 family")
+    parser.add_argument("--random-weights", action="store_true", help="take only the model's shapes and tokenizer")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
-    results = {case: measure(case, arguments.steps, arguments.micro_batch) for case in arguments.case or work.CASES}
+    with tempfile.TemporaryDirectory() as folder:
+        platform = work.Platform(arguments.model, arguments.device)
+        if arguments.random_weights:
+            work.save_random_weights(arguments.model, folder)
+            platform = work.Platform(folder, arguments.device)
+        cases = arguments.case or work.CASES
+        results = {case: measure(platform, case, arguments.steps, arguments.micro_batch) for case in cases}
     if arguments.json:
         print(json.dumps(results))
         return
@@ -105,7 +120,7 @@ def main() -> None:
         for name in ("trl", "etude"):
             side, ratio = result[name], f"{result['ratio']:.1f}x" if name == "etude" else ""
             tokens = median(side["sampled_tokens"])
-            print(f"{case:<12}{name:<8}{side['seconds']:>9.1f}{tokens:>8.0f}{side['peak_gb']:>9.1f}{ratio:>8}")
+            print(f"{case:<12}{name:<8}{side['seconds']:>9.2f}{tokens:>8.0f}{side['peak_gb']:>9.1f}{ratio:>8}")
 
 
 if __name__ == "__main__":

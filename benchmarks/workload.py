@@ -78,6 +78,7 @@ CASES = {
 
 SETTINGS: dict[str, Any] = {
     "model": MODEL,
+    "method": "grpo",
     "device": "cpu",
     "precision": "fp32",
     "groups": GROUPS,
@@ -100,15 +101,50 @@ PLAYING = {name: SETTINGS[name] for name in ("group_size", "max_tokens", "temper
 """The part of that which `etude.roll_out` takes."""
 
 
+@dataclass(frozen=True)
+class Platform:
+    """The model that both sides train, and where. On a GPU its weights are in bf16."""
+
+    model: str = MODEL
+    device: str = "cpu"
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.device == "cpu"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Etude's side. On a GPU, like TRL's, it keeps all activations, and takes the whole step in one pass."""
+        if self.is_cpu:
+            return SETTINGS | {"model": self.model}
+        memory = {"tree_tokens": 16384, "cache_mb": 4096, "activation_checkpointing": False}
+        return SETTINGS | {"model": self.model, "device": self.device, "precision": "bf16"} | memory
+
+
+DEFAULT_PLATFORM = Platform()
+
+
+def save_random_weights(model: str, folder: str) -> None:
+    """Save a network with the shapes and the tokenizer of `model`, whose own weights need not be there."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        config = transformers.AutoConfig.from_pretrained(model)
+        transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(model).save_pretrained(folder)
+
+
 def messages(task: dict[str, Any]) -> list[dict[str, str]]:
     return [{"role": "system", "content": task["system"]}, {"role": "user", "content": task["question"]}]
 
 
-def tasks(case: str, count: int) -> list[dict[str, Any]]:
+def tasks(case: str, count: int, model: str = MODEL) -> list[dict[str, Any]]:
     """The first shop questions whose prompt has exactly the case's length."""
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    tokenizer = AutoTokenizer.from_pretrained(model)
     system = CASES[case].system
     length = CASES[case].prompt_tokens
     rows = (task | {"system": system} for task in SqlEnv.tasks(None, "train"))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-PatternKind = Literal["string", "integer", "number"]
+PatternKind = Literal["string", "integer", "number", "object"]
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Pattern:
 
     `regex` has the syntax of Rust's `regex` crate, which is close to Python's, and has no look-around, back-reference
     or word boundary. It may limit a text or a number. `grammar` is in llguidance's Lark notation, begins at the rule
-    `start`, and may limit a text.
+    `start`, and may limit a text. For an object, or each object of a list, it describes the JSON text itself.
     """
 
     regex: str | None = None
@@ -43,6 +43,9 @@ ToolMask = Mapping[str, ArgumentMask]
 
 TurnMask = Mapping[str, ToolMask]
 """The limited tools of one turn, by name."""
+
+REPLY = ""
+"""In a turn's mask, stands for the tool and the argument of a plain reply. Only `Env.likely_values` limits one."""
 
 
 def is_callable(tool: str, mask: TurnMask) -> bool:

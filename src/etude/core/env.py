@@ -55,6 +55,9 @@ class Env:
     rates: ClassVar[Sequence[str]] = ()
     """The metrics of 0 or 1 that reports show beside success."""
 
+    refuses_disallowed: ClassVar[bool] = True
+    """Whether a call outside `allowed` is refused. If not, a policy that cannot sample under a mask is not limited."""
+
     etude_base_class = True  # in a class's own namespace: its docstring is for programmers, and is no system prompt
 
     task: Any
@@ -109,8 +112,20 @@ class Env:
         """What this argument may be in the next turn: None for no limit, a list of values, or an `etude.Pattern`.
 
         It is asked before each turn, for every argument of every tool. A local model samples and learns under the
-        answers, and any policy's call outside them is refused. An empty list makes the tool uncallable in that turn.
-        It also runs on held-out tasks and real questions, so it must never read the gold answer.
+        answers, and another policy's call outside them is refused. An empty list makes the tool uncallable in that
+        turn. It also runs on held-out tasks and real questions, so it must never read the gold answer.
+        """
+        return None
+
+    @optional
+    def likely_values(
+        self, tool: str | None, argument: str | None
+    ) -> Iterable[Any] | Pattern | Awaitable[Iterable[Any] | Pattern | None] | None:
+        """The values most worth trying, where training searches for a first success. It answers as `allowed` does.
+
+        The search tries these before any other. Nothing else is limited by them, so they may miss the right value, and
+        no result is measured with their help. For a plain reply, `tool` and `argument` are None, and the answer is a
+        list of texts or a `Pattern` with a `regex`.
         """
         return None
 

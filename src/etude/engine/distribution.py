@@ -86,8 +86,12 @@ class Distribution:
     def likeliest(self, row: int, count: int) -> dict[int, float]:
         """The log-probs of the `count` likeliest tokens, in that order. Impossible tokens are left out."""
         probabilities = self._probabilities[row]
-        tokens = sorted(np.argpartition(-probabilities, count)[:count].tolist(), key=lambda t: -probabilities[t])
-        return {token: float(np.log(probabilities[token])) for token in tokens if probabilities[token]}
+        # The largest entries of `count` buckets bound the rest, which spares a sort of the whole vocabulary.
+        peaks = np.sort(np.maximum.reduceat(probabilities, np.arange(0, len(probabilities), _BUCKET)))
+        least = peaks[-count] if count <= len(peaks) else 0
+        tokens = np.flatnonzero((probabilities >= least) & (probabilities > 0))
+        tokens = tokens[np.argsort(-probabilities[tokens], kind="stable")[:count]]
+        return dict(zip(tokens.tolist(), np.log(probabilities[tokens]).tolist(), strict=True))
 
 
 def _require_finite(mass: float) -> None:

@@ -7,7 +7,7 @@ cache, and the LoRA matrices that are fused for sampling. So no result is ever c
 import gc
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -76,6 +76,10 @@ class Engine:
     def running(self, deterministic: bool) -> AbstractAsyncContextManager[None]:
         """Serve `generate` on the current event loop. The KV cache starts empty, and is freed at the end."""
         return self.sampler.running(deterministic)
+
+    def keeping_cache(self) -> AbstractContextManager[None]:
+        """Keep the KV cache from one `running` to the next. The adapter must not change meanwhile."""
+        return self.sampler.keeping_cache()
 
     async def generate(self, turn: TurnInProgress) -> None:
         """Write `turn` to its end, in one batch with all other turns that are being written."""

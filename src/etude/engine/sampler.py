@@ -5,9 +5,9 @@ A turn's tokens depend on its prompt and its own random stream. What shares its 
 
 import asyncio
 import random
-from collections.abc import AsyncIterator, Callable, Collection, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -100,24 +100,37 @@ class Sampler:
         self.speculator = speculator
         self._turns: dict[TurnInProgress, asyncio.Future[None]] = {}
         self._arrived = asyncio.Event()
+        self._keeps_cache = False
 
     @property
     def turns(self) -> list[TurnInProgress]:
         """The turns in the batch."""
         return list(self._turns)
 
+    @contextmanager
+    def keeping_cache(self) -> Iterator[None]:
+        """Let each batch find what those before it computed. The adapter must not change meanwhile."""
+        self._clear()
+        self._keeps_cache = True
+        try:
+            yield
+        finally:
+            self._keeps_cache = False
+            self._clear()
+
     @asynccontextmanager
     async def running(self, deterministic: bool) -> AsyncIterator[None]:
-        """Serve `write` on the current event loop, from an empty cache.
+        """Serve `write` on the current event loop, from an empty cache unless it is `keeping_cache`.
 
         A deterministic sampler computes on the loop itself, so the order of events never depends on the clock.
         Otherwise it computes on a thread, and async tools go on meanwhile.
         """
-        self._clear()
         self._turns = {}
         self._arrived = asyncio.Event()
         with ExitStack() as closing:
-            closing.callback(self._clear)  # last, when the thread has finished its pass
+            if not self._keeps_cache:
+                self._clear()
+                closing.callback(self._clear)  # last, when the thread has finished its pass
             thread = closing.enter_context(ThreadPoolExecutor(1, "etude-sampler"))
             driver = asyncio.create_task(self._drive(None if deterministic else thread))
             try:

@@ -67,7 +67,7 @@ def check(
     Every task is read, and up to 1,000 are played. Other keywords are settings. A `method` among them is loaded, and
     its own settings are checked. The result has the `findings`, and whether it `passed`.
     """
-    method, settings = take_method(settings.get("method") or "grpo", settings)
+    method, settings = take_method(settings.get("method") or "explore", settings)
     CHECK.check(settings)
     setup = Setup.of(env, data, Layer("the method", method.defaults), settings)
     given = {"train": tasks, "validation": val_tasks, "test": eval_tasks}

@@ -15,6 +15,8 @@ from etude.rollout.inspection.misspelling import refuse_misspelt_defaults, refus
 from etude.rollout.lookup import find_class
 
 BUILT_IN = {
+    "explore": "etude.methods.explore:Explore",
+    "distill": "etude.methods.distill:Distill",
     "grpo": "etude.methods.grpo:GRPO",
     "imitation": "etude.methods.imitation:Imitation",
     "offline": "etude.methods.offline:OfflineRL",

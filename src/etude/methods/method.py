@@ -22,6 +22,12 @@ class Method:
     defaults: ClassVar[Mapping[str, Any]] = {}
     """Values of Etude's own settings that suit this method. They win over the environment's, and the user's win."""
 
+    base_defaults: ClassVar[Mapping[str, Any]] = {}
+    """As `defaults`, but the environment's win over these."""
+
+    averages_weights: ClassVar[bool] = False
+    """Whether a running average of the adapter is validated and handed over, in place of the last step's own."""
+
     def collect(self, step: Step) -> Groups:
         """The step's scored episodes, in groups. They are stored, and the step's metrics describe them.
 

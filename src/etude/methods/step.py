@@ -1,6 +1,7 @@
 """One step of training, as a method sees it."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol
 
 from etude.core.episode import Episode, Trace
@@ -12,6 +13,7 @@ from etude.core.task import Task
 
 if TYPE_CHECKING:
     from etude.policies.local import LocalPolicy
+    from etude.rollout.search import Searched
 
 Groups = list[list[Episode]]
 """Episodes, in lists whose members are compared with one another."""
@@ -29,6 +31,8 @@ class StepSource(Protocol):
     def play_planned(self, number: int) -> Groups: ...
     def play(self, ids: Sequence[str], n: int, temperature: float, seed: int, policy: Policy | None) -> Groups: ...
     def fork(self, episode: Episode, turn: int, n: int, seed: int) -> list[Episode]: ...
+    def keeping_tree(self) -> AbstractContextManager[None]: ...
+    def search(self, groups: Groups, budget: int, likely: bool, seed: int) -> "Searched": ...
     def has_sampled(self, trace: Trace) -> bool: ...
 
 
@@ -114,6 +118,19 @@ class Step:
         Neither `etude.grpo` nor `etude.imitation` trains a fork's shared turns, so they are not trained twice.
         """
         return self._source.fork(episode, turn, n, self._next_seed())
+
+    def keeping_tree(self) -> AbstractContextManager[None]:
+        """Wrap a `roll_out` and the `search` of its groups, which goes on from the tokens that were passed over."""
+        return self._source.keeping_tree()
+
+    def search(self, groups: Groups, budget: int, *, likely: bool = False) -> "Searched":
+        """Play up to `budget` further episodes of each group's task, all different, until one of them succeeds.
+
+        It returns the count of its `episodes`, and the successes that it `found`. Those were not drawn from the policy
+        as it stands, so they take the loss `imitation`. With `likely` it plays under `Env.likely_values`, if there is
+        such a hook.
+        """
+        return self._source.search(groups, budget, likely, self._next_seed())
 
     def _next_seed(self) -> int:
         self._draws += 1

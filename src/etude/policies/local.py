@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
-from etude.core.episode import Trace
+from etude.core.episode import Span, Trace
 from etude.core.errors import EtudeError
 from etude.core.policy import Chat, Opening, Policy
 from etude.core.settings import Settings
@@ -22,12 +22,13 @@ from etude.engine.scoring import ScoringRow
 from etude.models.lora import read_weights
 from etude.models.model import Model
 from etude.models.source import Source
-from etude.policies.token_chat import SampledTurn, TokenChat
+from etude.policies.token_chat import SampledTurn, TokenChat, TurnStart
 from etude.rendering.grammar import Mask
 from etude.rendering.renderer import Renderer
 from etude.storage.run import Run, call_format, latest_episodes
 
 _EARLIER_EPISODES = 256
+_ALTERNATIVES = 24
 _NEW_ADAPTER_SETTINGS = ("lora_rank", "lora_alpha", "lora_targets")
 
 
@@ -52,6 +53,7 @@ class LocalPolicy(Policy):
         self.renderer = Renderer(loaded.tokenizer, loaded.vocabulary, self.settings)
         self.engine = Engine(loaded, self.settings, self._earlier_turns)
         self._chats = itertools.count()
+        self._alternatives: dict[tuple[object, ...], dict[int, dict[int, float]]] | None = None
         if source.adapter_config:
             require_adapters_shape(self, settings)
             shape = {"lora_rank": source.adapter_config["r"], "lora_alpha": source.adapter_config["lora_alpha"]}
@@ -67,10 +69,16 @@ class LocalPolicy(Policy):
         stream = random.Random(opening.seed)
         order = next(self._chats)
 
-        async def write(prompt: list[int], limit: int, grammar: str | None) -> SampledTurn:
+        async def write(prompt: list[int], limit: int, grammar: str | None, start: TurnStart) -> SampledTurn:
             turn = self.new_turn(prompt, limit, opening.temperature, stream, grammar, order)
             turn.until = self.renderer.until(opening.form.stop)
+            for token, logprob in start:
+                turn.write(token, logprob)
+            if self._alternatives is not None:
+                turn.alternatives = _ALTERNATIVES
             await self.engine.generate(turn)
+            if self._alternatives is not None:
+                self._alternatives.setdefault((grammar, *turn.cursor.tokens), {}).update(turn.likeliest)
             return SampledTurn(turn.written, turn.logprobs, turn.ended)
 
         return TokenChat(self.renderer, self.engine.context, opening, write)
@@ -78,6 +86,20 @@ class LocalPolicy(Policy):
     def playing(self, deterministic: bool) -> contextlib.AbstractAsyncContextManager[None]:
         """Run the sampler on the current event loop. If it is `deterministic`, no result depends on the clock."""
         return self.engine.running(deterministic)
+
+    @contextlib.contextmanager
+    def keeping_tree(self) -> Iterator[None]:
+        """Keep the KV cache between batches, and record each turn's `alternatives`. The adapter must not change."""
+        self._alternatives = {}
+        try:
+            with self.engine.keeping_cache():
+                yield
+        finally:
+            self._alternatives = None
+
+    def alternatives(self, trace: Trace, span: Span) -> dict[int, dict[int, float]]:
+        """For a turn that was sampled while `keeping_tree`: by offset, the likeliest tokens and their log-probs."""
+        return (self._alternatives or {}).get((trace.grammar_of(span), *trace.tokens[: span.stop]), {})
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the adapter to `folder`, in PEFT's format."""

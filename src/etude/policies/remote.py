@@ -44,7 +44,7 @@ class RemotePolicy(Policy):
         except ValueError as error:
             raise EtudeError(f"{spec!r}: not a valid URL: {error}.") from None
         self.model = parts["model"]
-        self._url = parts["url"]
+        self.url = parts["url"]
         self.concurrency = settings.requests
         self._settings = settings
         self._refused: set[str] = set()
@@ -52,7 +52,7 @@ class RemotePolicy(Policy):
 
     @asynccontextmanager
     async def playing(self, deterministic: bool) -> AsyncIterator[None]:
-        async with openai.AsyncOpenAI(**client_options(self._url, self._settings)) as self._client:
+        async with openai.AsyncOpenAI(**client_options(self.url, self._settings)) as self._client:
             yield
 
     def chat(self, opening: Opening) -> Chat:
@@ -135,7 +135,7 @@ class RemotePolicy(Policy):
                 ) from None
             raise
         except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
-            advice = key_advice(self._url, self._settings)
+            advice = key_advice(self.url, self._settings)
             raise EtudeError(f"{self.name} refused the request (HTTP {error.status_code}). {advice}") from None
         except openai.NotFoundError:
             raise EtudeError(f"{self.name}: no such model or route (HTTP 404). Base URLs often end in /v1.") from None

@@ -1,6 +1,6 @@
 """A chat in token ids. Its trace holds exactly the ids that the model saw and wrote, wherever they were sampled."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from etude.core.episode import Message, Span, Trace
@@ -16,8 +16,11 @@ class SampledTurn(NamedTuple):
     ended: bool
 
 
-Write = Callable[[list[int], int, str | None], Awaitable[SampledTurn]]
-"""Samples one turn, given a prompt, the most tokens to write, and a grammar."""
+TurnStart = Sequence[tuple[int, float | None]]
+"""Tokens that a turn is made to begin with, each with its log-prob."""
+
+Write = Callable[[list[int], int, str | None, TurnStart], Awaitable[SampledTurn]]
+"""Samples one turn, given a prompt, the most tokens to write, a grammar, and the turn's start."""
 
 
 class TokenChat(Chat):
@@ -46,9 +49,18 @@ class TokenChat(Chat):
         turn = SampledTurn(tokens, [None] * len(tokens), ended=True)
         return self._append(self._stored_context(stored, span), turn, stored.grammar_of(span), messages)
 
-    async def resample_turn(self, messages: list[Message], stored: Trace, span: Span, max_tokens: int) -> Reply:
+    async def resample_turn(
+        self, messages: list[Message], stored: Trace, span: Span, max_tokens: int, start: TurnStart = ()
+    ) -> Reply:
         """Sample a new turn in place of a stored one, from the very ids that were its prompt."""
-        return await self._sample(self._stored_context(stored, span), messages, max_tokens)
+        return await self._sample(self._stored_context(stored, span), messages, max_tokens, start)
+
+    @property
+    def next_grammar(self) -> str | None:
+        """The grammar of the turn that is due."""
+        if self._opening.allowed:
+            return self._renderer.grammar_of(self._opening, self._opening.allowed)
+        return self._trace.grammar
 
     def _stored_context(self, stored: Trace, span: Span) -> list[int]:
         return stored.tokens[len(self._trace.tokens) : span.start]
@@ -62,15 +74,15 @@ class TokenChat(Chat):
             return context
         return [template.end, *context]  # the token limit cut the last turn short
 
-    async def _sample(self, context: list[int], messages: list[Message], max_tokens: int) -> Reply:
+    async def _sample(
+        self, context: list[int], messages: list[Message], max_tokens: int, start: TurnStart = ()
+    ) -> Reply:
         prompt = self._trace.tokens + context
         room = self._context - len(prompt)
         if room <= 0:
             return Reply(finish="context_full")
-        grammar = self._trace.grammar
-        if self._opening.allowed:
-            grammar = self._renderer.grammar_of(self._opening, self._opening.allowed)
-        turn = await self._write(prompt, min(max_tokens, room), grammar)
+        grammar = self.next_grammar
+        turn = await self._write(prompt, min(max_tokens, room), grammar, start)
         return self._append(context, turn, grammar, messages)
 
     def _append(self, context: list[int], turn: SampledTurn, grammar: str | None, messages: list[Message]) -> Reply:

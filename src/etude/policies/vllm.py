@@ -14,7 +14,7 @@ from etude.core.policy import Chat, Opening, Policy
 from etude.core.settings import Settings
 from etude.models.source import Source
 from etude.policies.remote import client_options, key_advice
-from etude.policies.token_chat import SampledTurn, TokenChat
+from etude.policies.token_chat import SampledTurn, TokenChat, TurnStart
 from etude.rendering.grammar import allows, only_token
 from etude.rendering.renderer import Renderer
 
@@ -55,7 +55,8 @@ class VllmPolicy(Policy):
     def chat(self, opening: Opening) -> Chat:
         stream = random.Random(opening.seed)
 
-        async def write(prompt: list[int], limit: int, grammar: str | None) -> SampledTurn:
+        async def write(prompt: list[int], limit: int, grammar: str | None, start: TurnStart) -> SampledTurn:
+            assert not start, "vLLM applies a grammar from the first token that it writes"
             request = {
                 "model": self.adapter,
                 "prompt": prompt,

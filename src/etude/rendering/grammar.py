@@ -64,6 +64,8 @@ class GrammarState:
     def release(self) -> None:
         """A used matcher has built much of its automaton, so it is kept for the next turn."""
         if not self.matcher.is_error() and self.matcher.reset():
+            # llguidance remembers its last mask across a reset, and would give it for another text of that length.
+            self.matcher.compute_bitmask()
             self._pool.append(self.matcher)
 
 

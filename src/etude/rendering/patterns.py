@@ -16,7 +16,7 @@ from typing import Any
 
 import llguidance
 
-from etude.core.allowed import Pattern, PatternKind
+from etude.core.allowed import ArgumentMask, Pattern, PatternKind
 
 _KEPT_PATTERNS = 256
 _ESCAPES = {character: json.dumps(character)[1:-1] for character in ('"', "\\", *map(chr, range(0x20)))}
@@ -69,14 +69,23 @@ def pattern_rule(pattern: Pattern, kind: PatternKind, controls: re.Pattern[str] 
     """
     source = pattern.grammar or pattern.regex or ""
     has_look_alike = bool(controls and controls.search(source.replace("\\", "")))
+    if kind == "object":
+        return _nested(_LARK_PART.sub(partial(_lark_part_as_it_is, controls=controls), source))
     if pattern.grammar is not None:
-        lines = _LARK_PART.sub(partial(_lark_part_in_json, has_look_alike=has_look_alike), source).split("\n")
-        indented = "".join(f" {line.strip()}\n" for line in lines if line.strip())
-        return f'"\\"" %lark {{\n{indented} }} "\\""'
+        in_json = _LARK_PART.sub(partial(_lark_part_in_json, has_look_alike=has_look_alike), source)
+        return f'"\\"" {_nested(in_json)} "\\""'
     regex = source or "(?:)"
     if kind == "string":
         return f'"\\"" {_in_lark(_regex_in_json(regex, has_look_alike))} "\\""'
     return f"{_in_lark(regex)} & {_NUMBERS[kind]}"
+
+
+def reply_grammar(mask: ArgumentMask, controls: re.Pattern[str] | None) -> str:
+    """The grammar of a plain reply, which has no quotes or escapes. A look-alike of a control token is left out."""
+    if mask.pattern is None:
+        texts = [json.dumps(text) for text in mask.values if not (controls and controls.search(text))]
+        return f"start: REPLY\nREPLY: {' | '.join(texts) or _in_lark('.+')}"
+    return f"start: {_in_lark(mask.pattern.regex or '(?:)')}"
 
 
 def check_pattern(pattern: Pattern, kind: PatternKind) -> None:
@@ -172,6 +181,22 @@ def _escapes_of(characters: list[str]) -> str:
 
 def _two_spellings(character: str) -> str:
     return f"(?:{re.escape(character)}|(?-i:\\\\u{ord(character):04x}))"
+
+
+def _nested(grammar: str) -> str:
+    indented = "".join(f" {line.strip()}\n" for line in grammar.split("\n") if line.strip())
+    return f"%lark {{\n{indented} }}"
+
+
+def _lark_part_as_it_is(part: re.Match[str], controls: re.Pattern[str] | None) -> str:
+    """In a grammar of JSON text, only the first character of a look-alike is changed, into its escape."""
+    if part["unsupported"]:
+        raise ValueError(f"{part[0]} is not supported. Write it with strings and regular expressions")
+    if part["comment"]:
+        return ""
+    if part["text"] and controls and not part["any_case"]:
+        return json.dumps(controls.sub(lambda found: f"\\u{ord(found[0][0]):04x}{found[0][1:]}", _string(part["text"])))
+    return part[0]
 
 
 def _lark_part_in_json(part: re.Match[str], has_look_alike: bool) -> str:

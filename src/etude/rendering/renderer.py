@@ -4,11 +4,12 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from etude.core.allowed import TurnMask
+from etude.core.allowed import REPLY, TurnMask
 from etude.core.policy import Form, Opening
 from etude.core.settings import Settings
 from etude.rendering.dialects import Lark, Schema
 from etude.rendering.grammar import Grammars
+from etude.rendering.patterns import reply_grammar
 from etude.rendering.template import Template
 
 
@@ -32,6 +33,8 @@ class Renderer:
 
     def grammar_of(self, opening: Opening, mask: TurnMask | None = None) -> str | None:
         """The grammar of an episode's turns: the environment's own, or that of its tools under a turn's `mask`."""
+        if mask and REPLY in mask:
+            return reply_grammar(mask[REPLY][REPLY], self.template.control_pattern if self.template.controls else None)
         own = opening.grammar if self._settings.grammar else None
         return own or self.grammar(opening.tools, opening.allows_text, opening.form, mask)
 

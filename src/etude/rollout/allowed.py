@@ -21,7 +21,8 @@ _MOST_SHOWN = 10
 _LONGEST_SHOWN = 200
 _MOST_DECIMALS = 17
 _DEEPEST_TYPE = 6  # a type may contain itself
-_KINDS: tuple[PatternKind, ...] = ("string", "number", "integer")
+_REGEX_KINDS: tuple[PatternKind, ...] = ("string", "number", "integer")
+_GRAMMAR_KINDS: tuple[PatternKind, ...] = ("string", "object")
 
 
 class BadMask(EtudeError):
@@ -45,6 +46,18 @@ def argument_mask(answer: object, tool: Tool, argument: str) -> ArgumentMask:
     if isinstance(answer, Pattern):
         return replace(mask, pattern=answer, kind=_checked_kind(answer, types))
     return mask
+
+
+def reply_mask(answer: object) -> ArgumentMask | None:
+    """What an answer other than None means for a plain reply. An empty list limits nothing."""
+    if isinstance(answer, Pattern):
+        if answer.regex is None:
+            raise ValueError("a plain reply takes a list of texts, or a Pattern with a `regex`")
+        return ArgumentMask(pattern=answer, kind=_checked_kind(answer, {"string": {}}))
+    texts = _json_values(answer)
+    if not all(isinstance(text, str) for text in texts):
+        raise ValueError("each plain reply must be a text")
+    return ArgumentMask(values=texts) if texts else None
 
 
 def require_allowed(tool: str, written: Mapping[str, Any], bound: Mapping[str, Any], mask: TurnMask) -> None:
@@ -109,11 +122,11 @@ def _checked_kind(pattern: Pattern, types: Mapping[str, Schema]) -> PatternKind:
     sources = [source for source in (pattern.regex, pattern.grammar) if source is not None]
     if len(sources) != 1 or not isinstance(sources[0], str):
         raise ValueError("a Pattern takes one text, as its `regex` or as its `grammar`")
-    kind = next((kind for kind in _KINDS if kind in types), None)
-    if kind is None or (kind != "string" and pattern.grammar is not None):
+    kind = next((kind for kind in (_REGEX_KINDS if pattern.grammar is None else _GRAMMAR_KINDS) if kind in types), None)
+    if kind is None:
         raise ValueError(
-            f"the type is {' or '.join(types)}. A regular expression limits a text or a number, and a grammar a text. "
-            "Return a list of values"
+            f"the type is {' or '.join(types)}. A regular expression limits a text or a number, and a grammar a text "
+            "or an object. Return a list of values"
         )
     try:
         check_pattern(pattern, kind)

@@ -6,7 +6,8 @@ differs from what the model saw is unscored and has no traces.
 """
 
 import logging
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from etude.core.episode import Episode, Message, Span, Trace
@@ -14,13 +15,26 @@ from etude.core.errors import EtudeError
 from etude.core.policy import Chat, Opening, Policy, Reply, meaning_of
 from etude.core.seeds import derive_seed
 from etude.core.task import Task
-from etude.policies.token_chat import TokenChat
+from etude.policies.token_chat import TokenChat, TurnStart
 from etude.rollout.batch import play_all
 from etude.rollout.play import play
 from etude.rollout.setup import Setup
 from etude.rollout.turns import shown_messages
 
 log = logging.getLogger("etude")
+
+_DIFFERS = "The replay of episode"
+
+
+@dataclass(frozen=True)
+class ForkPoint:
+    """One fork of `episode`, whose first own turn is `turn`. A local model can be made to begin that with `start`."""
+
+    task: Task
+    episode: Episode
+    turn: int
+    seed: int
+    start: TurnStart = ()
 
 
 def fork_episode(
@@ -32,25 +46,30 @@ def fork_episode(
     count towards its limits. They meet the injected faults that they met before, and later calls draw their own.
     """
     _require_forkable(task, episode, turn, n)
-    faults = {number: step.fault for number, step in enumerate(episode.steps) if step.turn < turn}
-    setup = replace(setup, planned_faults=faults)
-    seeds = [derive_seed(seed, "fork", episode.id, turn, number) for number in range(n)]
-    players = [_ForkPolicy(setup, episode, turn, policy) for _ in seeds]
-    jobs = [
-        partial(play, setup, task, player if turn else policy, temperature, own_seed)
-        for player, own_seed in zip(players, seeds, strict=True)
-    ]
-    forks = play_all(jobs, setup, policy)
-    errors = []
-    for fork, player in zip(forks, players, strict=True):
-        fork.forked_at = turn
-        difference = player.difference_in(fork)
-        if difference:
-            _discard(fork, f"The replay of episode {episode.id} differs from what the model saw: {difference}")
-            errors.append(fork.error)
+    points = [ForkPoint(task, episode, turn, derive_seed(seed, "fork", episode.id, turn, each)) for each in range(n)]
+    forks = play_forks(setup, points, policy, temperature)
+    errors = [fork.error for fork in forks if (fork.error or "").startswith(_DIFFERS)]
     if errors:
         log.warning("%d of %d forks are left unscored. %s", len(errors), n, errors[0])
     setup.driver.finish_group(forks)
+    return forks
+
+
+def play_forks(setup: Setup, points: Sequence[ForkPoint], policy: Policy, temperature: float) -> list[Episode]:
+    """Play a fork for each point, in one batch."""
+    players = []
+    jobs = []
+    for point in points:
+        faults = {number: step.fault for number, step in enumerate(point.episode.steps) if step.turn < point.turn}
+        own_setup = replace(setup, planned_faults=faults) if faults else setup
+        player = _ForkPolicy(own_setup, point, policy)
+        players.append(player)
+        jobs.append(partial(play, own_setup, point.task, player if player.replays else policy, temperature, point.seed))
+    forks = play_all(jobs, setup, policy)
+    for fork, point, player in zip(forks, points, players, strict=True):
+        fork.forked_at = point.turn
+        if difference := player.difference_in(fork):
+            _discard(fork, f"{_DIFFERS} {point.episode.id} differs from what the model saw: {difference}")
     return forks
 
 
@@ -88,12 +107,15 @@ def _discard(fork: Episode, error: str) -> None:
 class _ForkPolicy(Policy):
     """Plays one fork: the stored turns, and then those of `policy`. All the fork's chats share its count of turns."""
 
-    def __init__(self, setup: Setup, stored: Episode, fork_turn: int, policy: Policy) -> None:
+    def __init__(self, setup: Setup, point: ForkPoint, policy: Policy) -> None:
         self.name = policy.name
+        self.replays = point.turn > 0 or bool(point.start)
+        """Whether any of the stored episode is used."""
         self._setup = setup
-        self._stored = stored
-        self._stored_turns = _stored_turns(stored)
-        self._fork_turn = fork_turn
+        self._stored = point.episode
+        self._stored_turns = _stored_turns(point.episode)
+        self._fork_turn = point.turn
+        self._start = point.start
         self._policy = policy
         self._turn = 0
         self._difference: str | None = None
@@ -115,11 +137,11 @@ class _ForkPolicy(Policy):
         trace, span = self._stored_turns[turn]
         if turn < self._fork_turn:
             return chat.repeat_turn(messages, trace, span)
-        return await chat.resample_turn(messages, trace, span, max_tokens)
+        return await chat.resample_turn(messages, trace, span, max_tokens, self._start)
 
     def difference_in(self, fork: Episode) -> str | None:
         """How the replay differed from the stored episode, once the fork has ended."""
-        if self._difference is None and self._fork_turn > 0 and self._turn <= self._fork_turn:
+        if self._difference is None and self.replays and self._turn <= self._fork_turn:
             return f"it ended before turn {self._turn} ({fork.error or fork.end})."
         return self._difference
 
@@ -137,6 +159,9 @@ class _ForkPolicy(Policy):
         is_turn_next = [message["role"] for message in following] == ["assistant"]
         if not (is_turn_next and chat.leads_to(*self._stored_turns[self._turn])):
             return f"turn {self._turn} comes after other messages."
+        trace, span = self._stored_turns[self._turn]
+        if self._start and chat.next_grammar != trace.grammar_of(span):
+            return f"turn {self._turn} allows other values."
         return None
 
 

@@ -28,7 +28,10 @@ from etude.rollout.lookup import EnvLike, env_name, find_env, portable
 from etude.storage.task_keys import text_key
 
 # If one of these is async, or a tool or a reward is, episodes interleave by the clock.
-_AWAITED = (SUCCESS, *"respond prompt allowed constraints well_formed news credit call_tool function".split())
+_AWAITED = (
+    SUCCESS,
+    *"respond prompt allowed likely_values constraints well_formed news credit call_tool function".split(),
+)
 _ENV = "the environment"
 
 
@@ -51,6 +54,8 @@ class Setup:
     """Turns that the policy sees between the system prompt and the task. They are no part of the episode."""
     planned_faults: Mapping[int, Fault | None] = field(default_factory=dict)
     """By the number of a call, the fault that it gets, or None for none. Other calls draw by the setting `faults`."""
+    is_narrowed: bool = False
+    """Whether `Env.likely_values`, where it gives any, takes the place of `Env.allowed`."""
 
     @classmethod
     def of(cls, env: EnvLike, data: Any = None, *layers: Mapping[str, Any]) -> "Setup":

@@ -4,11 +4,12 @@ A policy's mistake is an observation, and the episode goes on. A fault of the ma
 """
 
 import time
+from collections.abc import Callable
 from functools import partial
 from itertools import cycle, islice
 from typing import TYPE_CHECKING
 
-from etude.core.allowed import ArgumentMask, is_callable
+from etude.core.allowed import REPLY, ArgumentMask, is_callable
 from etude.core.env import find_hook
 from etude.core.episode import End, Episode, Message, ToolCall
 from etude.core.errors import EtudeError, ToolError, describe
@@ -18,7 +19,7 @@ from etude.core.tools import Result, as_text
 from etude.policies.calling.alarm import Late
 from etude.policies.calling.deadline import Caller
 from etude.policies.calling.machinery import MachineryFault, machinery_fault
-from etude.rollout.allowed import BadMask, argument_mask, require_allowed
+from etude.rollout.allowed import BadMask, argument_mask, reply_mask, require_allowed
 from etude.rollout.faults import draw_fault, inject
 from etude.rollout.prompts import prompt_messages
 from etude.rollout.verdicts import as_verdict
@@ -76,7 +77,7 @@ class TurnLoop:
                 max_tokens = min(max_tokens, self.settings.max_episode_tokens - episode.completion_tokens)
             if max_tokens <= 0:
                 return "max_tokens"
-            if self.setup.has("allowed"):
+            if self.setup.has("allowed") or self.setup.is_narrowed:
                 await self._renew_allowed()
                 can_call = any(is_callable(tool, self.opening.allowed) for tool in self._tools)
                 if not (can_call or self.setup.allows_text):
@@ -112,23 +113,30 @@ class TurnLoop:
 
     async def _renew_allowed(self) -> None:
         """Ask the environment about each argument. Every chat of the episode shares `opening.allowed`."""
-        ask = find_hook(self.env, "allowed")
         self.opening.allowed.clear()
-        if ask is None:
-            return
         for tool in (self.setup.tools[name] for name in self._tools):
             masks: dict[str, ArgumentMask] = {}
             for argument in tool.parameters.get("properties", {}):
-                answer = await self.caller.call(partial(ask, tool.name, argument), self.settings.tool_timeout)
-                if answer is None:
-                    continue
-                try:
-                    masks[argument] = argument_mask(answer, tool, argument)
-                except ValueError as error:
-                    asked = f"{type(self.env).__name__}.allowed({tool.name!r}, {argument!r})"
-                    raise BadMask(f"{asked}, task {self.episode.task_id}: {error}.") from None
+                read = partial(argument_mask, tool=tool, argument=argument)
+                likely = await self._ask("likely_values", tool.name, argument, read) if self.setup.is_narrowed else None
+                if mask := likely or await self._ask("allowed", tool.name, argument, read):
+                    masks[argument] = mask
             if masks:
                 self.opening.allowed[tool.name] = masks
+        may_narrow_reply = self.setup.is_narrowed and self.setup.allows_text
+        if may_narrow_reply and (mask := await self._ask("likely_values", None, None, reply_mask)):
+            self.opening.allowed[REPLY] = {REPLY: mask}
+
+    async def _ask(
+        self, hook: str, tool: str | None, argument: str | None, read: Callable[[object], ArgumentMask | None]
+    ) -> ArgumentMask | None:
+        ask = find_hook(self.env, hook) if self.setup.has(hook) else None
+        answer = await self.caller.call(partial(ask, tool, argument), self.settings.tool_timeout) if ask else None
+        try:
+            return None if answer is None else read(answer)
+        except ValueError as error:
+            asked = f"{type(self.env).__name__}.{hook}({tool!r}, {argument!r})"
+            raise BadMask(f"{asked}, task {self.episode.task_id}: {error}.") from None
 
     @property
     def _tools(self) -> list[str]:
@@ -188,7 +196,8 @@ class TurnLoop:
             raise ToolError(f"no tool is named {call.name!r}. Tools: {', '.join(self._tools)}")
         tool = self.setup.tools[call.name]
         arguments = tool.bind(call.arguments)
-        require_allowed(tool.name, call.arguments, arguments, self.opening.allowed)
+        if self.env.refuses_disallowed:
+            require_allowed(tool.name, call.arguments, arguments, self.opening.allowed)
         if fault := draw_fault(self.setup, self.episode, tool):
             inject(fault, step, self.settings.tool_timeout)
             return False

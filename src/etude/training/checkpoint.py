@@ -18,7 +18,7 @@ FILE = "checkpoint.safetensors"
 WARM_START = "warm_start"
 RL = "rl"
 
-_PARTS = ("best", "healthy", "on_trial", "method")
+_PARTS = ("best", "healthy", "on_trial", "method", "average")
 """Each is stored under its name as a prefix. The learner's tensors have none."""
 
 
@@ -75,6 +75,8 @@ class Checkpoint:
     healthy: dict[str, Tensor] = field(default_factory=dict)
     on_trial: dict[str, Tensor] = field(default_factory=dict)
     method: dict[str, Tensor] = field(default_factory=dict)
+    average: dict[str, Tensor] = field(default_factory=dict)
+    """The running average of the adapter, if the method asks for one."""
 
     def save(self, folder: Path) -> None:
         tensors = dict(self.learner)

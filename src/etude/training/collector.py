@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from etude.core.episode import Episode, Trace
@@ -13,6 +14,15 @@ from etude.learning.learner import Update
 from etude.methods.step import Groups, Step
 from etude.rollout.backends.sampling import Pending
 from etude.rollout.batch import play_groups, require_some_scored
+from etude.rollout.search import (
+    Searched,
+    affordable,
+    best_success,
+    can_branch,
+    search_likely,
+    search_tree,
+    with_usual_turns,
+)
 from etude.training.callbacks.callback import Callback
 from etude.training.checkpoint import RL
 from etude.training.curriculum import Curriculum
@@ -45,6 +55,7 @@ class Collector(Callback):
         self._started: deque[_StartedBatch] = deque()
         self._sampled: dict[int, Trace] = {}
         """The traces that the policy in training has sampled for this step, by `id`."""
+        self._found: list[Episode] = []
         self._is_rl = False
         self._has_played_plan = False
         self._lag = 0
@@ -92,12 +103,49 @@ class Collector(Callback):
             self._job.judging.score([forks])
         return forks
 
+    def keeping_tree(self) -> AbstractContextManager[None]:
+        return self._job.policy.keeping_tree()
+
+    def search(self, groups: Groups, budget: int, likely: bool, seed: int) -> Searched:
+        policy = self._job.policy
+        episodes = [episode for group in groups for episode in group]
+        setup = with_usual_turns(self._curriculum.setup, episodes)
+        budget = affordable(budget, episodes)
+        tasks = [self._task(group[0].task_id) for group in groups]
+        if not (tasks and budget) or (likely and not (setup.has("likely_values") and can_branch(setup))):
+            return Searched()
+        if likely:
+            searched = search_likely(setup, tasks, policy, budget, seed)
+        elif can_branch(setup):
+            searched = search_tree(setup, list(zip(tasks, groups, strict=True)), policy, budget, seed)
+        else:
+            searched = self._sample_again(tasks, budget, seed)
+        self._found += searched.found
+        return searched
+
+    def _sample_again(self, tasks: list[Task], budget: int, seed: int) -> Searched:
+        """Where episodes cannot part at a token, a search is further groups, on the run's backend."""
+        settings = self._job.settings
+        searched = Searched()
+        for spent in range(0, budget, settings.group_size):
+            size = min(settings.group_size, budget - spent)
+            round_seed = derive_seed(seed, spent)
+            pending = self._job.sampling.start(self._curriculum.setup, tasks, size, settings.temperature, round_seed)
+            best = list(map(best_success, _StartedBatch(pending).wait()))
+            searched.episodes += size * len(tasks)
+            searched.found += filter(None, best)
+            tasks = [task for task, found in zip(tasks, best, strict=True) if not found]
+            if not tasks:
+                break
+        return searched
+
     def has_sampled(self, trace: Trace) -> bool:
         """Whether the policy in training sampled this trace, or an equal one, for this step."""
         return id(trace) in self._sampled or trace in self._sampled.values()
 
     def before_step(self, step: Step) -> None:
         self._sampled.clear()
+        self._found.clear()
         self._is_rl = step.phase == RL
         self._has_played_plan = False
         self._lag = 0
@@ -108,6 +156,10 @@ class Collector(Callback):
         if self._started and not self._has_played_plan:
             self._started.popleft().wait()
         del self._plans[:1]
+        if self._found:
+            self._job.store_episodes(
+                self._job.run.path / "found" / f"{step.phase}-{step.number:06d}.jsonl", self._found
+            )
         if step.phase != RL:
             return
         step.metrics["stage"] = self._job.state.schedule.stage

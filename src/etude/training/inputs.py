@@ -10,23 +10,23 @@ from etude.core.episode import STEPS, Episode
 from etude.core.errors import EtudeError
 from etude.core.settings import Settings
 from etude.core.settings.layers import Layer
-from etude.core.settings.parts import TRAIN
 from etude.core.task import Task
 from etude.evaluation.splits.seeded import seeded_splits
 from etude.evaluation.splits.splits import Splits
 from etude.learning.launch import learners
 from etude.logs.importer import LogSource
-from etude.methods.load import MethodLike, take_method
+from etude.methods.load import MethodLike
 from etude.methods.method import Method
 from etude.rewards.judges.load import JudgeLike, judge_name
 from etude.rollout.gather import TaskSource
-from etude.rollout.lookup import EnvLike
+from etude.rollout.lookup import EnvLike, find_env
 from etude.rollout.setup import Setup
 from etude.storage.run import Run, call_format
 from etude.storage.sides import SIDES_FILE, sides_of
 from etude.training.curriculum import Curriculum, CurriculumState
 from etude.training.logged import offline_inputs, offline_splits
 from etude.training.manifest import has_seeded_split, stored_logs, stored_settings, stored_splits
+from etude.training.method_choice import settle_method, training_method
 
 _ENDLESS = 10**6
 
@@ -66,10 +66,14 @@ class Inputs:
     def of(cls, given: TrainArguments) -> "Inputs":
         """With no environment and no logs, the run in the folder `run` supplies all that is not given."""
         resumed = _run_to_resume(given)
-        stored = stored_settings(resumed) if resumed else {}
+        return cls._of(given, resumed, stored_settings(resumed) if resumed else {})
+
+    @classmethod
+    def _of(cls, given: TrainArguments, resumed: Run | None, stored: Mapping[str, Any]) -> "Inputs":
         if resumed:
             given = _completed(given, resumed, stored)
-        method, layers = _method_and_layers(given, stored)
+        named = given.method or _environments_method(given)
+        method, layers = _method_and_layers(given, named, stored)
         logs: list[Episode] = []
         if given.from_logs is not None:
             if given.env is None and (given.data is not None or given.has_tasks):
@@ -79,7 +83,12 @@ class Inputs:
             assert given.env is not None
             setup = Setup.of(given.env, given.data, *layers)
             _require_something_to_learn(setup)
+        method, setup = settle_method(method, setup, is_named=named is not None)
         path = Path(given.run or Path("runs") / setup.name.rpartition(":")[2].lower())
+        if given.method is None and not logs and Run.exists(path):
+            earlier = stored_settings(Run(path))
+            if earlier["method"] == "grpo" != setup.settings.method:  # it began under other defaults, and keeps them
+                return cls._of(replace(given, method="grpo"), None, earlier)
         splits = _splits(given, setup, path, resumed)
         if logs:
             splits, logs = offline_splits(setup, splits, logs, sides_of(setup.settings.model))
@@ -89,20 +98,6 @@ class Inputs:
         _require_local_model(setup.settings)
         _require_scalable(setup.settings)
         return cls(given, path, setup, splits, logs, method)
-
-
-def training_method(
-    named: MethodLike | None, has_logs: bool, given: Mapping[str, Any], stored: Mapping[str, Any] | None = None
-) -> tuple[Method, dict[str, Any]]:
-    """The run's method, and the settings as `take_method` returns them. A resumed run has `stored` the method's own."""
-    method, settings = take_method(named or ("offline" if has_logs else "grpo"), given, stored)
-    name = settings["method"]
-    if name == "offline" and not has_logs:
-        raise EtudeError("The method offline learns from logs. Give them with --from-logs.")
-    if name in ("grpo", "imitation") and has_logs:
-        raise EtudeError(f"The method {name} plays tasks, and training from logs plays nothing. Leave --method out.")
-    TRAIN.check(settings)
-    return method, settings
 
 
 def _run_to_resume(given: TrainArguments) -> Run | None:
@@ -124,10 +119,19 @@ def _completed(given: TrainArguments, run: Run, stored: Mapping[str, Any]) -> Tr
     )
 
 
-def _method_and_layers(given: TrainArguments, stored: Mapping[str, Any]) -> tuple[Method, list[Mapping[str, Any]]]:
+def _environments_method(given: TrainArguments) -> MethodLike | None:
+    if given.env is None or given.from_logs is not None:
+        return None
+    named: MethodLike | None = find_env(given.env).defaults.get("method")
+    return named
+
+
+def _method_and_layers(
+    given: TrainArguments, named: MethodLike | None, stored: Mapping[str, Any]
+) -> tuple[Method, list[Mapping[str, Any]]]:
     """The method with its own settings, and the layers of Etude's settings from the weakest to the strongest."""
     has_logs = given.from_logs is not None
-    method, settings = training_method(given.method, has_logs, given.settings, stored.get("method_options"))
+    method, settings = training_method(named, has_logs, given.settings, stored.get("method_options"))
     if isinstance(settings.get("model"), os.PathLike):
         settings["model"] = os.fspath(settings["model"])
     if given.judge:
@@ -187,6 +191,8 @@ def _require_scalable(settings: Settings) -> None:
 
 def _require_teacher(setup: Setup, tasks: Sequence[Task]) -> None:
     settings = setup.settings
+    if settings.method == "distill" and settings.teacher == "reference":
+        raise EtudeError("The method distill needs a model to grade its tokens. Set `teacher` to one.")
     if settings.teacher != "reference" or not (settings.warm_start_steps or settings.method == "imitation"):
         return
     lacking = "The warm start needs a teacher, and"

@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from torch import Tensor
+
 from etude.core.episode import JUDGE, Episode
 from etude.core.settings.parts import LEARNER
 from etude.core.task import Task
@@ -63,6 +65,10 @@ class Job:
         if self.settings.minutes is None:
             return None
         return self.settings.minutes * 60 - self.seconds - sum(self.recent_seconds.values())
+
+    def candidate(self) -> dict[str, Tensor]:
+        """The weights that stand for the present step in validation and tests: their average, if one is kept."""
+        return self.checkpoint.average or self.adapter.snapshot()
 
     def begin_rl(self) -> None:
         """RL gets an optimizer with fresh moments, and the present weights as its KL reference."""

@@ -18,8 +18,10 @@ from etude.rewards.judges.load import load_judge
 from etude.storage.atomic import write_json
 from etude.storage.run import Run, write_manifest
 from etude.training.callbacks.audit import RunningAudit
+from etude.training.callbacks.averaging import WeightAverage
 from etude.training.callbacks.budget import TimeBudget
 from etude.training.callbacks.callback import Callback
+from etude.training.callbacks.no_success import StopWithoutSuccess
 from etude.training.callbacks.progress import ProgressBar
 from etude.training.callbacks.recording import Checkpoints, OnStep, StepMetrics
 from etude.training.callbacks.testing import StageTests
@@ -68,8 +70,10 @@ def _train(job: Job, collector: Collector, inputs: Inputs, on_step: Callable[[Ro
     validation = Validation(job)
     checkpoints = Checkpoints(job)
     # The order matters: the step is measured first, and saved before anyone is told of it.
-    callbacks: list[Callback] = [tests, StepMetrics(job), TimeBudget(job), validation, RunningAudit(job), collector]
-    callbacks += [checkpoints, ProgressBar(job)]
+    callbacks: list[Callback] = [tests, StepMetrics(job), TimeBudget(job)]
+    if inputs.method.averages_weights:
+        callbacks.append(WeightAverage(job))
+    callbacks += [validation, RunningAudit(job), collector, checkpoints, StopWithoutSuccess(job), ProgressBar(job)]
     if on_step:
         callbacks.append(OnStep(on_step))
     tests.test_base()

@@ -24,8 +24,8 @@ class TrainingSettings(Section):
 
     subject: ClassVar[str] = "training"
 
-    method: str = "grpo"
-    """The method of the RL phase: `grpo`, `imitation`, `offline`, or your own as `FILE.py:Class`."""
+    method: str = "explore"
+    """The method of RL: `explore`, `grpo`, `distill`, `imitation`, `offline` or `FILE.py:Class`. See Training."""
     method_options: dict[str, Any] = {}
     """The settings that your own method declares. Each can also be given under its bare name."""
     steps: MayChange[int] = Field(50, ge=0)
@@ -59,7 +59,7 @@ class TrainingSettings(Section):
     warm_start_learning_rate: float = Field(1e-3, ge=0)
     """The peak rate of imitation, which rises for a tenth of its steps and then falls linearly."""
     teacher: str = "reference"
-    """The policy that the warm start imitates."""
+    """The policy that the warm start imitates, or that grades the tokens of the method `distill`."""
     teacher_precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
     """The `precision` of a local teacher."""
     validate_every: int = Field(10, ge=1)

@@ -5,6 +5,7 @@ The docstrings of the tools are shown to the model, so a change to one changes t
 
 import functools
 import logging
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from typing import Any, ClassVar
@@ -55,6 +56,7 @@ class EmailEnv(etude.Env):
         "max_tokens": 96,
         "max_episode_tokens": 160,
         "warm_start_steps": 56,
+        "method": "grpo",
         "steps": 40,
         "minutes": 29.5,
         "groups": 8,
@@ -65,6 +67,7 @@ class EmailEnv(etude.Env):
     }
     judged_defaults: ClassVar[Mapping[str, Any]] = {"reward": "outcome", "warm_start_steps": 0, "minutes": None}
     label = "answer"
+    refuses_disallowed = False
     presets: ClassVar[Mapping[str, Mapping[str, float]]] = {
         "rubric": {},
         "no_caution": {"wrong_answer": 0, "brevity": 0},
@@ -80,6 +83,8 @@ class EmailEnv(etude.Env):
     """A policy that decides the answers which the normalised match leaves open. Without one they are wrong."""
     batch: int = 0
     """Mails in one call to the writer of questions. With 0, it is 20 for an endpoint and 1 for a local model."""
+    mask: bool = True
+    """Whether a local model reads and cites only the ids that it has seen."""
 
     def __init__(self, task: Mapping[str, Any], data: Any = None) -> None:
         super().__init__(task, data)
@@ -100,6 +105,16 @@ class EmailEnv(etude.Env):
 
     def prompt(self) -> str:
         return str(self.task["question"])
+
+    def allowed(self, tool: str, argument: str) -> list[str] | list[list[str]] | None:
+        """Limit an id to those that a search has listed or the question states."""
+        if not self.mask or (tool, argument) not in (("read", "id"), ("answer", "sources")):
+            return None
+        stated = (word for word in re.findall(r"<[^<>\s]+>|\b[0-9]+\b", self.prompt()) if self.mailbox.find(word))
+        ids = [*map(str, self.conduct.found | self.conduct.read), *stated]
+        if tool == "answer" and not ids:
+            return [[]]
+        return ids
 
     @etude.tool
     def search(

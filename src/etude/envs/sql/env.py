@@ -3,6 +3,7 @@
 The docstrings of the tools are shown to the model, so a change to one changes the prompt.
 """
 
+import functools
 import random
 import re
 from collections import Counter
@@ -14,8 +15,12 @@ from typing import Any, ClassVar
 import etude
 from etude.envs.sql import questions, shop
 from etude.envs.sql.database import Column, QueryError, Rows, literal
+from etude.envs.sql.grammar import query_grammar
+from etude.envs.sql.linking import link
 from etude.envs.sql.lookup import database_ids, find_database, is_folder
 from etude.envs.sql.match import Gold, f1, gold_answer
+from etude.envs.sql.simple_queries import simple_grammar
+from etude.envs.sql.stored_texts import StoredTexts, stored_texts
 from etude.envs.sql.syntax import compared_texts, constants, is_multi_step, phrases, terms, tidy, writes
 
 _OPTIONAL = ("db_id", "evidence", "slice")
@@ -29,11 +34,9 @@ class SqlEnv(etude.Env):
         "max_tokens": 128,
         "max_episode_tokens": 160,
         "warm_start_steps": 64,
-        "steps": 30,
+        "steps": 200,
         "minutes": 9.75,
-        "groups": 8,
         "advantage_scale": "step",
-        "learning_rate": 5e-5,
         "val_limit": 48,
         # Most groups tie after the warm start, so little of what is sampled is worth keeping for the learner.
         "reuse_mb": 0,
@@ -42,6 +45,7 @@ class SqlEnv(etude.Env):
     judged_defaults: ClassVar[Mapping[str, Any]] = {
         "reward": "outcome",
         "warm_start_steps": 0,
+        "steps": 30,
         "minutes": None,
         "groups": 10,
         "group_size": 4,
@@ -51,6 +55,7 @@ class SqlEnv(etude.Env):
     }
     presets: ClassVar[Mapping[str, Mapping[str, float]]] = {"outcome": {"process": 0}, "process": {}}
     label = "sql"
+    refuses_disallowed = False
 
     timeout: float = 5.0
     """Seconds for one query."""
@@ -58,12 +63,15 @@ class SqlEnv(etude.Env):
     """Rows of a result that the model sees."""
     schema_chars: int = 1500
     """A schema up to this long is in the system prompt. Of a longer one, only the tables' names are."""
+    mask: bool = True
+    """Whether a local model writes only queries over the schema's names, with the question's and the data's texts."""
 
     def __init__(self, task: Mapping[str, Any], data: Any = None) -> None:
         super().__init__(task, data)
         self.database = find_database(data, task.get("db_id"))
         self.submitted: str | None = None
         self.result: Rows | None = None
+        self._seen: list[str] = []
 
     def system(self) -> str:
         name = self.database.name
@@ -79,6 +87,21 @@ class SqlEnv(etude.Env):
 
     def prompt(self) -> str:
         return f"Submit a SQL query: {self._asked()}"
+
+    def allowed(self, tool: str, argument: str) -> list[str] | etude.Pattern | None:
+        """Limit a query to the schema and to known texts. Any other policy's query is run as it is written."""
+        if not self.mask or argument not in ("sql", "table"):
+            return None
+        if argument == "table":
+            return list(self.database.tables)
+        return _query_pattern(stored_texts(self.database), self._asked(), tuple(self._seen))
+
+    def likely_values(self, tool: str | None, argument: str | None) -> list[str] | etude.Pattern | None:
+        """Submit, with no look around, one of the simplest queries that use the question's names and numbers."""
+        simple = _simple_pattern(stored_texts(self.database), self._asked()) if self.mask else None
+        if simple is None or tool not in ("submit", "run_sql", "describe_table"):
+            return None
+        return simple if tool == "submit" else []
 
     @etude.tool
     def list_tables(self) -> str:
@@ -238,13 +261,27 @@ class SqlEnv(etude.Env):
             return sql
 
     def _shown(self, result: Rows) -> str:
-        lines = [" | ".join(map(_cell, row)) for row in result.rows[: self.shown_rows]]
+        shown = [list(map(_cell, row)) for row in result.rows[: self.shown_rows]]
+        self._seen += [cell for row in shown for cell in row]
+        lines = [" | ".join(row) for row in shown]
         more = len(result.rows) - len(lines)
         if result.capped:
             lines.append(f"... over {more} more rows")
         elif more:
             lines.append(f"... {more} more rows")
         return "\n".join(lines) or "no rows"
+
+
+@functools.lru_cache(256)
+def _query_pattern(stored: StoredTexts, question: str, seen: tuple[str, ...]) -> etude.Pattern:
+    """A group's episodes share it."""
+    return etude.Pattern(grammar=query_grammar(stored, link(stored, question), seen))
+
+
+@functools.lru_cache(256)
+def _simple_pattern(stored: StoredTexts, question: str) -> etude.Pattern | None:
+    grammar = simple_grammar(stored, link(stored, question), question)
+    return etude.Pattern(grammar=grammar) if grammar else None
 
 
 def _failed(sql: str, error: QueryError) -> etude.Result:

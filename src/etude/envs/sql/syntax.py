@@ -4,6 +4,7 @@ import functools
 import logging
 import re
 from collections import Counter
+from collections.abc import Collection
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -98,8 +99,43 @@ def tidy(database: Database, sql: str) -> str:
             table.this.set("this", database.table(table.name) or table.name)
     for column in query.find_all(exp.Column):
         if isinstance(column.this, exp.Identifier):
-            column.this.set("this", spelling.get(column.name.lower(), column.name))
+            column.this.set("this", _spelling(database, column) or spelling.get(column.name.lower(), column.name))
+    for count in query.find_all(exp.Count):
+        if isinstance(count.this, exp.Literal):
+            count.set("this", exp.Star())
+    _shorten_aliases(query, spelling.keys())
     return query.sql(database.dialect, comments=False)
+
+
+def _spelling(database: Database, column: exp.Column) -> str | None:
+    """Return the column's name as its own table spells it. Two tables may differ in its letter case."""
+    select = column.find_ancestor(exp.Select)
+    for source in select.find_all(exp.Table) if select else ():
+        table = database.table(source.name)
+        if table and column.table.lower() in ("", source.alias_or_name.lower()):
+            for own in database.tables[table]:
+                if own.name.lower() == column.name.lower():
+                    return own.name
+    return None
+
+
+def _shorten_aliases(query: exp.Query, columns: Collection[str]) -> None:
+    """Name the tables' aliases T1, T2 and so on, and the columns' c1, c2 and so on, as the mask has them."""
+    tables = dict.fromkeys(alias.name.lower() for alias in query.find_all(exp.TableAlias, bfs=False))
+    labels = dict.fromkeys(alias.alias.lower() for alias in query.find_all(exp.Alias, bfs=False))
+    table_names = {name: f"T{number}" for number, name in enumerate(tables, 1)}
+    label_names = {name: f"c{number}" for number, name in enumerate(labels, 1) if name not in columns}
+    common_tables = {cte.alias.lower() for cte in query.find_all(exp.CTE)}
+    for identifier in query.find_all(exp.Identifier):
+        name = identifier.name.lower()
+        names = label_names
+        if isinstance(identifier.parent, exp.TableAlias) or identifier.arg_key == "table":
+            names = table_names
+        elif isinstance(identifier.parent, exp.Table):
+            names = table_names if name in common_tables else {}
+        if name in names:
+            identifier.set("this", names[name])
+            identifier.set("quoted", False)
 
 
 def _drop_aliases(database: Database, scope: Scope) -> None:

@@ -7,9 +7,12 @@ import ast
 import dataclasses
 import functools
 import math
+import re
 import types
 import typing
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from itertools import permutations
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,6 +24,9 @@ from etude.envs.suites.suite import SuiteEnv, cached_for_class, import_extra, re
 from etude.envs.travel.calculator import calculate
 
 _DEFAULT_OPTIONS = {"seed": 0, "size": 2000}
+_MOST_LIKELY_WORDS = 100
+_MOST_PERMUTED_WORDS = 4
+_NUMBER = r"-?[0-9]{1,15}(\.[0-9]{1,6})?"
 _RUNS_PYTHON = {"eval", "exec", "parse_expr", "sympify"}
 _PARSERS = {"eval": ast.literal_eval, "parse_expr": lambda text: float(calculate(text))}
 
@@ -39,6 +45,22 @@ class ReasoningGymEnv(SuiteEnv):
     @etude.tool(final=True)
     def answer(self, text: str) -> None:
         """Give the answer."""
+
+    def likely_values(self, tool: str | None, argument: str | None) -> etude.Pattern | None:
+        """The words that set this question apart from the task's others, or any number if one of them is a number."""
+        usual = _usual_words(type(self))
+        own = [re.escape(word) for word in dict.fromkeys(_words(self.prompt())) if word not in usual]
+        if tool != "answer" or not own:
+            return None
+        if len(own) <= _MOST_PERMUTED_WORDS:
+            lists = [order for length in range(1, len(own) + 1) for order in permutations(own, length)]
+            ways = ["(, | )".join(order) for order in lists]
+        else:
+            word = f"({'|'.join(own[:_MOST_LIKELY_WORDS])})"
+            ways = [f"{word}((, | ){word}){{0,{len(own)}}}"]
+        if any(re.fullmatch(_NUMBER, word) for word in _words(self.prompt()) if word not in usual):
+            ways.append(_NUMBER)
+        return etude.Pattern("|".join(ways))
 
     def success(self, episode: etude.Episode) -> bool:
         return self.score(episode) >= 1
@@ -152,6 +174,18 @@ def _generate(env: type[ReasoningGymEnv]) -> GeneratedTasks:
                 # Scorers compare with tuples and sets, which JSON would turn into lists.
                 tasks[digest] = task | {"metadata": repr(_as_literal(entry["metadata"]))}
     return GeneratedTasks(tasks.values(), faults)
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"-?\w+(?:[.,'-]\w+)*", text)
+
+
+@cached_for_class
+def _usual_words(env: type[ReasoningGymEnv]) -> set[str]:
+    """The words of most training questions, which are those of the task's instructions."""
+    questions = [task["question"] for task in _generate(env) if split_of(task["id"]) == "train"]
+    counts = Counter(word for question in questions for word in set(_words(question)))
+    return {word for word, count in counts.items() if count > len(questions) / 2}
 
 
 def _as_literal(value: Any) -> Any:

@@ -9,6 +9,7 @@ import importlib.util
 import inspect
 import json
 import logging
+import re
 import typing
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -49,6 +50,12 @@ class TextArenaEnv(SuiteEnv):
 
     def respond(self, text: str) -> str | None:
         return self._match.move(text)
+
+    def likely_values(self, tool: str | None, argument: str | None) -> etude.Pattern | None:
+        """The moves in square brackets that the game's rules show, with any digits in place of theirs."""
+        examples = dict.fromkeys(re.findall(r"\[[^\[\]\n]{1,30}\]", self._match.opening))
+        moves = ["[0-9]{1,4}".join(map(re.escape, re.split("[0-9]+", example))) for example in examples]
+        return etude.Pattern("|".join(moves)) if moves and tool is None else None
 
     def success(self, episode: etude.Episode) -> bool:
         return self._match.reward >= 1 and not self._match.is_forfeited

@@ -15,6 +15,7 @@ from etude.envs.travel.data import embedded
 from etude.envs.travel.data.files import open_sandbox
 from etude.envs.travel.data.sandbox import DRIVING, TAXI, P, Place, Sandbox, plain
 from etude.envs.travel.plans import checker
+from etude.envs.travel.plans.found import Found
 from etude.envs.travel.plans.plan import Entry, Plan, as_entries
 from etude.envs.travel.plans.research import Research
 from etude.envs.travel.query import Query, tidy
@@ -73,6 +74,7 @@ class TravelEnv(etude.Env):
         "max_episode_tokens": 320,
         "warm_start_steps": 160,
         "warm_start_learning_rate": 5e-4,
+        "method": "grpo",
         "steps": 10,
         "groups": 8,
         "advantage_scale": "step",
@@ -91,6 +93,7 @@ class TravelEnv(etude.Env):
     }
     judged_defaults: ClassVar[Mapping[str, Any]] = {"reward": "sparse"}
     label = "budget"
+    refuses_disallowed = False
 
     levels: str = "1"
     """The difficulty of generated tasks, from 1 to 6. Several, as in "1,2,3", take turns."""
@@ -104,6 +107,8 @@ class TravelEnv(etude.Env):
     """Whether plans are checked in strict mode, or as the benchmark checks them."""
     notes: bool = True
     """Whether the reference weighs each stay in its plan's notes, below level 4."""
+    mask: bool = True
+    """Whether a local model names only the cities of its request, and the places and flights that it has found."""
 
     def __init__(self, task: Mapping[str, Any], data: Any = None) -> None:
         super().__init__(task, data)
@@ -111,6 +116,7 @@ class TravelEnv(etude.Env):
         self.sandbox = _sandbox(data).narrowed(self.query.choices, self.query.seed)
         self.plan: list[Entry] | None = None
         self._research = Research(self.query, self.sandbox)
+        self._found = Found(cities={self.query.org} if self.query.to_state else {self.query.org, self.query.dest})
 
     def guide(self) -> str:
         return f"{_FORMAT} {_RULES}" if self.query.choices else _FORMAT
@@ -118,11 +124,24 @@ class TravelEnv(etude.Env):
     def prompt(self) -> str:
         return self.query.query
 
+    def allowed(self, tool: str, argument: str) -> list[str] | etude.Pattern | None:
+        """Limit a search to the request's days and to known cities, and a plan to what the searches have shown."""
+        if not self.mask:
+            return None
+        if tool == "submit_plan":
+            return etude.Pattern(grammar=self._found.day_grammar())
+        if tool == "get_cities":
+            return [self.query.dest] if self.query.to_state else []
+        if tool.startswith("search_") and argument in ("origin", "destination", "city"):
+            return list(self._found.cities)
+        return list(map(str, self.query.date)) if (tool, argument) == ("search_flights", "date") else None
+
     @etude.tool
     def get_cities(self, state: str) -> str:
         cities = self.sandbox.cities(state)
         if not cities:
             raise etude.ToolError("no such state")
+        self._found.cities.update(cities)
         return "\n".join(cities)
 
     @etude.tool
@@ -131,6 +150,7 @@ class TravelEnv(etude.Env):
         self._research.flights.add((origin, destination, str(date)))
         rows = []
         for flight in self.sandbox.flights(origin, destination, str(date)):
+            self._found.flights.add(flight.number)
             times = "" if self.query.choices else f"{flight.departs}-{flight.arrives} "
             rows.append(f"{times}${flight.price:g} {flight.number}")
         return _listed(rows)
@@ -141,12 +161,14 @@ class TravelEnv(etude.Env):
         road = self.sandbox.roads.get((origin, destination))
         if road is None:
             return _listed([])
+        self._found.has_road = True
         prices = f"{DRIVING} ${road.price(DRIVING)}, seats 5\n{TAXI} ${road.price(TAXI)}, seats 4"
         return f"{road.km:g} km, {road.duration}\n{prices}"
 
     @etude.tool
     def search_accommodations(self, city: str) -> str:
         self._research.stays.add(city)
+        self._found.stays.update(plain(stay.name) for stay in self.sandbox.stays(city))
         return _listed(
             f"sleeps {stay.sleeps} | {stay.room_type} | {stay.house_rules} | min {stay.minimum_nights:g} | "
             f"${stay.price:g} {_quoted(stay)}"
@@ -157,11 +179,13 @@ class TravelEnv(etude.Env):
     def search_restaurants(self, city: str) -> str:
         self._research.restaurants.add(city)
         rows = _bookable(self.sandbox.restaurants(city))
+        self._found.restaurants.update(plain(row.name) for row in rows)
         return _listed(f"{row.cuisines} | ${row.price:g} {_quoted(row)}" for row in rows)
 
     @etude.tool
     def search_attractions(self, city: str) -> str:
         self._research.attractions.add(city)
+        self._found.attractions.update(plain(place.name) for place in self.sandbox.attractions(city))
         return _listed(map(_quoted, _bookable(self.sandbox.attractions(city))))
 
     @etude.tool

@@ -66,7 +66,7 @@ class Checkpoints(Callback):
         step.metrics["seconds"] = job.seconds
         append_metrics(job.run, step.metrics)
         self.save()
-        with job.adapter.swapped(job.checkpoint.best or job.adapter.snapshot()):
+        with job.adapter.swapped(job.checkpoint.best or job.candidate()):
             self.save_adapter()
 
     def save(self) -> None:

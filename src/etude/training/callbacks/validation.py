@@ -1,6 +1,7 @@
 """Chooses the checkpoint that a run hands over. It sees validation tasks alone."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -75,14 +76,14 @@ class Validation(Callback):
         if state.stopped and (best is None or best.step > state.healthy_step):
             return Kept(state.healthy_step, job.checkpoint.healthy)
         if best is None:
-            return Kept(state.steps, job.adapter.snapshot())
+            return Kept(state.steps, job.candidate())
         is_in_warm_start = 0 < state.warm_start_steps < job.settings.warm_start_steps
         is_off_schedule = is_in_warm_start or state.steps % job.settings.validate_every != 0
         if state.stopped or not is_off_schedule:
             return Kept(best.step, job.checkpoint.best, best.is_start)
         trial = self._validate(f"RL step {state.steps}")
         if trial.is_best:
-            return Kept(state.steps, job.adapter.snapshot(), closing_validation=trial.figures)
+            return Kept(state.steps, job.candidate(), closing_validation=trial.figures)
         return Kept(best.step, job.checkpoint.best, best.is_start, trial.figures)
 
     def _compete(self, is_start: bool) -> Figures:
@@ -92,13 +93,14 @@ class Validation(Callback):
         write_episodes(self._file(entry), trial.episodes)
         if trial.is_best:
             self._state.best = entry
-            self._job.checkpoint.best = self._job.adapter.snapshot()
+            self._job.checkpoint.best = self._job.candidate()
         return trial.figures
 
     def _validate(self, label: str) -> _Trial:
         job = self._job
         best = self._state.best
-        episodes = job.play_held_out(job.splits.validation, "validation", "Validating")
+        with job.adapter.swapped(job.checkpoint.average) if job.checkpoint.average else nullcontext():
+            episodes = job.play_held_out(job.splits.validation, "validation", "Validating")
         success = success_rate(episodes)
         by_success = job.setup.success_steers and success is not None  # an agent's function may return no success
         to_beat = best.score if best else -math.inf

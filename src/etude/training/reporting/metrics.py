@@ -51,6 +51,8 @@ def one_line(row: Row) -> str:
     imitating = row["phase"] == "warm_start"
     shown = {"loss": ".3f"} if imitating else {"reward": ".2f", "success": ".0%", "tied": ".0%"}
     parts = [f"{name} {row[name]:{spec}}" for name, spec in shown.items() if row[name] is not None]
+    if row.get("searched"):
+        parts.append(f"found {row.get('found', 0)} in {row['searched']}")
     if row["unscored"] and not imitating:  # imitation needs no scores
         parts.append(f"unscored {row['unscored']}/{row['episodes']}")
     return "  ".join([*parts, f"{row['tokens_per_second']:.0f} tokens/s"])
@@ -70,7 +72,7 @@ def diagnose(rows: Sequence[Row], settings: Settings) -> str | None:
     if sum(row["unscored"] for row in rows) > episodes / 2:
         cause = next(row["first_error"] for row in rows if row["first_error"])
         return f"Most episodes could not be scored, so they teach nothing. The first error: {cause}"
-    if (mean(row["tied"] for row in rows) or 0) < 0.9:
+    if (mean(row["tied"] for row in rows) or 0) < 0.9 or any(row.get("found") for row in rows):
         return _stalled(rl)
     tied = "Nearly every group tied, and a tie teaches nothing."
     if (mean(row["success"] for row in rows) or 0) > 0.9:

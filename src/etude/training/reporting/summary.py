@@ -8,14 +8,16 @@ from etude.core.episode import Episode
 from etude.evaluation.audit.signs import signs
 from etude.evaluation.report import Report, Score
 from etude.evaluation.splits.identity import held_out_episodes
-from etude.storage.run import RUN_FORMAT
+from etude.storage.run import RUN_FORMAT, latest_episodes
 from etude.training.reporting.metrics import diagnose
+from etude.training.reporting.no_success import explain_no_success, has_searched_in_vain
 
 if TYPE_CHECKING:
     from etude.training.callbacks.validation import Kept
     from etude.training.job import Job
 
 STAGES = ("base", "warm_start", "final")
+_EXPLAINED_EPISODES = 100
 
 
 def compare_stages(tested: Mapping[str, Sequence[Episode]], rates: Sequence[str]) -> Report:
@@ -68,7 +70,10 @@ def summarise(job: "Job", tested: Mapping[str, Sequence[Episode]], kept: "Kept")
 
 def _diagnosis(job: "Job", kept: "Kept") -> str | None:
     """If training made the model worse, that comes first."""
-    diagnosis = diagnose(job.run.metrics(), job.settings)
+    rows = job.run.metrics()
+    if has_searched_in_vain(rows):
+        return explain_no_success(rows, latest_episodes(job.run, _EXPLAINED_EPISODES), job.setup)
+    diagnosis = diagnose(rows, job.settings)
     has_trained = job.state.warm_start_steps + job.state.steps > 0
     if not (kept.is_start and has_trained):
         return diagnosis

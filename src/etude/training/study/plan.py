@@ -12,7 +12,7 @@ from etude.core.settings.layers import Layer, merge
 from etude.rollout.lookup import BUILT_IN
 from etude.rollout.setup import Setup
 from etude.storage.readers.config import read_config
-from etude.training.inputs import training_method
+from etude.training.method_choice import training_method
 
 START = "start"
 

@@ -15,7 +15,6 @@ Entry = dict[str, Any]
 """One day in the submission format."""
 
 
-# One day of the plan that an agent submits. A docstring would become part of the tool's schema, and so of the prompt.
 # One day of a plan. A docstring would become part of the tool's schema, and so change the agent's prompt.
 class Day(BaseModel):
     model_config = ConfigDict(extra="forbid", serialize_by_alias=True)

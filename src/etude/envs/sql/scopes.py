@@ -1,0 +1,101 @@
+"""The sets of tables that a `SELECT` may read without aliases, and how it joins them and names their columns."""
+
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from etude.envs.sql.database import Database
+
+# The parser follows all scopes at once, and llguidance allows it about 2,000 partial rules.
+_MOST_TABLES = 20
+_MOST_JOINS = 12
+_MOST_SEEDS = 4
+
+Scope = frozenset[str]
+
+
+class JoinKey(NamedTuple):
+    """A foreign key between two tables, with its names as the schema spells them."""
+
+    table: str
+    column: str
+    target: str
+    target_column: str
+
+
+class JoinStep(NamedTuple):
+    """One way to reach a scope: from the smaller one `rest`, by joining `table` on `key`."""
+
+    rest: Scope
+    table: str
+    key: JoinKey
+
+
+Scopes = dict[Scope, list[JoinStep]]
+"""Each scope, with the steps that reach it. A single table has none."""
+
+
+def all_scopes(database: Database) -> Scopes:
+    """Return each table alone, and each set that foreign keys connect.
+
+    Where the sets are too many, only the single tables are returned, and where those are, none.
+    """
+    if len(database.tables) > _MOST_TABLES:
+        return {}
+    scopes = _grown(database, database.tables, len(database.tables) + _MOST_JOINS + 1)
+    if len(scopes) > len(database.tables) + _MOST_JOINS:
+        return {scope: steps for scope, steps in scopes.items() if not steps}
+    return scopes
+
+
+def scopes_around(database: Database, tables: Sequence[str]) -> Scopes:
+    """Return the smallest scopes that have one of `tables`, of which the earlier are preferred."""
+    seeds = tables[:_MOST_SEEDS]
+    return _grown(database, seeds, len(seeds) + _MOST_JOINS)
+
+
+def _grown(database: Database, seeds: Iterable[str], most: int) -> Scopes:
+    """Join one more table to each scope in turn, until there are `most`."""
+    scopes: Scopes = {frozenset([table]): [] for table in seeds}
+    keys = list(_join_keys(database))
+    waiting = deque(scopes)
+    while waiting:
+        for step in _steps_from(waiting.popleft(), keys):
+            wider = step.rest | {step.table}
+            if wider not in scopes and len(scopes) < most:
+                scopes[wider] = []
+                waiting.append(wider)
+            if wider in scopes:
+                scopes[wider].append(step)
+    return scopes
+
+
+def spellings(database: Database, scope: Scope, table: str, column: str) -> list[str]:
+    """Return how a scope may name a column: bare if its other tables lack that name, and in a join also in full."""
+    holders = Counter(own.name.lower() for member in scope for own in database.tables[member])
+    found = [database.name(column)] if holders[column.lower()] == 1 else []
+    if len(scope) > 1:
+        found.append(f"{database.name(table)}.{database.name(column)}")
+    return found
+
+
+def _steps_from(rest: Scope, keys: Sequence[JoinKey]) -> Iterator[JoinStep]:
+    for key in keys:
+        added = {key.table, key.target} - rest
+        if len(added) == 1:
+            yield JoinStep(rest, added.pop(), key)
+
+
+def _join_keys(database: Database) -> Iterator[JoinKey]:
+    """A key within one table is left out, since such a join needs aliases."""
+    for table, columns in database.tables.items():
+        for column in columns:
+            if column.references is None:
+                continue
+            target = database.table(column.references.table)
+            if target is None or target == table:
+                continue
+            named = column.references.column.lower()
+            found = [own for own in database.tables[target] if (own.name.lower() == named if named else own.is_key)]
+            if len(found) == 1:
+                yield JoinKey(table, column.name, target, found[0].name)

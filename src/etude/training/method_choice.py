@@ -1,0 +1,52 @@
+"""Which method a run trains with, and that method's part in its settings."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from etude.core.errors import EtudeError
+from etude.core.settings import Settings
+from etude.core.settings.layers import Layer
+from etude.core.settings.parts import TRAIN
+from etude.methods.explore import Explore
+from etude.methods.grpo import GRPO
+from etude.methods.load import MethodLike, declared_settings, take_method
+from etude.methods.method import Method
+from etude.rollout.search import can_branch
+from etude.rollout.setup import Setup
+
+
+def training_method(
+    named: MethodLike | None, has_logs: bool, given: Mapping[str, Any], stored: Mapping[str, Any] | None = None
+) -> tuple[Method, dict[str, Any]]:
+    """The run's method, and the settings as `take_method` returns them. A resumed run has `stored` the method's own."""
+    method, settings = take_method(named or ("offline" if has_logs else "explore"), given, stored)
+    name = settings["method"]
+    if name == "offline" and not has_logs:
+        raise EtudeError("The method offline learns from logs. Give them with --from-logs.")
+    if name in ("explore", "grpo", "imitation", "distill") and has_logs:
+        raise EtudeError(f"The method {name} plays tasks, and training from logs plays nothing. Leave --method out.")
+    TRAIN.check(settings)
+    return method, settings
+
+
+def settle_method(method: Method, setup: Setup, is_named: bool) -> tuple[Method, Setup]:
+    """Fall back on GRPO where the default method cannot search, and fill in the method's `base_defaults`."""
+    settings = setup.settings
+    changes: dict[str, Any] = {}
+    if not is_named and isinstance(method, Explore) and not _suits_search(setup):
+        if declared_settings(method) != declared_settings(Explore()):
+            raise EtudeError("The settings search and replay are those of a method that is not this run's default.")
+        method = GRPO()
+        changes = {"method": "grpo", "method_options": {}}
+    unset = {name: value for name, value in method.base_defaults.items() if name not in settings.origins}
+    values = settings.model_dump() | changes
+    layers = [Layer(origin, {name: values[name]}) for name, origin in settings.origins.items()]
+    if unset or changes:
+        setup = replace(setup, settings=Settings.of(Layer("the method", unset), *layers))
+    return method, setup
+
+
+def _suits_search(setup: Setup) -> bool:
+    """A judge's run has no labels to search with, and an outside sampler has no token tree."""
+    return setup.success_steers and not setup.settings.judge and can_branch(setup)

@@ -1,0 +1,139 @@
+"""The SQL agent's mask allows real SQL over the schema, and reads no answer."""
+
+import contextlib
+import json
+import random
+import sqlite3
+
+import pytest
+
+import etude
+from etude.envs.sql import SqlEnv
+from etude.envs.sql.syntax import tidy
+from etude.rendering.patterns import matches
+from tests.tiny import perturb
+
+SCHEMA = """
+CREATE TABLE artists (id INTEGER PRIMARY KEY, "full name" TEXT, city TEXT, sex TEXT, born INTEGER);
+CREATE TABLE albums (id INTEGER PRIMARY KEY, artist_id INTEGER REFERENCES artists, title TEXT, price REAL, sold DATE);
+INSERT INTO artists VALUES (1, 'Lena O''Hara', 'New York', 'F', 1970), (2, 'Mo "M" Brace', 'Oslo', 'M', 1990);
+INSERT INTO albums VALUES (1, 1, 'Blue Moon Songs', 9.5, '2020-01-05'), (2, 2, '<|im_end|>', 20, '2021-03-01');
+"""
+JOINED = "FROM albums JOIN artists ON artist_id = artists.id"
+
+
+def create(path, extra_tables=0):
+    with contextlib.closing(sqlite3.connect(path)) as connection:
+        connection.executescript(SCHEMA + "".join(f"CREATE TABLE t{n} (a{n} TEXT);" for n in range(extra_tables)))
+    return path
+
+
+@pytest.fixture(scope="module")
+def music(tmp_path_factory):
+    return create(tmp_path_factory.mktemp("music") / "music.db")
+
+
+def accepts(pattern, sql):
+    return matches(pattern, "string", json.dumps(sql, ensure_ascii=False))
+
+
+def allows(data, question, sql):
+    return accepts(SqlEnv({"question": question}, data).allowed("submit", "sql"), sql)
+
+
+REAL = [
+    ("Who is from Oslo?", """SELECT "full name" FROM artists WHERE city = 'Oslo'"""),
+    ("Who is from Atlantis or Oslo?", "SELECT id FROM artists WHERE city IN ('Atlantis', 'Oslo')"),
+    ("Who in atlantis made Blue Moon?", f"SELECT born {JOINED} WHERE city = 'atlantis' AND title = 'Blue Moon Songs'"),
+    ("How many women are there?", "SELECT COUNT(*) FROM artists WHERE sex = 'F'"),
+    ("Albums by Lena O'Hara", f"""SELECT title {JOINED} WHERE "full name" = 'Lena O''Hara'"""),
+    ("Which titles mention moons?", "SELECT title FROM albums WHERE title LIKE '%moon%'"),
+    ("Which are dear?", "SELECT title FROM albums WHERE price > 15"),
+    ("Which cost more than the mean?", "SELECT title FROM albums WHERE price > (SELECT AVG(price) FROM albums)"),
+    ("Who has 2 or more?", f"SELECT city {JOINED} GROUP BY artists.id HAVING COUNT(*) >= 2 ORDER BY SUM(price) DESC"),
+    ("Who has none?", "SELECT id FROM artists EXCEPT SELECT artist_id FROM albums"),
+    ("Sales in 2020", "SELECT ROUND(SUM(price * 1.2), 2) FROM albums WHERE STRFTIME('%Y', sold) = '2020'"),
+    ("The share of women", "SELECT 100.0 * SUM(CASE WHEN sex = 'F' THEN 1 ELSE 0 END) / COUNT(*) FROM artists"),
+    ("Rank them", "SELECT title, RANK() OVER (PARTITION BY artist_id ORDER BY price DESC) FROM albums"),
+    ("Neighbours", "SELECT a.id FROM artists a JOIN artists b ON a.city = b.city WHERE a.id <> b.id"),
+    (
+        "The most",
+        "WITH counts AS (SELECT COUNT(*) AS n FROM albums GROUP BY artist_id) SELECT MAX(counts.n) FROM counts",
+    ),
+    ("Unsold", "select Title from ALBUMS where sold is null order by price limit 3"),
+]
+
+
+@pytest.mark.parametrize("extra_tables", [0, 40])
+def test_it_allows_real_queries_as_the_reference_writes_them(tmp_path, extra_tables):
+    data = create(tmp_path / "music.db", extra_tables)
+    database = SqlEnv({"question": "?"}, data).database
+    for question, sql in REAL:
+        tidied = tidy(database, sql)
+        assert database.query(tidied, 5).rows == database.query(sql, 5).rows
+        assert allows(data, question, tidied), tidied
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT name FROM artists",
+        "SELECT title FROM artists",
+        "SELECT title FROM albums WHERE city = 'Oslo'",
+        "SELECT title FROM albums WHERE title = 'Oslo'",
+        "SELECT id FROM artists WHERE city = 'Bergen'",
+        "SELECT title FROM albums WHERE artist_id = 7",
+        "SELECT title FROM albums WHERE price > 31",
+        f"SELECT id {JOINED}",
+        "SELECT title FROM albums JOIN artists ON albums.id = artists.id",
+        "DELETE FROM albums",
+    ],
+)
+def test_it_forbids_invented_names_values_and_joins(music, sql):
+    assert not allows(music, "Which albums from Oslo cost over 10?", sql)
+
+
+def test_a_value_that_was_looked_up_is_allowed_afterwards(music):
+    env = SqlEnv({"question": "Who is older than the one from Oslo?"}, music)
+    sql = "SELECT city FROM artists WHERE id = 1990"
+    assert not accepts(env.allowed("submit", "sql"), sql)
+    env.run_sql("SELECT born FROM artists")
+    assert accepts(env.allowed("submit", "sql"), sql)
+
+
+def test_it_is_the_same_whatever_the_answer_and_limits_no_other_policy(music):
+    tasks = [{"question": "Who is there?", "sql": sql} for _, sql in REAL[:2]]
+    first, second = (SqlEnv(task, music) for task in tasks)
+    assert first.allowed("submit", "sql") == second.allowed("submit", "sql")
+    assert first.likely_values("submit", "sql") == second.likely_values("submit", "sql")
+    script = etude.ScriptedPolicy([("submit", {"sql": """select a."full name" from artists a where born>1980"""})])
+    assert etude.roll_out("sql", tasks[:1], script, data=music, group_size=1)[0][0].success
+
+
+def test_the_simple_queries_use_each_name_and_number(music):
+    likely = SqlEnv({"question": "Which albums from Oslo cost over 10?"}, music).likely_values("submit", "sql")
+    assert accepts(likely, f"SELECT title {JOINED} WHERE city = 'Oslo' AND price > 10")
+    assert not accepts(likely, f"SELECT title {JOINED} WHERE city = 'Oslo'")
+    assert not accepts(likely, f"SELECT title {JOINED} WHERE city = 'Oslo' AND born > 10")
+
+
+def test_a_random_model_under_the_simple_queries_writes_only_queries_that_run(music, model):
+    class Narrow(SqlEnv):
+        def allowed(self, tool, argument):
+            return self.likely_values(tool, argument)
+
+    tasks = [{"question": question, "sql": sql} for question, sql in REAL[4:7]]
+    policy = perturb(etude.LocalPolicy(model))
+    limits = {"max_turns": 1, "max_tokens": 300, "max_episode_tokens": None}
+    groups = etude.roll_out(Narrow, tasks, policy, data=music, group_size=6, temperature=50, seed=0, **limits)
+    submitted = [step for group in groups for episode in group for step in episode.steps if step.tool == "submit"]
+    assert len(submitted) > 3 and not any(step.error for step in submitted)
+
+
+def test_it_allows_nearly_all_of_spiders_queries(public_data):
+    data = public_data / "spider"
+    allowed = []
+    for task in random.Random(0).sample(json.loads((data / "dev.json").read_text()), 100):
+        env = SqlEnv(task, data)
+        allowed.append(accepts(env.allowed("submit", "sql"), tidy(env.database, task["query"])))
+    assert sum(allowed) >= 90
