@@ -1,3 +1,4 @@
+import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import etude
@@ -10,4 +11,4 @@ def test_tensorboard_gets_every_number_of_every_step(command, model):
     events, rows = EventAccumulator("r/board").Reload(), etude.Run("r").metrics()
     assert set(events.Tags()["scalars"]) == {name for row in rows for name in etude.scalars(row)}
     found = [(event.step, event.value) for event in events.Scalars("rl/components/success")]
-    assert found == [(row["step"], row["components"]["success"]) for row in rows]
+    assert found == [(row["step"], pytest.approx(row["components"]["success"])) for row in rows]

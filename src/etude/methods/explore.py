@@ -18,7 +18,6 @@ from etude.methods.grpo import grpo
 from etude.methods.method import Method
 from etude.methods.replay import ReplayBuffer
 from etude.methods.step import Groups, Step
-from etude.rollout.search import best_success
 
 _RARE = 0.5  # the highest share of a group's episodes at which a success is kept
 _MOST_WIDENING = 4
@@ -50,7 +49,7 @@ class Explore(Method):
         "groups": 6,
         "group_size": 4,
         "optimizer": "muon",
-        "learning_rate": 1e-3,
+        "learning_rate": 7e-4,
     }
     averages_weights = True
 
@@ -71,8 +70,8 @@ class Explore(Method):
             unsolved = [group for group in groups if _success_rate(group) == 0]
             self._buffer.add(self._search(step, unsolved, self._budget(len(groups), len(unsolved))))
         rates = [_success_rate(group) for group in groups]
-        rare = (best_success(group) for group, rate in zip(groups, rates, strict=True) if rate and rate <= _RARE)
-        self._buffer.add(filter(None, rare))
+        rare = (group for group, rate in zip(groups, rates, strict=True) if rate and rate <= _RARE)
+        self._buffer.add(map(_best_paid, rare))
         self._note([rate for rate in rates if rate is not None])
         return groups
 
@@ -117,6 +116,11 @@ class Explore(Method):
         record.failure_rate = _MEMORY * before + (1 - _MEMORY) * failure_rate
         is_barren = record.failure_rate == 1 and not self._buffer
         record.barren_steps = record.barren_steps + 1 if is_barren else 0
+
+
+def _best_paid(group: list[Episode]) -> Episode:
+    """The first of the successes with the highest reward. The likeliest would keep a habit that is only often lucky."""
+    return max((episode for episode in group if episode.success), key=lambda episode: episode.reward or 0.0)
 
 
 def _success_rate(group: list[Episode]) -> float | None:

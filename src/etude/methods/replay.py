@@ -9,6 +9,7 @@ from etude.core.episode import Episode, Span, Trace
 from etude.learning.examples import Example
 
 _MOST_EPISODES = 256
+_MOST_USES = 16
 _MOST_TOKENS = 2**17
 
 
@@ -19,7 +20,7 @@ class _Kept:
 
 
 class ReplayBuffer:
-    """It holds the latest success of each task. When it is full, those that were trained on most leave first."""
+    """It holds the latest success of each task, for 16 uses. When it is full, the most used leave first."""
 
     def __init__(self) -> None:
         self._kept: dict[str, _Kept] = {}
@@ -37,13 +38,13 @@ class ReplayBuffer:
         """Examples of the loss `imitation`: every new success, and `old` earlier ones. Each use halves one's chance."""
         new = [kept for kept in self._kept.values() if not kept.uses]
         earlier = [kept for kept in self._kept.values() if kept.uses]
-        fewest = min((kept.uses for kept in earlier), default=0)
         # Sorting by exponential draws samples without replacement, in proportion to the weights.
-        earlier.sort(key=lambda kept: stream.expovariate(1) * 2 ** min(kept.uses - fewest, 64))
+        earlier.sort(key=lambda kept: stream.expovariate(1) * 2**kept.uses)
         examples = []
         for kept in [*new, *earlier[:old]]:
             kept.uses += 1
             examples += [Example(trace, trace.written, [1.0] * len(trace.written)) for trace in kept.traces]
+        self._kept = {task_id: kept for task_id, kept in self._kept.items() if kept.uses < _MOST_USES}
         self._trim()
         return examples
 

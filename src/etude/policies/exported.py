@@ -57,7 +57,9 @@ class Export(BaseModel):
     def gbnf(self, tools: Sequence[Schema], allows_text: bool, form: Form, mask: TurnMask | None = None) -> str:
         """The grammar of one turn, for llama.cpp. It keeps the lists of values of a `mask`, and not its patterns."""
         most_calls = Settings.of(self.settings).calls_per_turn
-        return self.syntax.grammar(tools, allows_text, most_calls, form, Gbnf(), mask or {})
+        return self.syntax.grammar(
+            tools, allows_text, most_calls, form, Gbnf(), mask if mask and self.settings.get("mask") else {}
+        )
 
 
 def _description(path: str | os.PathLike[str]) -> Path:

@@ -33,6 +33,7 @@ class Renderer:
 
     def grammar_of(self, opening: Opening, mask: TurnMask | None = None) -> str | None:
         """The grammar of an episode's turns: the environment's own, or that of its tools under a turn's `mask`."""
+        mask = mask if self._settings.mask else None
         if mask and REPLY in mask:
             return reply_grammar(mask[REPLY][REPLY], self.template.control_pattern if self.template.controls else None)
         own = opening.grammar if self._settings.grammar else None

@@ -43,6 +43,11 @@ def can_branch(setup: Setup) -> bool:
     return type(setup.driver) is Driver and not (settings.vllm or settings.uses_ray)
 
 
+def can_narrow(setup: Setup) -> bool:
+    """Whether a search can play under `Env.likely_values`."""
+    return setup.has("likely_values") and setup.settings.mask and setup.settings.grammar and can_branch(setup)
+
+
 def best_success(episodes: Sequence[Episode]) -> Episode | None:
     """Of the successes with the highest reward, the likeliest, which has the fewest needless parts."""
 

@@ -25,6 +25,9 @@ ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _MANIFEST = "run.json"
 _LOCK = ".lock"
 
+_RELEASE_0_1 = {"mask": False}
+"""How that release behaved, in settings that it didn't have."""
+
 
 class Run(os.PathLike[str]):
     """A training run's folder. It serves wherever a policy or a path does."""
@@ -74,7 +77,7 @@ class Run(os.PathLike[str]):
         """The settings that it was last trained with."""
         # Release 0.1.0 had one method for logs, and one for all else.
         method = "offline" if "logged" in self._manifest["tasks"] else "grpo"
-        return Settings.of({"method": method}, self._manifest["settings"])
+        return Settings.of(_RELEASE_0_1, {"method": method}, self._manifest["settings"])
 
     @property
     def adapter(self) -> Path:
@@ -152,11 +155,11 @@ def step_episodes(run: Run, step: int) -> list[Episode]:
 
 def call_format(model: str) -> dict[str, Any]:
     """If `model` is a run or an export, the settings that decide how it spells its calls."""
-    names = {"grammar", "tool_format", "calls_per_turn", "thinking"}
+    names = {"grammar", "mask", "tool_format", "calls_per_turn", "thinking"}
     if model and os.path.isfile(file := Path(model) / EXPORT_FILE):  # noqa: PTH113
         if not isinstance(stored := read_json(file).get("settings"), dict):
             raise EtudeError(f"{file} is damaged: it has no `settings`.")
-        return Settings.of(stored).model_dump(include=names)
+        return Settings.of(_RELEASE_0_1, stored).model_dump(include=names)
     return Run(model).settings.model_dump(include=names) if model and Run.exists(model) else {}
 
 

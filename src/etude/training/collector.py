@@ -19,6 +19,7 @@ from etude.rollout.search import (
     affordable,
     best_success,
     can_branch,
+    can_narrow,
     search_likely,
     search_tree,
     with_usual_turns,
@@ -112,7 +113,7 @@ class Collector(Callback):
         setup = with_usual_turns(self._curriculum.setup, episodes)
         budget = affordable(budget, episodes)
         tasks = [self._task(group[0].task_id) for group in groups]
-        if not (tasks and budget) or (likely and not (setup.has("likely_values") and can_branch(setup))):
+        if not (tasks and budget) or (likely and not can_narrow(setup)):
             return Searched()
         if likely:
             searched = search_likely(setup, tasks, policy, budget, seed)

@@ -29,6 +29,7 @@ from etude.training.manifest import has_seeded_split, stored_logs, stored_settin
 from etude.training.method_choice import settle_method, training_method
 
 _ENDLESS = 10**6
+_CHANGED_DEFAULTS = {"method", "mask", "optimizer", "learning_rate", "groups", "group_size", "steps"}
 
 
 @dataclass(frozen=True)
@@ -85,10 +86,8 @@ class Inputs:
             _require_something_to_learn(setup)
         method, setup = settle_method(method, setup, is_named=named is not None)
         path = Path(given.run or Path("runs") / setup.name.rpartition(":")[2].lower())
-        if given.method is None and not logs and Run.exists(path):
-            earlier = stored_settings(Run(path))
-            if earlier["method"] == "grpo" != setup.settings.method:  # it began under other defaults, and keeps them
-                return cls._of(replace(given, method="grpo"), None, earlier)
+        if not stored and Run.exists(path) and (began_with := _earlier_defaults(Run(path), given, setup)):
+            return cls._of(replace(given, method=given.method or began_with["method"]), None, began_with)
         splits = _splits(given, setup, path, resumed)
         if logs:
             splits, logs = offline_splits(setup, splits, logs, sides_of(setup.settings.model))
@@ -117,6 +116,15 @@ def _completed(given: TrainArguments, run: Run, stored: Mapping[str, Any]) -> Tr
         judge=given.judge or stored["judge"],
         method=given.method or stored["method"],
     )
+
+
+def _earlier_defaults(run: Run, given: TrainArguments, setup: Setup) -> dict[str, Any]:
+    """A run that began under other defaults than today's keeps them, when its whole command is given again."""
+    stored = run.settings
+    had_other_method = given.method is None and stored.method == "grpo" and setup.settings.method == "explore"
+    if had_other_method or "mask" not in run.manifest["settings"]:
+        return stored.model_dump(include=_CHANGED_DEFAULTS)
+    return {}
 
 
 def _environments_method(given: TrainArguments) -> MethodLike | None:

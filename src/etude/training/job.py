@@ -68,7 +68,7 @@ class Job:
 
     def candidate(self) -> dict[str, Tensor]:
         """The weights that stand for the present step in validation and tests: their average, if one is kept."""
-        return self.checkpoint.average or self.adapter.snapshot()
+        return {name: weight.clone() for name, weight in self.checkpoint.average.items()} or self.adapter.snapshot()
 
     def begin_rl(self) -> None:
         """RL gets an optimizer with fresh moments, and the present weights as its KL reference."""

@@ -88,9 +88,12 @@ def test_a_distinct_row_with_several_sort_keys_earns_no_second_place(database):
             "SELECT T1.name, T2.id FROM t AS T1 JOIN u AS T2 ON T1.id = T2.t_id",
             "SELECT name, u.id FROM t JOIN u ON t.id = u.t_id",
         ),
-        ("SELECT a.id FROM t AS a JOIN t AS b ON a.n = b.id", None),
-        ("SELECT a.id FROM t AS a WHERE a.n > (SELECT MIN(n) FROM t WHERE id < a.id)", None),
+        ("SELECT a.id FROM t AS a JOIN t AS b ON a.n = b.id", "SELECT T1.id FROM t AS T1 JOIN t AS T2 ON T1.n = T2.id"),
+        (
+            "SELECT a.id FROM t AS a WHERE a.n > (SELECT MIN(n) FROM t WHERE id < a.id)",
+            "SELECT T1.id FROM t AS T1 WHERE T1.n > (SELECT MIN(n) FROM t WHERE id < T1.id)",
+        ),
     ],
 )
 def test_tidying_drops_only_the_aliases_that_are_not_needed(database, sql, short):
-    assert tidy(database, sql) == (short or sql)
+    assert tidy(database, sql) == short

@@ -22,6 +22,8 @@ class ModelSettings(Section):
     """`auto` is `tree`, the token tree, if the model passes the parity check at load, and `plain` if not."""
     grammar: bool = True
     """Constrain tool calls to the tools' schemas."""
+    mask: bool = True
+    """Also constrain their arguments to what `Env.allowed` says. It is off for a run of release 0.1.0."""
     tool_format: Literal["auto", "terse"] = "auto"
     """`auto` uses the model's own tool template where it has one. `terse` always uses the built-in one."""
     calls_per_turn: int = Field(1, ge=1, le=64)

@@ -83,8 +83,6 @@ class EmailEnv(etude.Env):
     """A policy that decides the answers which the normalised match leaves open. Without one they are wrong."""
     batch: int = 0
     """Mails in one call to the writer of questions. With 0, it is 20 for an endpoint and 1 for a local model."""
-    mask: bool = True
-    """Whether a local model reads and cites only the ids that it has seen."""
 
     def __init__(self, task: Mapping[str, Any], data: Any = None) -> None:
         super().__init__(task, data)
@@ -108,7 +106,7 @@ class EmailEnv(etude.Env):
 
     def allowed(self, tool: str, argument: str) -> list[str] | list[list[str]] | None:
         """Limit an id to those that a search has listed or the question states."""
-        if not self.mask or (tool, argument) not in (("read", "id"), ("answer", "sources")):
+        if (tool, argument) not in (("read", "id"), ("answer", "sources")):
             return None
         stated = (word for word in re.findall(r"<[^<>\s]+>|\b[0-9]+\b", self.prompt()) if self.mailbox.find(word))
         ids = [*map(str, self.conduct.found | self.conduct.read), *stated]

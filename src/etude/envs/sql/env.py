@@ -63,8 +63,6 @@ class SqlEnv(etude.Env):
     """Rows of a result that the model sees."""
     schema_chars: int = 1500
     """A schema up to this long is in the system prompt. Of a longer one, only the tables' names are."""
-    mask: bool = True
-    """Whether a local model writes only queries over the schema's names, with the question's and the data's texts."""
 
     def __init__(self, task: Mapping[str, Any], data: Any = None) -> None:
         super().__init__(task, data)
@@ -90,7 +88,7 @@ class SqlEnv(etude.Env):
 
     def allowed(self, tool: str, argument: str) -> list[str] | etude.Pattern | None:
         """Limit a query to the schema and to known texts. Any other policy's query is run as it is written."""
-        if not self.mask or argument not in ("sql", "table"):
+        if argument not in ("sql", "table"):
             return None
         if argument == "table":
             return list(self.database.tables)
@@ -98,7 +96,7 @@ class SqlEnv(etude.Env):
 
     def likely_values(self, tool: str | None, argument: str | None) -> list[str] | etude.Pattern | None:
         """Submit, with no look around, one of the simplest queries that use the question's names and numbers."""
-        simple = _simple_pattern(stored_texts(self.database), self._asked()) if self.mask else None
+        simple = _simple_pattern(stored_texts(self.database), self._asked())
         if simple is None or tool not in ("submit", "run_sql", "describe_table"):
             return None
         return simple if tool == "submit" else []

@@ -107,8 +107,6 @@ class TravelEnv(etude.Env):
     """Whether plans are checked in strict mode, or as the benchmark checks them."""
     notes: bool = True
     """Whether the reference weighs each stay in its plan's notes, below level 4."""
-    mask: bool = True
-    """Whether a local model names only the cities of its request, and the places and flights that it has found."""
 
     def __init__(self, task: Mapping[str, Any], data: Any = None) -> None:
         super().__init__(task, data)
@@ -126,8 +124,6 @@ class TravelEnv(etude.Env):
 
     def allowed(self, tool: str, argument: str) -> list[str] | etude.Pattern | None:
         """Limit a search to the request's days and to known cities, and a plan to what the searches have shown."""
-        if not self.mask:
-            return None
         if tool == "submit_plan":
             return etude.Pattern(grammar=self._found.day_grammar())
         if tool == "get_cities":
