@@ -3,8 +3,15 @@
 The defaults of training were tuned on the validation tasks of the first four alone.
 """
 
+import argparse
+import json
+from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+
+import etude
+from etude.rollout.setup import Setup
 
 
 @dataclass(frozen=True)
