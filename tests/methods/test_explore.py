@@ -96,6 +96,30 @@ def test_where_success_has_no_weight_the_default_is_grpo_and_explore_is_refused(
         train("named", method="explore", **blind)
 
 
+def test_a_success_that_the_reward_punishes_is_not_imitated(train):
+    class Unsafe(Lock):
+        @etude.reward(weight=2)
+        def harm(self, episode):
+            return -1.0 if episode.success else 0.0
+
+    [row] = train(env=Unsafe, steps=1).metrics()
+    assert (row["found"], row["replayed"]) == (2, 0)
+
+
+def test_a_run_without_a_mask_keeps_that_whenever_its_command_is_given_again(train):
+    named = type("Named", (Lock,), {"defaults": {"method": "grpo"}})
+    train(env=named, steps=0, mask=False)
+    assert [train(env=named, steps=steps).settings.mask for steps in (1, 2)] == [False, False]
+
+
+def test_sql_has_a_rate_for_each_method_and_the_users_wins(train):
+    def rate(name, **settings):
+        tasks = {"tasks": [{"question": "How many?", "sql": "SELECT COUNT(*) FROM orders"}], "warm_start_steps": 0}
+        return train(name, env="sql", steps=0, **tasks, **settings).settings.learning_rate
+
+    assert (rate("a"), rate("b", method="grpo"), rate("c", learning_rate=0.5)) == (7e-4, 5e-5, 0.5)
+
+
 def success(task, length=4):
     trace = Trace(tokens=[1] * length, logprobs=[None] * length, spans=[Span(turn=0, start=2, stop=length)])
     return etude.Episode(task_id=str(task), traces=[trace])

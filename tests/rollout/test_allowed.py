@@ -284,7 +284,7 @@ def test_an_exports_grammar_for_llama_cpp_has_the_listed_values():
     asking = Asking()
     sampled(Maze, asking, 1)
     opening = asking.opening
-    export = Export(kind="gguf", base="", settings={}, limits={}, native=None, tools=[], allows_text=False)
+    export = Export(kind="gguf", base="", settings={"mask": True}, limits={}, native=None, tools=[], allows_text=False)
     grammar = export.gbnf(opening.tools, False, opening.form, opening.allowed)
     assert r'"room=" ("\x22al\x22" | "\x22ar\x22")' in grammar and "stay" not in grammar
 

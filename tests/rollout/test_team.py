@@ -87,6 +87,7 @@ def test_each_agent_has_its_own_trace_and_its_tokens_get_its_turns_advantage(mod
     assert np.mean([example.weights[0] for example in examples]) == pytest.approx(0, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_team_is_checked_trained_and_replayed_by_the_usual_commands(command, model):
     assert command("check", "lockers", "--model", model, "--set=max_tokens=64", "--json")[1]["findings"] == []
     limits = [f"--set={limit}" for limit in ("warm_start_steps=1", "groups=1", "val_limit=2", "eval_limit=2")]

@@ -15,7 +15,7 @@ QUICK = {
 }
 
 
-@pytest.mark.parametrize("family", ["smollm2", "qwen3"])
+@pytest.mark.parametrize("family", ["smollm2", pytest.param("qwen3", marks=pytest.mark.slow)])
 def test_each_step_is_sampled_under_its_own_adapter_and_the_learner_agrees(models, tmp_path, family):
     with standing_in(models(family)) as vllm:
         settings = {"vllm": vllm.url, "steps": 3, "learning_rate": 0.01, "skip_ties": False, "sampler_tolerance": 1e-4}

@@ -3,7 +3,7 @@
 import etude
 
 SHORT = {"max_turns": 1, "max_tokens": 8}
-QUICK = SHORT | {"groups": 2, "group_size": 2, "audit": "off"}
+QUICK = SHORT | {"method": "grpo", "groups": 2, "group_size": 2, "audit": "off"}
 
 
 class Quiz(etude.Env):

@@ -58,9 +58,13 @@ class Hasty(Colours):
         yield "say", {"colour": self.task["colour"]}
 
 
-def test_rl_teaches_a_model_that_guesses_to_look_before_it_answers(train):
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "recipe", [{"method": "grpo", "group_size": 8, "learning_rate": 3e-4}, {"method": "explore", "learning_rate": 7e-4}]
+)
+def test_rl_teaches_a_model_that_guesses_to_look_before_it_answers(train, recipe):
     warm_start = {"warm_start_steps": 100, "warm_start_batch": 16, "warm_start_learning_rate": 0.005}
-    run = train(Hasty, steps=24, groups=6, group_size=8, eval_limit=None, val_limit=0, learning_rate=3e-4, **warm_start)
+    run = train(Hasty, steps=24, groups=6, eval_limit=None, val_limit=0, **recipe, **warm_start)
     summary, rows = run.summary, run.metrics()
     assert rows[99]["loss"] < rows[0]["loss"] / 10
     assert summary["success"]["warm_start"] <= 0.4

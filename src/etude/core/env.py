@@ -43,6 +43,9 @@ class Env:
     judged_defaults: ClassVar[Mapping[str, Any]] = {}
     """Settings that are laid over `defaults` when there is a judge. They turn off whatever reads the gold answer."""
 
+    method_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """By the name of a training method: settings that are laid over `defaults` in a run of that method."""
+
     label: ClassVar[str | None] = None
     """The task field that holds the gold answer. With a judge, a task may lack it, and then has no `success`."""
 

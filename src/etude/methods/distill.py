@@ -1,5 +1,6 @@
 """On-policy distillation: the student plays, and a teacher with the same tokenizer grades each of its tokens."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -32,21 +33,27 @@ class Distill(Method):
     def examples(self, groups: Groups, step: Step) -> list[Example]:
         assert self._grade is not None
         traces = [trace for group in groups for episode in group for trace in episode.traces if trace.sampled]
+        # A server's log-probs are off by a constant under a grammar, which cancels only if nothing is clipped.
+        limit = math.inf if _is_served(step.settings.teacher) else _LARGEST_ADVANTAGE
         examples = []
         gaps: list[float] = []
         for trace, graded in zip(traces, self._grade(traces), strict=True):
             own = [(graded[at] or 0.0) - (trace.logprobs[at] or 0.0) for at in trace.sampled]
-            weights = [max(-_LARGEST_ADVANTAGE, min(gap, _LARGEST_ADVANTAGE)) for gap in own]
+            weights = [max(-limit, min(gap, limit)) for gap in own]
             examples.append(Example(trace, trace.sampled, weights, "policy_gradient"))
             gaps += own
         step.metrics["teacher_kl"] = -sum(gaps) / len(gaps) if gaps else None
         return examples
 
 
+def _is_served(teacher: str) -> bool:
+    return teacher.startswith("openai:")
+
+
 def _load_teacher(step: Step) -> Grader:
     settings = step.settings
     tokenizer = step.policy.renderer.template.tokenizer
-    if settings.teacher.startswith("openai:"):
+    if _is_served(settings.teacher):
         return VllmTeacher(settings.teacher, tokenizer, settings).log_probs
     teacher = load_local(settings.teacher, settings.but(precision=settings.teacher_precision))
     if teacher.renderer.template.tokenizer.get_vocab() != tokenizer.get_vocab():

@@ -12,7 +12,6 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field
 
 from etude.core.episode import Episode
-from etude.core.errors import EtudeError
 from etude.learning.examples import Example
 from etude.methods.grpo import grpo
 from etude.methods.method import Method
@@ -63,19 +62,21 @@ class Explore(Method):
         self._record = _Record()
 
     def collect(self, step: Step) -> Groups:
-        if not step.success_steers:
-            raise EtudeError("The method explore needs a reward that rests on `success`. Use --method grpo.")
+        if not step.success_steers:  # in a stage of the schedule that gives it no weight
+            return step.roll_out()
         with step.keeping_tree():
             groups = step.roll_out()
             unsolved = [group for group in groups if _success_rate(group) == 0]
-            self._buffer.add(self._search(step, unsolved, self._budget(len(groups), len(unsolved))))
+            found = self._search(step, unsolved, self._budget(len(groups), len(unsolved)))
         rates = [_success_rate(group) for group in groups]
-        rare = (group for group, rate in zip(groups, rates, strict=True) if rate and rate <= _RARE)
-        self._buffer.add(map(_best_paid, rare))
+        rare = [_best_paid(group) for group, rate in zip(groups, rates, strict=True) if rate and rate <= _RARE]
+        self._buffer.add(episode for episode in [*found, *rare] if _beats_failures(episode, groups))
         self._note([rate for rate in rates if rate is not None])
         return groups
 
     def examples(self, groups: Groups, step: Step) -> list[Example]:
+        if not step.success_steers:
+            return grpo(groups)
         failure_rate = 1.0 if self._record.failure_rate is None else self._record.failure_rate
         step.learning_rate *= max(failure_rate, _FEWEST_FAILURES) ** _ANNEALING
         replayed = self._buffer.examples(self.replay, random.Random(step.seed))
@@ -121,6 +122,17 @@ class Explore(Method):
 def _best_paid(group: list[Episode]) -> Episode:
     """The first of the successes with the highest reward. The likeliest would keep a habit that is only often lucky."""
     return max((episode for episode in group if episode.success), key=lambda episode: episode.reward or 0.0)
+
+
+def _beats_failures(success: Episode, groups: Groups) -> bool:
+    """A success that the reward ranks no higher than a failure, as for an unsafe call, is not to be imitated."""
+    failures = [
+        episode.reward
+        for group in groups
+        for episode in group
+        if episode.task_id == success.task_id and not episode.success and episode.reward is not None
+    ]
+    return success.reward is not None and all(success.reward > reward for reward in failures)
 
 
 def _success_rate(group: list[Episode]) -> float | None:

@@ -44,7 +44,8 @@ def argument_mask(answer: object, tool: Tool, argument: str) -> ArgumentMask:
         mask = replace(mask, each_item=True, min_items=array.get("minItems", 0), max_items=array.get("maxItems"))
         types = _types(array.get("items"), tool.parameters)
     if isinstance(answer, Pattern):
-        return replace(mask, pattern=answer, kind=_checked_kind(answer, types))
+        pattern = Pattern(_scrubbed(answer.regex), _scrubbed(answer.grammar))
+        return replace(mask, pattern=pattern, kind=_checked_kind(pattern, types))
     return mask
 
 

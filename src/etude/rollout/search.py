@@ -104,9 +104,10 @@ def affordable(budget: int, episodes: Sequence[Episode]) -> int:
 
 
 def with_usual_turns(setup: Setup, episodes: Sequence[Episode]) -> Setup:
-    """Cut turns at twice the usual length of one that ended by itself, since one that rambles holds up its round."""
+    """Cut turns at twice the usual length of an episode's longest, since one that rambles holds up its round."""
     most = setup.settings.max_tokens
-    lengths = [span.stop - span.start for episode in episodes for trace in episode.traces for span in trace.spans]
+    spans = ([span for trace in episode.traces for span in trace.spans] for episode in episodes)
+    lengths = [max(span.stop - span.start for span in own) for own in spans if own]
     usual = statistics.median_high([length for length in lengths if length < most] or [most])
     return replace(setup, settings=setup.settings.but(max_tokens=min(max(2 * usual, _FEWEST_TURN_TOKENS), most)))
 

@@ -32,7 +32,8 @@ _AWAITED = (
     SUCCESS,
     *"respond prompt allowed likely_values constraints well_formed news credit call_tool function".split(),
 )
-_ENV = "the environment"
+ENVIRONMENT = "the environment"
+"""The origin of a setting that an environment's defaults give."""
 
 
 @dataclass(frozen=True)
@@ -180,17 +181,17 @@ class Setup:
 
 def _resolve_settings(env: type[Env], data: Any, layers: tuple[Mapping[str, Any], ...]) -> Settings:
     """The layers over the environment's defaults, which themselves depend on the options, the judge and the program."""
-    options = Settings.of(Layer(_ENV, env.defaults), *layers).options
+    options = Settings.of(Layer(ENVIRONMENT, env.defaults), *layers).options
     _take_in_secrets(data, merge(env.defaults, *layers).get("options", {}))
     configured = with_options(env, options)
     with exits_as_errors():
         defaults = merge(env.defaults, configured.defaults_for(data))
-    settings = Settings.of(Layer(_ENV, defaults), *layers)
+    settings = Settings.of(Layer(ENVIRONMENT, defaults), *layers)
     if settings.judge:
         defaults = merge(defaults, env.judged_defaults)
     if settings.program:  # it takes the place of the environment's own choice of rewards
         defaults = {name: value for name, value in defaults.items() if name not in ("reward", "weights")}
-    settings = Settings.of(Layer(_ENV, defaults), *layers)
+    settings = Settings.of(Layer(ENVIRONMENT, defaults), *layers)
     if not settings.judge and (settings.rubric or settings.judge_budget is not None):
         raise EtudeError("A rubric or a judge_budget needs a judge. Give one with --judge.")
     return settings

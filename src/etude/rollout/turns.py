@@ -77,7 +77,8 @@ class TurnLoop:
                 max_tokens = min(max_tokens, self.settings.max_episode_tokens - episode.completion_tokens)
             if max_tokens <= 0:
                 return "max_tokens"
-            if self.setup.has("allowed") or self.setup.is_narrowed:
+            is_heeded = self.settings.mask or self.env.refuses_disallowed
+            if (self.setup.has("allowed") and is_heeded) or self.setup.is_narrowed:
                 await self._renew_allowed()
                 can_call = any(is_callable(tool, self.opening.allowed) for tool in self._tools)
                 if not (can_call or self.setup.allows_text):

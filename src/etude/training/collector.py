@@ -47,7 +47,6 @@ class Collector(Callback):
 
     def __init__(self, job: Job, logs: Sequence[Episode]) -> None:
         self.logs = logs
-        self.success_steers = job.setup.success_steers
         self._job = job
         self._sampler = TaskSampler(job.splits.train, job.state.picker, job.settings.seed)
         self._curriculum = Curriculum(job.setup, job.splits.train, job.state.schedule)
@@ -60,6 +59,10 @@ class Collector(Callback):
         self._is_rl = False
         self._has_played_plan = False
         self._lag = 0
+
+    @property
+    def success_steers(self) -> bool:
+        return (self._curriculum.setup if self._is_rl else self._job.setup).success_steers
 
     def planned_tasks(self) -> list[Task]:
         return self._plan(0)

@@ -121,8 +121,8 @@ def _completed(given: TrainArguments, run: Run, stored: Mapping[str, Any]) -> Tr
 def _earlier_defaults(run: Run, given: TrainArguments, setup: Setup) -> dict[str, Any]:
     """A run that began under other defaults than today's keeps them, when its whole command is given again."""
     stored = run.settings
-    had_other_method = given.method is None and stored.method == "grpo" and setup.settings.method == "explore"
-    if had_other_method or "mask" not in run.manifest["settings"]:
+    has_other_default = given.method is None and {stored.method, setup.settings.method} == {"grpo", "explore"}
+    if has_other_default or (not stored.mask and "mask" not in given.settings):
         return stored.model_dump(include=_CHANGED_DEFAULTS)
     return {}
 

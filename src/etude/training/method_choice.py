@@ -13,7 +13,7 @@ from etude.methods.grpo import GRPO
 from etude.methods.load import MethodLike, declared_settings, take_method
 from etude.methods.method import Method
 from etude.rollout.search import can_branch
-from etude.rollout.setup import Setup
+from etude.rollout.setup import ENVIRONMENT, Setup
 
 
 def training_method(
@@ -31,20 +31,22 @@ def training_method(
 
 
 def settle_method(method: Method, setup: Setup, is_named: bool) -> tuple[Method, Setup]:
-    """Fall back on GRPO where the default method cannot search, and fill in the method's `base_defaults`."""
+    """Fall back on GRPO where the default method cannot search, and fill in the defaults that depend on the method."""
     settings = setup.settings
-    changes: dict[str, Any] = {}
-    if not is_named and isinstance(method, Explore) and not _suits_search(setup):
+    values = settings.model_dump()
+    if isinstance(method, Explore) and is_named and not setup.success_steers:
+        raise EtudeError("The method explore needs a reward that rests on `success`. Use --method grpo.")
+    if isinstance(method, Explore) and not is_named and not _suits_search(setup):
         if declared_settings(method) != declared_settings(Explore()):
-            raise EtudeError("The settings search and replay are those of a method that is not this run's default.")
+            raise EtudeError("The settings search and replay are those of explore. To use it, give --method explore.")
         method = GRPO()
-        changes = {"method": "grpo", "method_options": {}}
-    unset = {name: value for name, value in method.base_defaults.items() if name not in settings.origins}
-    values = settings.model_dump() | changes
-    layers = [Layer(origin, {name: values[name]}) for name, origin in settings.origins.items()]
-    if unset or changes:
-        setup = replace(setup, settings=Settings.of(Layer("the method", unset), *layers))
-    return method, setup
+        values |= {"method": "grpo", "method_options": {}}
+    layers = [Layer("the method", method.base_defaults)]
+    layers += [Layer(origin, {name: values[name]}) for name, origin in settings.origins.items()]
+    own = setup.env.method_defaults.get(values["method"], {})
+    unclaimed = (name for name in own if settings.origins.get(name, ENVIRONMENT) == ENVIRONMENT)
+    layers.append(Layer(ENVIRONMENT, {name: own[name] for name in unclaimed}))
+    return method, replace(setup, settings=Settings.of(*layers))
 
 
 def _suits_search(setup: Setup) -> bool:

@@ -60,6 +60,8 @@ REAL = [
         "The most",
         "WITH counts AS (SELECT COUNT(*) AS n FROM albums GROUP BY artist_id) SELECT MAX(counts.n) FROM counts",
     ),
+    ("Over 30, at least twenty", "SELECT title FROM albums WHERE price >= 20 AND price > 30"),
+    ("北京有多少人", "SELECT COUNT(*) FROM artists WHERE city = '北京'"),
     ("Unsold", "select Title from ALBUMS where sold is null order by price limit 3"),
 ]
 
@@ -83,7 +85,6 @@ def test_it_allows_real_queries_as_the_reference_writes_them(tmp_path, extra_tab
         "SELECT title FROM albums WHERE title = 'Oslo'",
         "SELECT id FROM artists WHERE city = 'Bergen'",
         "SELECT title FROM albums WHERE artist_id = 7",
-        "SELECT title FROM albums WHERE price > 31",
         f"SELECT id {JOINED}",
         "SELECT title FROM albums JOIN artists ON albums.id = artists.id",
         "DELETE FROM albums",
@@ -91,6 +92,23 @@ def test_it_allows_real_queries_as_the_reference_writes_them(tmp_path, extra_tab
 )
 def test_it_forbids_invented_names_values_and_joins(music, sql):
     assert not allows(music, "Which albums from Oslo cost over 10?", sql)
+
+
+def test_it_holds_no_private_text_that_the_question_does_not_speak_of(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "users.db")) as connection:
+        connection.executescript(
+            "CREATE TABLE users (email TEXT, password TEXT, state appointment_status);"
+            "INSERT INTO users VALUES ('kim@mail.test', 'many', 'booked'), ('jo@mail.test', 'many', 'booked');"
+        )
+    pattern = SqlEnv({"question": "How many are Booked?"}, tmp_path / "users.db").allowed("submit", "sql")
+    assert "mail.test" not in pattern.grammar and "'many'" not in pattern.grammar
+    assert accepts(pattern, "SELECT COUNT(*) FROM users WHERE state = 'booked'")
+
+
+def test_a_text_beyond_those_that_were_read_is_not_forced_into_another(tmp_path, monkeypatch):
+    monkeypatch.setattr("etude.envs.sql.stored_texts._MOST_READ", 1)
+    sql = "SELECT born FROM artists WHERE city = 'New York' OR city = 'oslo'"
+    assert allows(create(tmp_path / "music.db"), "Who is of New York or oslo?", sql)
 
 
 def test_a_value_that_was_looked_up_is_allowed_afterwards(music):

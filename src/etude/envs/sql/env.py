@@ -34,9 +34,11 @@ class SqlEnv(etude.Env):
         "max_tokens": 128,
         "max_episode_tokens": 160,
         "warm_start_steps": 64,
-        "steps": 200,
+        "steps": 30,
         "minutes": 9.75,
+        "groups": 8,
         "advantage_scale": "step",
+        "learning_rate": 5e-5,
         "val_limit": 48,
         # Most groups tie after the warm start, so little of what is sampled is worth keeping for the learner.
         "reuse_mb": 0,
@@ -45,13 +47,16 @@ class SqlEnv(etude.Env):
     judged_defaults: ClassVar[Mapping[str, Any]] = {
         "reward": "outcome",
         "warm_start_steps": 0,
-        "steps": 30,
         "minutes": None,
         "groups": 10,
         "group_size": 4,
         "learning_rate": 1e-4,
         "revisit": 0,
         "reuse_mb": 640,
+    }
+    # The rate above is for GRPO after a warm start. These are the method's own values, with steps to fill the minutes.
+    method_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "explore": {"steps": 200, "groups": 6, "learning_rate": 7e-4}
     }
     presets: ClassVar[Mapping[str, Mapping[str, float]]] = {"outcome": {"process": 0}, "process": {}}
     label = "sql"

@@ -68,7 +68,6 @@ def query_grammar(stored: StoredTexts, links: Links, seen: Sequence[str]) -> str
         _schema_rules(stored),
         f"WORD: {any_of(literal(word)[1:-1] for word in links.words)}",
         f"ASKED_TEXT: {any_of(map(literal, [*(links.unknown or ()), *seen]))}{any_run}",
-        'COMPARED: "-"? ASKED | "0" | "1"' if links.stated else "COMPARED: NUMBER",
         f"LINKED_TEXT: {any_of(literal(found.text) for found in links.texts)}",
         f"ASKED: {any_of([*links.numbers, *seen_numbers])}",
     ]

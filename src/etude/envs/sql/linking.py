@@ -20,6 +20,9 @@ _SCALES = {"k": 3, "thousand": 3, "m": 6, "million": 6, "billion": 9}
 _QUOTED = re.compile(r"""(?<!\w)["'\u2018\u201c]([^"\u201c\u201d]{1,80}?)["'\u2019\u201d](?!\w)""")
 _NUMBER = re.compile(r"(?<![\w.:/-])([0-9]{1,3}(?:,[0-9]{3})+|[0-9]+)(\.[0-9]+)?(?![0-9:/-]|\.[0-9])(?: ?([a-zA-Z]+))?")
 _AFTER_PREPOSITION = re.compile(r"\b(?:in|at|from|named|called) (?!(?:the|an?|our|each|all|every)\b)([a-z]+)")
+_UNSPACED = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
+"""Scripts in which a name is not set off by spaces, or takes its particles with none."""
+_LONGEST_UNSPACED_NAME = 10
 _SPEAKS_OF_IDS = re.compile(r"(?i)ids?\b|\bcode|#|\b(number|no\.?) [0-9]")
 
 
@@ -34,7 +37,7 @@ class Links:
     tables: list[str]
     """The tables that hold those texts or share words with the question, the likeliest first."""
     unknown: list[str] | None
-    """Names that the database lacks. It is None if the question has no known name, and any of its words may be one."""
+    """Names that the database lacks. It is None where those cannot be told, and any run of words may be one."""
     words: list[str]
     """The question's words in their likely spellings, of which a `LIKE` pattern is made."""
     stated: list[str]
@@ -72,7 +75,7 @@ def link(stored: StoredTexts, question: str) -> Links:
         texts=list(dict.fromkeys([*texts, *similar[:_MOST_MATCHES], *_codes(stored, exact)])),
         named=named,
         tables=[table for table, count in relevance.most_common() if count],
-        unknown=unknown if named else None,
+        unknown=unknown if named and not stored.is_partial and not _UNSPACED.search(question) else None,
         words=_spellings(question),
         stated=stated,
         numbers=numbers,
@@ -153,6 +156,8 @@ def _after_schema_words(schema_stems: set[str], question: str) -> list[str]:
 
 def _spellings(question: str) -> list[str]:
     """Return the question's words as it has them, in small letters and with a capital, and without a plural's s."""
-    words = re.findall(r"\w+(?:'\w+)?|[^\w\s.,?'\"]", question)[:_MOST_WORDS]
+    words = re.findall(r"\w+(?:'\w+)?|[^\w\s.,?'\"]", _UNSPACED.sub(" ", question))[:_MOST_WORDS]
+    for run in _UNSPACED.findall(question[:_MOST_WORDS]):
+        words += [run[start : start + size] for start in range(len(run)) for size in range(1, _LONGEST_UNSPACED_NAME)]
     words += [re.sub(r"'?s$", "", word) for word in words if len(word) > 3]
     return list(dict.fromkeys(form for word in words for form in (word, word.lower(), word.capitalize())))

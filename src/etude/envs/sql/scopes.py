@@ -73,7 +73,7 @@ def _grown(database: Database, seeds: Iterable[str], most: int) -> Scopes:
 def spellings(database: Database, scope: Scope, table: str, column: str) -> list[str]:
     """Return how a scope may name a column: bare if its other tables lack that name, and in a join also in full."""
     holders = Counter(own.name.lower() for member in scope for own in database.tables[member])
-    found = [database.name(column)] if holders[column.lower()] == 1 else []
+    found = [database.name(column)] if holders[column.lower()] == 1 or len(scope) == 1 else []
     if len(scope) > 1:
         found.append(f"{database.name(table)}.{database.name(column)}")
     return found

@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+import time
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,13 +17,18 @@ Kind = Literal["key", "number", "text", "mixed"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 _MOST_READ = 5000  # distinct texts of one column
-_MOST_COLUMNS = 500
 _SECONDS_FOR_COLUMN = 1
+_SECONDS_IN_ALL = 15
 _LONGEST_TEXT = 80
 _FEW_TEXTS = 12
+_LONGEST_CODE = 24
+_LONGEST_LONE_CODE = 4
 _STEM = 5  # letters of a word that are compared, so that "Brazilian" finds 'Brazil'
-_NUMERIC_TYPE = re.compile(r"(?i)int(?!erval)|real|floa|doub|dec|num|serial|money")
-_OTHER_TYPE = re.compile(r"(?i)blob|bytea|date|time|bool|interval")
+_NUMERIC_TYPE = re.compile(
+    r"(?i)\b((tiny|small|medium|big)?(int(eger)?|serial)[0-9]?|real|float[0-9]?|double|decimal|numeric|number|money)\b"
+)
+_OTHER_TYPE = re.compile(r"(?i)\b(blob|bytea|date|datetime|time|timestamp(tz)?|bool(ean)?|interval)\b")
+_SECRET_NAME = re.compile(r"(?i)passw|pwd|secret|token|credential|(api|private|access)_?key|hash|salt")
 
 
 class StoredText(NamedTuple):
@@ -35,7 +41,7 @@ class StoredText(NamedTuple):
 
 @dataclass(eq=False)
 class StoredTexts:
-    """An index of one version of a database."""
+    """An index of a database. A column whose name says that it holds secrets is never read."""
 
     database: Database
     by_stem: defaultdict[str, list[StoredText]] = field(default_factory=lambda: defaultdict(list))
@@ -46,6 +52,8 @@ class StoredTexts:
     """The least and the greatest value of each numeric column."""
     schema_stems: dict[str, set[str]] = field(default_factory=dict)
     """By table, the words of its name and of its columns' names."""
+    is_partial: bool = False
+    """Whether some column has texts that were not read."""
 
 
 def plain(text: str) -> str:
@@ -58,28 +66,26 @@ def stems(text: str) -> set[str]:
     return {word.removesuffix("s")[:_STEM] for word in plain(text).split()}
 
 
-def stored_texts(database: Database) -> StoredTexts:
-    """Return the database's index, which is made again when its data changes."""
-    return _read(database, database.version())
-
-
 @functools.lru_cache(256)
-def _read(database: Database, version: object) -> StoredTexts:
+def stored_texts(database: Database) -> StoredTexts:
+    """Return the database's index. It is made once, as its schema is read once."""
     stored = StoredTexts(database)
-    read = 0
+    deadline = time.monotonic() + _SECONDS_IN_ALL
     for table, columns in database.tables.items():
         names = " ".join([table, *(column.name for column in columns if not _is_id(column))])
         stored.schema_stems[table] = stems(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", names))
-        if read < _MOST_COLUMNS:
+        if time.monotonic() < deadline:
             _read_ranges(stored, table, [column.name for column in columns if _NUMERIC_TYPE.search(column.type)])
         for column in columns:
+            stored.kinds[table, column.name] = "mixed"
             if _NUMERIC_TYPE.search(column.type):
                 stored.kinds[table, column.name] = "key" if _is_id(column) else "number"
-            elif _OTHER_TYPE.search(column.type) or read == _MOST_COLUMNS:
-                stored.kinds[table, column.name] = "mixed"
-            else:
+            elif _OTHER_TYPE.search(column.type) or _SECRET_NAME.search(column.name):
+                continue
+            elif time.monotonic() < deadline:
                 _read_column(stored, table, column.name)
-                read += 1
+            else:
+                stored.is_partial = True
     return stored
 
 
@@ -103,17 +109,27 @@ def _read_ranges(stored: StoredTexts, table: str, columns: list[str]) -> None:
 
 
 def _read_column(stored: StoredTexts, table: str, column: str) -> None:
-    name = stored.database.name
-    cells = []
-    with suppress(QueryError):  # the agent can still look such a column's values up
-        sql = f"SELECT DISTINCT {name(column)} FROM {name(table)} WHERE {name(column)} IS NOT NULL LIMIT {_MOST_READ}"
-        cells = [cell for (cell,) in stored.database.query(sql, _SECONDS_FOR_COLUMN).rows]
-    are_words = cells and all(isinstance(cell, str) and not re.match(r"-?[0-9]", cell) for cell in cells)
-    stored.kinds[table, column] = "text" if are_words else "mixed"
+    database = stored.database
+    rows = f"FROM {database.name(table)} WHERE {database.name(column)} IS NOT NULL"
+    try:
+        distinct = database.query(
+            f"SELECT DISTINCT {database.name(column)} {rows} LIMIT {_MOST_READ}", _SECONDS_FOR_COLUMN
+        )
+        count = len(database.query(f"SELECT 1 {rows} LIMIT {2 * _FEW_TEXTS}", _SECONDS_FOR_COLUMN).rows)
+    except QueryError:  # the agent can still look such a column's values up
+        stored.is_partial = True
+        return
+    cells = [cell for (cell,) in distinct.rows]
+    if distinct.capped or len(cells) == _MOST_READ:
+        stored.is_partial = True
+    if cells and all(isinstance(cell, str) and not re.match(r"-?[0-9]", cell) for cell in cells):
+        stored.kinds[table, column] = "text"
     texts = sorted(cell for cell in cells if isinstance(cell, str) and 0 < len(cell) <= _LONGEST_TEXT)
     found = [StoredText(table, column, text) for text in texts]
     if len(cells) <= _FEW_TEXTS:
-        stored.codes[table, column] = found
+        # Codes go into every question's grammar, which episodes store. A text that no rows share may be private.
+        longest = _LONGEST_CODE if count >= 2 * len(cells) else _LONGEST_LONE_CODE
+        stored.codes[table, column] = [each for each in found if len(each.text) <= longest]
     for each in found:
         for stem in stems(each.text):
             stored.by_stem[stem].append(each)

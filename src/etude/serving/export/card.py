@@ -25,6 +25,10 @@ llama-server --model FOLDER/model.gguf --port 8080FLAGS
 etude eval ENV --policy openai:FOLDER@http://127.0.0.1:8080/v1
 ```""",
 }
+_MASKED = (
+    "In that test its environment limited the arguments of its calls, turn by turn. These files don't hold those "
+    "limits, and it may do worse without them. `etude eval ENV --policy RUN --set mask=false` measures that."
+)
 
 
 def model_card(run: Run, export: Export, dtype: str, gap: float) -> str:
@@ -65,8 +69,15 @@ def _results(run: Run) -> list[str]:
         parts = ["## Training", steps]
         if rows and _is_of_held_out_tasks(run, summary["test_tasks"]):
             parts.append("\n".join(table))
+            if _was_masked(run):
+                parts.append(_MASKED)
         return parts
     return []
+
+
+def _was_masked(run: Run) -> bool:
+    tested = read_episodes(run.path / "eval" / "final.jsonl")
+    return any(trace.rules for episode in tested for trace in episode.traces)
 
 
 def _is_of_held_out_tasks(run: Run, counted: int) -> bool:
