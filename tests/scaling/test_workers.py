@@ -28,7 +28,15 @@ class Watched(Colours):
             os.kill(os.getpid(), signal.SIGKILL)
         return {"pid": os.getpid()}
 """
-QUICK = {"method": "grpo", "groups": 4, "group_size": 4, "max_turns": 2, "eval_limit": 4, "val_limit": 0, "temperature": 1.5}
+QUICK = {
+    "method": "grpo",
+    "groups": 4,
+    "group_size": 4,
+    "max_turns": 2,
+    "eval_limit": 4,
+    "val_limit": 0,
+    "temperature": 1.5,
+}
 QUICK |= {"learning_rate": 0.01, "skip_ties": False, "revisit": 0}
 
 

@@ -209,7 +209,7 @@ def test_eval_leaves_out_what_a_policy_was_trained_on(quiz, model, tmp_path, for
 def test_eval_leaves_out_the_prompts_of_the_logs_that_a_run_learned_from(quiz, tmp_path):
     logs = [episode for (episode,) in etude.roll_out(Quiz, questions(range(4)), "reference", group_size=1)]
     etude.write_episodes(tmp_path / "logs.jsonl", [episode.model_copy(update={"task": {}}) for episode in logs])
-    run = quiz(None, env=None, from_logs=tmp_path / "logs.jsonl")
+    run = quiz(None, env=None, method=None, from_logs=tmp_path / "logs.jsonl")
     assert asked(etude.evaluate(Quiz, questions(range(6)), run, latency_tasks=0, **SHORT).policies[0].played) == {
         "What is 4 + 1?",
         "What is 5 + 1?",

@@ -111,7 +111,8 @@ class EmailEnv(etude.Env):
         stated = (word for word in re.findall(r"<[^<>\s]+>|\b[0-9]+\b", self.prompt()) if self.mailbox.find(word))
         ids = [*map(str, self.conduct.found | self.conduct.read), *stated]
         if tool == "answer" and not ids:
-            return [[]]
+            no_sources: list[str] = []
+            return [no_sources]
         return ids
 
     @etude.tool
