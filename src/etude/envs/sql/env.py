@@ -4,29 +4,24 @@ The docstrings of the tools are shown to the model, so a change to one changes t
 """
 
 import functools
-import random
 import re
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping
-from itertools import chain
-from pathlib import Path
+from collections.abc import Generator, Mapping
 from typing import Any, ClassVar
 
 import etude
-from etude.envs.sql import questions, shop
 from etude.envs.sql.database import Column, QueryError, Rows, literal
 from etude.envs.sql.grammar import query_grammar
 from etude.envs.sql.linking import link
-from etude.envs.sql.lookup import database_ids, find_database, is_folder
+from etude.envs.sql.lookup import find_database
 from etude.envs.sql.match import Gold, f1, gold_answer
 from etude.envs.sql.simple_queries import simple_grammar
 from etude.envs.sql.stored_texts import StoredTexts, stored_texts
-from etude.envs.sql.syntax import compared_texts, constants, is_multi_step, phrases, terms, tidy, writes
+from etude.envs.sql.syntax import compared_texts, constants, phrases, terms, tidy, writes
+from etude.envs.sql.task_source import SqlTasks
 
-_OPTIONAL = ("db_id", "evidence", "slice")
 
-
-class SqlEnv(etude.Env):
+class SqlEnv(SqlTasks):
     """Answers a question with one SQL query. Its task has a `question` and the gold `sql`."""
 
     defaults: ClassVar[Mapping[str, Any]] = {
@@ -62,8 +57,6 @@ class SqlEnv(etude.Env):
     label = "sql"
     refuses_disallowed = False
 
-    timeout: float = 5.0
-    """Seconds for one query."""
     shown_rows: int = 8
     """Rows of a result that the model sees."""
     schema_chars: int = 1500
@@ -183,62 +176,6 @@ class SqlEnv(etude.Env):
                 sql += f" WHERE {name(column)} {self.database.like} {literal(pattern)}"
             yield "run_sql", {"sql": sql}
         yield "submit", {"sql": solution}
-
-    @classmethod
-    def tasks(cls, data: Any, split: str, limit: int | None = None) -> list[dict[str, Any]]:
-        """Generate a split's tasks. With a `limit`, only that many are written and verified."""
-        if data is None:
-            return shop.tasks(split, limit)
-        if not is_folder(data):
-            return questions.collect(questions.candidates(find_database(data, None), split, cls.timeout), limit)
-        ids = database_ids(Path(data))
-
-        def of_database(db_id: str) -> Iterator[questions.Candidate]:
-            for found in questions.candidates(find_database(data, db_id), split, cls.timeout, share=1 / len(ids)):
-                yield found if isinstance(found, str) else found | {"id": f"{db_id}-{found['id']}", "db_id": db_id}
-
-        if limit is None:
-            return questions.collect(chain.from_iterable(map(of_database, ids)))
-        shuffled = random.Random(split).sample(ids, len(ids))
-        return questions.collect(questions.in_turns(map(of_database, shuffled)), limit)
-
-    @classmethod
-    def prepare(cls, task: Any, data: Any) -> dict[str, Any]:
-        """Tidy a task, which may have Spider's or BIRD's field names. Skip it if its gold query proves nothing."""
-        given = task if isinstance(task, Mapping) else vars(task)
-        fields = {str(key).strip().lower(): value for key, value in given.items()}
-        texts = {key: value.strip() for key, value in fields.items() if isinstance(value, str) and value.strip()}
-        sql = texts.get("sql") or texts.get("query")
-        if "question" not in texts:
-            raise etude.EtudeError(
-                f"the task has no text in 'question'. Its fields are: {', '.join(map(str, fields))}."
-            )
-        id = fields.get("id", fields.get("question_id"))
-        known = {"id": id, "question": texts["question"], "sql": sql} | {k: texts.get(k) for k in _OPTIONAL}
-        prepared = {key: value for key, value in known.items() if value not in (None, "")}
-        database = find_database(data, prepared.get("db_id"))
-        if sql is None:
-            return prepared
-        try:
-            result = database.query(sql, cls.timeout)
-        except QueryError as error:
-            raise etude.SkipTask(f"the gold query fails: {error}", broken=True) from None
-        if result.capped:
-            raise etude.SkipTask("the gold result is over the size cap")
-        if all(cell is None for row in result.rows for cell in row):
-            raise etude.SkipTask("the gold result is empty")
-        kind = "multi-step" if is_multi_step(sql, texts["question"]) else "one-step"
-        return prepared | {"slice": texts.get("slice", kind)}
-
-    @classmethod
-    def identity(cls, task: Any, data: Any) -> list[str]:
-        """Return the question and its database's id, so that a file that was moved still has the same tasks."""
-        in_folder = data is not None and is_folder(data)
-        return [task["question"], task.get("db_id", "") if in_folder else ""]
-
-    @classmethod
-    def topic(cls, task: Any) -> str:
-        return str(task.get("db_id", ""))
 
     def _described(self, column: Column) -> str:
         text = f"{self.database.name(column.name)} {column.type}".strip()
