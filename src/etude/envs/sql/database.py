@@ -42,6 +42,8 @@ class Rows:
     rows: list[Row]
     capped: bool
     """Whether there were more rows or bytes than the caps allow."""
+    columns: tuple[str, ...] = ()
+    """The names of the result's columns. Two may be the same."""
 
 
 class ForeignKey(NamedTuple):
@@ -104,6 +106,14 @@ class Database(ABC):
         """Return an identifier as a query must write it, with quotes only where it needs them."""
         is_bare = re.fullmatch(r"[^\W\d]\w*", identifier) and identifier.lower() not in _KEYWORDS
         return identifier if is_bare else quoted(identifier)
+
+    def year(self, column: str) -> str:
+        """Return the SQL for the year of a date, as a text such as `2023`."""
+        return f"strftime('%Y', {column})"
+
+    def month(self, column: str) -> str:
+        """Return the SQL for the month of a date, as a text such as `2023-04`."""
+        return f"strftime('%Y-%m', {column})"
 
     def query(self, sql: str, seconds: float, max_rows: int = MAX_ROWS) -> Rows:
         """Run one statement as it is written. Raises `QueryError` if it fails, writes or outlasts `seconds`."""

@@ -106,6 +106,12 @@ class Postgres(Database):
     def contains(self, column: str, word: str) -> str:
         return f"{column}::text ~ {literal(any_case(word))}"
 
+    def year(self, column: str) -> str:
+        return f"to_char({column}, 'YYYY')"
+
+    def month(self, column: str) -> str:
+        return f"to_char({column}, 'YYYY-MM')"
+
     def version(self) -> object:
         return self.query("SELECT txid_current_snapshot()::text", _WAIT_SECONDS).rows[0]
 
@@ -171,15 +177,17 @@ def _fetch(cursor: psycopg.Cursor[Any], sql: str, max_rows: int) -> Rows:
     rows: list[Row] = []
     size = 0
     capped = False
+    columns: tuple[str, ...] = ()
     with contextlib.closing(cursor.stream(sql.encode())) as stream:  # type: ignore[type-var]
         for found in stream:
+            columns = columns or tuple(column.name for column in cursor.description or ())
             row = tuple(map(_cell, found))
             size += sum(len(cell) if isinstance(cell, str | bytes) else 8 for cell in row)
             capped = len(rows) == max_rows or size > MAX_BYTES
             if capped:
                 break
             rows.append(row)
-    return Rows(rows, capped)
+    return Rows(rows, capped, columns)
 
 
 def _cell(value: object) -> object:

@@ -78,7 +78,7 @@ class Sqlite(Database):
         if "error" in reply:
             raise QueryError(reply["error"], reply.get("code"))
         rows = [tuple(map(_cell, row)) for row in reply["rows"]]
-        return Rows(rows, reply["capped"])
+        return Rows(rows, reply["capped"], tuple(reply["columns"]))
 
     def _check_pages(self) -> None:
         """Find damage before a job starts. A large file is not checked: there, a query that meets damage stops it."""

@@ -49,14 +49,15 @@ def _answer(uri: str, stamp: str, sql: str, seconds: float, max_rows: int, max_b
     try:
         if cursor.description is None:
             return {"error": "no query given"}
+        columns = [name for name, *_ in cursor.description]
         rows: list[list[Any]] = []
         size = 0
         for row in cursor:
             size += sum(len(cell) if isinstance(cell, str | bytes) else 8 for cell in row)
             if len(rows) == max_rows or size > max_bytes:
-                return {"rows": rows, "capped": True}
+                return {"rows": rows, "capped": True, "columns": columns}
             rows.append([[cell.hex()] if isinstance(cell, bytes) else cell for cell in row])
-        return {"rows": rows, "capped": False}
+        return {"rows": rows, "capped": False, "columns": columns}
     finally:
         cursor.close()
 
