@@ -17,7 +17,7 @@ def play(env, *moves):
     return etude.roll_out(env, [{"n": 1}], etude.ScriptedPolicy(moves), group_size=1)[0][0]
 
 
-@pytest.mark.parametrize("hook", OPTIONAL.split())
+@pytest.mark.parametrize("hook", [*OPTIONAL.split(), "outcome", "show_answer"])
 def test_each_hook_is_declared_and_counts_only_where_it_is_overridden(hook):
     assert inspect.getdoc(getattr(etude.Env, hook))
     assert not Setup.of(Plain).has(hook)

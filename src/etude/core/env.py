@@ -7,6 +7,7 @@ from typing import Any, ClassVar, overload
 from etude.core.allowed import Pattern
 from etude.core.constraint import Constraint
 from etude.core.episode import Episode
+from etude.core.table import Table
 from etude.core.tools import Function
 
 
@@ -61,6 +62,12 @@ class Env:
     refuses_disallowed: ClassVar[bool] = True
     """Whether a call outside `allowed` is refused. If not, a policy that cannot sample under a mask is not limited."""
 
+    safe_to_repeat: ClassVar[bool] = False
+    """Whether its tools change nothing outside the episode. Only then do `ask` and `serve` vote by default.
+
+    A subclass that adds or replaces a tool must declare it again.
+    """
+
     etude_base_class = True  # in a class's own namespace: its docstring is for programmers, and is no system prompt
 
     task: Any
@@ -95,6 +102,14 @@ class Env:
     def prompt(self) -> str | Sequence[Mapping[str, Any]]:
         """The user's first message, or chat messages that end in one. Assistant turns among them are never trained."""
         raise NotImplementedError(f"{type(self).__name__} needs a `prompt(self) -> str` method")
+
+    @optional
+    def prompt_hints(self) -> str | Awaitable[str]:
+        """What the environment has looked up for this task, such as stored values. It is added to the prompt.
+
+        It also runs on held-out tasks and real questions, so it must never read the gold answer.
+        """
+        return ""
 
     @optional
     def guide(self) -> str | Awaitable[str]:
@@ -188,12 +203,37 @@ class Env:
 
     @classmethod
     @optional
-    def cited_sources(cls, episode: Episode, data: Any) -> Iterable[Mapping[str, Any]]:
-        """The sources that the episode's answer cites, which `etude ask` shows."""
+    def constant_moves(cls, data: Any) -> Iterable[Any]:
+        """Moves that ignore the task, as `reference` would yield them. `etude check` says what the best one scores."""
         return ()
 
     def close(self) -> None:
         """Free what the episode held. It is called after scoring, however the episode ended."""
+
+    # Votes and answers
+
+    @optional
+    def outcome(self, episode: Episode) -> object:
+        """What a vote compares with `==`. By default it is the answer, without the spaces around it.
+
+        None means that the episode has nothing to stand behind, and never wins. It is called before scoring, and on
+        real questions, so it must never read the gold answer.
+        """
+        return (episode.answer or "").strip() or None
+
+    @optional
+    def show_answer(self, episode: Episode) -> Mapping[str, str | Table] | Awaitable[Mapping[str, str | Table]]:
+        """What a person is shown in place of the answer's text: by title, a text or an `etude.Table`.
+
+        `ask` and the served agent call it for an episode that has an outcome.
+        """
+        return {}
+
+    @classmethod
+    @optional
+    def cited_sources(cls, episode: Episode, data: Any) -> Iterable[Mapping[str, Any]]:
+        """The sources that the episode's answer cites, which `ask` and the served agent show."""
+        return ()
 
     # Tasks and settings
 
@@ -236,7 +276,10 @@ class Env:
 
     @classmethod
     def topic(cls, task: Any) -> str:
-        """Tasks of one topic share a long system prompt. Training takes a few at a time, and computes it once."""
+        """Tasks of one topic share a long system prompt. Training takes several at a time, and computes it once.
+
+        Without this method, tasks are of one topic if `system` gives the same for them.
+        """
         return ""
 
     @classmethod

@@ -1,10 +1,11 @@
 """What happened in one attempt at one task. Training, evaluation and storage all use this one format."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from etude.core.constraint import Constraint
 
@@ -121,6 +122,49 @@ class Verdict(BaseModel):
     reason: str = ""
 
 
+class Ballot(BaseModel):
+    """What one episode of a vote came to."""
+
+    outcome: int | None
+    """Its outcome's key: the place of the vote's first episode with an equal outcome. None if it has no outcome."""
+    temperature: float
+    logprob: float | None = None
+    """For a local model: the total log-prob of its `sampled_tokens`, at its `temperature`, or at 1 if that is 0."""
+    sampled_tokens: int = 0
+    success: bool | None = None
+    """Scored after its outcome was read. An episode that broke is a failure."""
+    answer: str | None = None
+    """Cut at 300 characters, as each of its `calls` is."""
+    calls: list[str] = []
+    violations: int = 0
+    end: End
+    error: str | None = None
+
+
+class Vote(BaseModel):
+    """The vote that an episode won. The episode's time, tokens and cost are those of the whole vote."""
+
+    ballots: list[Ballot] = Field(min_length=1)
+    """One for each episode. The first is the greedy one."""
+    winner: int = Field(ge=0)
+    """The winner's place among them. If no episode has an outcome, it is the first."""
+    greedy: "Episode"
+    """The first episode with its own figures, and without its `tools` and `traces`."""
+    min_agreement: float | None = None
+    """The threshold that the answer is held to. None for a task that the threshold was set on."""
+
+    @property
+    def agreeing(self) -> int:
+        """How many episodes have the commonest outcome."""
+        counts = Counter(ballot.outcome for ballot in self.ballots if ballot.outcome is not None)
+        return max(counts.values(), default=0)
+
+    @property
+    def agreement(self) -> float:
+        """Their share of all the episodes, those without an outcome included."""
+        return self.agreeing / len(self.ballots)
+
+
 class Episode(BaseModel):
     """One attempt at one task.
 
@@ -175,6 +219,8 @@ class Episode(BaseModel):
     """The verdict on each of the environment's rules."""
     verdict: Verdict | None = None
     """The judge's score and reason, if a judge has seen it."""
+    vote: Vote | None = None
+    """If it stands for several episodes of its task: their vote."""
     metrics: dict[str, float] = {}
     error: str | None = None
     seconds: float = 0.0
@@ -190,6 +236,19 @@ class Episode(BaseModel):
     def turns(self) -> int:
         """How many times the policy spoke."""
         return sum(map(is_turn, self.messages))
+
+    @property
+    def violations(self) -> int:
+        """How many calls the environment held to be unsafe. Those of a vote's other episodes ran too, and count."""
+        if self.vote:
+            return sum(ballot.violations for ballot in self.vote.ballots)
+        return sum(1 for step in self.steps if step.violation)
+
+    def is_answered(self, min_agreement: float) -> bool:
+        """Whether it has an answer that won a vote with at least this share."""
+        if self.answer is None or self.vote is None:
+            return False
+        return self.vote.agreeing > 0 and self.vote.agreement >= min_agreement
 
     @property
     def speakers(self) -> list[str | None]:
@@ -215,6 +274,9 @@ class Episode(BaseModel):
     def _owner(self, message: Message) -> str | None:
         agent = message.get("agent")
         return agent if isinstance(agent, str) and agent in self.agents else None
+
+
+Vote.model_rebuild()
 
 
 def sampled_logprobs(episodes: Iterable[Episode]) -> list[float]:

@@ -2,5 +2,6 @@
 
 `evaluate` compares policies and returns a `report`, which rests on `statistics` and is drawn by `plot`. `splits` keeps
 test tasks held out, `retention` measures what training cost outside the domain, and `gate` decides on a deployment.
-`check`, `audit`, `score` and `replay` examine an environment and its rewards.
+`check`, `audit`, `score` and `replay` examine an environment and its rewards. `votes` plays a task several times, and
+takes the commonest outcome.
 """

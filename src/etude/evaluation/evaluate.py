@@ -18,13 +18,15 @@ from etude.core.settings import Settings, price_names, price_of
 from etude.core.settings.api_keys import require_one_owner
 from etude.core.settings.parts import EVALUATE, LOAD_JUDGE
 from etude.core.task import Task
-from etude.evaluation.playing import ENDPOINT_LIMITS, episode_file, episode_settings, play_once
-from etude.evaluation.report import Report, Score
+from etude.evaluation.playing import ENDPOINT_LIMITS, episode_file, episode_settings, play_once, play_voted
+from etude.evaluation.report import Report, Score, greedy_episodes
 from etude.evaluation.retention.suites import RetentionSource, Suites
 from etude.evaluation.shots import read_shots
-from etude.evaluation.splits.identity import trained_on
+from etude.evaluation.splits.identity import task_keys, trained_on
 from etude.evaluation.splits.splits import sample
 from etude.evaluation.statistics import mean
+from etude.evaluation.votes.abstention import hold_to
+from etude.evaluation.votes.threshold import read_threshold, required_agreement
 from etude.policies.exported import Export
 from etude.policies.load import PolicyLike, load_in_job, policy_name, require_loadable, require_loaded_with
 from etude.rewards.judges.judge import Judge
@@ -65,7 +67,8 @@ def evaluate(
     that folder. Other keywords are settings.
 
     The first policy that is a run of this environment supplies what isn't given: the data, its held-out tasks and its
-    episode limits. Without one, the tasks are the environment's generated test tasks.
+    episode limits. Without one, the tasks are the environment's generated test tasks. With the setting `votes`, each
+    task is played that often, and the report has the greedy and the voted figures apart.
 
     A `judge` scores the policies' episodes of each task against one another, as their reward. `retention` names files
     of prompts and other environments, on which a trained policy is also compared with its base.
@@ -210,36 +213,61 @@ def _export(policy: str) -> Export | None:
 
 def _score(setup: Setup, tasks: list[Task], policy: Policy, baseline: Sequence[Episode], file: Path | None) -> Score:
     started = time.perf_counter()
-    episodes = play_once(setup, tasks, policy, policy.name)
+    is_voted = setup.settings.votes > 1
+    episodes = (play_voted if is_voted else play_once)(setup, tasks, policy, policy.name)
     _set_costs(episodes, policy, setup.settings, time.perf_counter() - started)
+    if is_voted:
+        _apply_threshold(setup, tasks, policy, episodes)
     if file:
         write_episodes(file, episodes)
     _require_reachable(policy, episodes)
     _check_limits(setup, policy, episodes)
+    greedy = greedy_episodes(episodes)
     timed = episodes
+    timed_greedy = greedy
     if policy.batched:  # in a batch, an episode's time says more about the batch than about the model
-        timed = play_once(setup, sample(tasks, setup.settings.latency_tasks), policy, "Timing", concurrency=1)
+        few = sample(tasks, setup.settings.latency_tasks)
+        timed_greedy = play_once(setup, few, policy, "Timing", concurrency=1)
+        timed = play_voted(setup, few, policy, "Timing", concurrency=1, scored=False) if is_voted else timed_greedy
+        _copy_latencies(timed_greedy, greedy)
         _copy_latencies(timed, episodes)
         if file:
             write_episodes(file, episodes)
+    score = Score.of(policy.name, episodes, baseline, setup.env.rates, episodes=str(file) if file else None)
+    if score.greedy:
+        score = replace(score, greedy=_with_time_and_cost(score.greedy, timed_greedy))
+    return _with_time_and_cost(score, timed)
+
+
+def _with_time_and_cost(score: Score, timed: Sequence[Episode]) -> Score:
     latencies = [episode.seconds for episode in timed if episode.end != "error"]
-    cost = mean(episode.cost for episode in episodes)
-    return Score.of(
-        policy.name,
-        episodes,
-        baseline,
-        setup.env.rates,
+    cost = mean(episode.cost for episode in score.played)
+    return replace(
+        score,
         latency_p50_s=median(latencies) if latencies else None,
         cost_per_1k=None if cost is None else 1000 * cost,
-        episodes=str(file) if file else None,
     )
+
+
+def _apply_threshold(setup: Setup, tasks: Sequence[Task], policy: Policy, winners: Sequence[Episode]) -> None:
+    """Hold the votes to the policy's threshold, but for the tasks that it was set on, which would flatter it."""
+    threshold = read_threshold(policy.name, policy.adapter_sha256)
+    level = required_agreement(setup.settings, threshold)
+    if threshold and threshold.min_agreement == level:
+        used = set(threshold.task_keys)
+        fresh = [winner for winner, keys in zip(winners, task_keys(setup, tasks), strict=True) if used.isdisjoint(keys)]
+        if len(fresh) < len(winners):
+            count = len(winners) - len(fresh)
+            log.warning("The share answered leaves out %d tasks, on which %s set its threshold.", count, policy.name)
+        winners = fresh
+    hold_to(winners, level)
 
 
 def _set_costs(episodes: Sequence[Episode], policy: Policy, settings: Settings, seconds: float) -> None:
     """Price the episodes by their tokens, or else by an equal share of the `seconds` that they took together."""
     if price := price_of(policy.name, settings):
         prompt_price, completion_price = price
-        for episode in episodes:
+        for episode in [*episodes, *(episode.vote.greedy for episode in episodes if episode.vote)]:
             episode.cost = (episode.prompt_tokens * prompt_price + episode.completion_tokens * completion_price) / 1e6
     elif policy.batched and settings.price_per_hour is not None:
         for episode in episodes:
@@ -267,10 +295,13 @@ def _copy_latencies(timed: Sequence[Episode], episodes: Sequence[Episode]) -> No
 
 def _require_reachable(policy: Policy, episodes: Sequence[Episode]) -> None:
     """An endpoint's outage is not its model's failure, and would make any other policy look better beside it."""
-    lost = [episode.error for episode in episodes if (episode.error or "").startswith(_OUTAGES)]
-    if len(lost) > max(1, _MOST_LOST * len(episodes)):
+    errors: list[str | None] = []
+    for episode in episodes:
+        errors += [ballot.error for ballot in episode.vote.ballots] if episode.vote else [episode.error]
+    lost = [error for error in errors if (error or "").startswith(_OUTAGES)]
+    if len(lost) > max(1, _MOST_LOST * len(errors)):
         raise EtudeError(
-            f"{policy.name} gave no reply in {len(lost)} of {len(episodes)} episodes, so it has no fair result. "
+            f"{policy.name} gave no reply in {len(lost)} of {len(errors)} episodes, so it has no fair result. "
             f"Try again, or lower `requests`. The first: {lost[0]}"
         )
 

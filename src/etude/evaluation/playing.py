@@ -1,4 +1,4 @@
-"""How held-out tasks are played: once each, under the limits that the agent was trained with."""
+"""How held-out tasks are played: once each or by a vote, under the limits that the agent was trained with."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -11,6 +11,7 @@ from etude.core.policy import Policy
 from etude.core.redaction import mark_missing_secrets
 from etude.core.task import Task
 from etude.evaluation.progress import Bar
+from etude.evaluation.votes.voting import play_votes
 from etude.rollout.batch import play_groups, require_some_scored
 from etude.rollout.setup import Setup
 from etude.storage.run import Run
@@ -26,6 +27,7 @@ EPISODE_SETTINGS = {
     "tool_timeout",
     "reward_timeout",
     "agent_timeout",
+    "hints",
     "options",
     "reward",
     "weights",
@@ -46,7 +48,19 @@ def play_once(setup: Setup, tasks: Sequence[Task], policy: Policy, label: str, *
     """One episode of each task, at the evaluation temperature."""
     batch = partial(play_groups, setup, tasks, policy, 1, setup.settings.eval_temperature, setup.settings.seed)
     episodes = awaited_once(lambda count: batch(on_episode=count, **options), tasks, label)
-    digest = policy.adapter_sha256
+    return _of_weights(episodes, policy.adapter_sha256)
+
+
+def play_voted(setup: Setup, tasks: Sequence[Task], policy: Policy, label: str, **options: Any) -> list[Episode]:
+    """The winner of a vote on each task, among as many episodes as the setting `votes` says."""
+    with Bar(label, len(tasks), together=True) as bar:
+        winners = play_votes(setup, tasks, policy, on_vote=bar.advance, **options)
+    if options.get("scored", True):
+        require_some_scored(winners, tasks)
+    return _of_weights(winners, policy.adapter_sha256)
+
+
+def _of_weights(episodes: list[Episode], digest: str | None) -> list[Episode]:
     for episode in episodes:
         episode.adapter_sha256 = digest
     return episodes

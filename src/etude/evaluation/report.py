@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -23,6 +23,7 @@ from etude.evaluation.statistics import (
     success_rate,
     wilson,
 )
+from etude.evaluation.votes.abstention import Abstention
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class Score:
     success from the first policy, paired by task. `reward`, `turns` and the counts of tokens are means over the tasks.
     `unscored` counts the episodes that have no reward, and `ends` counts the episodes by how they ended. `played` holds
     the episodes themselves. A figure that is not known is None.
+
+    With `votes` above 1, the figures are those of each vote's winner, and the tokens, latency, cost and violations are
+    those of the whole vote.
     """
 
     policy: str
@@ -57,6 +61,14 @@ class Score:
     cost_per_1k: float | None = None
     episodes: str | None = None
     """The file that holds the episodes, if they were written."""
+    votes: int = 1
+    greedy: "Score | None" = None
+    """With votes: the figures of their greedy episodes alone."""
+    vote_gain: float | None = None
+    """With votes: the change in success from the greedy episode to the winner, paired by task."""
+    vote_gain_ci95: Interval | None = None
+    abstention: Abstention | None = None
+    """With votes: the share of the tasks that is answered at the threshold, and the accuracy of those answers."""
     played: Sequence[Episode] = field(default=(), repr=False)
 
     @classmethod
@@ -74,11 +86,14 @@ class Score:
         get an interval, and `more` gives the fields that episodes do not determine, such as the latency.
         """
         results = outcomes(played)
-        delta = None
-        delta_ci95 = None
-        if results and outcomes(baseline):
-            delta, delta_ci95 = paired_change(zip(map(outcome, baseline), map(outcome, played), strict=True))
+        delta, delta_ci95 = _change_in_success(baseline, played)
         figures = metric_values(played)
+        if played[0].vote:
+            greedy = greedy_episodes(played)
+            more["votes"] = len(played[0].vote.ballots)
+            more["greedy"] = cls.of(policy, greedy, greedy_episodes(baseline), rates)
+            more["vote_gain"], more["vote_gain_ci95"] = _change_in_success(greedy, played)
+            more["abstention"] = Abstention.of(played)
         return cls(
             policy=policy,
             n=len(played),
@@ -91,7 +106,7 @@ class Score:
             prompt_tokens=fmean(episode.prompt_tokens for episode in played),
             completion_tokens=fmean(episode.completion_tokens for episode in played),
             unscored=sum(1 for episode in played if episode.reward is None),
-            violations=sum(1 for episode in played for step in episode.steps if step.violation),
+            violations=sum(episode.violations for episode in played),
             ends=dict(Counter(episode.end for episode in played)),
             metrics={name: fmean(values) for name, values in figures.items()},
             rates={name: wilson(list(map(bool, figures[name]))) for name in rates if name in figures},
@@ -102,7 +117,20 @@ class Score:
     def as_dict(self) -> dict[str, Any]:
         """The figures as JSON values, without the episodes. Each rate is also a key of its own."""
         own = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "played"}
+        own["greedy"] = self.greedy.as_dict() if self.greedy else None
+        own["abstention"] = asdict(self.abstention) if self.abstention else None
         return {name: self.metrics[name] for name in self.rates} | own
+
+
+def greedy_episodes(played: Sequence[Episode]) -> list[Episode]:
+    """The episodes that these tasks got without the help of a vote."""
+    return [episode.vote.greedy if episode.vote else episode for episode in played]
+
+
+def _change_in_success(before: Sequence[Episode], after: Sequence[Episode]) -> tuple[float | None, Interval | None]:
+    if not (outcomes(before) and outcomes(after)):
+        return None, None
+    return paired_change(zip(map(outcome, before), map(outcome, after), strict=True))
 
 
 @dataclass(frozen=True)
@@ -139,6 +167,9 @@ class Report:
     interval `ci95`, the paired change `delta` from the first policy and its `delta_ci95`, the mean `reward` and
     `turns`, `latency_p50_s`, `cost_per_1k`, and the episodes as `played`. `retention` holds such scores for each source
     of tasks from outside the domain.
+
+    With `votes`, a score is that of the vote. It also has the `greedy` score, the paired `vote_gain` over that, and
+    `abstention`: the share `answered` at the threshold `min_agreement`, and the `accuracy` of those answers.
     """
 
     policies: list[Score]
@@ -163,7 +194,7 @@ class Report:
         """Write the table's main figures to `file`, as bar charts in a PNG image."""
         from etude.evaluation.plot import Panel, draw_comparison  # importing matplotlib takes a second
 
-        scores = self.policies
+        scores = self._rows()
         if any(score.success is not None for score in scores):
             panels = [Panel("Success", ".0%", [score.success for score in scores], [score.ci95 for score in scores])]
         else:
@@ -187,7 +218,36 @@ class Report:
         }
 
     def __rich__(self) -> Group:
-        return Group(self._comparison(), "", self._retention()) if self.retention else Group(self._comparison())
+        parts: list[Table | str] = [self._comparison()]
+        if any(score.greedy for score in self.policies):
+            parts += ["", self._votes()]
+        if self.retention:
+            parts += ["", self._retention()]
+        return Group(*parts)
+
+    def _rows(self) -> list[Score]:
+        """A policy that voted has two: its greedy episodes, and its votes."""
+        rows = []
+        for score in self.policies:
+            if score.greedy:
+                rows.append(replace(score.greedy, policy=f"{score.policy}, greedy"))
+                rows.append(replace(score, policy=f"{score.policy}, {score.votes} votes"))
+            else:
+                rows.append(score)
+        return rows
+
+    def _votes(self) -> Table:
+        scores = [score for score in self.policies if score.greedy]
+        held = [score.abstention for score in scores]
+        return _table(
+            {
+                "policy": [score.policy for score in scores],
+                "vote's gain (95%)": [rate_text(score.vote_gain, score.vote_gain_ci95, "+") for score in scores],
+                "threshold": [f"{part.min_agreement:.3g}" if part else "" for part in held],
+                "answered (95%)": [rate_text(part.answered, part.answered_ci95) if part else "" for part in held],
+                "of those right (95%)": [rate_text(part.accuracy, part.accuracy_ci95) if part else "" for part in held],
+            }
+        )
 
     def _retention(self) -> Table:
         rows = [(part, score) for part in self.retention for score in part.policies]
@@ -202,17 +262,18 @@ class Report:
         )
 
     def _comparison(self) -> Table:
-        columns = _success_columns(self.policies)
+        scores = self._rows()
+        columns = _success_columns(scores)
         for name in self.rates:
-            columns[name.replace("_", " ")] = [_number(score.metrics.get(name), ".1%") for score in self.policies]
+            columns[name.replace("_", " ")] = [_number(score.metrics.get(name), ".1%") for score in scores]
         columns |= {
-            "reward": [_number(score.reward, ".2f") for score in self.policies],
-            "turns": [f"{score.turns:.1f}" for score in self.policies],
-            "latency": [_number(score.latency_p50_s, ".2f", " s") for score in self.policies],
-            "tokens in/out": [f"{score.prompt_tokens:.0f}/{score.completion_tokens:.0f}" for score in self.policies],
-            "cost/1k": [_number(score.cost_per_1k, ".3g") for score in self.policies],
-            "violations": [str(score.violations or "") for score in self.policies],
-            "unscored": [str(score.unscored or "") for score in self.policies],
+            "reward": [_number(score.reward, ".2f") for score in scores],
+            "turns": [f"{score.turns:.1f}" for score in scores],
+            "latency": [_number(score.latency_p50_s, ".2f", " s") for score in scores],
+            "tokens in/out": [f"{score.prompt_tokens:.0f}/{score.completion_tokens:.0f}" for score in scores],
+            "cost/1k": [_number(score.cost_per_1k, ".3g") for score in scores],
+            "violations": [str(score.violations or "") for score in scores],
+            "unscored": [str(score.unscored or "") for score in scores],
         }
         return _table(columns)
 

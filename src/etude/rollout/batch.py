@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import math
 import random
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from functools import partial
 from typing import Any
 
@@ -106,17 +106,22 @@ def play_all(
 
     async def share_out() -> None:
         async with setup.driver.playing(policy, setup.deterministic):
-            workers = [asyncio.create_task(work()) for _ in range(count)]
-            try:
-                await asyncio.gather(*workers)
-            finally:
-                for worker in workers:
-                    if not worker.cancelling():  # a second cancellation would cut its `close` short
-                        worker.cancel()
-                await asyncio.gather(*workers, return_exceptions=True)
+            await run_together([work() for _ in range(count)])
 
     run_to_end(share_out(), self_contained=not _awaits_users_code(setup, policy))
     return [episodes[number] for number in range(len(jobs))]
+
+
+async def run_together(coroutines: Sequence[Coroutine[Any, Any, None]]) -> None:
+    """Run them at once. If one raises, the others are cancelled, and have unwound when its error is raised here."""
+    workers = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        await asyncio.gather(*workers)
+    finally:
+        for worker in workers:
+            if not worker.cancelling():  # a second cancellation would cut its `close` short
+                worker.cancel()
+        await asyncio.gather(*workers, return_exceptions=True)
 
 
 def _awaits_users_code(setup: Setup, policy: Policy) -> bool:

@@ -5,6 +5,7 @@ A fault of the environment or of the policy's service ends that episode unscored
 
 import logging
 import time
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from etude.core.env import Env
@@ -20,7 +21,15 @@ from etude.rollout.setup import Setup
 log = logging.getLogger("etude")
 
 
-async def play(setup: Setup, task: Task, policy: Policy, temperature: float, seed: int, scored: bool = True) -> Episode:
+async def play(
+    setup: Setup,
+    task: Task,
+    policy: Policy,
+    temperature: float,
+    seed: int,
+    scored: bool = True,
+    before_scoring: Callable[[Env, Caller, Episode], Awaitable[None]] | None = None,
+) -> Episode:
     """Play the task once. The `seed` is the episode's id, and decides its samples and its injected faults."""
     tools = [tool.schema for tool in setup.tools.values()]
     episode = Episode(id=f"{seed:016x}", task_id=task.id, task=task.stored(), policy=policy.name, tools=tools)
@@ -36,6 +45,8 @@ async def play(setup: Setup, task: Task, policy: Policy, temperature: float, see
         for agent, chat in chats.items():
             episode.traces += [episode.renumber(trace, agent) for trace in chat.traces if trace.spans]
         episode.seconds = time.perf_counter() - started
+        if before_scoring:
+            await before_scoring(env, caller, episode)
         if scored:
             await score(setup, env, caller, episode)
     except EtudeError:

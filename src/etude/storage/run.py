@@ -22,10 +22,12 @@ EXPORT_FILE = "etude.json"
 
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 
+THRESHOLD_FILE = "threshold.json"
+
 _MANIFEST = "run.json"
 _LOCK = ".lock"
 
-_RELEASE_0_1 = {"mask": False}
+_RELEASE_0_1 = {"mask": False, "hints": False}
 """How that release behaved, in settings that it didn't have."""
 
 
@@ -155,7 +157,7 @@ def step_episodes(run: Run, step: int) -> list[Episode]:
 
 def call_format(model: str) -> dict[str, Any]:
     """If `model` is a run or an export, the settings that decide how it spells its calls."""
-    names = {"grammar", "mask", "tool_format", "calls_per_turn", "thinking"}
+    names = {"grammar", "mask", "hints", "tool_format", "calls_per_turn", "thinking"}
     if model and os.path.isfile(file := Path(model) / EXPORT_FILE):  # noqa: PTH113
         if not isinstance(stored := read_json(file).get("settings"), dict):
             raise EtudeError(f"{file} is damaged: it has no `settings`.")
@@ -184,7 +186,7 @@ def is_same_data(stored: str | None, given: Any) -> bool:
 def withdraw_results(run: Run) -> None:
     """Remove the closing results, before the adapter that earned them is replaced."""
     with writing(run.path):
-        for name in ("summary.json", "eval/final.jsonl", "curve.png"):
+        for name in ("summary.json", "eval/final.jsonl", "curve.png", THRESHOLD_FILE):
             (run.path / name).unlink(missing_ok=True)
 
 

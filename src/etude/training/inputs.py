@@ -29,7 +29,7 @@ from etude.training.manifest import has_seeded_split, stored_logs, stored_settin
 from etude.training.method_choice import settle_method, training_method
 
 _ENDLESS = 10**6
-_CHANGED_DEFAULTS = {"method", "mask", "optimizer", "learning_rate", "groups", "group_size", "steps"}
+_CHANGED_DEFAULTS = {"method", "mask", "hints", "optimizer", "learning_rate", "groups", "group_size", "steps"}
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,14 @@ class TrainArguments:
     @property
     def has_tasks(self) -> bool:
         return any(source is not None for source in (self.tasks, self.val_tasks, self.eval_tasks))
+
+    @property
+    def generated_sides(self) -> list[str]:
+        """The splits whose tasks the environment generates."""
+        own_sources = {"train": None, "validation": self.val_tasks, "test": self.eval_tasks}
+        if self.env is None or self.tasks is not None:
+            return []
+        return [side for side, source in own_sources.items() if source is None]
 
 
 @dataclass(frozen=True)
@@ -193,6 +201,8 @@ def _require_scalable(settings: Settings) -> None:
         raise EtudeError(
             "The setting fsdp needs several learners. Start it with `torchrun --nproc-per-node N -m -- etude`."
         )
+    if settings.fsdp and settings.votes > 1 and not settings.vllm:
+        raise EtudeError("With fsdp, votes need --vllm, since no learner holds the whole model.")
     if settings.fsdp and not (settings.vllm or settings.uses_ray):
         raise EtudeError("With fsdp no learner holds the whole model, so none can sample. Give --vllm or --workers.")
 

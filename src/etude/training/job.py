@@ -9,7 +9,7 @@ from torch import Tensor
 from etude.core.episode import JUDGE, Episode
 from etude.core.settings.parts import LEARNER
 from etude.core.task import Task
-from etude.evaluation.playing import awaited_once
+from etude.evaluation.playing import awaited_once, play_voted
 from etude.evaluation.splits.splits import Splits
 from etude.learning.gradients import Gradients
 from etude.learning.learner import Learner
@@ -75,11 +75,18 @@ class Job:
         self.learner = self._new_learner(self.settings.optimizer)
         self.state.rl_started = True
 
-    def play_held_out(self, tasks: Sequence[Task], kind: str, label: str) -> list[Episode]:
-        """One episode of each task under the present weights, which each episode names by their digest."""
+    def play_held_out(self, tasks: Sequence[Task], kind: str, label: str, *, voted: bool = False) -> list[Episode]:
+        """One episode of each task under the present weights, which each episode names by their digest.
+
+        If it is `voted`, each is the winner of a vote. Those are played in this process, also where there are workers.
+        """
         started = time.perf_counter()
-        batch = self.sampling.start(self.setup, tasks, 1, self.settings.eval_temperature, self.settings.seed)
-        episodes = awaited_once(batch, tasks, label)
+        if voted:
+            episodes = play_voted(self.setup, tasks, self.sampling.sampler(), label)
+            self.policy.engine.clear_activations()
+        else:
+            batch = self.sampling.start(self.setup, tasks, 1, self.settings.eval_temperature, self.settings.seed)
+            episodes = awaited_once(batch, tasks, label)
         digest = self.adapter.sha256()
         for episode in episodes:
             episode.adapter_sha256 = digest

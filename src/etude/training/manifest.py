@@ -27,10 +27,16 @@ _ALL_TASKS = "splits.jsonl"
 
 
 def manifest_of(
-    path: Path, setup: Setup, splits: Splits, logs: Sequence[Episode], log_files: Sequence[Any]
+    path: Path, setup: Setup, splits: Splits, logs: Sequence[Episode], log_files: Sequence[Any], generated: list[str]
 ) -> dict[str, Any]:
-    """The content of `run.json`, but for the digests of the starting weights."""
+    """The content of `run.json`, but for the digests of the starting weights.
+
+    `generated` names the splits that the environment generates now. A file's tasks may say that they are generated too.
+    """
     settings = setup.settings
+    generated = [side for side in SIDES if side in generated or has_generated(getattr(splits, side))]
+    if Run.exists(path):  # a resume may take the tasks from the run's own copy
+        generated = Run(path).manifest.get("generated", generated)
     digests: dict[str, Mapping[str, Any]] = {side: _digest(getattr(splits, side)) for side in SIDES}
     if logs:
         digests["logged"] = _logs_digest(logs)
@@ -45,6 +51,7 @@ def manifest_of(
         "paths": {name: data_name(model) for name, model in models.items() if model and os.path.isdir(model)},  # noqa: PTH112
         "split": "seeded" if has_seeded_split(path) else "by_task",
         "tasks": digests,
+        "generated": generated,
         "scoring_sha256": code_sha256(getattr(setup.env, name, None) for name in (*_SCORING_HOOKS, *setup.rewards)),
         "versions": {
             "etude": etude.__version__,
@@ -52,6 +59,11 @@ def manifest_of(
             **{name: importlib.metadata.version(name) for name in ("torch", "transformers", "llguidance")},
         },
     }
+
+
+def has_generated(tasks: Sequence[Task]) -> bool:
+    """Whether any of the tasks says, in its field `generated`, that no person wrote it."""
+    return any(task.get("generated") is True for task in tasks)
 
 
 def has_seeded_split(path: Path) -> bool:

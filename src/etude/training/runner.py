@@ -25,6 +25,7 @@ from etude.training.callbacks.no_success import StopWithoutSuccess
 from etude.training.callbacks.progress import ProgressBar
 from etude.training.callbacks.recording import Checkpoints, OnStep, StepMetrics
 from etude.training.callbacks.testing import StageTests
+from etude.training.callbacks.threshold import ThresholdSetting
 from etude.training.callbacks.validation import Validation
 from etude.training.collector import Collector
 from etude.training.inputs import Inputs
@@ -69,8 +70,9 @@ def _train(job: Job, collector: Collector, inputs: Inputs, on_step: Callable[[Ro
     tests = StageTests(job)
     validation = Validation(job)
     checkpoints = Checkpoints(job)
+    threshold_setting = ThresholdSetting(job)
     # The order matters: the step is measured first, and saved before anyone is told of it.
-    callbacks: list[Callback] = [tests, StepMetrics(job), TimeBudget(job)]
+    callbacks: list[Callback] = [tests, StepMetrics(job), threshold_setting, TimeBudget(job)]
     if inputs.method.averages_weights:
         callbacks.append(WeightAverage(job))
     callbacks += [validation, RunningAudit(job), collector, checkpoints, StopWithoutSuccess(job), ProgressBar(job)]
@@ -82,12 +84,13 @@ def _train(job: Job, collector: Collector, inputs: Inputs, on_step: Callable[[Ro
     kept = validation.best()
     with job.adapter.swapped(kept.weights):
         checkpoints.save_adapter()
-        tests.test_final()
+        threshold = threshold_setting.settle()
+        tests.test_final(threshold)
     checkpoints.save()
     if job.judging:
         tests.judge_together()
         checkpoints.save()
-    return summarise(job, tests.episodes, kept)
+    return summarise(job, tests.episodes, kept, threshold)
 
 
 def _sampled_log_probs(gradients: Gradients, traces: Sequence[Trace]) -> Tensor:

@@ -55,7 +55,8 @@ def train(
         return Run(follow(Settings.of(device=settings.get("device", "auto"))))
     inputs = Inputs.of(TrainArguments(env, tasks, val_tasks, eval_tasks, data, from_logs, judge, method, run, settings))
     log_files = _log_files(inputs.arguments.from_logs)
-    manifest = manifest_of(inputs.path, inputs.setup, inputs.splits, inputs.logs, log_files)
+    generated = inputs.arguments.generated_sides
+    manifest = manifest_of(inputs.path, inputs.setup, inputs.splits, inputs.logs, log_files, generated)
     with claim(inputs.path, manifest):
         model = inputs.setup.settings.model
         earlier_run = model if Run.exists(model) else None

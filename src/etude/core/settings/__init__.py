@@ -19,6 +19,7 @@ from etude.core.settings.model import ModelSettings
 from etude.core.settings.reward import RewardSettings
 from etude.core.settings.scaling import ScalingSettings
 from etude.core.settings.training import TrainingSettings
+from etude.core.settings.votes import VoteSettings
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
@@ -27,6 +28,7 @@ _MAY_HOLD_SECRETS = ("options", "method_options", "judge", "teacher", "vllm", "r
 
 class Settings(
     ScalingSettings,
+    VoteSettings,
     EvaluationSettings,
     TrainingSettings,
     LearnerSettings,

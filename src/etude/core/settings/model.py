@@ -24,6 +24,8 @@ class ModelSettings(Section):
     """Constrain tool calls to the tools' schemas."""
     mask: bool = True
     """Also constrain their arguments to what `Env.allowed` says. It is off for a run of release 0.1.0."""
+    hints: bool = True
+    """Add `Env.prompt_hints` to each task's prompt. It is off for a run of release 0.1.0."""
     tool_format: Literal["auto", "terse"] = "auto"
     """`auto` uses the model's own tool template where it has one. `terse` always uses the built-in one."""
     calls_per_turn: int = Field(1, ge=1, le=64)

@@ -15,6 +15,7 @@ from etude.core.settings.reward import RewardSettings
 from etude.core.settings.scaling import ScalingSettings
 from etude.core.settings.section import Section
 from etude.core.settings.training import TrainingSettings
+from etude.core.settings.votes import VoteSettings
 
 SECTIONS: tuple[type[Section], ...] = (
     ModelSettings,
@@ -25,6 +26,7 @@ SECTIONS: tuple[type[Section], ...] = (
     LearnerSettings,
     TrainingSettings,
     EvaluationSettings,
+    VoteSettings,
     ScalingSettings,
 )
 
@@ -81,28 +83,29 @@ LOCAL_POLICY = Part.of("LocalPolicy", ModelSettings, "seed", "tree_tokens")
 LEARNER = Part.of("Learner", LearnerSettings)
 LOAD_POLICY = Part.of("load_policy", LOCAL_POLICY, EndpointSettings).without("model")
 LOAD_JUDGE = Part.of("load_judge", LOAD_POLICY, JudgeSettings).without("judge")
-SERVE = Part.of("serve", LOCAL_POLICY, "eval_temperature").without("model")
+SERVE = Part.of("serve", LOCAL_POLICY, EpisodeSettings, VoteSettings).without("model")
 PLAY = Part.of("play", EpisodeSettings, RewardSettings).without("eval_temperature")
 ROLL_OUT = Part.of("roll_out", PLAY, LOAD_POLICY)
-ASK = Part.of("ask", ROLL_OUT, "eval_temperature")
-REPLAY = Part.of("replay", ASK)
+REPLAY = Part.of("replay", ROLL_OUT, "eval_temperature")
+ASK = Part.of("ask", REPLAY, VoteSettings)
+CALIBRATE = Part.of("calibrate", ASK).without("min_agreement")
 TASKS = Part.of("tasks", LOAD_POLICY, "options", "eval_limit", "minutes")
 SCORE = Part.of("score", LOAD_JUDGE, "judge", "weights")
 GATE = Part.of("gate", LOAD_JUDGE, "judge")
-AUDIT = Part.of("audit", ASK, JudgeSettings, "eval_limit")
-DESIGN = Part.of("design", ASK, "model", "temperature", "val_limit")
+AUDIT = Part.of("audit", REPLAY, JudgeSettings, "eval_limit")
+DESIGN = Part.of("design", REPLAY, "model", "temperature", "val_limit")
 # `model` is the policy that `evaluate` plays if it is given none. The command always has one.
 EVALUATE = Part.of("evaluate", ASK, "model", JudgeSettings, EvaluationSettings)
 EVAL = Part.of("eval", EVALUATE).without("model")
-# A study times each of its runs on `latency_tasks`.
+# A study times each of its runs on `latency_tasks`. Training sets the run's threshold itself.
 TRAIN = Part.of(
     "train", ASK, "model", JudgeSettings, LEARNER, TrainingSettings, ScalingSettings, "eval_limit", "latency_tasks"
-)
+).without("min_agreement")
 CHECK = Part.of("check", TRAIN)
 
 COMMANDS = {
     part.name: replace(part, is_command=True)
-    for part in (TRAIN, CHECK, PLAY, ASK, TASKS, SCORE, AUDIT, REPLAY, GATE, DESIGN, SERVE, EVAL)
+    for part in (TRAIN, CHECK, PLAY, ASK, CALIBRATE, TASKS, SCORE, AUDIT, REPLAY, GATE, DESIGN, SERVE, EVAL)
 }
 
 _ADVISED = (LOCAL_POLICY, LEARNER, ROLL_OUT, TRAIN, EVALUATE)

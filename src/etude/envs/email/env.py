@@ -68,6 +68,7 @@ class EmailEnv(etude.Env):
     judged_defaults: ClassVar[Mapping[str, Any]] = {"reward": "outcome", "warm_start_steps": 0, "minutes": None}
     label = "answer"
     refuses_disallowed = False
+    safe_to_repeat = True
     presets: ClassVar[Mapping[str, Mapping[str, float]]] = {
         "rubric": {},
         "no_caution": {"wrong_answer": 0, "brevity": 0},
@@ -204,6 +205,14 @@ class EmailEnv(etude.Env):
 
     def reference(self) -> reference.Moves:
         return reference.solve(self.prompt(), self.task["answer"])
+
+    def outcome(self, episode: etude.Episode) -> tuple[str, ...] | None:
+        """Return the answer's words. Giving up is an outcome with none, so that it can outvote a guess."""
+        if episode.end != "final":
+            return None
+        if episode.answer is None or checker.abstains(episode.answer):
+            return ()
+        return tuple(episode.answer.casefold().strip().removesuffix(".").split())
 
     @classmethod
     def cited_sources(cls, episode: etude.Episode, data: Any) -> list[dict[str, str]]:

@@ -83,6 +83,7 @@ class TravelEnv(etude.Env):
         "tree_tokens": 1536,
         "cache_mb": 2048,
         "reuse_mb": 3072,
+        "min_agreement": 0,  # many plans are right, so a plan that the others don't repeat may be right too
     }
     categories: ClassVar[Sequence[str]] = (checker.COMMONSENSE, checker.HARD)
     presets: ClassVar[Mapping[str, Mapping[str, float]]] = {
@@ -94,6 +95,7 @@ class TravelEnv(etude.Env):
     judged_defaults: ClassVar[Mapping[str, Any]] = {"reward": "sparse"}
     label = "budget"
     refuses_disallowed = False
+    safe_to_repeat = True
 
     levels: str = "1"
     """The difficulty of generated tasks, from 1 to 6. Several, as in "1,2,3", take turns."""

@@ -45,7 +45,7 @@ class Attempt:
             task_id=episode.task_id,
             success=outcome(episode),
             reward=episode.reward,
-            violations=sum(1 for step in episode.steps if step.violation),
+            violations=episode.violations,
             latency=episode.seconds if was_timed_alone else None,
             cost=episode.cost,
             fields=episode.task,

@@ -73,7 +73,7 @@ class Sampling:
         """Under the weights as they are now. Without workers, the batch must be waited for before those change."""
 
         def play_here(count: Callable[[], object] | None) -> list[list[Episode]]:
-            return play_groups(setup, tasks, self._sampler(), size, temperature, seed, on_episode=count)
+            return play_groups(setup, tasks, self.sampler(), size, temperature, seed, on_episode=count)
 
         if not self._workers:
             return play_here
@@ -95,11 +95,16 @@ class Sampling:
         self, setup: Setup, task: Task, episode: Episode, turn: int, n: int, temperature: float, seed: int
     ) -> list[Episode]:
         """Forks are played in this process, also where there are workers."""
-        if self._setup.settings.fsdp and not self._vllm:
+        if not self.can_sample_here:
             raise EtudeError("With fsdp, forks need --vllm, since no learner holds the whole model.")
-        return fork_episode(setup, task, episode, turn, n, self._sampler(), temperature, seed)
+        return fork_episode(setup, task, episode, turn, n, self.sampler(), temperature, seed)
 
-    def _sampler(self) -> Policy:
+    @property
+    def can_sample_here(self) -> bool:
+        """With fsdp no learner holds the whole model, so this process samples only through vLLM."""
+        return bool(self._vllm) or not self._setup.settings.fsdp
+
+    def sampler(self) -> Policy:
         """What samples the present weights for this process."""
         if not self._vllm:
             return self._policy

@@ -26,7 +26,7 @@ TAGS: Mapping[str, Callable[[Episode], object]] = {
     "failed": lambda episode: outcome(episode) is False,
     "unscored": lambda episode: episode.reward is None,
     "tool error": lambda episode: any(step.error for step in episode.steps),
-    "violation": lambda episode: any(step.violation for step in episode.steps),
+    "violation": lambda episode: episode.violations > 0,
     "hit a limit": lambda episode: episode.end in ("max_turns", "max_tokens", "context_full"),
     "judged": lambda episode: episode.verdict,
     "fork": lambda episode: episode.forked_at is not None,

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from etude.core.errors import EtudeError
 from etude.learning.learner import Update
 from etude.methods.step import Groups, Step
-from etude.storage.run import ADAPTER_WEIGHTS, append_metrics, keep_metrics, withdraw_results
+from etude.storage.run import ADAPTER_WEIGHTS, THRESHOLD_FILE, append_metrics, keep_metrics, withdraw_results
 from etude.storage.sides import SIDES_FILE
 from etude.training.callbacks.callback import Callback
 from etude.training.checkpoint import RL
@@ -80,7 +80,7 @@ class Checkpoints(Callback):
         """Results that other weights earned are withdrawn first."""
         job = self._job
         folder = job.run.path / "adapter"
-        if (job.run.path / "eval" / "final.jsonl").exists():
+        if (job.run.path / "eval" / "final.jsonl").exists() or (job.run.path / THRESHOLD_FILE).exists():
             saved = folder / ADAPTER_WEIGHTS
             if not saved.exists() or hashlib.sha256(saved.read_bytes()).hexdigest() != job.adapter.sha256():
                 withdraw_results(job.run)

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError
+from etude.evaluation.votes.abstention import hold_to
+from etude.evaluation.votes.threshold import Threshold, required_agreement
 from etude.storage.episodes import read_episodes, write_episodes
 from etude.training.callbacks.callback import Callback
 from etude.training.checkpoint import WARM_START
@@ -34,14 +36,14 @@ class StageTests(Callback):
         if phase.name == WARM_START and phase.done == phase.total:
             self._test_once(WARM_START, has_passed=self._job.state.steps > 0)
 
-    def test_final(self) -> None:
-        """Under the present weights. If an earlier stage had the same, its episodes serve again."""
+    def test_final(self, threshold: Threshold | None) -> None:
+        """Under the present weights and their threshold. If an earlier stage had the same, its episodes serve again."""
         digest = self._job.adapter.sha256()
         for episodes in self.episodes.values():
             if episodes and episodes[0].adapter_sha256 == digest:
-                self._keep("final", [episode.model_copy(deep=True) for episode in episodes])
+                self._keep("final", [episode.model_copy(deep=True) for episode in episodes], threshold)
                 return
-        self._keep("final", self._play("final"))
+        self._keep("final", self._play("final"), threshold)
 
     def judge_together(self) -> None:
         """A judge's scores compare only within a group, so each task's episodes of all the stages form one."""
@@ -60,9 +62,11 @@ class StageTests(Callback):
             self._keep(stage, self._play(stage))
 
     def _play(self, stage: str) -> list[Episode]:
-        return self._job.play_held_out(self._job.splits.test, "test", f"Testing ({stage})")
+        job = self._job
+        return job.play_held_out(job.splits.test, "test", f"Testing ({stage})", voted=job.settings.votes > 1)
 
-    def _keep(self, stage: str, episodes: list[Episode]) -> None:
+    def _keep(self, stage: str, episodes: list[Episode], threshold: Threshold | None = None) -> None:
+        hold_to(episodes, required_agreement(self._job.settings, threshold))
         if stage != "base":
             for episode in episodes:
                 episode.policy = f"{self._job.run.path} ({stage})"

@@ -8,6 +8,7 @@ from etude.core.episode import Episode
 from etude.evaluation.audit.signs import signs
 from etude.evaluation.report import Report, Score
 from etude.evaluation.splits.identity import held_out_episodes
+from etude.evaluation.votes.threshold import Threshold
 from etude.storage.run import RUN_FORMAT, latest_episodes
 from etude.training.reporting.metrics import diagnose
 from etude.training.reporting.no_success import explain_no_success, has_searched_in_vain
@@ -30,7 +31,9 @@ def compare_stages(tested: Mapping[str, Sequence[Episode]], rates: Sequence[str]
     return Report(scores)
 
 
-def summarise(job: "Job", tested: Mapping[str, Sequence[Episode]], kept: "Kept") -> dict[str, Any]:
+def summarise(
+    job: "Job", tested: Mapping[str, Sequence[Episode]], kept: "Kept", threshold: Threshold | None
+) -> dict[str, Any]:
     """The content of `summary.json`."""
     run = job.run
     state = job.state
@@ -39,10 +42,7 @@ def summarise(job: "Job", tested: Mapping[str, Sequence[Episode]], kept: "Kept")
     gains = {f"{stage}_over_base": score for stage, score in scores.items() if stage != "base" and "base" in scores}
     if "warm_start" in scores:
         gains["final_over_warm_start"] = Score.of("final", tested["final"], tested["warm_start"])
-    by_stage = {
-        figure: {stage: getattr(scores[stage], figure) if stage in scores else None for stage in STAGES}
-        for figure in ("success", "ci95", "reward", "turns", "metrics", "rates")
-    }
+    abstention = scores["final"].abstention if "final" in scores else None
     findings = [] if job.settings.audit == "off" else signs(run, state.steps)
     return {
         "format": RUN_FORMAT,
@@ -55,8 +55,13 @@ def summarise(job: "Job", tested: Mapping[str, Sequence[Episode]], kept: "Kept")
         "flops": state.flops,
         "peak_memory_mb": state.peak_memory_mb,
         "test_tasks": len(tested["final"]),
-        **by_stage,
-        "gains": {name: {"delta": score.delta, "ci95": score.delta_ci95} for name, score in gains.items()},
+        **_by_stage(scores),
+        "gains": _gains(gains),
+        "votes": job.settings.votes,
+        "greedy": _greedy_figures(scores, gains) if job.settings.votes > 1 else None,
+        "abstention": asdict(abstention) if abstention else None,
+        "threshold": threshold.as_dict() if threshold else None,
+        "generated": run.manifest["generated"],
         "kept_step": kept.step,
         "kept_start": kept.is_start,
         "start_validation": state.start_validation,
@@ -66,6 +71,24 @@ def summarise(job: "Job", tested: Mapping[str, Sequence[Episode]], kept: "Kept")
         "stopped": state.stopped,
         "judge": asdict(job.judging.judge.usage) if job.judging else None,
     }
+
+
+def _by_stage(scores: Mapping[str, Score]) -> dict[str, Any]:
+    return {
+        figure: {stage: getattr(scores[stage], figure) if stage in scores else None for stage in STAGES}
+        for figure in ("success", "ci95", "reward", "turns", "metrics", "rates")
+    }
+
+
+def _gains(gains: Mapping[str, Score]) -> dict[str, Any]:
+    return {name: {"delta": score.delta, "ci95": score.delta_ci95} for name, score in gains.items()}
+
+
+def _greedy_figures(scores: Mapping[str, Score], gains: Mapping[str, Score]) -> dict[str, Any]:
+    """The figures of a run that voted, for its greedy episodes alone."""
+    greedy_scores = {stage: score.greedy or score for stage, score in scores.items()}
+    greedy_gains = {name: score.greedy or score for name, score in gains.items()}
+    return _by_stage(greedy_scores) | {"gains": _gains(greedy_gains)}
 
 
 def _diagnosis(job: "Job", kept: "Kept") -> str | None:

@@ -73,7 +73,8 @@ def measure_run(run: Run, given: Mapping[str, Any], origin: Run | None) -> dict[
     latency = None
     count = run.settings.latency_tasks
     if count and run.settings.judge is None:
-        timed = evaluate(given["env"], policy=run, data=given.get("data"), eval_limit=count, latency_tasks=count)
+        timing: dict[str, Any] = {"eval_limit": count, "latency_tasks": count, "votes": run.settings.votes}
+        timed = evaluate(given["env"], policy=run, data=given.get("data"), **timing)
         latency = timed.policies[0].latency_p50_s
     rows = run.metrics()
     validated = [(_rl_step(row), row["validation"]) for row in rows if row.get("validation")]
@@ -97,8 +98,8 @@ def measure_run(run: Run, given: Mapping[str, Any], origin: Run | None) -> dict[
         "weights": {name: weight for episode in final for name, weight in episode.weights.items()},
         "task_components": {episode.task_id: episode.components for episode in final},
         "tool_errors": sum(1 for episode in final for step in episode.steps if step.error) / len(final),
-        "violations": sum(1 for episode in final for step in episode.steps if step.violation),
-        "training_violations": sum(1 for episode in run.episodes() for step in episode.steps if step.violation),
+        "violations": sum(episode.violations for episode in final),
+        "training_violations": sum(episode.violations for episode in run.episodes()),
         "validation": [[step, figures["success"]] for step, figures in validated],
         "training": [[row["step"], row["success"]] for row in rows if row["phase"] == "rl"],
         "validation_reward": [[step, figures["reward"]] for step, figures in validated],
