@@ -31,6 +31,10 @@ JOBS = {
         "Each does what [its command](commands.md) does. They work in a notebook too.",
         "train Run evaluate Report check audit gate replay score study export",
     ),
+    "Asking a trained agent": (
+        "See [asking](asking.md).",
+        "Agent calibrate Table",
+    ),
     "Environments": (
         "See [your own environment](environments.md), [partial rewards](shaping.md) and [teams](teams.md).",
         "Env tool reward Result Pattern ToolError SkipTask Constraint Team",
@@ -70,7 +74,12 @@ JOBS = {
 }
 
 # Classes that users get from a public name and never import. Each is shown after that name.
-HANDED_OUT = {"Episode": ("Trace", "Span", "ToolCall", "Verdict"), "Learner": ("Update",), "Judge": ("Case",)}
+HANDED_OUT = {
+    "Agent": ("AgentAnswer",),
+    "Episode": ("Trace", "Span", "ToolCall", "Verdict", "Vote", "Ballot"),
+    "Learner": ("Update",),
+    "Judge": ("Case",),
+}
 
 # Members that other parts of Etude call, and that are no part of the public interface.
 INTERNAL = {

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from etude.core.policy import Call, Chat, Opening, Policy, Reply
     from etude.core.settings import Settings
     from etude.core.settings.program import Program
+    from etude.core.table import Table
     from etude.core.tools import Result, tool
     from etude.envs.dataset import DatasetEnv
     from etude.evaluation.audit.audit import audit
@@ -47,6 +48,8 @@ if TYPE_CHECKING:
     from etude.rollout.batch import roll_out
     from etude.rollout.dialogue import Dialogue
     from etude.rollout.team import Team
+    from etude.serving.agent.agent import Agent
+    from etude.serving.agent.calibrate import calibrate
     from etude.serving.export.export import export
     from etude.storage.episodes import read_episodes, write_episodes
     from etude.storage.readers.tasks import read_tasks
@@ -59,6 +62,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Agent",
     "Call",
     "Chat",
     "Constraint",
@@ -88,11 +92,13 @@ __all__ = [
     "Signal",
     "SkipTask",
     "Step",
+    "Table",
     "Team",
     "TensorBoard",
     "ToolError",
     "World",
     "audit",
+    "calibrate",
     "check",
     "decode_text",
     "design_reward",
@@ -129,6 +135,7 @@ _HOMES = {
     "core.policy": ("Call", "Chat", "Opening", "Policy", "Reply"),
     "core.settings": ("Settings",),
     "core.constraint": ("Constraint",),
+    "core.table": ("Table",),
     "core.tools": ("Result", "tool"),
     "evaluation.check": ("check",),
     "evaluation.evaluate": ("evaluate",),
@@ -167,6 +174,8 @@ _HOMES = {
     "methods.step": ("Step",),
     "learning.learner": ("Learner",),
     "training.study.study": ("study",),
+    "serving.agent.agent": ("Agent",),
+    "serving.agent.calibrate": ("calibrate",),
     "serving.export.export": ("export",),
     "training.callbacks.tracking": ("TensorBoard", "scalars"),
     "training.train": ("train",),

@@ -34,8 +34,7 @@ def test_train_then_eval_then_ask(command, model):
     assert len(Path(reference["episodes"]).read_text().splitlines()) == 2
 
     status, asked, _ = command("ask", "r", "How many customers?", "--json")
-    assert status == 0
-    assert {"answer", "steps"} <= set(asked)
+    assert (status, asked["votes"]) == (1 if asked["answer"] is None else 0, 8)
     assert asked["steps"]
 
 

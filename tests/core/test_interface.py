@@ -9,10 +9,11 @@ from etude.storage.readers.config import parse_assignment
 from tests.tiny import Library
 
 PUBLIC = """
+Agent
 Call Chat Constraint DatasetEnv Design Dialogue Env Episode EtudeError Example Judge Learner LocalPolicy Method Opening
 Pattern PettingZooWorld Policy Program Recorder Reply Report Result Run ScriptedPolicy Settings Signal SkipTask Step
-Team
-TensorBoard ToolError World audit check
+Table Team
+TensorBoard ToolError World audit calibrate check
 decode_text design_reward evaluate export gate grpo imitation import_logs load_judge load_policy
 open_text pass_hat_k read_episodes read_program read_tasks replay reward roll_out scalars score study tool train
 train_reward_model write_episodes

@@ -122,8 +122,16 @@ def trains_by_each_method(names, printed):
     assert etude.Run("runs/distilled").metrics()[-1]["grad_norm"] > 0
 
 
+def asks_and_shows_a_table(names, printed):
+    assert names["result"].votes == 8 and printed.strip()
+    policy = etude.ScriptedPolicy([("answer", {"warehouses": ["Oslo", "Lima", "Oslo"]})])
+    result = etude.Agent("runs/sql", env=names["Stock"], policy=policy).ask("Where is it?")
+    assert result.shown["warehouses"].rows == [["Lima"], ["Oslo"]]
+
+
 OUTCOMES = {
     "README.md": trains_and_reports,
+    "docs/asking.md": asks_and_shows_a_table,
     "docs/agents.md": trains_and_reports,
     "docs/environments.md": trains_in_both_loops,
     "docs/judges.md": trains_under_its_own_judge,
@@ -133,7 +141,8 @@ OUTCOMES = {
     "docs/suites.md": uses_a_suite_a_dataset_and_a_user,
     "docs/teams.md": makes_a_world,
 }
-SLOW = {"README.md", "docs/environments.md", "docs/methods.md", "docs/suites.md"}
+SLOW = {"README.md", "docs/asking.md", "docs/environments.md", "docs/methods.md", "docs/suites.md"}
+NEEDS_A_RUN = {"docs/asking.md"}
 
 
 def pages_with_python():
@@ -146,6 +155,8 @@ def pages_with_python():
 
 @pytest.mark.parametrize("page", list(pages_with_python()))
 def test_a_pages_python_runs_as_printed(home, page, capsys):
+    if page in NEEDS_A_RUN:
+        etude.train("sql")
     names = execute(page)
     OUTCOMES[page](names, capsys.readouterr().out)
 
@@ -214,7 +225,8 @@ def test_a_pages_first_commands_run_in_their_order(shop, command, server, monkey
             continue
         monkeypatch.setitem(SMALL, "max_tokens", 200 if words[0] == "check" else 12)  # it checks that answers fit
         status, _, errors = command(*(w.replace("localhost:8000", f"127.0.0.1:{server.server_port}") for w in words))
-        assert status == 0 or (words[0], status) == ("gate", 1), errors  # two tasks prove nothing to a gate
+        # Two tasks prove nothing to a gate, and a tiny model may have no answer.
+        assert status == 0 or (words[0], status) in (("gate", 1), ("ask", 1)), errors
 
 
 @pytest.mark.slow

@@ -43,6 +43,15 @@ def test_its_adapter_writes_the_tokens_that_it_wrote_then():
     assert now.traces[0].logprobs == pytest.approx(then.traces[0].logprobs, abs=1e-4)
 
 
+def test_it_is_asked_by_a_vote_at_the_default_threshold():
+    agent = etude.Agent("run")
+    answer = agent.ask("How many customers are there?")
+    assert (agent.min_agreement, len(answer.episode.vote.ballots)) == (0.6, 8) and answer.episode.completion_tokens
+    assert etude.LocalPolicy("run").adapter_sha256 == etude.Run("run").adapter_sha256  # a threshold is found by either
+    with pytest.raises(etude.EtudeError, match="no copy of its validation tasks"):
+        etude.calibrate("run")
+
+
 def test_it_resumes_replays_and_shows(command):
     before = etude.Run("run").metrics()
     assert command("replay", "run", "--env", "sql", "--json")[1]["diverged"] == 0

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import httpx2
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import etude
 from etude.core.episode import Verdict
@@ -15,9 +15,8 @@ from etude.reward_design.trail import Trail
 from etude.serving.viewer import episodes
 from etude.serving.viewer.server import Viewer
 from etude.storage.run import append_metrics
+from tests.serving.browser import MARKUP, browsing
 from tests.tiny import Colours
-
-MARKUP = '</script><img src=x onerror="window.ran=1"><script>window.ran=1</script>'
 
 
 class Hostile(Colours):
@@ -68,21 +67,8 @@ def url(root):
 
 @pytest.fixture
 def page():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on PATH")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
-        page = browser.new_page()
-        faults = []
-        messages = []
-        urls = []
-        expect.set_options(timeout=30_000)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda message: messages.append(message))
-        page.on("request", lambda request: urls.append(request.url))
+    with browsing() as page:
         yield page
-        assert all(url.startswith(("http://127.0.0.1", "file:")) for url in urls)
-        assert not [message.text for message in messages if message.type == "error"]
-        assert not faults and page.evaluate("window.ran") is None
 
 
 @pytest.mark.parametrize("exported", [False, True])

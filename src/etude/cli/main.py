@@ -20,6 +20,7 @@ import etude
 from etude.cli import (
     ask,
     audit,
+    calibrate,
     check,
     design,
     evaluate,
@@ -40,6 +41,7 @@ from etude.cli import (
     travel_score,
     view,
 )
+from etude.cli.output import Outcome
 from etude.core.errors import EtudeError
 from etude.core.redaction import remember_secrets, scrub_error
 from etude.policies.calling.exits import Exited, exits_as_errors
@@ -50,6 +52,7 @@ _COMMANDS = {
     "check": check,
     "play": play,
     "ask": ask,
+    "calibrate": calibrate,
     "tasks": tasks,
     "score": score,
     "reward-model": reward_model,
@@ -111,14 +114,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a character that a mail or a model has
         sys.stdout.reconfigure(errors="backslashreplace")
+    failed = False
     try:
-        with _messages(), _terminable(), _stdout_to_stderr(), exits_as_errors():
-            outcome = arguments.command(arguments)
-        if arguments.json and outcome.data is not None:
-            print(json.dumps(outcome.data))
-        else:
-            outcome.show()
-        sys.stdout.flush()
+        for outcome in _outcomes(arguments):
+            if arguments.json and outcome.data is not None:
+                print(json.dumps(outcome.data))
+            else:
+                outcome.show()
+            sys.stdout.flush()
+            failed = failed or outcome.failed
     except (EtudeError, OSError, Exited) as error:
         if isinstance(error, BrokenPipeError):  # the reader, such as `head`, has seen enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -129,7 +133,26 @@ def main(argv: Sequence[str] | None = None) -> int:
         advice = " Run the same command to go on." if arguments.command in _RESUMABLE else ""
         print(f"etude: stopped.{advice}", file=sys.stderr)
         return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
-    return 1 if outcome.failed else 0
+    return 1 if failed else 0
+
+
+def _outcomes(arguments: argparse.Namespace) -> Iterator[Outcome]:
+    """A command returns its outcome, or an iterator of them if each is to be shown as soon as it is known."""
+    with _running_command():
+        result = arguments.command(arguments)
+    pending = result if isinstance(result, Iterator) else iter([result])
+    while True:
+        with _running_command():
+            outcome = next(pending, None)
+        if outcome is None:
+            return
+        yield outcome
+
+
+@contextlib.contextmanager
+def _running_command() -> Iterator[None]:
+    with _messages(), _terminable(), _stdout_to_stderr(), exits_as_errors():
+        yield
 
 
 @contextlib.contextmanager

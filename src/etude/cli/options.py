@@ -19,6 +19,20 @@ def add_env(parser: argparse.ArgumentParser, optional: bool = False) -> None:
     add_data(parser)
 
 
+def add_agent(parser: argparse.ArgumentParser) -> None:
+    """Add the options of a command that puts questions to a run's agent."""
+    parser.add_argument(
+        "--field", nargs=2, metavar=("NAME", "VALUE"), action="append", default=[], help="another field of each task"
+    )
+    add_moved_env(parser)
+
+
+def add_moved_env(parser: argparse.ArgumentParser) -> None:
+    """Add `--env` and `--data`, which take the place of a run's own, with the options for settings."""
+    parser.add_argument("--env", metavar="ENV", help="the environment, if its file has moved since training")
+    add_data(parser)
+
+
 def add_data(parser: argparse.ArgumentParser) -> None:
     """Add `--data`, with the options for settings."""
     parser.add_argument(

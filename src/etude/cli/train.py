@@ -51,6 +51,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
 
 def _ending(run: "etude.Run", env: str | None) -> list[object]:
     from etude.evaluation.splits.identity import held_out_episodes
+    from etude.evaluation.votes.threshold import read_threshold
     from etude.storage.sides import sides_of
     from etude.training.reporting.summary import STAGES, compare_stages
 
@@ -74,6 +75,8 @@ def _ending(run: "etude.Run", env: str | None) -> list[object]:
         parts += [f"\nThe first held-out task, {verdict} by the trained model:", transcript(sample)]
     elif env:
         parts.append("There were too few tasks to hold any out. Give --eval-tasks to measure the result.")
+    if threshold := read_threshold(run.path, summary["adapter_sha256"]):
+        parts.append(f"\n{threshold}")
     if summary["diagnosis"]:
         parts.append(f"\n{summary['diagnosis']}")
     folder = str(run.path)

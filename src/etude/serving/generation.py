@@ -48,10 +48,25 @@ class Generator:
         """The pieces of all choices of a request, as they are written. A choice's last piece has its `finish`."""
         prompt_count = len(request.prompt) if isinstance(request, TextRequest) else 1
         count = request.n * prompt_count
+        with self.holding_places(count):
+            async with contextlib.aclosing(self._pieces(request, count)) as pieces:
+                async for piece in pieces:
+                    yield piece
+
+    @contextlib.contextmanager
+    def holding_places(self, count: int) -> Iterator[None]:
+        """Take this many places in the queue for a while, or refuse the request."""
         if count > self._queue:
             raise Refusal(f"The request asks for {count} choices, and the queue holds {self._queue}.", param="n")
         if self.active + count > self._queue:
             raise Refusal("The queue is full. Try again shortly.", status=429, code="queue_full")
+        self.active += count
+        try:
+            yield
+        finally:
+            self.active -= count
+
+    async def _pieces(self, request: ChatRequest | TextRequest, count: int) -> Pieces:
         ready: asyncio.Queue[Piece | Exception] = asyncio.Queue()
         job = self._chat_job(request) if isinstance(request, ChatRequest) else self._text_job(request)
         longest = max(map(len, job.prompts))
@@ -60,7 +75,6 @@ class Generator:
             message = f"This model's maximum context length is {context} tokens, and the prompt has {longest}."
             raise Refusal(message, code="context_length_exceeded")
         writers = [asyncio.create_task(self._write(request, job, index, ready)) for index in range(count)]
-        self.active += count
         try:
             unfinished = count
             while unfinished:
@@ -71,7 +85,6 @@ class Generator:
                     unfinished -= 1
                 yield piece
         finally:
-            self.active -= count
             for writer in writers:
                 writer.cancel()
 

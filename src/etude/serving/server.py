@@ -7,20 +7,23 @@ import signal
 import socket
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
 from etude.policies.local import LocalPolicy
 from etude.policies.openai_api.addresses import names_loopback, url_of
-from etude.policies.openai_api.exchange import HANDLERS, Exchange, read_body
+from etude.policies.openai_api.exchange import HANDLERS, Exchange, Pieces, read_body
 from etude.policies.openai_api.listening import listening
 from etude.policies.openai_api.requests import ChatRequest, Refusal, TextRequest, parse
+from etude.serving.agent.page import question_page
+from etude.serving.agent.served import AGENT, ServedAgent
+from etude.serving.documents import PAGE_HEADERS
 from etude.serving.generation import Generator
 
 log = logging.getLogger("etude")
@@ -29,19 +32,32 @@ _GRACE_SECONDS = 10
 
 
 class Server:
-    """Serves one policy under OpenAI's protocol.
+    """Serves one policy under OpenAI's protocol, and perhaps its whole `agent` beside it.
 
-    With no `key`, it answers only requests that name this machine and come from no other site's page.
+    With no `key`, it answers only requests that name this machine and come from no other site's page. With
+    `why_no_agent`, a request for the agent is told that, and doesn't get the plain model's words as an answer.
     """
 
     def __init__(
-        self, policy: LocalPolicy, name: str, key: str | None, queue: int, request_mb: float, temperature: float = 0
+        self,
+        policy: LocalPolicy,
+        name: str,
+        key: str | None,
+        queue: int,
+        request_mb: float,
+        temperature: float = 0,
+        agent: ServedAgent | None = None,
+        why_no_agent: str | None = None,
     ) -> None:
         self.policy = policy
         self._generator = Generator(policy, queue, temperature)
         self._key = key
         self._request_mb = request_mb
-        self._card = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "etude"}
+        self._name = name
+        self._agent = agent
+        self._why_no_agent = why_no_agent
+        card = {"object": "model", "created": int(time.time()), "owned_by": "etude"}
+        self._cards = {id: {"id": id} | card for id in ([name, AGENT] if agent else [name])}
 
     @asynccontextmanager
     async def running(self, bound: socket.socket) -> AsyncIterator[None]:
@@ -52,9 +68,11 @@ class Server:
             Route("/v1/models", self._models),
             Route("/v1/models/{name:path}", self._models),
             Route("/health", self._health),
+            Route("/", self._page),
         ]
         app = Starlette(routes=routes, exception_handlers=HANDLERS)
-        async with self.policy.playing(deterministic=False), listening(app, bound, _GRACE_SECONDS):
+        agent = self._agent.running() if self._agent else nullcontext()
+        async with self.policy.playing(deterministic=False), agent, listening(app, bound, _GRACE_SECONDS):
             yield
 
     async def run(self, bound: socket.socket) -> None:
@@ -64,19 +82,44 @@ class Server:
         for number in signal.SIGINT, signal.SIGTERM:
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
         async with self.running(bound):
-            log.info("Serving %s at %s/v1", self._card["id"], url_of(bound))
+            log.info("Serving %s at %s/v1", self._name, url_of(bound))
+            if self._agent:
+                who = "has the key" if self._key else "uses this machine"
+                log.info("Whoever %s can ask the agent about its data, at %s/", who, url_of(bound))
             await stop.wait()
 
     async def _complete(self, kind: type[ChatRequest | TextRequest], http: Request) -> Response:
         self._admit(http)
         request: Any = parse(kind, await read_body(http, self._request_mb))
-        return Exchange(request, str(self._card["id"]), self._generator.pieces(request))
+        if request.model == AGENT and self._agent:
+            if not isinstance(request, ChatRequest):
+                raise Refusal("The model `agent` answers only at /v1/chat/completions.", param="model")
+            return Exchange(request, AGENT, self._agents_pieces(self._agent, request))
+        if request.model == AGENT and self._why_no_agent and self._name != AGENT:
+            raise Refusal(f"The agent is not offered. {self._why_no_agent}", status=404, code="model_not_found")
+        return Exchange(request, self._name, self._generator.pieces(request))
+
+    async def _agents_pieces(self, agent: ServedAgent, request: ChatRequest) -> Pieces:
+        """One piece, since no word of an answer is certain before its vote is over."""
+        with self._generator.holding_places(agent.votes):
+            piece = await agent.answer(request)
+        yield piece
 
     async def _models(self, http: Request) -> Response:
         self._admit(http)
-        if http.path_params.get("name", self._card["id"]) != self._card["id"]:
-            raise Refusal(f"The only model is {self._card['id']!r}.", status=404, code="model_not_found")
-        return JSONResponse(self._card if http.path_params else {"object": "list", "data": [self._card]})
+        if not http.path_params:
+            return JSONResponse({"object": "list", "data": list(self._cards.values())})
+        if http.path_params["name"] not in self._cards:
+            names = " and ".join(map(repr, self._cards))
+            raise Refusal(f"This server has only {names}.", status=404, code="model_not_found")
+        return JSONResponse(self._cards[http.path_params["name"]])
+
+    async def _page(self, http: Request) -> Response:
+        if not self._key:  # a browser cannot send a key for a page, so the page itself asks for it
+            self._admit(http)
+        if not self._agent:
+            raise Refusal("This server has no page, since it offers no agent. Its API is under /v1.", status=404)
+        return HTMLResponse(question_page(), headers=PAGE_HEADERS)
 
     async def _health(self, http: Request) -> Response:
         computed = self.policy.engine.decoded_tokens

@@ -42,6 +42,8 @@ class Piece:
     finish: str | None = None
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    extra: Json = field(default_factory=dict)
+    """Fields of the choice beyond OpenAI's."""
 
 
 class Answer:
@@ -96,7 +98,8 @@ class Answer:
 
     def _choice(self, piece: Piece, chat: Json, offset: int) -> Json:
         said = chat if self._is_chat else {"text": piece.text}
-        return {"index": piece.index, **said, "logprobs": self._logprobs(piece, offset), "finish_reason": piece.finish}
+        ending = {"logprobs": self._logprobs(piece, offset), "finish_reason": piece.finish}
+        return {"index": piece.index, **said, **ending, **piece.extra}
 
     def _logprobs(self, piece: Piece, offset: int) -> Json | None:
         request = self._request

@@ -108,6 +108,7 @@ class _StreamOptions(_Part):
 class Request(_Part):
     """What both routes share. The `model` may have any name, so that a client's code need not change."""
 
+    model: Any = None
     max_tokens: int | None = Field(None, ge=1)
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float = Field(1, ge=0, le=1)

@@ -1,12 +1,11 @@
 """The viewer as one HTML document. Its content security policy lets it run only its own script."""
 
-import base64
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from importlib import resources
 from typing import Any
 
+from etude.serving.documents import html_document
 from etude.serving.viewer import episodes
 from etude.serving.viewer.answers import FOLDER_QUESTIONS, answer
 from etude.serving.viewer.folders import Folder
@@ -20,16 +19,8 @@ def page(stored: Mapping[str, Any] | None = None) -> str:
     files = resources.files(__package__) / "static"
     script = "\n".join(['"use strict";', *((files / name).read_text("utf-8") for name in _SCRIPTS)])
     style = (files / "style.css").read_text("utf-8")
-    policy = (
-        f"default-src 'none'; connect-src 'self'; img-src data:; script-src {_hash(script)}; style-src {_hash(style)}"
-    )
     data = json.dumps(stored).replace("<", "\\u003c")  # so that no text can end the element that holds it
-    return (
-        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>Etude</title><link rel="icon" href="data:,">'
-        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
-        f'<meta name="viewport" content="width=device-width, initial-scale=1"><style>{style}</style>'
-        f'<body><script type="application/json" id="stored">{data}</script><script>{script}</script></body></html>'
-    )
+    return html_document(script, style, f'<script type="application/json" id="stored">{data}</script>')
 
 
 def report(folders: Mapping[str, Folder]) -> str:
@@ -53,7 +44,3 @@ def _evenly_spread(steps: Sequence[str]) -> set[str]:
     if not steps:
         return set()
     return {steps[number * (len(steps) - 1) // (_REPORTED_STEPS - 1)] for number in range(_REPORTED_STEPS)}
-
-
-def _hash(text: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl
 
 from etude.core.errors import EtudeError, describe
 from etude.policies.openai_api.addresses import bind, names_loopback, url_of
+from etude.serving.documents import PAGE_HEADERS
 from etude.serving.viewer.answers import answer
 from etude.serving.viewer.folders import find_folders
 from etude.serving.viewer.page import page
@@ -50,9 +51,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", f"{kind}; charset=utf-8")
         self.send_header("Content-Length", str(len(body)))
-        self.send_header("Cache-Control", "no-store")
-        self.send_header("X-Content-Type-Options", "nosniff")
-        self.send_header("X-Frame-Options", "DENY")
+        for name, value in PAGE_HEADERS.items():
+            self.send_header(name, value)
         with contextlib.suppress(ConnectionError):
             self.end_headers()
             self.wfile.write(body)
