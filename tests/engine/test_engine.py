@@ -153,7 +153,8 @@ def test_nothing_cached_outlives_an_update(model, tmp_path):
     [
         ("mistral", {"sliding_window": 16}, False),
         ("gemma2", {"sliding_window": 4096}, False),
-        ("granite", {"logits_scaling": 4.0}, False),
+        ("granite", {"logits_scaling": 4.0}, True),
+        ("cohere", {"logit_scale": 0.25}, True),
         ("lfm2", {"layer_types": ["conv", "full_attention"]}, False),
         ("mistral", {"sliding_window": None}, True),
         ("phi3", {}, True),

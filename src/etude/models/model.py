@@ -55,6 +55,8 @@ class Model:
         self.head = Projection(head.weight, head.bias)
         self.vocabulary = self.head.out_features
         """The count of logits, which may be padded past the tokenizer's size."""
+        # Granite divides its logits by `logits_scaling`, and Cohere multiplies them by `logit_scale`.
+        self._logit_scale = (getattr(self.config, "logit_scale", 1) or 1) / getattr(self.config, "logits_scaling", 1)
         self.projections = _replace_linear_layers(self.network, head)
         self.size = sum(layer.weight.numel() for layer in (self.head, *self.projections.values()))
         if source.adapter_folder and source.adapter_config:
@@ -116,7 +118,10 @@ class Model:
             layer.drop_fused_lora()
 
     def tree_states(self, tokens: Sequence[int], branches: Sequence[Branch], memory: Memory) -> Tensor:
-        """The last hidden state (nodes x width) of each new node of `branches`, whose tokens are `tokens`."""
+        """The last hidden state (nodes x width) of each new node of `branches`, whose tokens are `tokens`.
+
+        It is scaled so that `head` turns it into the model's logits.
+        """
         kind = FlexPlan if self._flex and not torch.is_inference_mode_enabled() else BlockPlan
         plan = kind(branches, memory, self.device)
         output = self.network.base_model(
@@ -126,7 +131,7 @@ class Model:
             tree_plan=plan,
         )
         states: Tensor = output.last_hidden_state[0]
-        return states
+        return states if self._logit_scale == 1 else states * self._logit_scale
 
     def prepare_for_learning(self) -> None:
         """Let the adapter change, and choose the learner's attention and activation checkpointing."""
