@@ -56,6 +56,7 @@ class _SharedUser:
     slots: asyncio.Semaphore
 
 
+_USER_CONTEXT = 32768  # or the model's own, if that is less. The user sees the whole conversation.
 _shared_user: ContextVar[_SharedUser] = ContextVar("shared_user")
 
 
@@ -128,7 +129,7 @@ class DialogueDriver(Driver):
 @functools.lru_cache(maxsize=1)
 def _load_user(name: str, key_variable: str) -> Policy:
     """A local model is loaded once for all steps. The agent's `api_key_env` is not used, since it is another host's."""
-    return load_policy(name, api_key_env=key_variable or None)
+    return load_policy(name, api_key_env=key_variable or None, max_context=_USER_CONTEXT)
 
 
 class Dialogue(Env):
