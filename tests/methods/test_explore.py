@@ -6,6 +6,7 @@ import pytest
 
 import etude
 from etude.core.episode import Span, Trace
+from etude.methods.explore import Explore
 from etude.methods.replay import ReplayBuffer
 
 QUICK = {"groups": 2, "group_size": 2, "max_turns": 1, "max_tokens": 24, "val_limit": 0, "audit": "off"}
@@ -141,3 +142,55 @@ def test_the_buffer_is_bounded_in_episodes_and_in_tokens(count, length, kept):
     buffer.add(success(number, length) for number in range(count))
     buffer.examples(0, random.Random(0))
     assert len(buffer) == kept
+
+
+def test_while_nothing_has_succeeded_further_tasks_are_searched(train):
+    class OneOpens(Lock):
+        def success(self, episode):
+            return episode.answer == "371" and self.task["serial"] == self.code
+
+    first = train("first", OneOpens, steps=1, options={"code": "none"})
+    played = {episode.task["serial"] for episode in etude.read_episodes(first.path / "episodes/rl-000001.jsonl")}
+    for number in range(8):
+        if f"train{number}" not in played:
+            run = train(f"run{number}", OneOpens, steps=2, groups=2, options={"code": f"train{number}"})
+            assert [row["found"] for row in run.metrics()] == [0, 1]
+            break
+
+
+class Jammed(Lock):
+    """Every call that a model can write fails."""
+
+    refuses_disallowed = False
+
+    @etude.tool(final=True)
+    def dial(self, code: str) -> None:
+        if code != "open":
+            raise etude.ToolError("jammed")
+
+    def success(self, episode):
+        return episode.answer == "open"
+
+    def reference(self):
+        yield "dial", {"code": "open"}
+
+
+def test_after_a_warm_start_the_solver_shows_how_to_go_on_from_the_models_own_failed_call(train):
+    taught = []
+
+    class Watched(Explore):
+        def examples(self, groups, step):
+            examples = super().examples(groups, step)
+            text = step.policy.renderer.template.text
+            for each in examples:
+                taught.append((text(each.trace.tokens), text([each.trace.tokens[at] for at in each.targets])))
+            return examples
+
+    settings = {"steps": 1, "max_turns": 2, "search": 0, "method": Watched()}
+    train("no teacher", Jammed, **settings)
+    assert taught == []
+    train("teacher", Jammed, warm_start_steps=1, **settings)
+    assert len(taught) == 2
+    for whole, trained in taught:
+        assert whole.count("dial(code=") == 2 and "jammed" in whole
+        assert trained.count("dial(") == 1 and '"open"' in trained

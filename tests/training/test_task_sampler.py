@@ -1,7 +1,9 @@
 from collections import Counter
 
+import etude
 from etude.core.task import as_task
-from etude.training.task_sampler import SamplerState, TaskSampler
+from etude.rollout.setup import Setup
+from etude.training.task_sampler import SamplerState, TaskSampler, find_topics
 from tests.learning.test_learner import group
 
 TASKS = [as_task({"topic": str(number % 5)}, number) for number in range(40)]
@@ -36,3 +38,17 @@ def test_tasks_of_a_topic_come_together():
     topics = [{task["topic"] for task in sampler.pick(4)} for _ in range(10)]
     assert all(len(found) == 1 for found in topics)
     assert len(set.union(*topics)) == 5
+
+
+def test_tasks_that_share_a_system_prompt_fill_a_batch_from_two_topics():
+    class Manuals(etude.Env):
+        def system(self):
+            return f"Manual {self.task['topic']}"
+
+        def prompt(self):
+            return "Go."
+
+    tasks = [as_task({"topic": str(number % 5)}, number) for number in range(80)]
+    find_topics(Setup.of(Manuals), tasks)
+    sampler = TaskSampler(tasks, SamplerState(), 0, batch=16)
+    assert max(len({task["topic"] for task in sampler.pick(16)}) for _ in range(5)) == 2

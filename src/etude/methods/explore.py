@@ -15,11 +15,14 @@ from etude.core.episode import Episode
 from etude.learning.examples import Example
 from etude.methods.grpo import grpo
 from etude.methods.method import Method
+from etude.methods.recovery import recoveries
 from etude.methods.replay import ReplayBuffer
 from etude.methods.step import Groups, Step
 
 _RARE = 0.5  # the highest share of a group's episodes at which a success is kept
 _MOST_WIDENING = 4
+_MOST_BARREN_WIDENING = 2
+_FURTHER_TASKS = 24
 _MEMORY = 0.85  # of the running figures, from one step to the next
 _FEWEST_FAILURES = 0.05
 _ANNEALING = 0.7
@@ -81,7 +84,9 @@ class Explore(Method):
         step.learning_rate *= max(failure_rate, _FEWEST_FAILURES) ** _ANNEALING
         replayed = self._buffer.examples(self.replay, random.Random(step.seed))
         step.metrics["replayed"] = len(replayed)
-        return grpo(groups) + replayed
+        recovered = recoveries(groups, step)
+        step.metrics["recoveries"] = len(recovered)
+        return grpo(groups) + replayed + recovered
 
     def state_dict(self) -> dict[str, Any]:
         return {"buffer": self._buffer.state(), "record": asdict(self._record)}
@@ -92,13 +97,16 @@ class Explore(Method):
 
     def _budget(self, tasks: int, unsolved: int) -> int:
         """Each unsolved task's episodes. They grow as such tasks become few, and while nothing has ever succeeded."""
-        widening = max(tasks / max(unsolved, 1), 1 + self._record.barren_steps)
+        widening = max(tasks / max(unsolved, 1), min(1 + self._record.barren_steps, _MOST_BARREN_WIDENING))
         return round(self.search * min(widening, _MOST_WIDENING))
 
     def _search(self, step: Step, unsolved: Groups, budget: int) -> list[Episode]:
         """Search among the likely values, and then freely. Each gets less of the budget as the other finds more."""
         record = self._record
-        likely = step.search(unsolved, _share(budget, record.found_likely, record.found_freely), likely=True)
+        # A first success is mostly on a task that happens to be easy, so more tasks help more than a deeper search.
+        further = _FURTHER_TASKS if record.barren_steps else 0
+        own_budget = budget if further else _share(budget, record.found_likely, record.found_freely)
+        likely = step.search(unsolved, own_budget, likely=True, further=further)
         record.found_likely = _MEMORY * record.found_likely + len(likely.found)
         solved = {episode.task_id for episode in likely.found}
         left = [group for group in unsolved if group[0].task_id not in solved]

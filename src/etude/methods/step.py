@@ -32,7 +32,7 @@ class StepSource(Protocol):
     def play(self, ids: Sequence[str], n: int, temperature: float, seed: int, policy: Policy | None) -> Groups: ...
     def fork(self, episode: Episode, turn: int, n: int, seed: int) -> list[Episode]: ...
     def keeping_tree(self) -> AbstractContextManager[None]: ...
-    def search(self, groups: Groups, budget: int, likely: bool, seed: int) -> "Searched": ...
+    def search(self, groups: Groups, budget: int, likely: bool, further: int, seed: int) -> "Searched": ...
     def has_sampled(self, trace: Trace) -> bool: ...
 
 
@@ -123,14 +123,14 @@ class Step:
         """Wrap a `roll_out` and the `search` of its groups, which goes on from the tokens that were passed over."""
         return self._source.keeping_tree()
 
-    def search(self, groups: Groups, budget: int, *, likely: bool = False) -> "Searched":
+    def search(self, groups: Groups, budget: int, *, likely: bool = False, further: int = 0) -> "Searched":
         """Play up to `budget` further episodes of each group's task, all different, until one of them succeeds.
 
         It returns the count of its `episodes`, and the successes that it `found`. Those were not drawn from the policy
         as it stands, so they take the loss `imitation`. With `likely` it plays under `Env.likely_values`, if there is
-        such a hook.
+        such a hook, and then also searches that many `further` training tasks.
         """
-        return self._source.search(groups, budget, likely, self._next_seed())
+        return self._source.search(groups, budget, likely, further, self._next_seed())
 
     def _next_seed(self) -> int:
         self._draws += 1

@@ -28,7 +28,7 @@ from etude.training.callbacks.callback import Callback
 from etude.training.checkpoint import RL
 from etude.training.curriculum import Curriculum
 from etude.training.job import Job
-from etude.training.task_sampler import TaskSampler
+from etude.training.task_sampler import TaskSampler, find_topics
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,9 @@ class Collector(Callback):
     def __init__(self, job: Job, logs: Sequence[Episode]) -> None:
         self.logs = logs
         self._job = job
-        self._sampler = TaskSampler(job.splits.train, job.state.picker, job.settings.seed)
+        find_topics(job.setup, job.splits.train)
+        batch = job.settings.warm_start_batch if job.settings.warm_start_steps else job.settings.groups
+        self._sampler = TaskSampler(job.splits.train, job.state.picker, job.settings.seed, batch)
         self._curriculum = Curriculum(job.setup, job.splits.train, job.state.schedule)
         self._plans = job.state.picked
         """The task ids of this step and of those after it that have been planned."""
@@ -110,7 +112,7 @@ class Collector(Callback):
     def keeping_tree(self) -> AbstractContextManager[None]:
         return self._job.policy.keeping_tree()
 
-    def search(self, groups: Groups, budget: int, likely: bool, seed: int) -> Searched:
+    def search(self, groups: Groups, budget: int, likely: bool, further: int, seed: int) -> Searched:
         policy = self._job.policy
         episodes = [episode for group in groups for episode in group]
         setup = with_usual_turns(self._curriculum.setup, episodes)
@@ -119,13 +121,17 @@ class Collector(Callback):
         if not (tasks and budget) or (likely and not can_narrow(setup)):
             return Searched()
         if likely:
-            searched = search_likely(setup, tasks, policy, budget, seed)
+            searched = search_likely(setup, self._with_further(tasks, further), policy, budget, seed)
         elif can_branch(setup):
             searched = search_tree(setup, list(zip(tasks, groups, strict=True)), policy, budget, seed)
         else:
             searched = self._sample_again(tasks, budget, seed)
         self._found += searched.found
         return searched
+
+    def _with_further(self, tasks: list[Task], count: int) -> list[Task]:
+        further = self.pick(count, RL) if count else []
+        return list({task.id: task for task in [*tasks, *further]}.values())
 
     def _sample_again(self, tasks: list[Task], budget: int, seed: int) -> Searched:
         """Where episodes cannot part at a token, a search is further groups, on the run's backend."""

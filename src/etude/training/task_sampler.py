@@ -8,13 +8,25 @@ from itertools import groupby
 
 from pydantic import BaseModel
 
+from etude.core.env import Env
 from etude.core.episode import Episode
 from etude.core.seeds import derive_seed
 from etude.core.task import Task
 from etude.learning.advantages import deviations
+from etude.rollout.batch import openings
+from etude.rollout.setup import Setup
+from etude.storage.task_keys import text_key
 
-_RUN_LENGTH = 4
+_SHORTEST_RUN = 4
 _MOST_REVISITS = 3
+
+
+def find_topics(setup: Setup, tasks: Sequence[Task]) -> None:
+    """Where the environment names no topics, make each task's system prompt its topic."""
+    if setup.env.system is Env.system or setup.driver.agent_function or any(task.topic for task in tasks):
+        return
+    for task, opened in zip(tasks, openings(setup, tasks), strict=True):
+        task.topic = text_key([message["content"] for message in opened.messages if message["role"] == "system"])
 
 
 class SamplerState(BaseModel):
@@ -32,9 +44,13 @@ class SamplerState(BaseModel):
 
 
 class TaskSampler:
-    """Tasks of one `topic` come in short runs, so that a step computes their shared prompt once for several."""
+    """Tasks of one `topic` come in runs, so that a step computes their shared prompt once for several.
 
-    def __init__(self, tasks: Sequence[Task], state: SamplerState, seed: int) -> None:
+    A run is half of `batch`, the tasks of one step. With a single topic, an update would serve that one alone.
+    """
+
+    def __init__(self, tasks: Sequence[Task], state: SamplerState, seed: int, batch: int = 0) -> None:
+        self._run_length = max(batch // 2, _SHORTEST_RUN)
         self.tasks = {task.id: task for task in tasks}
         self._state = state
         self._seed = seed
@@ -95,5 +111,5 @@ class TaskSampler:
         runs: list[list[str]] = []
         for _, members in groupby(ids, key=topic):
             alike = list(members)
-            runs += [alike[start : start + _RUN_LENGTH] for start in range(0, len(alike), _RUN_LENGTH)]
+            runs += [alike[start : start + self._run_length] for start in range(0, len(alike), self._run_length)]
         return [id for run in stream.sample(runs, len(runs)) for id in run]

@@ -27,6 +27,7 @@ _DEFAULT_OPTIONS = {"seed": 0, "size": 2000}
 _MOST_LIKELY_WORDS = 100
 _MOST_PERMUTED_WORDS = 4
 _NUMBER = r"-?[0-9]{1,15}(\.[0-9]{1,6})?"
+_ASKS_FOR_WORD = re.compile(r"\b(one|single|the) word\b")
 _RUNS_PYTHON = {"eval", "exec", "parse_expr", "sympify"}
 _PARSERS = {"eval": ast.literal_eval, "parse_expr": lambda text: float(calculate(text))}
 
@@ -47,7 +48,7 @@ class ReasoningGymEnv(SuiteEnv):
         """Give the answer."""
 
     def likely_values(self, tool: str | None, argument: str | None) -> etude.Pattern | None:
-        """The words that set this question apart from the task's others, or any number if one of them is a number."""
+        """The words that set this question apart from the task's others, any number if one is, or a word if asked."""
         usual = _usual_words(type(self))
         own = [re.escape(word) for word in dict.fromkeys(_words(self.prompt())) if word not in usual]
         if tool != "answer" or not own:
@@ -60,6 +61,8 @@ class ReasoningGymEnv(SuiteEnv):
             ways = [f"{word}((, | ){word}){{0,{len(own)}}}"]
         if any(re.fullmatch(_NUMBER, word) for word in _words(self.prompt()) if word not in usual):
             ways.append(_NUMBER)
+        if _ASKS_FOR_WORD.search(self.prompt()):
+            ways.append("[a-z]{2,15}")
         return etude.Pattern("|".join(ways))
 
     def success(self, episode: etude.Episode) -> bool:
