@@ -24,5 +24,9 @@ def run(arguments: argparse.Namespace) -> Outcome:
         **options.settings(arguments, model=arguments.model),
     )
     lines = [f"{finding.level}: {finding.message}" for finding in checked.findings]
+    if constant := checked.best_constant:
+        line = f"The best constant move, {constant.move}, succeeds on {constant.success:.1%} of the tasks"
+        where = f", and on {constant.topic_success:.1%} of those of {constant.topic}" if constant.topic_success else ""
+        lines.append(f"{line}{where}.")
     verdict = f"{'Passed' if checked.passed else 'Failed'}: {checked.tasks} tasks read, {checked.played} played."
     return Outcome({"passed": checked.passed, **asdict(checked)}, [*lines, verdict], failed=not checked.passed)

@@ -1,8 +1,11 @@
 """Finds a broken environment before any training is spent on it. It loads a tokenizer, and no weights."""
 
+import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
+from statistics import fmean
 from typing import Any, Literal
 
 from etude.core.episode import Episode, Trace
@@ -25,6 +28,7 @@ from etude.rollout.setup import Setup
 
 _MOST_PLAYED = 1000
 _MOST_NAMED = 20
+_FEWEST_OF_TOPIC = 20
 
 
 @dataclass(frozen=True)
@@ -38,12 +42,24 @@ class CheckFinding:
 
 
 @dataclass(frozen=True)
+class ConstantScore:
+    """The share of tasks on which one `move` succeeds, though it ignores them. `topic` is where it does best."""
+
+    move: str
+    success: float
+    topic: str = ""
+    topic_success: float | None = None
+
+
+@dataclass(frozen=True)
 class Checked:
     """The result of `etude.check`: how many `tasks` were read, how many were `played`, and what was found."""
 
     tasks: int
     played: int
     findings: list[CheckFinding]
+    best_constant: ConstantScore | None = None
+    """The best of `Env.constant_moves`. A model that scores no more may have learned nothing."""
 
     @property
     def passed(self) -> bool:
@@ -82,7 +98,24 @@ def check(
     if chosen:
         findings += _check_episodes(setup, chosen, "model" in settings)
     read = sum(len(gathered.tasks) + len(gathered.skipped) for gathered in splits.values())
-    return Checked(read, len(chosen), findings)
+    is_sound = chosen and all(finding.kind not in ("bad_mask", "broken") for finding in findings)
+    return Checked(read, len(chosen), findings, _best_constant(setup, chosen) if is_sound else None)
+
+
+def _best_constant(setup: Setup, tasks: list[Task]) -> ConstantScore | None:
+    if not (setup.has("constant_moves") and all(map(setup.is_labelled, tasks))):
+        return None
+    scores = []
+    for move in setup.env.constant_moves(setup.data):
+        by_topic = defaultdict(list)
+        for task, episode in zip(tasks, _play(setup, tasks, ScriptedPolicy([move])), strict=True):
+            by_topic[task.topic].append(bool(episode.success))
+        success = sum(map(sum, by_topic.values())) / len(tasks)
+        shares = {topic: fmean(own) for topic, own in by_topic.items() if _FEWEST_OF_TOPIC <= len(own) < len(tasks)}
+        topic = max(shares, key=shares.__getitem__, default="")
+        text = move if isinstance(move, str) else json.dumps(move, ensure_ascii=False)
+        scores.append(ConstantScore(text, success, topic, shares.get(topic)))
+    return max(scores, key=lambda score: score.success, default=None)
 
 
 def _check_episodes(setup: Setup, tasks: list[Task], model_named: bool) -> Iterator[CheckFinding]:

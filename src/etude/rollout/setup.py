@@ -30,7 +30,7 @@ from etude.storage.task_keys import text_key
 # If one of these is async, or a tool or a reward is, episodes interleave by the clock.
 _AWAITED = (
     SUCCESS,
-    *"respond prompt allowed likely_values constraints well_formed news credit call_tool function".split(),
+    *"respond prompt prompt_hints allowed likely_values constraints well_formed news credit call_tool function".split(),
 )
 ENVIRONMENT = "the environment"
 """The origin of a setting that an environment's defaults give."""

@@ -108,6 +108,9 @@ class TurnLoop:
             messages = prompt_messages(prompt)
         except EtudeError as error:
             raise EtudeError(f"{type(self.env).__name__}, task {self.episode.task_id}: {error}") from None
+        has_hints = self.settings.hints and self.setup.has("prompt_hints")
+        if has_hints and (hints := await self.caller.call(self.env.prompt_hints, seconds)):
+            messages[-1]["content"] += f"\n{as_text(hints)}"
         own_system = messages.pop(0)["content"] if messages[0]["role"] == "system" else None
         joined = "\n\n".join(as_text(part) for part in (system, own_system, guide) if part)
         return [{"role": "system", "content": joined}, *messages] if joined else messages

@@ -7,14 +7,16 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Generator, Mapping
+from itertools import chain
 from typing import Any, ClassVar
 
 import etude
 from etude.envs.sql.database import Column, QueryError, Rows, literal
 from etude.envs.sql.grammar import query_grammar
-from etude.envs.sql.linking import link
+from etude.envs.sql.hints import hint_lines, hinted_texts, table_line
+from etude.envs.sql.linking import Links, link
 from etude.envs.sql.lookup import find_database
-from etude.envs.sql.match import Gold, f1, gold_answer
+from etude.envs.sql.match import Gold, f1, gold_answer, unordered
 from etude.envs.sql.simple_queries import simple_grammar
 from etude.envs.sql.stored_texts import StoredTexts, stored_texts
 from etude.envs.sql.syntax import compared_texts, constants, phrases, terms, tidy, writes
@@ -56,6 +58,7 @@ class SqlEnv(SqlTasks):
     presets: ClassVar[Mapping[str, Mapping[str, float]]] = {"outcome": {"process": 0}, "process": {}}
     label = "sql"
     refuses_disallowed = False
+    safe_to_repeat = True
 
     shown_rows: int = 8
     """Rows of a result that the model sees."""
@@ -70,19 +73,14 @@ class SqlEnv(SqlTasks):
         self._seen: list[str] = []
 
     def system(self) -> str:
-        name = self.database.name
-        lines = []
-        for table, columns in self.database.tables.items():
-            lines.append(f"{name(table)}({', '.join(name(column.name) for column in columns)})")
-        schema = "\n".join(lines)
-        if len(schema) > self.schema_chars:
-            schema = ", ".join(map(name, self.database.tables))
-        if len(schema) > self.schema_chars:
-            schema = "see list_tables"
-        return f"Tables:\n{schema}"
+        schema = self._whole_schema() or ", ".join(map(self.database.name, self.database.tables))
+        return f"Tables:\n{schema if len(schema) <= self.schema_chars else 'see list_tables'}"
 
     def prompt(self) -> str:
         return f"Submit a SQL query: {self._asked()}"
+
+    def prompt_hints(self) -> str:
+        return "\n".join(hint_lines(self.database, self._links(), self._asked(), bool(self._whole_schema())))
 
     def allowed(self, tool: str, argument: str) -> list[str] | etude.Pattern | None:
         """Limit a query to the schema and to known texts. Any other policy's query is run as it is written."""
@@ -125,8 +123,26 @@ class SqlEnv(SqlTasks):
         try:
             self.result = self.database.query(sql, self.timeout)
         except QueryError as error:
-            return _failed(sql, error)
+            failed = _failed(sql, error)
+            if failed.violation:
+                return failed
+            raise  # the episode goes on, so that the agent can repair its query
         return self._shown(self.result)
+
+    def outcome(self, episode: etude.Episode) -> object:
+        """Return the result's rows, whatever their order and that of their columns."""
+        if self.submitted is None or self.result is None:
+            return None
+        # Many different mistakes find nothing, and they must not add up to a majority.
+        found_nothing = all(cell in (None, 0) for row in self.result.rows for cell in row)
+        return self.submitted if found_nothing else unordered(self.result)
+
+    def show_answer(self, episode: etude.Episode) -> dict[str, str | etude.Table]:
+        """Return the submitted query and its whole result."""
+        if self.submitted is None or self.result is None:
+            return {}
+        table = etude.Table(self.result.columns, self.result.rows, self.result.capped)
+        return {"query": self.submitted, "table": table}
 
     def success(self, episode: etude.Episode) -> bool:
         """Return whether the submitted query gives what the gold query does."""
@@ -160,13 +176,14 @@ class SqlEnv(SqlTasks):
         return ran + 0.2 * names + 0.15 * values + 0.5 * f1(phrases(mine), phrases(gold)) - penalty
 
     def reference(self) -> Generator[tuple[str, dict[str, str]], str, None]:
-        """Look up each stored text that the question doesn't spell out, then submit the gold query, tidied."""
+        """Look up each stored text that is not in the question, its hints or the mask's codes. Then submit."""
         solution = self._solution()
         asked = self._asked()
         name = self.database.name
-        unstated = [
-            found for found in compared_texts(self.database, solution) if found.text.lower() not in asked.lower()
-        ]
+        codes = stored_texts(self.database).codes
+        known = {found.text for found in chain(hinted_texts(self._links()), *codes.values())}
+        compared = compared_texts(self.database, solution)
+        unstated = [found for found in compared if found.text not in known and found.text not in asked]
         for table, column, text in unstated[:2]:
             sql = f"SELECT DISTINCT {name(column)} FROM {name(table)}"
             stored_words = re.findall(r"\w+", text.lower())
@@ -177,6 +194,10 @@ class SqlEnv(SqlTasks):
             yield "run_sql", {"sql": sql}
         yield "submit", {"sql": solution}
 
+    @classmethod
+    def constant_moves(cls, data: Any) -> list[tuple[str, dict[str, str]]]:
+        return [("submit", {"sql": f"SELECT {number}"}) for number in range(4)]
+
     def _described(self, column: Column) -> str:
         text = f"{self.database.name(column.name)} {column.type}".strip()
         if column.is_key:
@@ -184,6 +205,13 @@ class SqlEnv(SqlTasks):
         if column.references:
             text += f" -> {'.'.join(filter(None, column.references))}"
         return text
+
+    def _whole_schema(self) -> str | None:
+        schema = "\n".join(table_line(self.database, table) for table in self.database.tables)
+        return schema if len(schema) <= self.schema_chars else None
+
+    def _links(self) -> Links:
+        return _links(stored_texts(self.database), self._asked())
 
     def _asked(self) -> str:
         return "\n".join(filter(None, (self.task["question"], self.task.get("evidence"))))
@@ -212,15 +240,18 @@ class SqlEnv(SqlTasks):
         return "\n".join(lines) or "no rows"
 
 
+_links = functools.lru_cache(256)(link)
+
+
 @functools.lru_cache(256)
 def _query_pattern(stored: StoredTexts, question: str, seen: tuple[str, ...]) -> etude.Pattern:
     """A group's episodes share it."""
-    return etude.Pattern(grammar=query_grammar(stored, link(stored, question), seen))
+    return etude.Pattern(grammar=query_grammar(stored, _links(stored, question), seen))
 
 
 @functools.lru_cache(256)
 def _simple_pattern(stored: StoredTexts, question: str) -> etude.Pattern | None:
-    grammar = simple_grammar(stored, link(stored, question), question)
+    grammar = simple_grammar(stored, _links(stored, question), question)
     return etude.Pattern(grammar=grammar) if grammar else None
 
 

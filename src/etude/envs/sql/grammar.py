@@ -35,6 +35,18 @@ own_call: "CURRENT_DATE"
     | "EXTRACT" "(" /YEAR|QUARTER|MONTH|WEEK|DAY|DOW|HOUR/ " " "FROM" " " value ")"
     | "INTERVAL" " " /'[0-9]{1,4} (YEAR|MONTH|WEEK|DAY|HOUR|MINUTE)S?'/i
 """,
+    "duckdb": """
+OWN_FUNCTION: "CEIL" | "CONCAT" | "DATE_TRUNC" | "FLOOR" | "GREATEST" | "LEAST" | "STRFTIME" | "STRPOS"
+JOINING: "LISTAGG"
+LIKE: "LIKE" | "NOT LIKE" | "ILIKE" | "NOT ILIKE"
+own_call: "CURRENT_DATE" | "EXTRACT" "(" /YEAR|QUARTER|MONTH|WEEK|DAY|DOW|HOUR/ " " "FROM" " " value ")"
+""",
+    "ansimysql": """
+OWN_FUNCTION: "CEIL" | "CONCAT" | "DATEDIFF" | "DATE_FORMAT" | "DAY" | "FLOOR" | "GREATEST" | "LEAST" | "MONTH" | "YEAR"
+JOINING: "GROUP_CONCAT"
+LIKE: "LIKE" | "NOT LIKE"
+own_call: "CURRENT_DATE" | "EXTRACT" "(" /YEAR|QUARTER|MONTH|WEEK|DAY|HOUR/ " " "FROM" " " value ")"
+""",
 }
 
 _SCOPE_RULES = """

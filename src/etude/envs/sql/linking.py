@@ -4,11 +4,11 @@ A name that the database lacks is kept, so that a question about something absen
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from etude.envs.sql.stored_texts import StoredText, StoredTexts, plain, stems
+from etude.envs.sql.stored_texts import StoredText, StoredTexts, name_stems, plain, stems
 
 _MOST_CODES = 150
 _MOST_MATCHES = 24
@@ -16,6 +16,10 @@ _MOST_WORDS = 200
 _SHORTEST_CATEGORY = 3
 _WORTH_OF_NAME = 3  # in words that a table shares with the question
 _NUMBER_WORDS = "zero one two three four five six seven eight nine ten".split()
+_EVERYDAY = stems(
+    "a all an and any are as at be by do each for from give has have how i in is it least list many me more most no "
+    "not of on one or our show than that the their there to top us was we were what when where which who with yes you"
+)
 _SCALES = {"k": 3, "thousand": 3, "m": 6, "million": 6, "billion": 9}
 _QUOTED = re.compile(r"""(?<!\w)["'\u2018\u201c]([^"\u201c\u201d]{1,80}?)["'\u2019\u201d](?!\w)""")
 _NUMBER = re.compile(r"(?<![\w.:/-])([0-9]{1,3}(?:,[0-9]{3})+|[0-9]+)(\.[0-9]+)?(?![0-9:/-]|\.[0-9])(?: ?([a-zA-Z]+))?")
@@ -34,6 +38,8 @@ class Links:
     """Each may be compared with its own column."""
     named: list[list[StoredText]]
     """For each name in the question that the database holds: the texts that it may stand for."""
+    spelt_out: list[list[StoredText]]
+    """For each other stored text that the question spells out, as in small letters: the columns that hold it."""
     tables: list[str]
     """The tables that hold those texts or share words with the question, the likeliest first."""
     unknown: list[str] | None
@@ -69,11 +75,17 @@ def link(stored: StoredTexts, question: str) -> Links:
     similar.sort(key=lambda found: (-shared[found] / len(stems(found.text)), found))
     stated, numbers = _numbers(question, texts)
     relevance = Counter({table: len(own & asked) for table, own in stored.schema_stems.items()})
+    spelt_out = _spelt_out(exact, named, schema_stems)
     for meanings in named:
         relevance.update(dict.fromkeys((found.table for found in meanings), _WORTH_OF_NAME))
+    for meanings in spelt_out:
+        relevance.update(dict.fromkeys((found.table for found in meanings), 1))
+    # Of tables that share as many words, those that the question calls by their whole names come first.
+    relevance.update(table for table in stored.schema_stems if name_stems(table) <= asked)
     return Links(
         texts=list(dict.fromkeys([*texts, *similar[:_MOST_MATCHES], *_codes(stored, exact)])),
         named=named,
+        spelt_out=spelt_out,
         tables=[table for table, count in relevance.most_common() if count],
         unknown=unknown if named and not stored.is_partial and not _UNSPACED.search(question) else None,
         words=_spellings(question),
@@ -116,6 +128,21 @@ def _meanings(name: str, exact: Sequence[StoredText], similar: Iterable[StoredTe
         return equal
     around = [found for found in exact if _contains(found.text, name)]
     return around or sorted(found for found in similar if _contains(found.text, name))[:_MOST_MATCHES]
+
+
+def _spelt_out(
+    exact: Sequence[StoredText], named: Sequence[Sequence[StoredText]], schema_stems: set[str]
+) -> list[list[StoredText]]:
+    """Group the texts by their words. A part of a longer one, and one of only everyday or schema words, is left out."""
+    taken = [found.text for meanings in named for found in meanings]
+    by_words = defaultdict(list)
+    for found in exact:
+        words = plain(found.text)
+        is_part = any(_contains(other.text, words) and plain(other.text) != words for other in exact)
+        is_telling = len(words) >= _SHORTEST_CATEGORY and stems(words) - schema_stems - _EVERYDAY
+        if is_telling and not is_part and not any(_contains(text, words) for text in taken):
+            by_words[words].append(found)
+    return list(by_words.values())
 
 
 def _in_namesakes(stored: StoredTexts, exact: Sequence[StoredText]) -> Iterator[StoredText]:

@@ -70,6 +70,11 @@ class Gold:
         return True
 
 
+def unordered(result: Rows) -> Counter[frozenset[tuple[object, int]]]:
+    """Return a result in a form that is equal for any order of its rows and columns."""
+    return Counter(frozenset(Counter(map(_rounded, row)).items()) for row in result.rows)
+
+
 def f1(a: Counter[Any], b: Counter[Any]) -> float:
     """Return the F1 score of two multisets, or 0 if either is empty."""
     return 2 * (a & b).total() / (a.total() + b.total()) if a and b else 0.0

@@ -1,6 +1,6 @@
 """The sets of tables that a `SELECT` may read without aliases, and how it joins them and names their columns."""
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from etude.envs.sql.database import Database
 _MOST_TABLES = 20
 _MOST_JOINS = 12
 _MOST_SEEDS = 4
+_LONGEST_WAY = 3  # joins
 
 Scope = frozenset[str]
 
@@ -54,10 +55,30 @@ def scopes_around(database: Database, tables: Sequence[str]) -> Scopes:
     return _grown(database, seeds, len(seeds) + _MOST_JOINS)
 
 
+def with_connecting_tables(database: Database, tables: Sequence[str]) -> list[str]:
+    """Return the tables, and those on the shortest way along foreign keys from each to the ones before it."""
+    neighbours = defaultdict(list)
+    for key in join_keys(database):
+        neighbours[key.table].append(key.target)
+        neighbours[key.target].append(key.table)
+    chosen: list[str] = []
+    for table in tables:
+        ways = deque([[table]])
+        seen = {table}
+        while ways and ways[0][-1] not in chosen:
+            way = ways.popleft()
+            if len(way) <= _LONGEST_WAY:
+                further = [other for other in dict.fromkeys(neighbours[way[-1]]) if other not in seen]
+                ways += ([*way, other] for other in further)
+                seen.update(further)
+        chosen += ways[0][:-1] if ways else [table]
+    return chosen
+
+
 def _grown(database: Database, seeds: Iterable[str], most: int) -> Scopes:
     """Join one more table to each scope in turn, until there are `most`."""
     scopes: Scopes = {frozenset([table]): [] for table in seeds}
-    keys = list(_join_keys(database))
+    keys = list(join_keys(database))
     waiting = deque(scopes)
     while waiting:
         for step in _steps_from(waiting.popleft(), keys):
@@ -86,8 +107,8 @@ def _steps_from(rest: Scope, keys: Sequence[JoinKey]) -> Iterator[JoinStep]:
             yield JoinStep(rest, added.pop(), key)
 
 
-def _join_keys(database: Database) -> Iterator[JoinKey]:
-    """A key within one table is left out, since such a join needs aliases."""
+def join_keys(database: Database) -> Iterator[JoinKey]:
+    """Yield the foreign keys. One within a table is left out, since such a join needs aliases."""
     for table, columns in database.tables.items():
         for column in columns:
             if column.references is None:

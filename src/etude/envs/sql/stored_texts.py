@@ -66,6 +66,11 @@ def stems(text: str) -> set[str]:
     return {word.removesuffix("s")[:_STEM] for word in plain(text).split()}
 
 
+def name_stems(name: str) -> set[str]:
+    """Return the start of each word of a name in a schema, such as `unit_price` or `UnitPrice`."""
+    return stems(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", name))
+
+
 @functools.lru_cache(256)
 def stored_texts(database: Database) -> StoredTexts:
     """Return the database's index. It is made once, as its schema is read once."""
@@ -73,7 +78,7 @@ def stored_texts(database: Database) -> StoredTexts:
     deadline = time.monotonic() + _SECONDS_IN_ALL
     for table, columns in database.tables.items():
         names = " ".join([table, *(column.name for column in columns if not _is_id(column))])
-        stored.schema_stems[table] = stems(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", names))
+        stored.schema_stems[table] = name_stems(names)
         if time.monotonic() < deadline:
             _read_ranges(stored, table, [column.name for column in columns if _NUMERIC_TYPE.search(column.type)])
         for column in columns:

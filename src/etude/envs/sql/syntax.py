@@ -104,7 +104,20 @@ def tidy(database: Database, sql: str) -> str:
         if isinstance(count.this, exp.Literal):
             count.set("this", exp.Star())
     _shorten_aliases(query, spelling.keys())
+    _negate_in_place(query, database.dialect)
     return query.sql(database.dialect, comments=False)
+
+
+def _negate_in_place(query: exp.Query, dialect: str) -> None:
+    """`sqlglot` writes `NOT a IN (...)` and `NOT a IS NULL`. Models know `a NOT IN (...)` and `a IS NOT NULL` better."""
+    for negation in list(query.find_all(exp.Not)):
+        test = negation.this
+        if isinstance(test, exp.In | exp.Like | exp.ILike) and isinstance(test.this, exp.Column):
+            test.set("this", exp.var(f"{test.this.sql(dialect)} NOT"))
+            negation.replace(test)
+        elif isinstance(test, exp.Is) and isinstance(test.expression, exp.Null):
+            test.set("expression", exp.var("NOT NULL"))
+            negation.replace(test)
 
 
 def _spelling(database: Database, column: exp.Column) -> str | None:
