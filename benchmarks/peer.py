@@ -34,6 +34,10 @@ def train(
             if after_step(context["model"]):
                 control.should_training_stop = True
 
+    batch = {
+        "num_generations": work.GROUP_SIZE,
+        "gradient_accumulation_steps": work.GROUPS * work.GROUP_SIZE // micro_batch,
+    }
     with tempfile.TemporaryDirectory() as folder:
         config = GRPOConfig(
             output_dir=folder,
@@ -42,8 +46,6 @@ def train(
             model_init_kwargs={"dtype": torch.float32 if platform.is_cpu else torch.bfloat16},
             activation_checkpointing=False,
             per_device_train_batch_size=micro_batch,
-            gradient_accumulation_steps=work.GROUPS * work.GROUP_SIZE // micro_batch,
-            num_generations=work.GROUP_SIZE,
             temperature=work.TEMPERATURE,
             lr_scheduler_type="constant",
             beta=0.0,
@@ -51,7 +53,7 @@ def train(
             save_strategy="no",
             report_to="none",
             disable_tqdm=True,
-            **settings,
+            **(batch | settings),
         )
         options = {"peft_config": LoraConfig(**adapter), "callbacks": [Watch()], **parts}
         GRPOTrainer(platform.model, reward, config, Dataset.from_list(list(rows)), **options).train()

@@ -1,9 +1,8 @@
-"""The training time until half of the demo's held-out tasks are solved, by RL alone, in Etude and in TRL.
+"""The training time until half of the test tasks of `needle_haystack` are solved, by RL alone, in Etude and in TRL.
 
-Both sides get the SQL environment's prompt, tools and reward, and the same adapter and rate. Each time that a
-side's training time has grown by half, Etude's engine tests its weights as that side samples, with the grammar or
-without. Tests and loading aren't timed. TRL has no limit on the tokens sampled in an episode, so neither has one.
-An episode has up to 2 turns of 64 tokens, which hold any reference solution.
+Etude runs on its defaults. TRL gets the same prompt, reward, adapter and batch, and tries three learning rates. Its
+prompt ends with the opening of the call, which Etude's grammar forces, and its completions have 8 tokens, which hold
+any answer. Tests are greedy. They and the loading aren't timed.
 """
 
 import argparse
@@ -11,137 +10,165 @@ import json
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import etude
 from benchmarks import workload as work
+from benchmarks.outside_tasks import TASKS
 from benchmarks.process import Figures, apart
-from etude.envs.sql import SqlEnv
+from etude.core.task import Task
+from etude.methods.explore import Explore
+from etude.methods.step import Groups
 from etude.rollout.batch import play_groups
 from etude.rollout.gather import usable
 from etude.rollout.setup import Setup
 
 _GOAL = 0.5
-_FIRST_TEST_S = 300
-_LIMITS = {"max_turns": 2, "max_tokens": 64, "max_episode_tokens": None}
-_SETUP = Setup.of(SqlEnv, None, {"learning_rate": 1e-3}, _LIMITS)
-_SETTINGS = _SETUP.settings
+_TEST_TASKS = 100
+_GROWTH = 1.25
+_LEAST_WORTH_TESTING = 0.1
+_LEARNING_RATES = (1e-3, 3e-4, 1e-4)
+_OPENING = 'answer(text="'
+_COMPLETION_TOKENS = 8
+_NEEDLE = TASKS["needle_haystack"]
+_SETUP = Setup.of(_NEEDLE.env, None, Explore.base_defaults, {"options": _NEEDLE.options})
 
 
 class Race:
-    """Counts the time spent in training."""
+    """Counts the time spent in training. It tests when that has grown by a quarter, once a tenth of a step succeeds."""
 
     def __init__(self, seconds: float) -> None:
-        self._limit, self._spent, self._steps = seconds, 0.0, 0
-        self.sampled_tokens = 0
+        self._limit = seconds
+        self._spent = 0.0
+        self._steps = 0
         self._tests: list[tuple[float, float]] = []
         self._since = time.perf_counter()
 
     def start(self) -> None:
         self._since = time.perf_counter()
 
-    def over(self, policy: Callable[[], etude.Policy]) -> bool:
+    def is_over(self, step_success: float, test: Callable[[], float]) -> bool:
         """Call it after each step."""
-        self._spent, self._steps = self._spent + time.perf_counter() - self._since, self._steps + 1
-        if self._spent >= min(self._limit, 1.5 * self._tests[-1][0] if self._tests else _FIRST_TEST_S):
-            report = etude.evaluate(SqlEnv, policy=policy(), latency_tasks=0, **_LIMITS)
-            self._tests.append((self._spent, report.success))
-            print(f"step {self._steps}: {self._tests[-1]}", file=sys.stderr)
+        self._spent += time.perf_counter() - self._since
+        self._steps += 1
+        is_late = self._spent >= self._limit
+        is_due = not self._tests or self._spent >= _GROWTH * self._tests[-1][0]
+        if is_late or (is_due and step_success >= _LEAST_WORTH_TESTING):
+            self._tests.append((self._spent, test()))
+        print(f"step {self._steps} at {self._spent:.0f} s: {step_success:.2f}, tests {self._tests}", file=sys.stderr)
         self.start()
-        return bool(self._tests) and (self._tests[-1][1] >= _GOAL or self._spent >= self._limit)
+        return is_late or any(success >= _GOAL for _, success in self._tests)
 
     def figures(self) -> Figures:
         seconds, success = self._tests[-1]
-        return {
-            "reached": success >= _GOAL,
-            "seconds": seconds,
-            "success": success,
-            "steps": self._steps,
-            "sampled_tokens": self.sampled_tokens,
-            "tests": self._tests,
-        }
+        return {"reached": success >= _GOAL, "seconds": seconds, "steps": self._steps, "tests": self._tests}
 
 
-def etude_side(grammar: bool, seconds: float) -> Figures:
-    policy, tasks = etude.LocalPolicy(device="cpu", grammar=grammar), SqlEnv.tasks(None, "train")
-    learner, race = etude.Learner(policy, learning_rate=_SETTINGS.learning_rate), Race(seconds)
-    for step in range(10**6):
-        chosen = [tasks[(step * work.GROUPS + number) % len(tasks)] for number in range(work.GROUPS)]
-        groups = etude.roll_out(SqlEnv, chosen, policy, seed=step, **_LIMITS)
-        race.sampled_tokens += sum(episode.completion_tokens for group in groups for episode in group)
-        learner.update(etude.grpo(groups))
-        if race.over(lambda: policy):
-            break
+class _RaceOverError(BaseException):
+    """Leaves `etude.train` with no closing test."""
+
+
+def _test_tasks() -> list[Task]:
+    return usable(_SETUP, None, "test")[:_TEST_TASKS]
+
+
+def _success(groups: Groups) -> float:
+    episodes = [episode for group in groups for episode in group]
+    return sum(bool(episode.success) for episode in episodes) / len(episodes)
+
+
+def etude_side(seconds: float, seed: int) -> Figures:
+    race = Race(seconds)
+    tests = _test_tasks()
+
+    class Raced(Explore):
+        _last: Groups | None = None
+
+        def collect(self, step: etude.Step) -> Groups:
+            if self._last is None:
+                race.start()
+            elif race.is_over(_success(self._last), lambda: _success(play_groups(_SETUP, tests, step.policy, 1, 0, 0))):
+                raise _RaceOverError
+            self._last = super().collect(step)
+            return self._last
+
+    with tempfile.TemporaryDirectory() as folder, suppress(_RaceOverError):
+        settings = {"options": _NEEDLE.options, "steps": 10_000, "val_limit": 0, "test_base": False, "seed": seed}
+        etude.train(_NEEDLE.env, run=folder, method=Raced(), **settings)
     return race.figures()
 
 
-def trl_side(seconds: float) -> Figures:
-    """It gets Etude's terse call syntax, which is a third as long as a JSON template's."""
+def trl_side(seconds: float, seed: int, learning_rate: float) -> Figures:
+    import torch
+    import transformers
+
     from benchmarks import peer
-    from etude.rendering.calls import Terse
+    from etude.rendering.template import Template
 
-    tasks, schemas = usable(_SETUP, None, "train"), [tool.schema for tool in _SETUP.tools.values()]
-    envs, race = [_SETUP.make(task) for task in tasks], Race(seconds)
+    settings = _SETUP.settings
+    tokenizer = transformers.AutoTokenizer.from_pretrained(work.MODEL, padding_side="left")
+    template = Template(tokenizer, settings)
+    tasks = usable(_SETUP, None, "train")
+    tests = _test_tasks()
+    race = Race(seconds)
+    last_rewards: list[float] = []
 
-    def read(ids: list[int]) -> dict[str, Any]:
-        race.sampled_tokens += len(ids)
-        text = tokenizer.decode(ids, skip_special_tokens=True)
-        call = next(iter(Terse().read(text, schemas)[1]), etude.Call("no_call", {}))
-        ends = call.name == "submit" and isinstance(call.arguments, dict)
-        return {"content": text} | ({} if ends else peer.calling("act", {"move": [call.name, call.arguments]}))
+    def prompt(task: Task) -> str:
+        [[episode]] = play_groups(_SETUP, [task], etude.ScriptedPolicy([("answer", {"text": ""})]), 1, 0, 0)
+        [trace] = template.traces(episode)
+        return str(tokenizer.decode(trace.tokens[: trace.spans[0].start])) + _OPENING
 
-    def act(move: list) -> str:
-        """Make any call, and give what Etude would show.
+    def succeeds(task: Task, completion: str) -> float:
+        script = etude.ScriptedPolicy([("answer", {"text": completion.partition('"')[0]})])
+        return _success(play_groups(_SETUP, [task], script, 1, 0, 0))
 
-        Args:
-            move: The tool and its arguments.
-        """
-        script = etude.ScriptedPolicy(["" if move[0] == "no_call" else tuple(move)])
-        return play_groups(_SETUP, tasks[:1], script, 1, 0, 0, scored=False)[0][0].messages[-1]["content"]
+    def reward(completions: Sequence[str], number: Sequence[int], **_: Any) -> list[float]:
+        last_rewards[:] = [succeeds(tasks[own], text) for own, text in zip(number, completions, strict=True)]
+        return list(last_rewards)
 
-    def reward(completions: list[Any], number: list[int], **_: Any) -> list[float]:
-        """The environment's own, from playing the same calls again."""
-        rewards = []
-        for messages, task in zip(completions, number, strict=True):
-            turns = (Terse().read(m["content"], schemas)[1][:1] for m in messages if m.get("role") == "assistant")
-            script = etude.ScriptedPolicy([(call.name, call.arguments) for calls in turns for call in calls])
-            rewards.append(play_groups(_SETUP, [tasks[task]], script, 1, 0, 0)[0][0].reward)
-        return rewards
+    @torch.no_grad()
+    def test(model: Any) -> float:
+        batch = tokenizer(list(map(prompt, tests)), return_tensors="pt", padding=True)
+        written = model.generate(**batch, max_new_tokens=_COMPLETION_TOKENS, do_sample=False, use_cache=True)
+        texts = tokenizer.batch_decode(written[:, batch.input_ids.shape[1] :], skip_special_tokens=True)
+        return sum(map(succeeds, tests, texts)) / len(tests)
 
-    def tested(model: Any) -> etude.Policy:
-        with tempfile.TemporaryDirectory() as folder:
-            model.save_pretrained(folder)
-            return etude.LocalPolicy(folder, device="cpu", grammar=False)
+    def after_step(model: Any) -> bool:
+        return race.is_over(sum(last_rewards) / len(last_rewards), lambda: test(model))
 
-    tokenizer = peer.tool_tokenizer(read)
-    system = f"{Terse().describe(schemas)}\n\n{envs[0].system()}"
-    rows = [
-        {"prompt": work.messages({"system": system, "question": e.prompt()}), "number": n} for n, e in enumerate(envs)
-    ]
-    adapter = {"r": _SETTINGS.lora_rank, "lora_alpha": _SETTINGS.lora_alpha, "target_modules": "all-linear"}
-    settings = {"max_steps": 10**6, "learning_rate": _SETTINGS.learning_rate, "max_completion_length": 256}
-    settings |= {"generation_kwargs": {"max_new_tokens": _SETTINGS.max_tokens}}
-    settings |= {"max_tool_calling_iterations": _SETTINGS.max_turns - 1}
-    parts = {"tools": [act], "processing_class": tokenizer}
-    peer.train(rows, reward, 4, lambda model: race.over(lambda: tested(model)), adapter, settings, race.start, **parts)
+    rows = [{"prompt": prompt(task), "number": number} for number, task in enumerate(tasks)]
+    adapter = {"r": settings.lora_rank, "lora_alpha": settings.lora_alpha, "target_modules": "all-linear"}
+    own = {
+        "max_steps": 10_000,
+        "seed": seed,
+        "learning_rate": learning_rate,
+        "max_completion_length": _COMPLETION_TOKENS,
+        "num_generations": settings.group_size,
+        "gradient_accumulation_steps": settings.groups,
+    }
+    peer.train(rows, reward, settings.group_size, after_step, adapter, own, race.start, processing_class=tokenizer)
     return race.figures()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=30, help="the most for Etude with the grammar")
-    parser.add_argument(
-        "--others", type=float, help="the most minutes for each other side (default: 8 times Etude's, if it got there)"
-    )
+    parser.add_argument("--minutes", type=float, default=10, help="the most for one side at one learning rate")
+    parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    ours = apart(etude_side, True, arguments.minutes * 60)
+    seconds = arguments.minutes * 60
+    ours = apart(etude_side, seconds, arguments.seed)
     print(json.dumps({"etude": ours}), flush=True)
-    seconds = arguments.others * 60 if arguments.others else (8 if ours["reached"] else 1) * ours["seconds"]
-    print(json.dumps({"etude_without_grammar": apart(etude_side, False, seconds)}), flush=True)
-    theirs = apart(trl_side, seconds)
-    ratio = theirs["seconds"] / ours["seconds"] if ours["reached"] else None
-    print(json.dumps({"trl": theirs, "ratio" if theirs["reached"] else "ratio_at_least": ratio}))
+    has_reached = False
+    for learning_rate in _LEARNING_RATES:
+        theirs = apart(trl_side, seconds, arguments.seed, learning_rate)
+        print(json.dumps({"trl": theirs, "learning_rate": learning_rate}), flush=True)
+        if theirs["reached"]:  # a later rate need run only until it has lost
+            has_reached = True
+            seconds = min(seconds, theirs["seconds"])
+    if ours["reached"]:
+        print(json.dumps({"ratio" if has_reached else "ratio_at_least": seconds / ours["seconds"]}))
 
 
 if __name__ == "__main__":
