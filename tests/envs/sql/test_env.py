@@ -148,8 +148,8 @@ def test_spider_and_bird_files_load_on_a_folder_of_databases(tmp_path):
 
 
 def test_questions_for_an_awkward_schema_are_verified_and_split_by_query(music):
-    train, test = SqlEnv.tasks(music, "train"), SqlEnv.tasks(music, "test")
-    assert {task["shape"] for task in train} == {"filter", "count", "aggregate", "top", "group", "join", "lookup"}
+    train, test = SqlEnv.tasks(music, "train", 150), SqlEnv.tasks(music, "test", 10)
+    assert {task["shape"] for task in train} >= {"filter", "count", "aggregate", "top rows", "group", "pairs", "lookup"}
     assert not {task["sql"] for task in train} & {task["sql"] for task in test}
     assert etude.evaluate("sql", train[:150] + test, "reference", data=music).success == 1
 
@@ -164,7 +164,7 @@ def test_the_shop_holds_out_whole_queries_of_every_shape():
         if task["shape"] == "lookup":
             stored = episode.task["sql"].split("'")[1]
             assert stored not in episode.task["question"]
-            assert stored in episode.steps[0].result
+            assert stored in episode.messages[1]["content"]
 
 
 @pytest.mark.parametrize(

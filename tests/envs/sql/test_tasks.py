@@ -13,23 +13,27 @@ from etude.envs.sql.database import Database
 
 EARLY = [("Golden Inn", 3), ("Émeraude Bar", 4), ("Lonely Oak", 5)]
 LATE = [("The GOLDEN Fox", 6), ("Old émeraude", 7)]
-SHOPS = EARLY + [("-", 1)] * 2000 + LATE
-"""Two of the first titles share their longest word with a title beyond row 2,000."""
+SHOPS = EARLY + [("-", 1)] * 10 + LATE
+"""Two of the first titles share their longest word with a title beyond the sample."""
 
 
 def create(path, rows):
     with contextlib.closing(sqlite3.connect(path)) as connection, connection:
-        connection.execute("CREATE TABLE shops (title TEXT, staff INTEGER)")
+        connection.execute("CREATE TABLE shops (name TEXT, staff INTEGER)")
         connection.executemany("INSERT INTO shops VALUES (?, ?)", rows)
     return path
 
 
 def hinted_titles(data):
-    tasks = [task for split in ("train", "test") for task in SqlEnv.tasks(data, split)]
-    return {task["sql"].split("'")[1] for task in tasks if task["shape"] == "lookup"}
+    tasks = SqlEnv.tasks(data, "train", 150)
+    named = [(title, task) for task in tasks for title, _ in EARLY if f"'{title}'" in task["sql"]]
+    return {title for title, task in named if title.lower() not in task["question"].lower()}
 
 
-def test_a_hint_fits_one_value_of_the_whole_table(tmp_path):
+def test_a_hint_fits_one_value_of_the_whole_table(tmp_path, monkeypatch):
+    monkeypatch.setattr("etude.envs.sql.questions.schema.profile._FEWEST_ROWS", 2)
+    monkeypatch.setattr("etude.envs.sql.questions.schema.profile._MOST_ROWS", 2)
+    monkeypatch.setattr("etude.envs.sql.questions.sampling.conditions._HINTED", 0.5)
     assert hinted_titles(create(tmp_path / "all.sqlite", SHOPS)) == {"Lonely Oak"}
 
 

@@ -3,15 +3,17 @@
 import atexit
 import contextlib
 import functools
+import hashlib
 import random
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from etude.envs.sql.questions import Shape, collect, verified
+from etude.envs.sql.database import Rows
+from etude.envs.sql.questions.collect import Candidate, collect
 from etude.envs.sql.sqlite import open_sqlite
 
 _SCHEMA = """
@@ -50,6 +52,18 @@ _BRANDS = """
     Lotus Maple Meadow Nova Ocean Orbit Pine Prime River Sierra Summit Tiger Union Valley Willow Zenith
 """.split()
 _BRAND_ENDINGS = ["Works", "Goods", "Supply", "Trading", "Company", "Group", "Labs", "Industries", "Design", "Makers"]
+
+_MOST_ANSWER_ROWS = 100
+
+
+class Shape:
+    """A query and its wordings, as format strings over the same slots."""
+
+    def __init__(self, kind: str, sql: str, *wordings: str) -> None:
+        self.kind = kind
+        self.sql = sql
+        self.wordings = wordings
+
 
 _BY_CUSTOMER = "FROM orders JOIN customers ON customer_id = customers.id"
 _BY_PRODUCT = "FROM orders JOIN products ON product_id = products.id"
@@ -214,5 +228,38 @@ _CHOICES = {
 
 def tasks(split: str, limit: int | None = None) -> list[dict[str, Any]]:
     """Return the verified tasks of a split, or only the first `limit` of them."""
-    count = 100 if split == "test" else 1500
-    return collect(verified(open_sqlite(path()), _draw, split, count, seconds=5), limit)
+    return collect(_candidates(split, 100 if split == "test" else 1500), limit)
+
+
+def _candidates(split: str, count: int) -> Iterator[Candidate]:
+    """Yield `count` tasks with distinct questions, and the reason for each query that is rejected.
+
+    A fifth of all possible queries belongs to the split "test".
+    """
+    database = open_sqlite(path())
+    stream = random.Random(split)
+    asked: set[str] = set()
+    faults: dict[str, str | None] = {}
+    for _ in range(count * 40):
+        shape, slots = _draw(stream)
+        sql = shape.sql.format_map(slots)
+        question = stream.choice(shape.wordings).format_map(slots)
+        is_test = hashlib.sha256(sql.encode()).digest()[0] % 5 == 0
+        if is_test != (split == "test") or question in asked:
+            continue
+        if sql not in faults:
+            faults[sql] = _answer_fault(database.query(sql, 5, _MOST_ANSWER_ROWS))
+            if fault := faults[sql]:
+                yield fault
+        if not faults[sql]:
+            yield {"id": f"{split}-{len(asked)}", "question": question, "sql": sql, "shape": shape.kind}
+            asked.add(question)
+        if len(asked) == count:
+            return
+
+
+def _answer_fault(result: Rows) -> str | None:
+    if result.capped:
+        return f"the answer has over {_MOST_ANSWER_ROWS} rows"
+    # Such an answer is too easy to reach with a wrong query.
+    return None if any(cell for row in result.rows for cell in row) else "the answer is nothing or zero"
