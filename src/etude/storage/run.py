@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -172,7 +173,7 @@ def data_name(data: Any) -> str | None:
     name = os.fspath(data)
     if os.path.exists(name):  # noqa: PTH110
         return str(Path(name).resolve())
-    if name.startswith(("postgresql://", "postgres://")):  # its client finds the password itself, as in PGPASSWORD
+    if re.match(r"(postgres(ql)?|(mysql|mariadb)(\+\w+)?)://", name):  # PGPASSWORD or MYSQL_PWD can give the password
         return without_secrets(name)
     return str(redacted(name))
 
