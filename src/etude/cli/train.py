@@ -50,6 +50,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
 
 
 def _ending(run: "etude.Run", env: str | None) -> list[object]:
+    from etude.evaluation.report import generated_notice
     from etude.evaluation.splits.identity import held_out_episodes
     from etude.evaluation.votes.threshold import read_threshold
     from etude.storage.sides import sides_of
@@ -72,6 +73,8 @@ def _ending(run: "etude.Run", env: str | None) -> list[object]:
         sample = tested["final"][0]
         verdict = {True: "solved", False: "not solved", None: "played"}[sample.success]
         parts += ["\nOn the held-out tasks:", compare_stages(tested, list(summary["rates"]["final"]))]
+        if generated := summary.get("generated_test_tasks"):
+            parts.append(f"\n{generated_notice(generated, summary['test_tasks'])}")
         parts += [f"\nThe first held-out task, {verdict} by the trained model:", transcript(sample)]
     elif env:
         parts.append("There were too few tasks to hold any out. Give --eval-tasks to measure the result.")

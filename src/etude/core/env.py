@@ -275,6 +275,11 @@ class Env:
         return None
 
     @classmethod
+    def is_generated(cls, task: Any, data: Any) -> bool:
+        """Whether a program wrote this task in the place of a user. A result on such tasks says so."""
+        return False
+
+    @classmethod
     def topic(cls, task: Any) -> str:
         """Tasks of one topic share a long system prompt. Training takes several at a time, and computes it once.
 

@@ -120,7 +120,8 @@ def evaluate(
         load_judge(judge, **LOAD_JUDGE.pick(setup.settings)).score(judged, setup.weights[JUDGE])
         scores = list(map(_rescored, scores))
     retention_folder = folder / "retention" if folder else None
-    report = Report(scores, suites.measure(retention_folder) if suites else [])
+    generated = sum(1 for task in chosen if setup.env.is_generated(task.value, data))
+    report = Report(scores, suites.measure(retention_folder) if suites else [], generated)
     if folder:
         report.plot(folder / PLOT)
     return report

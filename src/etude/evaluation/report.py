@@ -174,6 +174,8 @@ class Report:
 
     policies: list[Score]
     retention: list[Retention] = field(default_factory=list)
+    generated_tasks: int = 0
+    """How many of the tasks a program wrote in the place of a user."""
 
     @property
     def success(self) -> float | None:
@@ -215,10 +217,13 @@ class Report:
         return {
             "policies": [score.as_dict() for score in self.policies],
             "retention": [source.as_dict() for source in self.retention],
+            "generated_tasks": self.generated_tasks,
         }
 
     def __rich__(self) -> Group:
         parts: list[Table | str] = [self._comparison()]
+        if self.generated_tasks:
+            parts += ["", generated_notice(self.generated_tasks, self.policies[0].n)]
         if any(score.greedy for score in self.policies):
             parts += ["", self._votes()]
         if self.retention:
@@ -306,6 +311,14 @@ def _table(columns: dict[str, list[str]]) -> Table:
 
 def _number(value: float | None, spec: str, unit: str = "") -> str:
     return "" if value is None else f"{value:{spec}}{unit}"
+
+
+def generated_notice(generated: int, tasks: int) -> str:
+    """What must stand beside a result on test tasks of which some were generated."""
+    return (
+        f"{generated} of these {tasks} test tasks were generated, and not written by people. "
+        "Expect a lower figure on people's own: test on some with --eval-tasks."
+    )
 
 
 def reward_text(value: float | None, interval: Sequence[float] | None, sign: str = "") -> str:

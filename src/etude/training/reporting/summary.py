@@ -43,6 +43,9 @@ def summarise(
     if "warm_start" in scores:
         gains["final_over_warm_start"] = Score.of("final", tested["final"], tested["warm_start"])
     abstention = scores["final"].abstention if "final" in scores else None
+    tested_ids = {episode.task_id for episode in tested["final"]}
+    tasks = (task for task in job.splits.test if task.id in tested_ids)
+    generated = [task for task in tasks if job.setup.env.is_generated(task.value, job.setup.data)]
     findings = [] if job.settings.audit == "off" else signs(run, state.steps)
     return {
         "format": RUN_FORMAT,
@@ -55,6 +58,7 @@ def summarise(
         "flops": state.flops,
         "peak_memory_mb": state.peak_memory_mb,
         "test_tasks": len(tested["final"]),
+        "generated_test_tasks": len(generated),
         **_by_stage(scores),
         "gains": _gains(gains),
         "votes": job.settings.votes,
