@@ -4,7 +4,6 @@ import logging
 import random
 from collections import Counter
 from collections.abc import Iterator
-from time import monotonic
 
 from etude.envs.sql.questions.collect import Candidate
 from etude.envs.sql.questions.held_out import novelty_of
@@ -21,16 +20,16 @@ log = logging.getLogger("etude")
 COUNTS = {"train": 4000, "test": 150}
 
 _SECONDS = {"train": 90, "test": 30}
-"""How long a split may spend on one database. Only a large or a distant one needs that long."""
+"""How long a split's queries may take on one database. Only a large or a distant one needs that long."""
 _SECONDS_FOR_QUERY = 2
 """Training runs each gold query many times, so one that takes longer makes a poor task."""
 _NOVELTIES = ("query", "wording", "query", "wording", "shape")
 """What is new in each test task, in turn."""
-_DRAWS = {"train": 40, "query": 150, "wording": 150, "shape": 400}
+_DRAWS = {"train": 60, "query": 150, "wording": 150, "shape": 120}
 """How many plans are drawn for one task before its shape counts as missed."""
 _MISSES = 4
 """A shape that is missed this many times in a row is used up."""
-_MOST_WORDINGS = 20
+_MOST_WORDINGS = 30
 _WORDINGS_WHEN_LATE = 6
 
 
@@ -49,28 +48,29 @@ class _SplitWriter:
         self._wordings: Counter[str] = Counter()
         self._plans: dict[str, QueryPlan] = {}
         self._rejected: set[str] = set()
-        self._seconds_left = float(_SECONDS[self._split])
+
+    @property
+    def _is_late(self) -> bool:
+        return self._verifier.seconds_spent > _SECONDS[self._split]
 
     def write(self, count: int) -> Iterator[Candidate]:
         turns = list(_NOVELTIES) if self._split == "test" else ["train"]
         misses: Counter[tuple[str, str]] = Counter()
-        while turns and len(self._asked) < count and self._seconds_left > 0:
+        while turns and len(self._asked) < count and not self._is_late:
             turn = turns[len(self._asked) % len(turns)]
             shares = {shape: share for shape, share in SHARES.items() if misses[turn, shape] < _MISSES}
             if not shares:
                 turns = [other for other in turns if other != turn]
                 continue
             shape = by_share(self._stream, shares)
-            started = monotonic()
-            found = list(self._one_task(shape, turn, started + self._seconds_left))
-            self._seconds_left -= monotonic() - started
+            found = list(self._one_task(shape, turn))
             is_hit = bool(found) and not isinstance(found[-1], str)
             misses[turn, shape] = 0 if is_hit else misses[turn, shape] + 1
             yield from found
-        if self._seconds_left <= 0:
+        if self._is_late:
             yield from self._when_late(count)
 
-    def _one_task(self, shape: str, turn: str, deadline: float) -> Iterator[Candidate]:
+    def _one_task(self, shape: str, turn: str) -> Iterator[Candidate]:
         """Yield rejections, and then a task if one is found."""
         database = self._profile.database
         wanted = {"train": None, "shape": "shape"}.get(turn, "query")
@@ -82,7 +82,7 @@ class _SplitWriter:
             drafted = to_sql(database, draft)
             if drafted in self._rejected or novelty_of(drafted) != wanted:
                 continue
-            if monotonic() > deadline:
+            if self._is_late:
                 return
             try:
                 plan = self._verifier.settled(draft, self._stream)

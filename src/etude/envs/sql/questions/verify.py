@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from time import monotonic
 
 from etude.envs.sql.database import Database, QueryError, Row, Rows
 from etude.envs.sql.questions.plan import ROW_COUNT, Condition, Equals, HasRelated, QueryPlan, Term
@@ -12,7 +13,7 @@ from etude.envs.sql.questions.to_sql import to_sql
 _READ_ROWS = 100
 _MOST_GROUPS_READ = 1000
 _MOST_ROWS_OF_LARGE_TABLE = 1000
-_TIES_KEPT = 0.25
+_TIES_KEPT = 0.4
 """In a table of a few rows nearly every ranking of groups has a tie, so training keeps some. Any tied row matches."""
 
 
@@ -28,6 +29,8 @@ class Verifier:
         self._seconds = seconds
         self._keeps_ties = keeps_ties
         self._results: dict[tuple[str, int], Rows | str] = {}
+        self.seconds_spent = 0.0
+        """The time that its queries have taken."""
 
     def settled(self, plan: QueryPlan, stream: random.Random) -> QueryPlan:
         """Return the plan with its `DISTINCT` and the bound of its `HAVING`, or raise `Rejection`."""
@@ -49,10 +52,12 @@ class Verifier:
 
     def _run(self, sql: str, most: int) -> Rows:
         if (sql, most) not in self._results:
+            started = monotonic()
             try:
                 self._results[sql, most] = self._database.query(sql, self._seconds, most)
             except QueryError as error:
                 self._results[sql, most] = "the query is too slow" if "timed out" in str(error) else "the query fails"
+            self.seconds_spent += monotonic() - started
         result = self._results[sql, most]
         if isinstance(result, str):
             raise Rejection(result)
@@ -120,7 +125,7 @@ class Verifier:
             raise Rejection("a top group has no name")
         if rows[-1][-1] == rows[-2][-1]:
             is_kept = self._keeps_ties and random.Random(to_sql(self._database, plan)).random() < _TIES_KEPT
-            if not is_kept or not plan.grouping or (rows[0][-1] == rows[-1][-1] == 1 and ordering.is_descending):
+            if not (is_kept and plan.grouping and plan.subject.has_few_rows):
                 raise Rejection("rows tie at its limit")
 
     def _check_answer(self, plan: QueryPlan) -> None:
@@ -134,8 +139,7 @@ class Verifier:
             raise Rejection("it sorts or groups one row")
         if plan.set_operation:
             first = self._rows(replace(plan, set_operation=None, is_distinct=True))
-            is_tiny = is_small and len(plan.subject.rows) < 20
-            if not result.capped and len(first.rows) == len(result.rows) and not is_tiny:
+            if not result.capped and len(first.rows) == len(result.rows) and not plan.subject.has_few_rows:
                 raise Rejection("its second half changes nothing")
         elif plan.conditions and plan.subject.is_complete and _has_every_row(plan, result):
             raise Rejection("its conditions leave nothing out")

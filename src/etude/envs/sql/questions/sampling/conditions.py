@@ -68,10 +68,10 @@ class ConditionSampler:
         is_far = bool(path)
         shares: dict[Callable[[Path], Condition], float] = {
             self.named: 34 if is_far else 1.5,
-            self.equal: 30,
-            self.bounded: 16 if is_far else 26,
+            self.equal: 38,
+            self.bounded: 24 if is_far else 26,
             self._one_of: 4 if is_far else 7,
-            self._unequal: 0 if is_to_many(path) else 5,
+            self._unequal: 0 if is_to_many(path) else 7,
             self._containing: 3 if is_far else 7,
             self._missing: 0.5 if is_far else 3,
             self._against_others: 3 if is_far else 7,
@@ -103,6 +103,8 @@ class ConditionSampler:
 
     def identified(self) -> Condition:
         """Return a condition that picks out one row of the subject: by its name, its key or another unique text."""
+        if self._subject.person and self._stream.random() < 0.7:
+            return self.named(self._subject.person)
         way = by_share(self._stream, {"name": 8 if self._subject.label else 0, "key": 1.2, "text": 0.8})
         if way == "name":
             return self.named(())
@@ -120,7 +122,7 @@ class ConditionSampler:
                 return 0
             if attribute.kind in ("text", "flag"):
                 is_shared = attribute.is_category or attribute.concept.is_category
-                return attribute.weight * (1 if is_shared else 0.3 * min(attribute.weight, 1))
+                return attribute.weight**2 * (1 if is_shared else 0.3)
             return 0.3 * attribute.weight if attribute.kind == "number" and attribute.is_category else 0
 
         attribute = choose(self._stream, self._entity(path).attributes, weight)
@@ -151,6 +153,10 @@ class ConditionSampler:
         if number == bound == most or (least < bound < most and self._stream.random() < 0.14):
             operator += "="
         return Bounded(attribute, operator, (bound,), path=path)
+
+    def in_one_year(self, path: Path, date: Attribute) -> Condition:
+        """Return the condition that a date is in one year."""
+        return Bounded(date, "=", (self._value(path, date)[:4],), path=path)
 
     def opposite(self, condition: Condition) -> Condition:
         """Return a condition on the same attribute that no row meets together with this one."""
@@ -361,7 +367,7 @@ class ConditionSampler:
 
     def _leaves_one_row(self, condition: Condition) -> bool:
         """Beside such a condition, any other would be idle."""
-        is_of_subject = all(hop.link.source.is_unique or not hop.is_up for hop in condition.path)
+        is_of_subject = all(hop.link.is_one_to_one or not hop.is_up for hop in condition.path)
         return is_of_subject and names_one_row(condition)
 
 
@@ -371,7 +377,8 @@ def names_one_row(condition: Condition) -> bool:
         return isinstance(condition, FullName)
     attribute = condition.attribute
     is_name = attribute.entity.label == (attribute,) and attribute.entity.has_unique_label
-    return len(condition.values) == 1 and not condition.is_negated and (attribute.is_unique or is_name)
+    is_unique = attribute.is_unique and not attribute.is_category
+    return len(condition.values) == 1 and not condition.is_negated and (is_unique or is_name)
 
 
 def _tested(condition: Condition) -> object:

@@ -7,11 +7,13 @@ from typing import Literal
 
 from etude.envs.sql.questions.plan import (
     ROW_COUNT,
+    Bounded,
     Condition,
     Equals,
     FullName,
     Grouping,
     Having,
+    MeetsRule,
     Ordering,
     QueryPlan,
     SetOperation,
@@ -27,31 +29,41 @@ from etude.envs.sql.questions.sampling.choices import (
     is_rankable,
 )
 from etude.envs.sql.questions.sampling.conditions import ConditionSampler, names_one_row
-from etude.envs.sql.questions.schema.entities import Attribute, Entity, Path, SchemaProfile, is_sideways, is_to_many
+from etude.envs.sql.questions.schema.entities import (
+    Attribute,
+    Entity,
+    Path,
+    SchemaProfile,
+    is_one_to_one,
+    is_sideways,
+    is_to_many,
+)
+from etude.envs.sql.questions.schema.names import plural
 
 SHARES = {
-    "list": 6,
+    "list": 5,
     "sorted list": 5.5,
     "distinct": 3,
     "pairs": 4,
     "filter": 16,
-    "lookup": 6,
-    "related": 4.5,
-    "hierarchy": 0.7,
-    "count": 11,
+    "lookup": 5.5,
+    "related": 5,
+    "hierarchy": 1,
+    "count": 10.5,
     "count distinct": 3.2,
-    "aggregate": 9.5,
+    "aggregate": 9,
     "top rows": 7.5,
     "group": 9.5,
-    "top groups": 9,
-    "having": 4.5,
-    "set operation": 3.5,
+    "top groups": 9.5,
+    "having": 5,
+    "set operation": 4,
+    "sales": 9,
 }
 """By shape, its share of the questions. Each shape composes outputs, conditions and joins in its own proportions."""
 
 Aggregate = Literal["SUM", "AVG", "MIN", "MAX"]
 
-_SHAPES_WITH_SUMS = ("aggregate", "group", "top groups")
+_SALES_LIMITS = {1: 45, 3: 13, 5: 28, 10: 14}
 _LIMITS = {1: 66, 2: 2, 3: 13, 4: 1, 5: 12, 10: 6}
 
 
@@ -59,12 +71,11 @@ def draw_plan(stream: random.Random, profile: SchemaProfile, shape: str) -> Quer
     """Return a plan of a shape, about an entity that is drawn too. Raises `NoFit` if that entity has none."""
 
     def weight(entity: Entity) -> float:
-        has_takings = any(each.is_takings for each in entity.attributes)
-        if has_takings and shape in _SHAPES_WITH_SUMS:
-            return entity.weight * (5 if entity.is_line else 1.8)
+        if shape == "sales":
+            return 1 if any(each.totals for each in entity.attributes) else 0
         return entity.weight
 
-    subject = stream.choices(profile.entities, list(map(weight, profile.entities)))[0]
+    subject = choose(stream, profile.entities, weight)
     plan = _PlanSampler(stream, profile, subject, shape).draw()
     _require_clear(plan)
     return plan
@@ -72,23 +83,38 @@ def draw_plan(stream: random.Random, profile: SchemaProfile, shape: str) -> Quer
 
 def _require_clear(plan: QueryPlan) -> None:
     """Refuse a plan that needs an alias, or whose question could be read in two ways."""
-    if not plan.outputs and plan.subject.has_unread_columns:
+    if not plan.outputs and (plan.subject.has_unread_columns or any(plan.paths)):
         raise NoFit
     hops = {hop for path in plan.paths for hop in path}
     if len({hop.end for hop in hops} - {plan.subject}) < len(hops):
         raise NoFit
     # Two tests of "its orders" may be of one order or of two, unless they are worded together.
-    if len({path for path in plan.paths if is_to_many(path)}) > 1:
+    if len({_without_person(path) for path in plan.paths if is_to_many(path)}) > 1:
         raise NoFit
     if any(map(is_to_many, plan.paths)) and plan.subject.key is None:
         raise NoFit
+    stated = {each.attribute for each in plan.conditions if isinstance(each, Equals) and not each.is_negated}
+    is_sorted_by_one = plan.ordering and plan.ordering.term.attribute in stated
+    if is_sorted_by_one or (plan.outputs and {term.attribute for term in plan.outputs} <= stated):
+        raise NoFit
+    # A party's "number of guests" would be its own column, and not a count.
+    of_groups = plan.entity_at(plan.grouping.path).attributes if plan.grouping else []
+    if ROW_COUNT in plan.terms and any(each.counted == plural(plan.subject.noun) for each in of_groups):
+        raise NoFit
     for term in plan.terms:
-        if term.attribute and term.attribute.is_takings and _are_a_parents_takings(plan, term.attribute):
+        if term.attribute and term.attribute.is_takings and _are_others_takings(plan, term.attribute):
             raise NoFit
 
 
-def _are_a_parents_takings(plan: QueryPlan, takings: Attribute) -> bool:
+def _without_person(path: Path) -> Path:
+    """Return the path without a last step to the same person."""
+    return path[:-1] if path[-1:] == path[-1].here.entity.person else path
+
+
+def _are_others_takings(plan: QueryPlan, takings: Attribute) -> bool:
     """Revenue is the sum of the invoices' totals, unless the question is about something that only their lines have."""
+    if plan.subject is takings.entity and any(map(is_to_many, plan.paths)):
+        return True
     for hop in takings.entity.hops:
         if hop.is_up and any(each.is_takings for each in hop.end.attributes):
             return all(path[0] == hop for path in plan.paths if path)
@@ -126,6 +152,7 @@ class _PlanSampler:
             "top groups": self._top_groups,
             "having": self._having,
             "set operation": self._set_operation,
+            "sales": self._sales,
         }
         return draws[self._plan.shape]()
 
@@ -161,7 +188,7 @@ class _PlanSampler:
         return replace(self._plan, outputs=own + far, conditions=conditions, ordering=ordering)
 
     def _filter(self) -> QueryPlan:
-        conditions = self._some({1: 8, 2: 2.4, 3: 0.15}, near=0.55)
+        conditions = self._some({1: 7, 2: 3.4, 3: 0.2}, near=0.45)
         outputs = self._outputs({1: 6.4, 2: 2.9, 3: 0.7}, label=0.72, conditions=conditions)
         is_joined = any(condition.path for condition in conditions)
         if self._chance(0.04) and not is_joined:
@@ -202,7 +229,7 @@ class _PlanSampler:
 
     def _top_rows(self) -> QueryPlan:
         conditions = self._some({0: 7.2, 1: 2.8}, to_many=False)
-        path = self._twin_path() if self._chance(0.15) else ()
+        path = self._twin_path() if self._chance(0.15) else self._person_or_subject()
         ranked = choose_attribute(self._stream, self._plan.entity_at(path), is_rankable)
         ordering = Ordering(Term(ranked, path), self._chance(0.66) or ranked.has_gaps, self._limit(self._subject))
         if self._chance(0.14):
@@ -219,7 +246,7 @@ class _PlanSampler:
     # Aggregates
 
     def _count(self) -> QueryPlan:
-        conditions = self._some({0: 3.2, 1: 5.4, 2: 1.4}, near=0.55)
+        conditions = self._some({0: 4, 1: 4.4, 2: 1.6}, near=0.55)
         return replace(self._plan, outputs=(ROW_COUNT,), conditions=conditions)
 
     def _count_distinct(self) -> QueryPlan:
@@ -234,6 +261,9 @@ class _PlanSampler:
             outputs: tuple[Term, ...] = (Term(dated, function=self._stream.choice(["MIN", "MAX"])),)
         else:
             outputs = self._aggregates({1: 6.6, 2: 2.6, 3: 0.8})
+        if path := self._person_or_subject():
+            measure = choose_attribute(self._stream, path[-1].end, is_measure)
+            outputs = (replace(self._aggregate_of(measure), path=path),)
         tested = {condition.attribute for condition in conditions if isinstance(condition, Equals)}
         if tested & {term.attribute for term in outputs} or any(map(self._is_of_one_row, conditions)):
             raise NoFit
@@ -241,12 +271,12 @@ class _PlanSampler:
 
     # Groups
 
-    def _grouped(self, filtered: float) -> QueryPlan:
+    def _grouped(self, filtered: float, by_entity: float = 7) -> QueryPlan:
         """Return a plan that groups, and shows what names each group."""
-        ways = {"attribute": 4.5, "entity": 7, "far attribute": 0.9, "period": 1.0, "two attributes": 0.15}
+        ways = {"attribute": 4.5, "entity": by_entity, "far attribute": 0.9, "period": 1.6, "two attributes": 0.15}
         way = by_share(self._stream, ways)
         if way == "entity":
-            path = self._path(lambda path: not is_sideways(path) and path[-1].is_up and not self._is_twin(path))
+            path = self._path(lambda path: not is_sideways(path) and path[-1].is_up and not is_one_to_one(path))
             grouping = Grouping((Term(path[-1].there, path),), is_by_entity=True)
             outputs = self._outputs({1: 7.6, 2: 2.1, 3: 0.3}, label=0.93, path=path)
             if not any(term.of in term.of.entity.label or term.of.is_unique for term in outputs):
@@ -258,6 +288,9 @@ class _PlanSampler:
         if self._chance(filtered):
             is_on_group = grouping.is_by_entity and self._chance(0.2)
             conditions = (self._conditions.at(grouping.path),) if is_on_group else self._some({1: 1}, to_many=False)
+        elif outputs[0].function == "MONTH" and self._chance(0.6):
+            conditions = (self._conditions.in_one_year(outputs[0].path, outputs[0].of),)
+            return replace(self._plan, outputs=outputs, grouping=grouping, conditions=conditions)
         fixed = {getattr(condition, "attribute", None) for condition in conditions}
         is_single = any(self._is_of_one_row(each, grouping.path) or self._is_of_one_row(each) for each in conditions)
         if is_single or fixed & {key.attribute for key in grouping.keys}:
@@ -268,15 +301,18 @@ class _PlanSampler:
         if way == "period":
             path = self._path(lambda path: not is_to_many(path) and len(path) == 1) if self._chance(0.15) else ()
             dated = choose_attribute(self._stream, self._plan.entity_at(path), lambda each: each.kind == "date")
-            if path and not (dated.is_main_date and dated.entity.role == "sale"):
+            if (path and not (dated.is_main_date and dated.entity.role == "sale")) or dated.event == "born":
                 raise NoFit
-            return (Term(dated, path, "YEAR" if self._chance(0.7) else "MONTH"),)
-        path = self._path(lambda path: not is_sideways(path)) if way == "far attribute" else ()
+            return (Term(dated, path, "YEAR" if self._chance(0.62) else "MONTH"),)
+        path = self._path(lambda path: not is_sideways(path)) if way == "far attribute" else self._person_or_subject()
         entity = self._plan.entity_at(path)
 
         def weight(attribute: Attribute) -> float:
-            if not attribute.is_category or attribute in entity.label or (path and attribute.kind == "id"):
+            if attribute in entity.label or attribute is entity.key or (path and attribute.kind == "id"):
                 return 0
+            if not attribute.is_category:
+                may_repeat = attribute.kind == "text" and entity.has_few_rows and not attribute.concept.words
+                return 0.2 * attribute.weight if may_repeat else 0
             return attribute.weight * (0.4 if attribute.kind == "number" else 1)
 
         keys = [choose(self._stream, entity.attributes, weight) for _ in range(2 if way == "two attributes" else 1)]
@@ -284,7 +320,7 @@ class _PlanSampler:
 
     def _group_measure(self, plan: QueryPlan, counted: float) -> Term:
         has_takings = any(each.is_takings for each in self._subject.attributes)
-        if self._chance(counted * (0.45 if has_takings else 1)) or not any(map(is_measure, self._subject.attributes)):
+        if self._chance(counted * (0.8 if has_takings else 1)) or not any(map(is_measure, self._subject.attributes)):
             if self._chance(0.05) and not plan.outputs[0].path:
                 return Term(self._varied_attribute(plan.conditions), function="COUNT")
             return ROW_COUNT
@@ -301,7 +337,7 @@ class _PlanSampler:
         measure = self._group_measure(plan, counted=0.8)
         if measure.function in ("MIN", "MAX"):
             raise NoFit
-        limit = by_share(self._stream, _LIMITS | {1: 70 if measure.function == "SUM" else 170})
+        limit = by_share(self._stream, _LIMITS | {1: 150})
         outputs = plan.outputs
         if self._chance(0.14):
             outputs += (measure,)
@@ -331,13 +367,54 @@ class _PlanSampler:
             raise NoFit
         return plan
 
+    def _sales(self) -> QueryPlan:
+        """What a business asks first: how much it sold, in all or for each customer, product, place or period."""
+        total = Term(self._attribute(lambda each: each.totals), function="SUM")
+        way = by_share(self._stream, {"top": 5.5, "each": 2, "having": 0.6, "all": 2.4})
+        if way == "all":
+            return replace(self._plan, outputs=(total,), conditions=self._scope({0: 0.6, 1: 8, 2: 1.4}))
+        plan = self._grouped(filtered=0, by_entity=14)
+        assert plan.grouping
+        key = plan.grouping.keys[0]
+        is_by_entity = plan.grouping.is_by_entity
+        if (is_by_entity and not key.of.entity.label) or (not is_by_entity and key.of.kind in ("id", "number")):
+            raise NoFit
+        if is_by_entity and self._chance(0.7):
+            plan = replace(plan, outputs=tuple(Term(each, key.path) for each in key.of.entity.label))
+        if not plan.conditions and self._chance(0.2):
+            plan = replace(plan, conditions=self._scope({1: 1}))
+            if plan.conditions[0].path == key.path or any(self._is_of_one_row(each) for each in plan.conditions):
+                raise NoFit
+        if way == "having":
+            return replace(plan, having=Having(total, ">"))
+        if way == "each":
+            ordering = Ordering(total, is_descending=True) if self._chance(0.2) else None
+            return replace(plan, outputs=(*plan.outputs, total), ordering=ordering)
+        outputs = (*plan.outputs, total) if self._chance(0.14) else plan.outputs
+        ordering = Ordering(total, self._chance(0.92), by_share(self._stream, _SALES_LIMITS))
+        return replace(plan, outputs=outputs, ordering=ordering)
+
+    def _scope(self, counts: dict[int, float]) -> tuple[Condition, ...]:
+        """Return conditions that name a time, a place, a person or a kind of goods."""
+        conditions = self._some(counts, near=0.4, to_many=False)
+        for condition in conditions:
+            is_a_time = isinstance(condition, Bounded) and condition.attribute.entity.role == "sale"
+            is_a_name = (
+                isinstance(condition, Equals) and condition.attribute.kind == "text" and not condition.is_negated
+            )
+            if not (is_a_time or is_a_name or isinstance(condition, FullName | MeetsRule)):
+                raise NoFit
+            if isinstance(condition, Bounded | Equals) and condition.attribute.concept.is_contact:
+                raise NoFit
+        return conditions
+
     # Set operations
 
     def _set_operation(self) -> QueryPlan:
         if self._chance(0.2):
             return self._across_tables()
         if self._chance(0.5):
-            path = self._path(lambda path: not is_sideways(path) and path[-1].is_up and not self._is_twin(path))
+            path = self._path(lambda path: not is_sideways(path) and path[-1].is_up and not is_one_to_one(path))
             if not path[-1].end.has_unique_label:
                 raise NoFit
             outputs = self._outputs({1: 8.5, 2: 1.5}, label=1, path=path)
@@ -379,12 +456,11 @@ class _PlanSampler:
     def _path(self, fits: Callable[[Path], object]) -> Path:
         return choose_path(self._stream, self._subject, fits)
 
-    def _is_twin(self, path: Path) -> bool:
-        """Whether the path leads to the same thing in another table, as from a pilot to a person."""
-        return all(hop.link.source.is_unique for hop in path)
+    def _person_or_subject(self) -> Path:
+        return self._subject.person if self._chance(0.3) else ()
 
     def _twin_path(self) -> Path:
-        return self._path(lambda path: len(path) == 1 and self._is_twin(path))
+        return self._path(lambda path: len(path) == 1 and is_one_to_one(path))
 
     def _some(self, counts: dict[int, float], *, near: float = 0.6, to_many: bool = True) -> tuple[Condition, ...]:
         return self._conditions.several(by_share(self._stream, counts), near=near, to_many=to_many)
@@ -399,6 +475,9 @@ class _PlanSampler:
         self, counts: dict[int, float], label: float, conditions: tuple[Condition, ...] = (), path: Path = ()
     ) -> tuple[Term, ...]:
         """Return some attributes of an entity, but none whose value the conditions state. A label counts as one."""
+        person = self._plan.entity_at(path).person
+        if person and self._plan.shape != "pairs" and self._chance(0.6):
+            path += person
         entity = self._plan.entity_at(path)
         stated: set[Attribute] = set()
         for condition in conditions:
@@ -444,18 +523,21 @@ class _PlanSampler:
         return choose(self._stream, self._subject.attributes, weight)
 
     def _row_order(self, outputs: tuple[Term, ...]) -> Ordering:
-        shown = [term.of for term in outputs if term.of.kind == "text" and len(term.of.values) > 1]
+        shown = [term for term in outputs if term.of.kind == "text" and len(term.of.values) > 1]
         if shown and (self._chance(0.3) or not any(map(is_rankable, self._subject.attributes))):
-            return Ordering(Term(shown[-1] if self._chance(0.3) else shown[0]), is_descending=self._chance(0.22))
-        ranked = self._attribute(lambda each: is_rankable(each) and not each.has_gaps)
-        return Ordering(Term(ranked), is_descending=self._chance(0.52))
+            return Ordering(shown[-1] if self._chance(0.3) else shown[0], is_descending=self._chance(0.22))
+        path = self._person_or_subject()
+        ranked = choose_attribute(
+            self._stream, self._plan.entity_at(path), lambda each: is_rankable(each) and not each.has_gaps
+        )
+        return Ordering(Term(ranked, path), is_descending=self._chance(0.52))
 
     def _aggregate_of(self, attribute: Attribute, extremes: float = 1) -> Term:
         adds_up = attribute.concept.adds_up or attribute.counted
         total = 4.5 if adds_up else 0.25 if attribute.concept.words else 1.5
         shares: dict[Aggregate, float] = {"AVG": 4.5, "SUM": total, "MAX": 1.8 * extremes, "MIN": 1.1 * extremes}
         if attribute.totals:
-            shares["SUM"] = 16
+            shares["SUM"] = 6
         if attribute.has_gaps:
             shares |= {"AVG": 0, "MIN": 0}
         if attribute.position is None and attribute.totals:

@@ -10,7 +10,7 @@ from typing import Any
 from etude.envs.sql.database import Column
 from etude.envs.sql.questions.schema.entities import Attribute, AttributeKind, Entity
 from etude.envs.sql.questions.schema.lexicon import Concept, lexicon
-from etude.envs.sql.questions.schema.names import is_plural, singular, spelt_out
+from etude.envs.sql.questions.schema.names import is_plural, plural, singular, spelt_out
 
 TRUTHS = {"1": True, "t": True, "y": True, "yes": True, "true": True}
 TRUTHS |= {"0": False, "f": False, "n": False, "no": False, "false": False}
@@ -149,7 +149,8 @@ def _take_concept(attribute: Attribute, concept: Concept) -> None:
         found = concept.words[0]
         if name in (f"{found} code", f"{found} name") or name.endswith(f" {found} code"):
             attribute.names.append(name.rpartition(" ")[0])
-        attribute.names += [name.replace(found, synonym) for synonym in concept.synonyms if name.endswith(found)]
+        fitting = [synonym for synonym in concept.synonyms if name == found or " " not in synonym]
+        attribute.names += [name.removesuffix(found) + synonym for synonym in fitting if name.endswith(found)]
         attribute.names = list(dict.fromkeys(attribute.names))
 
 
@@ -170,7 +171,8 @@ def _name_measure(attribute: Attribute) -> None:
     if name in known.units and concept.synonyms:
         attribute.names = [*concept.synonyms, f"{concept.synonyms[0]} in {name}", name]
     elif stated := _NUMBER_OF.fullmatch(name):
-        attribute.counted = stated[1] or stated[2]
+        things = stated[1] or plural(stated[2])
+        attribute.counted = things if is_plural(things) or things in known.uncountable else ""
     elif is_plural(name) and not concept.is_money and not _NOT_COUNTS & set(name.split()):
         attribute.counted = name
 
@@ -187,6 +189,8 @@ def _name_date(attribute: Attribute) -> None:
     period = "year" if attribute.kind == "year" else "date"
     if attribute.event == "born":
         attribute.names += [f"birth {period}", f"{period} of birth"]
+    elif attribute.event and words[0] == period and words[-1] == attribute.event and len(words) > 2:
+        attribute.names = [f"{period} {attribute.event}", " ".join([*own[:-1], period])]  # from `date_order_placed`
     elif attribute.event and not {"date", "year", "time"} & set(words):
         attribute.names = [f"{period} {attribute.event}", f"{' '.join(own)} {period}"]
     attribute.names = list(dict.fromkeys(attribute.names))
@@ -196,8 +200,10 @@ def _name_date(attribute: Attribute) -> None:
 def _is_category(attribute: Attribute, cells: Sequence[Any]) -> bool:
     """People group by it. In a table of a few rows, its name says more of that than its values do."""
     distinct = len(set(cells))
-    if len(attribute.values) < 2 or attribute.is_unique or attribute.concept.is_contact:
+    if len(attribute.values) < 2 or attribute.concept.is_contact:
         return False
+    if attribute.is_unique:
+        return attribute.concept.is_category and attribute.entity.has_few_rows
     if attribute.kind == "text":
         return attribute.concept.is_category or distinct <= 0.8 * len(cells)
     if attribute.kind == "number":
@@ -209,7 +215,7 @@ def _is_category(attribute: Attribute, cells: Sequence[Any]) -> bool:
 def _usefulness(attribute: Attribute, filled_share: float) -> float:
     if not filled_share:
         return 0
-    by_kind = {"id": 0.35, "other": 0.6, "flag": 0.7}.get(attribute.kind, 1)
+    by_kind = {"id": 0.35, "other": 0.6, "flag": 0.5}.get(attribute.kind, 1)
     is_leftover = attribute.names[0].startswith("other ")
     return by_kind * max(filled_share, 0.4) * (0.3 if is_leftover else 1)
 

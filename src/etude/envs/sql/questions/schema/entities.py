@@ -12,6 +12,7 @@ AttributeKind = Literal["id", "text", "number", "year", "date", "flag", "other"]
 """An attribute of the kind `other` can be shown, but not compared or sorted."""
 
 _LONGEST_PATH = 4
+_FEW_ROWS = 20
 
 
 @dataclass(eq=False)
@@ -96,6 +97,8 @@ class Entity:
     """What names a row: its name or title, or a first and a last name."""
     hops: list["Hop"] = field(default_factory=list)
     rules: list[NamedRule] = field(default_factory=list)
+    person: "Path" = ()
+    """Where a table such as `pilots` keeps its names and ages in one such as `people`: the way there."""
     weight: float = 1
 
     @property
@@ -113,6 +116,11 @@ class Entity:
         facts = [each for each in self.attributes if each.kind != "id"]
         has_own_id = self.key is not None and all(hop.link.source is not self.key for hop in parents)
         return len(parents) >= 2 and not self.label and (not facts or (len(facts) == 1 and not has_own_id))
+
+    @property
+    def has_few_rows(self) -> bool:
+        """Whether its values may all differ by chance."""
+        return len(self.rows) <= _FEW_ROWS
 
     @property
     def is_line(self) -> bool:
@@ -161,6 +169,7 @@ class KeyLink:
     """What the source calls its target, if not by the target's own noun: "support rep"."""
     is_parallel: bool = False
     """Whether another link joins the same two tables, so that the role must be said."""
+    is_one_to_one: bool = False
     is_total: bool = False
     """Whether every row of the source has its target."""
     covers_target: bool = False
@@ -187,7 +196,7 @@ class Hop(NamedTuple):
 
     @property
     def is_to_many(self) -> bool:
-        return not self.is_up and not self.link.source.is_unique
+        return not self.is_up and not self.link.is_one_to_one
 
 
 Path = tuple[Hop, ...]
@@ -198,9 +207,14 @@ def is_to_many(path: Path) -> bool:
     return any(hop.is_to_many for hop in path)
 
 
+def is_one_to_one(path: Path) -> bool:
+    """Return whether a path leads to more facts about the same thing."""
+    return all(hop.link.is_one_to_one for hop in path)
+
+
 def is_sideways(path: Path) -> bool:
     """Return whether a path goes up to a row that many share and then down again, as from a track to its siblings."""
-    shared = [number for number, hop in enumerate(path) if hop.is_up and not hop.link.source.is_unique]
+    shared = [number for number, hop in enumerate(path) if hop.is_up and not hop.link.is_one_to_one]
     return bool(shared) and any(not hop.is_up for hop in path[shared[0] :])
 
 

@@ -15,7 +15,7 @@ class Thing:
     words: tuple[str, ...] = ()
     synonyms: tuple[str, ...] = ()
     role: str = ""
-    """One of person, buyer, creator, maker, place, container, kind and sale. It decides prepositions and verbs."""
+    """One of person, buyer, creator, maker, place, container, kind, event and sale. It decides the verbs."""
     beside: tuple[str, ...] = ()
     """If given, the entry holds only in a database with one of these tables: a track is a song beside albums."""
 

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from etude.envs.sql.backends.key_names import Match, is_generic, is_key_name, is_same_name, match
 from etude.envs.sql.database import Column
 from etude.envs.sql.questions.schema.entities import Attribute, Entity, Hop, KeyLink, SchemaProfile, key_text
+from etude.envs.sql.questions.schema.lexicon import Thing, lexicon
 from etude.envs.sql.questions.schema.names import singular
 
 _LEAST_FOUND = 0.9
 """The share of a column's values that an undeclared key's target must hold."""
+_GENERAL = ("employee", "user", "member", "staff")
 _KEY_WORDS = ("id", "key", "code", "number")
 
 
@@ -22,17 +24,34 @@ def link_entities(profile: SchemaProfile) -> None:
         target = link.target
         link.is_parallel = pairs[frozenset((source.entity, target.entity))] > 1
         link.role = _role(link)
+        is_by_design = source is source.entity.key or not source.entity.has_few_rows or _is_a_kind_of_person(link)
+        link.is_one_to_one = source.is_unique and is_by_design
+        if link.is_one_to_one and _is_a_kind_of_person(link):
+            source.entity.person = (Hop(link, is_up=True),)
         are_complete = source.entity.is_complete and target.entity.is_complete
         link.is_total = not source.has_nulls and (not target.entity.is_complete or _keys(source) <= _keys(target))
         link.covers_target = are_complete and _keys(target) <= _keys(source)
         if source.kind in ("number", "year") and target.kind == "id":
             source.kind = "id"
         if source.kind == "id" and not source.is_unique:
+            if len(_stem(source)) <= 2:
+                source.names = [f"{target.entity.noun} id"]
             # "The manager" is a person, and not this number.
             source.names = [name if name.endswith(_KEY_WORDS) else f"{name} id" for name in source.names]
             source.weight = 0.35 * (0.35 if target.entity.label else 0.8)
         source.entity.hops.append(Hop(link, is_up=True))
         target.entity.hops.append(Hop(link, is_up=False))
+
+
+def _is_a_kind_of_person(link: KeyLink) -> bool:
+    """Whether the source's rows are people, whose names are in a general table of them."""
+    source = link.source.entity
+    target = link.target.entity
+    is_general = target.noun in ("person", "individual") or (
+        target.noun in _GENERAL and source.noun in lexicon().things
+    )
+    is_role = lexicon().things.get(source.noun, Thing(role="person")).role in ("person", "buyer", "creator")
+    return is_general and is_role and bool(target.label) and not source.label and not link.is_parallel
 
 
 def _links_from(profile: SchemaProfile, entity: Entity) -> Iterator[KeyLink]:

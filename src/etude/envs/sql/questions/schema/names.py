@@ -34,6 +34,8 @@ def spelt_out(identifier: str, nouns: Collection[str] = (), owner: str = "") -> 
     words = [part for word in text.split() for part in _unglued(word, nouns, owner)]
     if len(words) > 1 and words[0] not in abbreviations and not _is_known(words[0], nouns):
         words[0] = next((own for own in owner.split() if own.startswith(words[0])), words[0])
+        if len(words[0]) == 1 and words[0].isalpha() and words[1] not in ("id", "code", "number"):
+            del words[0]  # the initial of another table
     return " ".join(abbreviations.get(word, word) for word in words) or identifier
 
 
@@ -50,6 +52,8 @@ def _unglued(word: str, nouns: Collection[str], owner: str) -> list[str]:
         start = word.removesuffix(ending)
         if start and start != word and (len(start) >= 3 or owner.startswith(start) or ending == "id"):
             return [start, ending]
+    if re.fullmatch(r"[a-z]{1,2}(no|num)", word) and owner.startswith(word[0]):
+        return [owner, "number"]
     for cut in range(3, len(word) - 2):
         if _is_known(word[:cut], nouns) and _is_known(singular(word[cut:]), nouns):
             return [word[:cut], word[cut:]]
@@ -64,6 +68,8 @@ def table_noun(table: str, nouns: Collection[str] = ()) -> str:
         words.pop(0)
     while len(words) > 1 and words[-1] in affixes:
         words.pop()
+    if not _PREPOSITION.search(" ".join(words)):  # `customers_cards` holds customer cards
+        words = [word if word in ("sales", "sports", "goods") else singular(word) for word in words[:-1]] + words[-1:]
     return singular(" ".join(words))
 
 

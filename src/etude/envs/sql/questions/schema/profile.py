@@ -4,6 +4,7 @@ import math
 import re
 import time
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
 from etude.envs.sql.database import Column, Database, QueryError, Row
 from etude.envs.sql.questions.schema.attributes import read_attribute, settle_rivals
@@ -64,6 +65,7 @@ def _read_entity(database: Database, table: str, nouns: Collection[str], count: 
     for attribute in entity.label:
         attribute.concept = Concept()
         attribute.weight = 1.5
+        attribute.is_category = False
     settle_rivals(entity)
     _find_main_date(entity)
     return entity
@@ -147,8 +149,11 @@ def _name_entity(entity: Entity, entities: list[Entity]) -> None:
     thing = lexicon().things.get(head, Thing())
     if thing.beside and not taken & set(thing.beside):
         thing = Thing()
-    has_persons_names = len(entity.label) == 2 and thing.role not in ("sale", "buyer", "creator")
+    has_persons_names = (len(entity.label) == 2 or entity.person) and thing.role not in ("sale", "buyer", "creator")
     entity.role = "person" if has_persons_names else thing.role
+    for each in entity.attributes:
+        if entity.is_person and each.concept.how == "tall":
+            each.concept = replace(each.concept, more="taller", less="shorter", most="tallest", least="shortest")
     taken |= {each.names[0] for each in entity.attributes}
     has_rival = any(noun.rpartition(" ")[2] in (head, *thing.words, *thing.synonyms) for noun in taken)
     if head == entity.noun and not has_rival:
@@ -185,4 +190,6 @@ def _weight(entity: Entity) -> float:
     if entity.is_junction:
         return 0.12 * weight
     is_known = entity.label or entity.role
-    return weight * (1 if is_known else 0.35 if entity.is_line else 0.7) * (1 if len(entity.rows) > 2 else 0.5)
+    return (
+        max(1.0, weight) * (1 if is_known else 0.35 if entity.is_line else 0.7) * (1 if len(entity.rows) > 2 else 0.5)
+    )

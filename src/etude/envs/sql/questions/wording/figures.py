@@ -14,7 +14,7 @@ from etude.envs.sql.questions.wording.nouns import (
     one_row,
     proper_name,
 )
-from etude.envs.sql.questions.wording.relations import active_verb, far_noun, has_roles
+from etude.envs.sql.questions.wording.relations import active_verb, far_noun, goods, has_roles
 from etude.envs.sql.questions.wording.terms import aggregates, reads_as_plural
 from etude.envs.sql.questions.wording.voice import Voice
 
@@ -163,8 +163,9 @@ def _takings(voice: Voice, plan: QueryPlan, term: Term) -> str:
         return ""
     where = f" {where}" if where else ""
     if not term.of.is_takings:
+        template = "How many {things} (did we sell|were sold|have we sold){x}?"
         is_quantity = "quantity" in term.of.concept.words and not of_buyer
-        return voice.say("How many (units|items) (did we sell|were sold){x}?", x=where) if is_quantity else ""
+        return voice.say(template, things=goods(voice, plan.subject), x=where) if is_quantity else ""
     if not of_buyer:
         template = "How much (revenue did we (make|get|earn)|money did we (make|take in)|did we (make|sell|earn)){x}?"
         return voice.say(template + "|What were (our|the) (total |)sales{x}?", x=where)

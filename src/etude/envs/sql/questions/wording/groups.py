@@ -1,5 +1,6 @@
 """Questions about groups of rows: a figure for each, the top ones, or those that pass a test."""
 
+import re
 from dataclasses import replace
 
 from etude.envs.sql.questions.plan import ROW_COUNT, QueryPlan, Term
@@ -7,7 +8,7 @@ from etude.envs.sql.questions.schema.entities import is_to_many, reversed_path
 from etude.envs.sql.questions.schema.names import plural, singular
 from etude.envs.sql.questions.wording.frames import ask_for, command, follow_up
 from etude.envs.sql.questions.wording.nouns import circumstances, noun_phrase
-from etude.envs.sql.questions.wording.relations import active_verb, far_noun, passive_verb, roles_on_the_way
+from etude.envs.sql.questions.wording.relations import active_verb, far_noun, goods, passive_verb, roles_on_the_way
 from etude.envs.sql.questions.wording.terms import aggregates, columns, is_label, order_by_figure, reads_as_plural
 from etude.envs.sql.questions.wording.values import level, quantity, small_number, typed_number
 from etude.envs.sql.questions.wording.voice import Voice, listed
@@ -46,9 +47,10 @@ class GroupWording:
         slots["figure"] = self._figure(self._figures)
         slots["tail"] = ""
         if plan.ordering:
-            name = voice.say("count|that number|number of {x}", x=voice.noun(plan.subject, True))
-            name = name if plan.ordering.term == ROW_COUNT else voice.say("that figure|that value|that amount")
-            slots["tail"] = order_by_figure(voice, name, plan.ordering.is_descending).replace("the that", "that")
+            name = voice.say("count|number of {x}", x=voice.noun(plan.subject, True))
+            if plan.ordering.term != ROW_COUNT:
+                name = slots["figure"].removesuffix(f" of {self._rows}")
+            slots["tail"] = order_by_figure(voice, name, plan.ordering.is_descending)
         is_count = self._figures == [ROW_COUNT]
         is_by_entity = self._grouping.is_by_entity
         if not self._is_plain or (is_by_entity and voice.chance(0.45)):
@@ -60,7 +62,7 @@ class GroupWording:
             )
             if voice.chance(0.2):
                 return voice.say(
-                    "For each {group}, (show|list|return|give|what is) (the|its) {shown} and the {figure}{tail}.",
+                    "For each {group}, (show|list|return|give) (the|its) {shown} and the {figure}{tail}.",
                     **slots,
                 )
             if is_count and not plan.ordering and voice.chance(0.2):
@@ -69,7 +71,11 @@ class GroupWording:
                     **slots,
                 )
             return ask_for(voice, voice.say(template, **slots) + slots["tail"], is_plural=True, is_list=True)
-        is_period = self._grouping.keys[0].attribute is not None and self._grouping.keys[0].of.kind in ("date", "year")
+        key = self._grouping.keys[0]
+        if key.function and key.of.is_main_date and self._figures[0].function == "SUM" and voice.chance(0.2):
+            slots["period"] = "monthly" if key.function == "MONTH" else voice.say("yearly|annual")
+            return ask_for(voice, voice.say("(the|our) {period} {figure}{tail}", **slots), is_plural=False)
+        is_period = self._grouping.keys[0].of.kind in ("date", "year")
         if is_count and voice.chance(0.4):
             template = "3*How many {rows} are there (3*in each|2*for each|2*per|of each) {group}{tail}?"
             template += "|How many {rows} do we have (in each|per|by) {group}{tail}?"
@@ -123,12 +129,16 @@ class GroupWording:
             if slots["figure"].startswith(("revenue", "sales", "units", "spend")) and is_most:
                 most = "(most|highest)"
             slots["most"] = voice.say(most + " {figure}", **slots)
+        slots["goods"] = goods(voice, self._plan.subject)
+        if slots["goods"] == plural(self._noun):
+            slots["goods"] = voice.say("|units|copies")
         predicates = self._top_predicates(term, is_most)
         predicate = voice.say(predicates, is_plural, **slots)
         phrases = "4*the {n} {group} with the {most}|2*the {n} {group} {that} {predicate}"
         if is_plural:
             end = "top" if is_most else "bottom"
-            phrases += f"|6*(2*the|our) {end} {{n}} {{group}} (6*by|ranked by|in terms of) {{figure}}"
+            weight = 12 if term.function == "SUM" else 5
+            phrases += f"|{weight}*(2*the|our) {end} {{n}} {{group}} (6*by|ranked by|in terms of) {{figure}}"
             phrases += "|2*the top {n} {group} with the {most}" if is_most else ""
         phrases += self._adjectives(term, is_most)
         that = "who" if slots["who"] == "Who" else "that"
@@ -193,10 +203,15 @@ class GroupWording:
                 "{x}, and how many(| {does} {it} have)?", is_plural, x=which, it="they" if is_plural else "it"
             )
         ending = voice.say(", (and|along with|with) (the|{its}) {x}", is_plural, x=figure) if figure else ""
-        if not self._is_plain or (self._grouping.is_by_entity and voice.chance(0.35)):
+        if not self._is_plain or (self._grouping.is_by_entity and voice.chance(0.3)):
             thing = self._shown_of(groups, is_plural) + ending
             return ask_for(voice, thing, is_plural=is_plural or reads_as_plural(shown), is_list=is_plural)
-        if not figure and voice.chance(0.5) and "most common" not in groups and " top " not in groups:
+        if (
+            not figure
+            and voice.chance(0.55)
+            and "most common" not in groups
+            and not re.search(r" top\b|selling", groups)
+        ):
             return f"{which}?"
         if (
             self._grouping.is_by_entity
@@ -226,8 +241,9 @@ class GroupWording:
             predicates += f"|16*(3*spent|{{has}} spent|paid) the {most} (4*|money|in total)"
         elif term.function == "SUM" and term.of.is_takings:
             predicates += "|6*(brought in|generated|made|earned) the {most}"
-        elif term.function == "SUM" and term.of.totals and not self._on_rows and not self._entity.is_person:
-            predicates += f"|8*sold the {most} (|units|copies)"
+        elif term.function == "SUM" and "quantity" in term.of.concept.words and term.of.totals and not self._on_rows:
+            verb = "(bought|purchased|ordered)" if self._entity.role == "buyer" else "(3*sold|{has} sold)"
+            predicates += f"|14*{verb} the {most} {{goods}}"
         return predicates
 
     def _adjectives(self, term: Term, is_most: bool) -> str:
@@ -265,7 +281,7 @@ class GroupWording:
             if key.function:
                 period = key.function.lower()
                 name = period if attribute.is_main_date else f"{period} of {name}"
-            elif key.path and far_noun(voice, key.path) not in name:
+            elif key.path and key.path != self._plan.subject.person and far_noun(voice, key.path) not in name:
                 has_namesake = any(name in each.names for each in self._plan.subject.attributes)
                 if has_namesake or is_to_many(key.path) or key.path[-1].link.role or voice.chance(0.6):
                     name = f"{far_noun(voice, key.path)} {name}"

@@ -112,7 +112,7 @@ def equal_ways(voice: Voice, condition: Equals) -> list[Way]:
         is_whole_name = len(attribute.entity.label) == 1 or attribute is attribute.entity.label[0]
         return found[:2] + ways(slots, (only(is_whole_name, 7), "complement", called + " {value}"))
     if attribute.kind == "flag":
-        return _flag_ways(slots, attribute, value) or found
+        return _flag_ways(attribute, value) or found[:2]
     if attribute.kind == "id":
         return found[:2] + _id_ways(voice, slots, attribute)
     if attribute.kind == "number":
@@ -141,27 +141,22 @@ def equal_ways(voice: Voice, condition: Equals) -> list[Way]:
     ]
 
 
-def _flag_ways(slots: dict[str, str], attribute: Attribute, value: object) -> list[Way]:
+def _flag_ways(attribute: Attribute, value: object) -> list[Way]:
     is_true = TRUTHS[str(value).lower()]
     name = attribute.names[0]
     verb, _, rest = name.partition(" ")
     if verb == "has" and rest:
         return ways({"thing": rest}, (1, "possession", "{thing}" if is_true else "no {thing}"))
-    if (verb == "is" and rest) or name.endswith(("ed", "active", "able")):
+    if (verb == "is" and rest) or verb.endswith(("ed", "active", "able")):
         trait = {"trait": rest if verb == "is" else name}
         if is_true:
             return ways(trait, (1, "adjective", "{trait}"))
         return ways(trait, (1, "verb", "({is} not|{is}n't) {trait}"))
-    return ways(
-        slots,
-        (1, "whose", "{name} is true" if is_true else "{name} is false"),
-        (1, "whose", "{name} is {value}"),
-        (2, "possession", "{name}" if is_true else "no {name}"),
-    )
+    return []
 
 
 def _id_ways(voice: Voice, slots: dict[str, str], attribute: Attribute) -> list[Way]:
-    """ "In department 80"."""
+    """Word a foreign key's value, as in "in department 80"."""
     for hop in attribute.entity.hops:
         if hop.is_up and hop.here is attribute:
             parent = hop.link.role or voice.noun(hop.end)
@@ -207,6 +202,8 @@ def _dated_ways(voice: Voice, condition: Bounded) -> list[Way]:
     time = when(voice, condition.operator, condition.bounds)
     slots = {"name": voice.name(attribute), "time": time, "event": attribute.event, "year": str(condition.bounds[0])}
     is_one_year = condition.operator == "=" and len(slots["year"]) == len("2020")
+    is_undescribed = attribute.is_main_date and not attribute.event and not attribute.entity.is_person
+    is_event = attribute.entity.role == "event"
     is_plain_year = is_one_year and attribute.kind == "year"
     return ways(
         slots,
@@ -214,7 +211,9 @@ def _dated_ways(voice: Voice, condition: Bounded) -> list[Way]:
         (1.2, "possession", "{name} {year}" if is_plain_year else "{a} {name} {time}"),
         (only(attribute.event, 9), "verb" if attribute.is_act else "participle", "{event} {time}"),
         (only(attribute.is_main_date and not attribute.entity.is_person, 9), "complement", "{time}"),
-        (only(attribute.is_main_date and not attribute.event, 2), "participle", "(made|dated|held|recorded) {time}"),
+        (only(is_undescribed and not is_event, 2), "participle", "(2*made|dated|recorded) {time}"),
+        (only(is_undescribed and is_event, 3), "participle", "held {time}"),
+        (only(is_undescribed and is_event, 4), "verb", "(took place|happened|occurred) {time}"),
         (only(attribute.is_main_date and is_one_year, 2), "complement", "from {year}"),
         (only(attribute.is_main_date and is_one_year, 0.5), "prefix", "{year}"),
     )

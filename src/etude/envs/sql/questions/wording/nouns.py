@@ -18,7 +18,7 @@ from etude.envs.sql.questions.plan import (
     IsMissing,
     MeetsRule,
 )
-from etude.envs.sql.questions.schema.entities import Entity, Path, is_to_many
+from etude.envs.sql.questions.schema.entities import Entity, Path, is_one_to_one, is_to_many
 from etude.envs.sql.questions.schema.lexicon import lexicon
 from etude.envs.sql.questions.wording import modifiers
 from etude.envs.sql.questions.wording.modifiers import Form, Way, only, speaks_for_itself, ways
@@ -48,6 +48,7 @@ _AFTER_NOUN = {
     "verb": "{that} {x}",
     "whose": "7*whose {x}|where the {x}|~for which the {x}",
 }
+_INVOLVED = "(3*in|involved in|assigned to|taking part in)"
 
 
 class Modifier(NamedTuple):
@@ -174,7 +175,7 @@ def _picked(voice: Voice, options: list[Way], is_plural: bool) -> Modifier:
 def _ways(voice: Voice, entity: Entity, conditions: list[Condition], is_plural: bool = True) -> list[Way]:
     condition = conditions[0]
     if condition.path:
-        return _far_ways(voice, entity, condition.path, [replace(each, path=()) for each in conditions])
+        return _far_ways(voice, entity, condition.path, [replace(each, path=()) for each in conditions], is_plural)
     match condition:
         case Equals():
             return modifiers.equal_ways(voice, condition)
@@ -203,9 +204,11 @@ def _ways(voice: Voice, entity: Entity, conditions: list[Condition], is_plural: 
     raise TypeError(condition)
 
 
-def _far_ways(voice: Voice, entity: Entity, path: Path, conditions: list[Condition]) -> list[Way]:
+def _far_ways(voice: Voice, entity: Entity, path: Path, conditions: list[Condition], is_plural: bool) -> list[Way]:
     """Word conditions on the entity at the end of a path, as a modifier of the entity at its start."""
     far = path[-1].end
+    if path == entity.person and len(conditions) == 1:
+        return _ways(voice, far, conditions, is_plural)
     noun = far_noun(voice, path)
     roles = roles_on_the_way(path)
     is_many = is_to_many(path)
@@ -226,7 +229,8 @@ def _far_ways(voice: Voice, entity: Entity, path: Path, conditions: list[Conditi
         slots,
         (only(is_inside, 8), "complement", preposition(path) + " {rows}"),
         (only(not is_inside, 2), "complement", "(associated with|linked to|related to|for|of) {rows}"),
-        (only(is_many, 6) or only(noun in rows, 1.5), "possession", "{rows}"),
+        (6 if is_many and rows != name else 0.8, "possession", "{rows}"),
+        (only(is_many and path[-1].is_up and not active and not far.is_person, 2), "complement", _INVOLVED + " {rows}"),
         (only(active, 14), "verb", active + " {rows}"),
         (only(passive, 8), "participle", passive + " {rows}"),
         (only(not is_many and not path[-1].link.role, 0.8), "verb", "belong{s} to {rows}"),
@@ -241,7 +245,7 @@ def _far_ways(voice: Voice, entity: Entity, path: Path, conditions: list[Conditi
                 if way.form == "whose":
                     found.append(Way(0.6, "whose", "{far}'s " + way.template, way.slots | {"far": noun}))
         if _is_as_if_its_own(entity, path, conditions[0]):
-            is_twin = all(hop.link.source.is_unique for hop in path) or far.is_junction
+            is_twin = is_one_to_one(path) or far.is_junction
             found += [way._replace(weight=way.weight * (1.5 if is_twin else 0.25)) for way in own]
     return found
 
@@ -257,7 +261,7 @@ def _is_as_if_its_own(entity: Entity, path: Path, condition: Condition) -> bool:
         is_alike = other.concept.words[:1] == attribute.concept.words[:1] != () or other.names[0] == attribute.names[0]
         if is_alike or (other.is_main_date and attribute.is_main_date):
             return False
-    is_twin = all(hop.link.source.is_unique for hop in path)
+    is_twin = is_one_to_one(path)
     is_line = not is_to_many(path) and far.role == "sale"
     is_place = not is_to_many(path) and far.noun in ("address", "location", *lexicon().texts)
     return is_twin or is_line or is_place or (len(path) == 1 and far.is_junction)
@@ -301,7 +305,8 @@ def _related_ways(voice: Voice, entity: Entity, condition: HasRelated) -> list[W
             "(2*{does} not|{does}n't) have (3*any {rows}|any {row}|{a} {row}|{rows})|0.3*{has} never had {a} {row}",
         ),
         (2, "complement", "without (2*any {rows}|{a} {row}|{rows})"),
-        (only(route[-1].is_up, 2), "complement", "not (in|associated with|involved in|linked to) any {row}"),
+        (only(route[-1].is_up, 2), "complement", f"not (associated with|linked to|{_INVOLVED}) any {{row}}"),
+        (only(not entity.is_person and not far.is_person, 1), "verb", "({does} not appear|{is} not used) in any {row}"),
         (only(active and is_past, 6), "verb", f"never {active} ({{a}} {{row}}|any {{rows}})"),
         (only(passive, 5), "participle", f"(not|never) {passive} any {{row}}"),
         (only(is_goods, 12), "verb", "({has} never been|{was} never|{has} not been) (sold|ordered|purchased|bought)"),

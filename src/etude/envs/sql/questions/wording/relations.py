@@ -11,6 +11,7 @@ _PREPOSITIONS = {
     "place": "(6*in|2*from|at|of)",
     "container": "(3*in|2*on|2*from|of)",
     "kind": "(3*in|of)",
+    "event": "(3*in|at|of|for)",
     "sale": "(2*in|2*on|of|for)",
 }
 _ANY_PREPOSITION = "(4*of|3*for|2*from|belonging to|associated with|0.5*linked to|0.5*related to|~tied to)"
@@ -18,6 +19,8 @@ _ANY_PREPOSITION = "(4*of|3*for|2*from|belonging to|associated with|0.5*linked t
 
 def far_noun(voice: Voice, path: Path, is_plural: bool = False) -> str:
     """Return what the start of a path calls its end: a customer's employee may be a support rep."""
+    if len(path) > 1 and path[-1:] == path[-2].end.person:
+        return far_noun(voice, path[:-1], is_plural)
     hop = path[-1]
     if hop.is_up and hop.link.role and (hop.link.is_parallel or voice.chance(0.75)):
         return plural(hop.link.role) if is_plural else hop.link.role
@@ -38,8 +41,14 @@ def has_roles(path: Path) -> bool:
 def preposition(path: Path) -> str:
     """Return a template for the word before a path's end: an album is *by* an artist."""
     if path[-1].is_up and path[-1].link.role:
-        return "(2*with|of|assigned to)"
+        return "(with|2*assigned to|handled by|of)" if path[-1].end.is_person else "(with|of)"
     return _PREPOSITIONS.get(path[-1].end.role, _ANY_PREPOSITION)
+
+
+def goods(voice: Voice, lines: Entity) -> str:
+    """Return what the lines of a sale count: "units", or such as "books"."""
+    sold = [hop.end for hop in lines.hops if hop.is_up and hop.end.label and not hop.end.role]
+    return voice.noun(sold[0], True) if len(sold) == 1 and voice.chance(0.5) else voice.say("2*units|items")
 
 
 def active_verb(path: Path) -> str:
@@ -57,7 +66,7 @@ def passive_verb(path: Path) -> str:
     if found is None:
         return ""
     relation, is_direct = found
-    return (relation.direct_done or f"{relation.direct} by".replace("{s}", "")) if is_direct else relation.done
+    return (relation.direct_done or f"{relation.direct} by") if is_direct else relation.done
 
 
 def _relation(path: Path) -> tuple[Relation, bool] | None:

@@ -1,7 +1,7 @@
 """Questions whose answer is a list of rows, or a few of them."""
 
 from etude.envs.sql.questions.plan import QueryPlan, Term
-from etude.envs.sql.questions.schema.entities import Attribute, is_to_many
+from etude.envs.sql.questions.schema.entities import Attribute, Path, is_one_to_one, is_to_many
 from etude.envs.sql.questions.wording.frames import ask_for, command, follow_up
 from etude.envs.sql.questions.wording.nouns import is_clear_name, noun_and_predicate, noun_phrase, one_row, proper_name
 from etude.envs.sql.questions.wording.relations import active_verb, far_noun, has_roles, passive_verb, roles_on_the_way
@@ -25,7 +25,8 @@ def word_list(voice: Voice, plan: QueryPlan) -> str:
     names_rows = is_label(plan.outputs) or plan.outputs == (Term(subject.key),)
     is_implied = names_rows and any(map(is_to_many, plan.paths))
     different = voice.say(_DIFFERENT) if plan.is_distinct and (not is_implied or voice.chance(0.35)) else ""
-    if is_label(plan.outputs) and voice.chance(0.5 if plan.conditions else 0.3):
+    has_name = bool(plan.outputs[0].of.entity.label)
+    if is_label(plan.outputs) and voice.chance((0.5 if plan.conditions else 0.3) if has_name else 0.2):
         return _ask_for_rows(voice, plan, different, tail)
     is_plural = voice.chance(0.65) or bool(different)
     shown = f"{different} {columns(voice, plan.outputs, is_plural)}"
@@ -66,7 +67,7 @@ def word_list(voice: Voice, plan: QueryPlan) -> str:
 
 def _starts_with_label(plan: QueryPlan) -> bool:
     size = len(plan.subject.label)
-    return len(plan.outputs) > size and is_label(plan.outputs[:size])
+    return not plan.outputs[0].path and len(plan.outputs) > size and is_label(plan.outputs[:size])
 
 
 def _ask_for_rows(voice: Voice, plan: QueryPlan, different: str, tail: str) -> str:
@@ -170,11 +171,17 @@ def word_lookup(voice: Voice, plan: QueryPlan) -> str:
     return _ask_about(voice, plan, row)
 
 
+def _beyond_subject(plan: QueryPlan) -> Path:
+    """Return the path to the outputs. A pilot's name is the pilot's own, also if a table of people holds it."""
+    path = plan.outputs[0].path
+    return () if path == plan.subject.person else path
+
+
 def _ask_about(voice: Voice, plan: QueryPlan, row: str) -> str:
     """Ask for the outputs of one row, which may be those of a row that it refers to."""
-    path = plan.outputs[0].path
+    path = _beyond_subject(plan)
     shown = columns(voice, plan.outputs)
-    is_twin = all(hop.link.source.is_unique for hop in path) and not has_roles(path)
+    is_twin = is_one_to_one(path) and not has_roles(path)
     if path and not (is_twin and not is_label(plan.outputs) and voice.chance(0.5)):
         far = path[-1].end
         slots = {"noun": far_noun(voice, path) + roles_on_the_way(path), "row": row, "shown": shown}
@@ -259,7 +266,7 @@ def word_top_rows(voice: Voice, plan: QueryPlan) -> str:
         which += (
             f"|2*Which {{n}} {{rows}} {{was}} {{event}} {'(last|most recently)' if is_most else '(first|earliest)'}?"
         )
-    path = plan.outputs[0].path
+    path = _beyond_subject(plan)
     if is_label(plan.outputs) and not path and voice.chance(0.62):
         if voice.chance(0.5):
             return voice.say(which, is_plural, **slots)

@@ -31,7 +31,8 @@ def _sentence(voice: Voice, plan: QueryPlan) -> str:
         groups = GroupWording(voice, plan)
         if plan.having:
             return groups.passing()
-        return groups.for_each() if plan.shape == "group" else groups.top()
+        is_ranking = plan.ordering and (plan.ordering.limit or plan.ordering.term not in plan.outputs)
+        return groups.top() if is_ranking else groups.for_each()
     if plan.outputs == (ROW_COUNT,):
         return figures.word_count(voice, plan)
     if plan.shape == "count distinct":

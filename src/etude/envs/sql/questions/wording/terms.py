@@ -22,7 +22,8 @@ def is_label(terms: Sequence[Term]) -> bool:
     """Return whether the terms are what names a row, which a question need not ask for in so many words."""
     if not terms or terms[0].attribute is None or any(term.function for term in terms):
         return False
-    return tuple(term.attribute for term in terms) == terms[0].of.entity.label
+    entity = terms[0].of.entity
+    return tuple(term.attribute for term in terms) == (entity.label or (None if entity.person else entity.key,))
 
 
 def columns(voice: Voice, terms: Sequence[Term], is_plural: bool = False) -> str:
@@ -78,11 +79,11 @@ def aggregates(voice: Voice, terms: Sequence[Term]) -> str:
 
 
 def _total(voice: Voice, attribute: Attribute) -> str:
-    if attribute.totals and (attribute.position is None or voice.chance(0.7)):
+    if attribute.totals and (attribute.position is None or voice.chance(0.88)):
         return voice.say("(2*total|) {x}", x=voice.one_of(attribute.totals)).strip()
     name = amount_name(voice, attribute)
     if name.startswith("total") or voice.chance(0.15):
-        return voice.say("sum of (|the|all) {x}", x=name if name.startswith("number") else plural(name))
+        return voice.say("sum of (|the) {x}", x=name if name.startswith("number") else plural(name))
     return f"{voice.say(_FUNCTIONS['SUM'])} {name}"
 
 
