@@ -44,9 +44,6 @@ class Env:
     judged_defaults: ClassVar[Mapping[str, Any]] = {}
     """Settings that are laid over `defaults` when there is a judge. They turn off whatever reads the gold answer."""
 
-    method_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
-    """By the name of a training method: settings that are laid over `defaults` in a run of that method."""
-
     label: ClassVar[str | None] = None
     """The task field that holds the gold answer. With a judge, a task may lack it, and then has no `success`."""
 
@@ -290,6 +287,11 @@ class Env:
     @classmethod
     def defaults_for(cls, data: Any) -> Mapping[str, Any]:
         """Settings that are laid over `defaults`, where they depend on the data or the options."""
+        return {}
+
+    @classmethod
+    def defaults_for_training(cls, method: str, data: Any) -> Mapping[str, Any]:
+        """Settings that are laid over those of `defaults_for` in a training run. `method` is its method's name."""
         return {}
 
 

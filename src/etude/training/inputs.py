@@ -29,7 +29,10 @@ from etude.training.manifest import has_seeded_split, stored_logs, stored_settin
 from etude.training.method_choice import settle_method, training_method
 
 _ENDLESS = 10**6
-_CHANGED_DEFAULTS = {"method", "mask", "hints", "optimizer", "learning_rate", "groups", "group_size", "steps"}
+_CHANGED_DEFAULTS = {
+    *("method", "mask", "hints", "optimizer", "learning_rate", "groups", "group_size", "steps"),
+    *("model", "tool_format", "max_episode_tokens", "warm_start_steps", "warm_start_batch", "warm_start_learning_rate"),
+}
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def settle_method(method: Method, setup: Setup, is_named: bool) -> tuple[Method,
         values |= {"method": "grpo", "method_options": {}}
     layers = [Layer("the method", method.base_defaults)]
     layers += [Layer(origin, {name: values[name]}) for name, origin in settings.origins.items()]
-    own = setup.env.method_defaults.get(values["method"], {})
+    own = setup.env.defaults_for_training(values["method"], setup.data)
     unclaimed = (name for name in own if settings.origins.get(name, ENVIRONMENT) == ENVIRONMENT)
     layers.append(Layer(ENVIRONMENT, {name: own[name] for name in unclaimed}))
     return method, replace(setup, settings=Settings.of(*layers))

@@ -40,8 +40,16 @@ class Phase:
         for number in range(self.done + 1, self.total + 1):
             step = Step(self.name, number, self.total, self.job.policy, settings, self.source)
             if self.name == WARM_START:
-                step.learning_rate = settings.warm_start_learning_rate * warmup_and_decay(number, self.total)
+                step.learning_rate = settings.warm_start_learning_rate * warmup_and_decay(number, self._last(number))
             yield step
+
+    def _last(self, number: int) -> int:
+        """The last step that the time will allow, so that the rate has fallen by then on a slow machine too."""
+        seconds_left = self.job.seconds_left
+        step_seconds = self.job.recent_seconds.get("step")
+        if seconds_left is None or not step_seconds:
+            return self.total
+        return min(self.total, number + max(int(seconds_left / step_seconds), 0))
 
     def collect(self, step: Step) -> Groups:
         """The method's groups, checked."""

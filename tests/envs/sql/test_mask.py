@@ -155,3 +155,15 @@ def test_it_allows_nearly_all_of_spiders_queries(public_data):
         env = SqlEnv(task, data)
         allowed.append(accepts(env.allowed("submit", "sql"), tidy(env.database, task["query"])))
     assert sum(allowed) >= 90
+
+
+@pytest.mark.parametrize("extra_tables", [0, 40])
+def test_a_query_that_failed_on_a_column_cannot_be_sent_again_and_its_repair_can(tmp_path, extra_tables):
+    env = SqlEnv({"question": "Which titles are from Oslo?"}, create(tmp_path / "music.db", extra_tables))
+    wrong = "SELECT title FROM albums AS T1 WHERE city = 'Oslo'"
+    assert accepts(env.allowed("submit", "sql"), wrong)
+    with pytest.raises(etude.ToolError, match="no such column: city"):
+        env.submit(wrong)
+    pattern = env.allowed("submit", "sql")
+    assert not accepts(pattern, wrong) and not accepts(pattern, "SELECT title FROM albums WHERE city = 'Oslo'")
+    assert accepts(pattern, f"SELECT title {JOINED} WHERE city = 'Oslo'")

@@ -22,6 +22,17 @@ from etude.envs.sql.stored_texts import StoredTexts, stored_texts
 from etude.envs.sql.syntax import compared_texts, constants, phrases, terms, tidy, writes
 from etude.envs.sql.task_source import SqlTasks
 
+# People's questions need a model that knows SQL, and many more demonstrations than the shop's few shapes do.
+_ON_OWN_DATA = {
+    "model": "ibm-granite/granite-4.0-350m",
+    "max_episode_tokens": 256,
+    "warm_start_steps": 96,
+    "warm_start_batch": 12,
+    "warm_start_learning_rate": 3e-4,
+    "minutes": 29.5,
+    "tree_tokens": 1024,
+}
+
 
 class SqlEnv(SqlTasks):
     """Answers a question with one SQL query. Its task has a `question` and the gold `sql`."""
@@ -51,10 +62,6 @@ class SqlEnv(SqlTasks):
         "revisit": 0,
         "reuse_mb": 640,
     }
-    # The rate above is for GRPO after a warm start. These are the method's own values, with steps to fill the minutes.
-    method_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "explore": {"steps": 200, "groups": 6, "learning_rate": 7e-4}
-    }
     presets: ClassVar[Mapping[str, Mapping[str, float]]] = {"outcome": {"process": 0}, "process": {}}
     label = "sql"
     refuses_disallowed = False
@@ -80,7 +87,8 @@ class SqlEnv(SqlTasks):
         return f"Submit a SQL query: {self._asked()}"
 
     def prompt_hints(self) -> str:
-        return "\n".join(hint_lines(self.database, self._links(), self._asked(), bool(self._whole_schema())))
+        notes = [f"Note: {note}" for note in self.notes_for(self.task["question"])]
+        return "\n".join([*hint_lines(self.database, self._links(), self._asked(), bool(self._whole_schema())), *notes])
 
     def allowed(self, tool: str, argument: str) -> list[str] | etude.Pattern | None:
         """Limit a query to the schema and to known texts. Any other policy's query is run as it is written."""
@@ -88,7 +96,7 @@ class SqlEnv(SqlTasks):
             return None
         if argument == "table":
             return list(self.database.tables)
-        return _query_pattern(stored_texts(self.database), self._asked(), tuple(self._seen))
+        return _query_pattern(stored_texts(self.database), self._asked(), tuple(self._seen), self.submitted)
 
     def likely_values(self, tool: str | None, argument: str | None) -> list[str] | etude.Pattern | None:
         """Submit, with no look around, one of the simplest queries that use the question's names and numbers."""
@@ -195,6 +203,18 @@ class SqlEnv(SqlTasks):
         yield "submit", {"sql": solution}
 
     @classmethod
+    def defaults_for(cls, data: Any) -> Mapping[str, Any]:
+        return {**({} if data is None else _ON_OWN_DATA), **super().defaults_for(data)}
+
+    @classmethod
+    def defaults_for_training(cls, method: str, data: Any) -> Mapping[str, Any]:
+        """The rate in `defaults` is for GRPO after a warm start. `explore` takes as many steps as fit."""
+        if method != "explore":
+            return {}
+        own = {"steps": 200, "groups": 6, "learning_rate": 7e-4}
+        return own if data is None else own | {"learning_rate": 1e-4, "tool_format": "terse"}
+
+    @classmethod
     def constant_moves(cls, data: Any) -> list[tuple[str, dict[str, str]]]:
         return [("submit", {"sql": f"SELECT {number}"}) for number in range(4)]
 
@@ -244,9 +264,9 @@ _links = functools.lru_cache(256)(link)
 
 
 @functools.lru_cache(256)
-def _query_pattern(stored: StoredTexts, question: str, seen: tuple[str, ...]) -> etude.Pattern:
+def _query_pattern(stored: StoredTexts, question: str, seen: tuple[str, ...], failed: str | None) -> etude.Pattern:
     """A group's episodes share it."""
-    return etude.Pattern(grammar=query_grammar(stored, _links(stored, question), seen))
+    return etude.Pattern(grammar=query_grammar(stored, _links(stored, question), seen, failed))
 
 
 @functools.lru_cache(256)

@@ -15,7 +15,7 @@ from importlib.resources import files
 
 from etude.envs.sql.database import Database, literal
 from etude.envs.sql.linking import Links
-from etude.envs.sql.scopes import JoinStep, Scope, Scopes, all_scopes, spellings
+from etude.envs.sql.scopes import JoinStep, Scope, Scopes, all_scopes, scopes_for_repair, spellings
 from etude.envs.sql.stored_texts import KINDS, StoredText, StoredTexts
 
 _OPEN: Scope = frozenset()
@@ -69,21 +69,24 @@ test#: free_test
 """
 
 
-def query_grammar(stored: StoredTexts, links: Links, seen: Sequence[str]) -> str:
+def query_grammar(stored: StoredTexts, links: Links, seen: Sequence[str], failed: str | None = None) -> str:
     """Return the grammar. A text or a number that the agent has `seen` in a result may stand anywhere.
 
     A key is compared only with such a number or one of the question, since any other id would be a guess.
+    After a query has `failed`, the open scope is closed to a `SELECT`, so that the same mistake cannot be made again.
     """
+    narrowed = scopes_for_repair(stored.database, failed) if failed else None
+    scopes = narrowed or all_scopes(stored.database)
     seen_numbers = [text for text in seen if text.replace(".", "", 1).isdecimal()]
     any_run = " | QUOTED_RUN" if links.unknown is None else ""
     rules = [
-        _schema_rules(stored),
+        _scope_rules(stored, narrowed, is_open=False) if narrowed else _schema_rules(stored),
         f"WORD: {any_of(literal(word)[1:-1] for word in links.words)}",
         f"ASKED_TEXT: {any_of(map(literal, [*(links.unknown or ()), *seen]))}{any_run}",
         f"LINKED_TEXT: {any_of(literal(found.text) for found in links.texts)}",
         f"ASKED: {any_of([*links.numbers, *seen_numbers])}",
     ]
-    for number, scope in enumerate([_OPEN, *all_scopes(stored.database)]):
+    for number, scope in enumerate([_OPEN, *scopes]):
         rules.append(rule(f"linked{number}", _comparisons(stored.database, scope, links.texts) or ["NOTHING"]))
     return "\n".join(rules)
 
@@ -107,8 +110,11 @@ def _comparisons(database: Database, scope: Scope, texts: Iterable[StoredText]) 
 
 @functools.lru_cache(256)
 def _schema_rules(stored: StoredTexts) -> str:
+    return _scope_rules(stored, all_scopes(stored.database), is_open=True)
+
+
+def _scope_rules(stored: StoredTexts, scopes: Scopes, is_open: bool) -> str:
     database = stored.database
-    scopes = all_scopes(database)
     numbers = {scope: number for number, scope in enumerate([_OPEN, *scopes])}
     open_sources = ["aliased join*", "derived join*"]
     if not scopes:
@@ -119,7 +125,7 @@ def _schema_rules(stored: StoredTexts) -> str:
         files(__package__).joinpath("query.lark").read_text(encoding="utf-8"),
         _DIALECT_RULES[database.dialect],
         f"TABLE: {any_of(map(database.name, database.tables))}",
-        rule("select", (f"select{number}" for number in numbers.values())),
+        rule("select", (f"select{number}" for scope, number in numbers.items() if is_open or scope is not _OPEN)),
         rule("from0", open_sources),
         *_from_rules(database, scopes, numbers),
     ]

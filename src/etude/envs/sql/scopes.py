@@ -1,5 +1,6 @@
 """The sets of tables that a `SELECT` may read without aliases, and how it joins them and names their columns."""
 
+import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -43,7 +44,7 @@ def all_scopes(database: Database) -> Scopes:
     """
     if len(database.tables) > _MOST_TABLES:
         return {}
-    scopes = _grown(database, database.tables, len(database.tables) + _MOST_JOINS + 1)
+    scopes = _grown(list(join_keys(database)), database.tables, len(database.tables) + _MOST_JOINS + 1)
     if len(scopes) > len(database.tables) + _MOST_JOINS:
         return {scope: steps for scope, steps in scopes.items() if not steps}
     return scopes
@@ -52,7 +53,29 @@ def all_scopes(database: Database) -> Scopes:
 def scopes_around(database: Database, tables: Sequence[str]) -> Scopes:
     """Return the smallest scopes that have one of `tables`, of which the earlier are preferred."""
     seeds = tables[:_MOST_SEEDS]
-    return _grown(database, seeds, len(seeds) + _MOST_JOINS)
+    return _grown(list(join_keys(database)), seeds, len(seeds) + _MOST_JOINS)
+
+
+def scopes_for_repair(database: Database, failed: str) -> Scopes | None:
+    """Return the scopes of the tables that a failed query names, and of those that hold its columns or join them.
+
+    It is None where foreign keys don't join those tables, since the repair then needs a join of its own.
+    """
+    words = set(re.findall(r"\w+", re.sub(r"'[^']*'", "", failed.lower())))
+
+    def is_named(name: str) -> bool:
+        return set(re.findall(r"\w+", name.lower())) <= words
+
+    tables = list(filter(is_named, database.tables))
+    found = {column.name.lower() for table in tables for column in database.tables[table]}
+    for table, columns in database.tables.items():
+        if any(is_named(column.name) and column.name.lower() not in found for column in columns):
+            tables.append(table)
+    tables = with_connecting_tables(database, tables[:_MOST_SEEDS])
+    keys = [key for key in join_keys(database) if key.table in tables and key.target in tables]
+    if not tables or (len(tables) > 1 and not keys):
+        return None
+    return _grown(keys, tables, len(tables) + _MOST_JOINS)
 
 
 def with_connecting_tables(database: Database, tables: Sequence[str]) -> list[str]:
@@ -75,10 +98,9 @@ def with_connecting_tables(database: Database, tables: Sequence[str]) -> list[st
     return chosen
 
 
-def _grown(database: Database, seeds: Iterable[str], most: int) -> Scopes:
+def _grown(keys: Sequence[JoinKey], seeds: Iterable[str], most: int) -> Scopes:
     """Join one more table to each scope in turn, until there are `most`."""
     scopes: Scopes = {frozenset([table]): [] for table in seeds}
-    keys = list(join_keys(database))
     waiting = deque(scopes)
     while waiting:
         for step in _steps_from(waiting.popleft(), keys):

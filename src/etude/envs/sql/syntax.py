@@ -109,7 +109,7 @@ def tidy(database: Database, sql: str) -> str:
 
 
 def _negate_in_place(query: exp.Query, dialect: str) -> None:
-    """`sqlglot` writes `NOT a IN (...)` and `NOT a IS NULL`. Models know `a NOT IN (...)` and `a IS NOT NULL` better."""
+    """`sqlglot` writes `NOT a IN (...)` and `NOT a IS NULL`. Models know `a NOT IN` and `a IS NOT NULL` better."""
     for negation in list(query.find_all(exp.Not)):
         test = negation.this
         if isinstance(test, exp.In | exp.Like | exp.ILike) and isinstance(test.this, exp.Column):
