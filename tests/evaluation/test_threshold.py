@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +12,7 @@ from etude.evaluation.votes import calibration
 from etude.evaluation.votes.threshold import fit_threshold
 from etude.rollout.gather import usable
 from etude.rollout.setup import Setup
+from etude.training import job
 from tests.evaluation.voters import Guess, Voters, guesses
 from tests.tiny import Colours
 
@@ -96,14 +98,14 @@ def run(trained, tmp_path, no_curve):
 def test_training_sets_it_on_its_validation_tasks_and_reports_its_tests_at_it(trained):
     summary = trained.summary
     threshold = summary["threshold"]
-    assert (threshold["tasks"], threshold["votes"], threshold["generated"]) == (20, 3, False)
+    assert (threshold["tasks"], threshold["votes"], threshold["generated"]) == (20, 8, False)
     assert threshold["adapter_sha256"] == trained.adapter_sha256
     assert summary["abstention"]["min_agreement"] == threshold["min_agreement"]
     assert (summary["votes"], summary["greedy"]["success"]["final"], summary["generated"]) == (3, 1, [])
     assert all(episode.vote for episode in etude.read_episodes(trained.final_test()))
     assert not any(episode.vote for episode in trained.episodes())
     agent = etude.Agent(trained, env=Lenient)
-    assert (agent.votes, agent.min_agreement) == (3, threshold["min_agreement"])
+    assert (agent.votes, agent.min_agreement) == (8, threshold["min_agreement"])
 
 
 def test_it_is_set_again_from_a_users_questions_but_never_from_test_or_training_tasks(run, command, caplog):
@@ -115,7 +117,7 @@ def test_it_is_set_again_from_a_users_questions_but_never_from_test_or_training_
     status, threshold, _ = command(
         "calibrate", "run", "--tasks", "mine.json", "--env", env, "--set", "votes=2", "--json"
     )
-    assert (status, threshold["tasks"], threshold["votes"]) == (0, 21, 2)
+    assert (status, threshold["tasks"], threshold["votes"], etude.Agent(run, env=Lenient).votes) == (0, 21, 2, 2)
 
     tasks = serials("mine", 2) + serials("other", 3)
     [score] = etude.evaluate(Lenient, tasks, run, votes=2, latency_tasks=0, max_turns=1).policies
@@ -157,3 +159,25 @@ def test_an_environment_with_side_effects_is_not_played_for_a_threshold(model, t
     assert run.summary["threshold"] is None
     with pytest.raises(etude.EtudeError, match="needs a vote"):
         etude.calibrate(run, env=Writing)
+
+
+def test_a_run_with_no_time_for_it_sets_none_and_can_be_given_one_later(model, tmp_path, no_curve, caplog):
+    caplog.set_level("INFO", "etude")
+    tasks = {"val_tasks": serials("validation"), "eval_tasks": serials("test", 1)}
+    run = etude.train(Lenient, serials("train", 2), **tasks, model=model, run=tmp_path / "run", minutes=1e-9, **TINY)
+    assert run.summary["threshold"] is None and "etude calibrate" in caplog.text
+    assert etude.calibrate(run, votes=2).tasks == 20
+
+
+@pytest.mark.parametrize(("is_safe", "steps"), [(False, 2), (True, 1)])
+def test_its_votes_come_out_of_the_runs_minutes(model, tmp_path, no_curve, monkeypatch, is_safe, steps):
+    """Each evaluation takes an hour. Two come before the first step, and two are kept free for the end."""
+    evaluations = []
+    clock = lambda: time.monotonic() + 3600 * len(evaluations)  # noqa: E731
+    wait = job.awaited_once
+    monkeypatch.setattr(job, "time", SimpleNamespace(monotonic=clock, perf_counter=clock))
+    monkeypatch.setattr(job, "awaited_once", lambda *given: evaluations.append(given) or wait(*given))
+    settings = TINY | {"steps": 2, "minutes": 4.1 * 60, "options": {"safe_to_repeat": is_safe}}
+    tasks = {"val_tasks": serials("validation"), "eval_tasks": serials("test", 1)}
+    run = etude.train(Lenient, serials("train", 2), **tasks, model=model, run=tmp_path / "run", **settings)
+    assert run.summary["steps"] == steps

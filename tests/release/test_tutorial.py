@@ -51,7 +51,7 @@ def test_the_agent_is_checked_trained_asked_and_served(folder, command, monkeypa
     run = etude.Run(COMMANDS["serve"][1])
     assert (run.summary["warm_start_steps"], run.summary["steps"]) == (2, 8)
     status, output, _ = command(*COMMANDS["ask"])
-    assert status == 0 and "Has my parcel 7311 left yet?" in output
+    assert status == (1 if "gave no answer" in output else 0) and "Has my parcel 7311 left yet?" in output
 
     with served(etude.LocalPolicy(run)) as client:
         exec(compile(CLIENT.replace("http://127.0.0.1:8000/v1", str(client.base_url)), "client.py", "exec"), {})

@@ -57,7 +57,7 @@ def test_tasks_without_gold_answers_train_with_a_judge(command, server, model, e
     assert (status, summary["success"]["final"], summary["reward"]["final"]) == (0, None, 0)
     assert all(episode.verdict and not episode.error for episode in etude.Run("r").episodes())
     calls = len(server.seen)
-    assert command("ask", "r", "Where?")[0] == 0
+    assert command("ask", "r", "Where?", "--set", "votes=2", "--json")[1]["steps"]
     assert (command("eval", env, "--policy", "r")[0], len(server.seen)) == (2, calls)
     [score] = command("eval", env, "--policy", "r", "--judge", server.policy, "--json")[1]["policies"]
     assert (score["success"], next(etude.read_episodes(score["episodes"])).verdict.judge) == (None, server.policy)

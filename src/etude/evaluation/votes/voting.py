@@ -152,7 +152,7 @@ class Poll:
     def _greedy(self, episode: Episode) -> Episode:
         """The first episode, as the vote keeps it. A judge sees only winners, so under a judge it has no reward."""
         reward = None if self._setup.weights.get(JUDGE) else episode.reward
-        kept = {"traces": [], "tools": [], "reward": reward, "batched": self._policy.batched}
+        kept: dict[str, Any] = {"traces": [], "tools": [], "reward": reward, "batched": self._policy.batched}
         return episode.model_copy(update=kept).model_copy(deep=True)
 
 

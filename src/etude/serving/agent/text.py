@@ -24,7 +24,7 @@ def cell_text(value: object) -> str:
     if isinstance(value, bytes):
         return f"<{len(value)} bytes>"
     if isinstance(value, float):
-        return f"{value:.12g}"  # a sum's last digits are noise
+        return f"{value:.14g}"  # a sum's last digits are noise
     return scrub_content(as_text(str(value)))
 
 

@@ -59,8 +59,9 @@ def model_card(run: Run, export: Export, dtype: str, gap: float) -> str:
 def _results(run: Run) -> list[str]:
     with contextlib.suppress(EtudeError):  # an unfinished run has none for the adapter that it holds now
         summary = run.summary
-        rates = {stage: rate for stage, rate in summary["success"].items() if rate is not None}
-        rows = [f"| {stage} | {rate_text(rate, summary['ci95'][stage])} |" for stage, rate in rates.items()]
+        figures = summary.get("greedy") or summary  # an export doesn't vote
+        rates = {stage: rate for stage, rate in figures["success"].items() if rate is not None}
+        rows = [f"| {stage} | {rate_text(rate, figures['ci95'][stage])} |" for stage, rate in rates.items()]
         table = [f"| Stage | Success on {summary['test_tasks']} held-out tasks (95%) |", "|---|---|", *rows]
         steps = f"{summary['warm_start_steps']} steps of imitation, then {summary['kept_step']} of RL."
         if summary.get("kept_start"):

@@ -94,6 +94,8 @@ def _scores(folder: Folder) -> list[Json]:
             continue
         stage = file.removeprefix("eval/").removesuffix(".jsonl")
         name = f"{folder.name}, {stage}" if folder.kind == "run" else played[0].policy
+        if played[0].vote:
+            name += f", {len(played[0].vote.ballots)} votes"
         # An episode's time is a latency only if it had the model to itself.
         latencies = [episode.seconds for episode in played if not episode.batched and episode.end != "error"]
         cost = mean(episode.cost for episode in played)

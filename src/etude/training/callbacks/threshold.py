@@ -27,7 +27,7 @@ class ThresholdSetting(Callback):
     def __init__(self, job: Job) -> None:
         self._job = job
         settings = job.settings
-        self._votes = settings.votes if settings.votes > 1 else ASKING_VOTES
+        self._votes = max(settings.votes, ASKING_VOTES)  # `ask` will play as many
         labelled = [task for task in job.splits.validation if job.setup.is_labelled(task)]
         self._tasks = sample(labelled, _MOST_TASKS)
         self._seconds = None if settings.minutes is None else settings.minutes * 60 * _SHARE_OF_MINUTES

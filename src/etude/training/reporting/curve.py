@@ -35,9 +35,10 @@ def draw_curve(rows: Sequence[Row], summary: Mapping[str, Any], file: Path) -> N
         axes.set_ylim(bottom=0)
     _line(rates, rl, "tied", label="tied groups", color="0.55", linestyle=":")
     minutes = {"base": 0, "warm_start": warm_end, "final": summary["seconds"] / 60}
-    tested = [(stage, rate) for stage, rate in summary["success"].items() if rate is not None]
+    greedy = summary.get("greedy") or summary  # validation doesn't vote, and is drawn beside them
+    tested = [(stage, rate) for stage, rate in greedy["success"].items() if rate is not None]
     for number, (stage, rate) in enumerate(tested):
-        low, high = summary["ci95"][stage]
+        low, high = greedy["ci95"][stage]
         label = None if number else "test, with 95% interval"
         rates.errorbar(minutes[stage], rate, [[rate - low], [high - rate]], fmt="ks", capsize=3, label=label)
     rates.set_ylim(-0.03, 1.03)

@@ -13,7 +13,7 @@ function element(tag, className, ...children) {
 }
 
 // A sum's last digits are noise. Whole numbers get no separators, since they may be years or ids.
-const numberText = (value) => String(Number.isInteger(value) ? value : Number(value.toPrecision(12)));
+const numberText = (value) => String(Number.isInteger(value) ? value : Number(value.toPrecision(14)));
 
 function cell(value, className) {
   if (value === null) return element("td", `${className} null`, "NULL");
