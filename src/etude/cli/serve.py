@@ -75,7 +75,7 @@ def _agent(arguments: argparse.Namespace, name: str, settings: dict[str, Any]) -
     from etude.core.errors import describe
     from etude.core.settings.parts import LOCAL_POLICY
     from etude.policies.openai_api.addresses import is_loopback
-    from etude.serving.agent.offer import Offer
+    from etude.serving.agent.offer import AgentOffer
     from etude.storage.readers.config import parse_assignment
 
     if arguments.agent is False or not etude.Run.exists(arguments.model):
@@ -84,7 +84,7 @@ def _agent(arguments: argparse.Namespace, name: str, settings: dict[str, Any]) -
         if unused := flags + sorted(assigned - LOCAL_POLICY.settings - {"eval_temperature"}):
             raise etude.EtudeError(f"{unused[0]} is for a run's agent, and only the plain model would be served.")
         return None, None
-    offer = Offer(
+    offer = AgentOffer(
         etude.Run(arguments.model),
         name,
         is_asked_for=bool(arguments.agent),

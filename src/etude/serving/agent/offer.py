@@ -16,7 +16,7 @@ from etude.storage.run import Run
 
 
 @dataclass(frozen=True)
-class Offer:
+class AgentOffer:
     """What the command was given. `is_asked_for` is its flag `--agent`."""
 
     run: Run
