@@ -4,7 +4,7 @@ import contextlib
 import json
 
 from etude.core.errors import EtudeError
-from etude.evaluation.report import rate_text
+from etude.evaluation.report import generated_notice, rate_text
 from etude.evaluation.splits.identity import held_out_episodes
 from etude.policies.exported import Export
 from etude.storage.episodes import read_episodes
@@ -70,6 +70,8 @@ def _results(run: Run) -> list[str]:
         parts = ["## Training", steps]
         if rows and _is_of_held_out_tasks(run, summary["test_tasks"]):
             parts.append("\n".join(table))
+            if generated := summary.get("generated_test_tasks"):
+                parts.append(generated_notice(generated, summary["test_tasks"]))
             if _was_masked(run):
                 parts.append(_MASKED)
         return parts
