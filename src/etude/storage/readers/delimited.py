@@ -5,20 +5,36 @@ import csv
 import io
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from etude.core.errors import EtudeError
-from etude.storage.readers.header import HEAD_ROWS, TableRow, find_header
+from etude.storage.readers.header import HEAD_ROWS, Header, TableRow, find_header
 from etude.storage.readers.table import NO_HEADER, read_table
 
 MAX_CELL_CHARS = 2**20
 
 
+class SplitText(NamedTuple):
+    """A file's rows that aren't blank, with any title above its header."""
+
+    delimiter: str
+    header: TableRow
+    rows: Iterator[TableRow]
+
+
 def read_delimited(path: Path, text: str) -> Iterator[tuple[str, dict[str, str]]]:
     """Each row's place and fields. Spaces around a cell are padding, unless they stand inside its quotes."""
+    split = split_text(path, text, find_header)
+    if split is None:
+        raise EtudeError(f"{path}: {NO_HEADER}")
+    return read_table(f"{path}, line", split.rows, split.header.line)
+
+
+def split_text(path: Path, text: str, find: Callable[[Sequence[TableRow]], Header | None]) -> SplitText | None:
+    """The rows under the delimiter with which `find` gives the best header, or None if it gives none."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARS))
     declared = re.match(r'"?sep=([^"\n])"?\n', text)
     delimiters = ",;\t|"
@@ -26,14 +42,14 @@ def read_delimited(path: Path, text: str) -> Iterator[tuple[str, dict[str, str]]
         delimiters = declared[1]
         text = text[declared.end() - 1 :]
     heads = {delimiter: _head(text, delimiter) for delimiter in delimiters}
-    headers = {delimiter: found for delimiter, head in heads.items() if (found := find_header(head))}
+    headers = {delimiter: found for delimiter, head in heads.items() if (found := find(head))}
     if not headers:
-        raise EtudeError(f"{path}: {NO_HEADER}")
+        return None
     delimiter = max(headers, key=lambda delimiter: headers[delimiter].fit)
     header = headers[delimiter].row
     title = [row for row in heads[delimiter] if row.line < header.line]
     rows = _sound_rows(path, text.split("\n", header.line - 1)[-1], delimiter, header.line)
-    return read_table(f"{path}, line", chain(title, rows), header.line)
+    return SplitText(delimiter, header, chain(title, rows))
 
 
 def _head(text: str, delimiter: str) -> list[TableRow]:

@@ -6,7 +6,7 @@ import io
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +20,8 @@ MAX_CELLS = 5_000_000
 
 def read_excel(path: Path, max_mb: int) -> Iterator[tuple[str, dict[str, str]]]:
     """Each row's place and fields. Hidden and empty sheets are passed over, and so is a sheet of notes."""
-    with needing("excel", "Reading an Excel workbook"):
-        importlib.import_module("openpyxl")
-    raw = read_bytes(path, max_mb)
-    values = _workbook(path, raw, max_mb, data_only=True)
-    sheets = {sheet.title: _rows(path, sheet) for sheet in values.worksheets if sheet.sheet_state == "visible"}
+    values, formulas = open_workbook(path, max_mb)
+    sheets = visible_sheets(path, values, cell_text)
     if not any(sheets.values()):
         return iter(())
     headers = {name: header.row for name, rows in sheets.items() if (header := find_header(rows[:HEAD_ROWS]))}
@@ -35,8 +32,22 @@ def read_excel(path: Path, max_mb: int) -> Iterator[tuple[str, dict[str, str]]]:
         listed = ", ".join(map(repr, tables))
         raise EtudeError(f"{path}: the sheets {listed} could each hold the tasks. Hide or delete all but one.")
     name = tables[0]
-    _require_results(f"{path}, sheet {name!r}", values[name], _workbook(path, raw, max_mb, data_only=False)[name])
+    _refuse_errors(f"{path}, sheet {name!r}", values[name])
+    require_results(f"{path}, sheet {name!r}", values[name], formulas[name])
     return read_table(f"{path}, sheet {name!r}, row", sheets[name], headers[name].line)
+
+
+def open_workbook(path: Path, max_mb: int) -> tuple[Any, Any]:
+    """The workbook twice: with its formulas' stored results, and with the formulas themselves."""
+    with needing("excel", "Reading an Excel workbook"):
+        importlib.import_module("openpyxl")
+    raw = read_bytes(path, max_mb)
+    return _workbook(path, raw, max_mb, data_only=True), _workbook(path, raw, max_mb, data_only=False)
+
+
+def visible_sheets(path: Path, workbook: Any, text: Callable[[Any], str]) -> dict[str, list[TableRow]]:
+    """The rows of each sheet that isn't hidden, by its name. `text` gives a cell's text."""
+    return {sheet.title: _rows(path, sheet, text) for sheet in workbook.worksheets if sheet.sheet_state == "visible"}
 
 
 def _workbook(path: Path, raw: bytes, max_mb: int, *, data_only: bool) -> Any:
@@ -54,10 +65,10 @@ def _workbook(path: Path, raw: bytes, max_mb: int, *, data_only: bool) -> Any:
         ) from None
 
 
-def _rows(path: Path, sheet: Any) -> list[TableRow]:
+def _rows(path: Path, sheet: Any, text: Callable[[Any], str]) -> list[TableRow]:
     if sheet.max_row * sheet.max_column > MAX_CELLS:
         raise EtudeError(f"{path}, sheet {sheet.title!r}: more than the limit of {MAX_CELLS:,} cells. Save it as CSV.")
-    grid = [[_text(cell) for cell in cells] for cells in sheet.iter_rows()]
+    grid = [[text(cell) for cell in cells] for cells in sheet.iter_rows()]
     for merged in sheet.merged_cells.ranges:
         # A cell that is merged down several rows belongs to each of them.
         column = merged.min_col - 1
@@ -66,20 +77,27 @@ def _rows(path: Path, sheet: Any) -> list[TableRow]:
     return [TableRow.of(number, cells) for number, cells in enumerate(grid, 1) if any(cells)]
 
 
-def _require_results(place: str, values: Any, formulas: Any) -> None:
-    """A formula that failed, or that a program wrote and Excel never computed, must not pass for an answer."""
+def _refuse_errors(place: str, values: Any) -> None:
+    """A formula that failed must not pass for an answer."""
+    for cells in values.iter_rows():
+        for cell in cells:
+            if cell.data_type == "e":
+                raise EtudeError(f"{place}, cell {cell.coordinate}: it holds the error {cell.value} for a value.")
+
+
+def require_results(place: str, values: Any, formulas: Any) -> None:
+    """A formula that a program wrote and Excel never computed must not pass for an empty cell."""
     for cells in formulas.iter_rows():
         for cell in cells:
             result = values.cell(cell.row, cell.column)
-            if result.data_type == "e":
-                raise EtudeError(f"{place}, cell {cell.coordinate}: it holds the error {result.value} for a value.")
             if cell.data_type == "f" and result.value is None and result.data_type == "n":
                 raise EtudeError(
                     f"{place}, cell {cell.coordinate}: its formula has no result yet. Open the workbook, and save it."
                 )
 
 
-def _text(cell: Any) -> str:
+def cell_text(cell: Any) -> str:
+    """A cell's stored value as text. A date is in ISO form."""
     from openpyxl.utils.escape import unescape
 
     value = cell.value

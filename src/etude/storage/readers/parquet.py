@@ -11,7 +11,7 @@ from etude.core.errors import EtudeError, needing
 from etude.storage.readers.text import read_bytes
 from etude.storage.readers.values import require_storable
 
-_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
 def read_parquet(path: Path, max_mb: int) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -24,7 +24,7 @@ def read_parquet(path: Path, max_mb: int) -> Iterator[tuple[str, dict[str, Any]]
     unpacked = 0
     try:
         file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(raw))
-        names = [name for name in file.schema_arrow.names if not _PANDAS_INDEX.fullmatch(name)]
+        names = [name for name in file.schema_arrow.names if not PANDAS_INDEX.fullmatch(name)]
         if len(set(names)) < len(names):
             raise ValueError(f"the column {max(names, key=names.count)!r} appears twice")
         for batch in file.iter_batches(batch_size=1024, use_threads=False):
