@@ -13,8 +13,8 @@ from tests.tiny import Colours
 
 ROOT = Path(__file__).parents[2]
 MODULES = (
-    "accelerate gguf jsonschema langdetect mcp mpe2 openpyxl pettingzoo psycopg pyarrow ray starlette tensorboard "
-    "reasoning_gym textarena uvicorn"
+    "accelerate duckdb gguf jsonschema langdetect mcp mpe2 openpyxl pettingzoo psycopg pyarrow pymysql ray starlette "
+    "tensorboard reasoning_gym textarena uvicorn"
 ).split()
 WITHOUT = f"""
 import shlex, sys
@@ -24,9 +24,11 @@ for line in sys.argv[1:]:
     print(f"status {{main(shlex.split(line))}}", file=sys.stderr)
 """
 NEEDS = [
+    ("duckdb", "check sql --data shop.duckdb"),
     ("excel", "check lockers --tasks tasks.xlsx"),
     ("export", "export run --out out --format gguf"),
     ("mcp", f"check mcp --data {ROOT}/examples/stock_server.py"),
+    ("mysql", "check sql --data mysql://127.0.0.1:1/none"),
     ("parquet", "check lockers --tasks tasks.parquet"),
     ("postgres", "check sql --data postgresql://127.0.0.1:1/none"),
     ("ray", "train lockers --model run --run ray --workers 1"),

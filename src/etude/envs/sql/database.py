@@ -10,6 +10,7 @@ import etude
 MAX_ROWS = 50_000
 MAX_BYTES = 16 * 2**20
 MAX_SQL_CHARS = 20_000
+MAX_CONNECTIONS = 8
 
 READ_ONLY = "not allowed: the database is read-only"
 
@@ -26,13 +27,23 @@ Row = tuple[Any, ...]
 class QueryError(etude.ToolError):
     """The query failed, was refused or timed out. `code` is the database's name for the cause, if it gave one.
 
-    `wrote` is set where the database itself stopped a write.
+    `wrote` is set where a write, or a reach past the database's tables, was stopped.
     """
 
     def __init__(self, message: str, code: str | None = None, *, wrote: bool = False) -> None:
         super().__init__(message)
         self.code = code or ""
         self.wrote = wrote
+
+
+def timed_out(seconds: float) -> QueryError:
+    """Return the error of a query that outlasted its limit."""
+    return QueryError(f"the query timed out after {seconds:g} s")
+
+
+def missing_extra(extra: str, kind: str) -> etude.EtudeError:
+    """Return the error for a kind of database whose library is not installed."""
+    return etude.EtudeError(f"{kind} needs an extra. Where Etude is installed, run: pip install 'etude[{extra}]'")
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ import functools
 import math
 import re
 from collections.abc import Iterator
-from decimal import Decimal
 from typing import Any
 
 import psycopg
@@ -18,22 +17,22 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 import etude
+from etude.envs.sql.backends.worker.results import take_rows
 from etude.envs.sql.database import (
     MAX_BYTES,
+    MAX_CONNECTIONS,
     READ_ONLY,
     Column,
     Database,
     ForeignKey,
     QueryError,
-    Row,
     Rows,
     any_case,
     literal,
     quoted,
+    timed_out,
 )
 from etude.envs.sql.syntax import statements, writes
-
-MAX_CONNECTIONS = 8
 
 _WAIT_SECONDS = 10
 """Well under a tool's time limit, which would make an outage the model's failure."""
@@ -132,7 +131,7 @@ class Postgres(Database):
         except PoolTimeout:
             raise etude.EtudeError(f"{self.place} has given no connection for {_WAIT_SECONDS} seconds.") from None
         except psycopg.errors.QueryCanceled:
-            raise QueryError(f"the query timed out after {seconds:g} s") from None
+            raise timed_out(seconds) from None
         except psycopg.errors.ReadOnlySqlTransaction:
             raise QueryError(READ_ONLY, wrote=True) from None
         except psycopg.Error as error:
@@ -174,29 +173,13 @@ def _parameters(url: str) -> dict[str, Any]:
 
 def _fetch(cursor: psycopg.Cursor[Any], sql: str, max_rows: int) -> Rows:
     """`stream` uses the extended protocol, in which the server refuses a second statement. Closing it cancels."""
-    rows: list[Row] = []
-    size = 0
-    capped = False
-    columns: tuple[str, ...] = ()
     with contextlib.closing(cursor.stream(sql.encode())) as stream:  # type: ignore[type-var]
-        for found in stream:
-            columns = columns or tuple(column.name for column in cursor.description or ())
-            row = tuple(map(_cell, found))
-            size += sum(len(cell) if isinstance(cell, str | bytes) else 8 for cell in row)
-            capped = len(rows) == max_rows or size > MAX_BYTES
-            if capped:
-                break
-            rows.append(row)
-    return Rows(rows, capped, columns)
-
-
-def _cell(value: object) -> object:
-    """Return a value as one of SQLite's types, so that the results of both databases compare in one way."""
-    if isinstance(value, Decimal):
-        return int(value) if value.is_finite() and value.adjusted() < 99 and value == int(value) else float(value)
-    if isinstance(value, bool):
-        return str(value).lower()
-    return value if value is None or isinstance(value, int | float | str | bytes) else str(value)
+        rows, capped = take_rows(stream, max_rows, MAX_BYTES)
+    if rows or capped:
+        return Rows(rows, capped, tuple(column.name for column in cursor.description or ()))
+    # A stream with no row leaves the cursor without a description. The server still has the unnamed statement.
+    described = cursor.connection.pgconn.describe_prepared(b"")
+    return Rows(rows, capped, tuple((described.fname(index) or b"").decode() for index in range(described.nfields)))
 
 
 def _cause(error: psycopg.Error) -> str:

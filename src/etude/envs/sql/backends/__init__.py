@@ -1,0 +1,1 @@
+"""The kinds of database that `--data` can name. `lookup.py` chooses among them."""

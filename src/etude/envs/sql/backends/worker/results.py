@@ -1,0 +1,29 @@
+"""Gives every database's rows the same caps and the same types, so that all results compare in one way."""
+
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Any
+
+
+def take_rows(found: Iterable[Sequence[object]], max_rows: int, max_bytes: int) -> tuple[list[tuple[Any, ...]], bool]:
+    """Return the rows that fit the caps, and whether there were more."""
+    rows: list[tuple[Any, ...]] = []
+    size = 0
+    for cells in found:
+        row = tuple(map(_plain, cells))
+        size += sum(len(cell) if isinstance(cell, str | bytes) else 8 for cell in row)
+        if len(rows) == max_rows or size > max_bytes:
+            return rows, True
+        rows.append(row)
+    return rows, False
+
+
+def _plain(value: object) -> object:
+    """Return a value as one of SQLite's types."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if value is None or isinstance(value, int | float | str | bytes):
+        return value
+    if isinstance(value, Decimal):
+        return int(value) if value.is_finite() and value.adjusted() < 99 and value == int(value) else float(value)
+    return str(value)
