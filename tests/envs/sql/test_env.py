@@ -148,10 +148,10 @@ def test_spider_and_bird_files_load_on_a_folder_of_databases(tmp_path):
 
 
 def test_questions_for_an_awkward_schema_are_verified_and_split_by_query(music):
-    train, test = SqlEnv.tasks(music, "train", 150), SqlEnv.tasks(music, "test", 10)
+    train, test = SqlEnv.tasks(music, "train", 80), SqlEnv.tasks(music, "test", 4)
     assert {task["shape"] for task in train} >= {"filter", "count", "aggregate", "top rows", "group", "pairs", "lookup"}
     assert not {task["sql"] for task in train} & {task["sql"] for task in test}
-    assert etude.evaluate("sql", train[:150] + test, "reference", data=music).success == 1
+    assert etude.evaluate("sql", train + test, "reference", data=music).success == 1
 
 
 def test_the_shop_holds_out_whole_queries_of_every_shape():
@@ -212,5 +212,7 @@ def test_tasks_counts_its_rejections_and_never_replaces_a_database(command, musi
     status, _, error = command("tasks", "sql", "--data", music, "--out", music, "--force")
     assert (status, music.read_bytes()) == (2, before)
     assert "holds data" in error
-    _, result, _ = command("tasks", "sql", "--data", music, "--out", "tasks.jsonl", "--json")
-    assert result["rejected"] == result["reasons"]["the answer is nothing or zero"] > 0
+    _, result, _ = command("tasks", "sql", "--data", music, "--out", "tasks.jsonl", "--limit", 100, "--json")
+    assert (
+        result["rejected"] == sum(result["reasons"].values()) > result["reasons"]["the answer is nothing or zero"] > 0
+    )

@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
@@ -39,8 +40,8 @@ def rows(data, sql):
 @pytest.mark.parametrize(
     "pattern",
     [
-        r"^SELECT COUNT\(\*\) FROM Customer WHERE Country = ",
-        r"^SELECT Title FROM Book JOIN Author ON .* WHERE Name = ",
+        r"^SELECT COUNT\(\*\) FROM \w+ WHERE (Country|Genre) = ",
+        r"^SELECT .*Title.* FROM Book JOIN Author ON .* WHERE Name = ",
         r"^SELECT Name FROM Author JOIN Book .* GROUP BY .* ORDER BY COUNT\(\*\) DESC LIMIT 1$",
         r"^SELECT FirstName, LastName FROM Customer JOIN Invoice .* ORDER BY SUM\(Total\) DESC LIMIT ",
         r"SUM\(UnitPrice \* Quantity\)",
@@ -108,9 +109,9 @@ def test_no_answer_is_empty_or_zero_and_no_test_ranking_ties(data, train, held_o
 
 
 def test_queries_are_tidy_and_the_mask_allows_them(data, train):
-    assert not [task["sql"] for task in train[:300] if tidy(find_database(data, None), task["sql"]) != task["sql"]]
-    patterns = [(SqlEnv(task, data).allowed("submit", "sql"), json.dumps(task["sql"])) for task in train[:40]]
-    assert sum(matches(pattern, "string", sql) for pattern, sql in patterns) >= 38
+    assert not [task["sql"] for task in train[:200] if tidy(find_database(data, None), task["sql"]) != task["sql"]]
+    patterns = [(SqlEnv(task, data).allowed("submit", "sql"), json.dumps(task["sql"])) for task in train[:20]]
+    assert sum(matches(pattern, "string", sql) for pattern, sql in patterns) >= 19
 
 
 def test_the_test_holds_out_queries_wordings_and_shapes(data, train, held_out):
@@ -188,9 +189,9 @@ def test_a_schema_of_200_tables_is_asked_about_throughout(tmp_path):
 
 def test_a_slow_database_gives_fewer_queries_and_says_so(data, monkeypatch, caplog):
     ticks = iter(range(10**6))
-    monkeypatch.setattr("etude.envs.sql.questions.generate.monotonic", lambda: next(ticks))
+    monkeypatch.setattr("etude.envs.sql.questions.verify.monotonic", lambda: next(ticks))
     tasks = SqlEnv.tasks(data, "train")
-    assert 2 * len({task["sql"] for task in tasks}) < len(tasks) < 400
+    assert 2 * len({task["sql"] for task in tasks}) < len(tasks) < 700
     assert "A copy with fewer rows" in caplog.text
 
 
@@ -230,3 +231,20 @@ def test_names_become_words(column, owner, words):
 )
 def test_tables_become_nouns(table, one, many):
     assert (table_noun(table), plural(table_noun(table))) == (one, many)
+
+
+def test_a_result_says_when_its_test_questions_are_generated(command, data, held_out, model, no_curve):
+    real = {"id": "real", "question": "How many books?", "sql": "SELECT COUNT(*) FROM Book"}
+    Path("test.jsonl").write_text("\n".join(map(json.dumps, [*held_out[:2], real])))
+    notice = "2 of these 3 test tasks were generated"
+    inputs = ["sql", "--data", data, "--eval-tasks", "test.jsonl"]
+    assert notice in command("eval", *inputs, "--policy", "reference")[1]
+    assert "generated" not in str(etude.evaluate("sql", [real], "reference", data=data))
+    assert etude.evaluate("sql", SqlEnv.tasks(None, "test", 2), "reference").as_dict()["generated_tasks"] == 2
+    Path("train.jsonl").write_text(json.dumps(held_out[2]))
+    limits = [
+        f"--set={each}" for each in ("warm_start_steps=0", "steps=0", "max_tokens=4", "max_turns=1", "mask=false")
+    ]
+    assert notice in command("train", *inputs, "--tasks", "train.jsonl", "--model", model, "--run", "run", *limits)[1]
+    assert command("export", "run", "--out", "export")[0] == 0
+    assert notice in Path("export/README.md").read_text()

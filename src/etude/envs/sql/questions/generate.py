@@ -29,6 +29,8 @@ _DRAWS = {"train": 60, "query": 150, "wording": 150, "shape": 120}
 """How many plans are drawn for one task before its shape counts as missed."""
 _MISSES = 4
 """A shape that is missed this many times in a row is used up."""
+_MOST_OVER_SHARE = 2.5
+"""Where some shapes are used up, fewer tasks are better than thousands of the one shape that is left."""
 _MOST_WORDINGS = 30
 _WORDINGS_WHEN_LATE = 6
 
@@ -56,15 +58,22 @@ class _SplitWriter:
     def write(self, count: int) -> Iterator[Candidate]:
         turns = list(_NOVELTIES) if self._split == "test" else ["train"]
         misses: Counter[tuple[str, str]] = Counter()
+        hits: Counter[str] = Counter()
         while turns and len(self._asked) < count and not self._is_late:
             turn = turns[len(self._asked) % len(turns)]
-            shares = {shape: share for shape, share in SHARES.items() if misses[turn, shape] < _MISSES}
+            shares = {
+                shape: share
+                for shape, share in SHARES.items()
+                if misses[turn, shape] < _MISSES and hits[shape] <= _MOST_OVER_SHARE * count * share / 100
+            }
             if not shares:
                 turns = [other for other in turns if other != turn]
                 continue
             shape = by_share(self._stream, shares)
             found = list(self._one_task(shape, turn))
             is_hit = bool(found) and not isinstance(found[-1], str)
+            if is_hit:
+                hits[shape] += 1
             misses[turn, shape] = 0 if is_hit else misses[turn, shape] + 1
             yield from found
         if self._is_late:

@@ -1,18 +1,23 @@
 """Runs a plan's query, settles what only the data can decide, and rejects a plan whose answer would prove little."""
 
 import random
+from collections import Counter
 from dataclasses import replace
 from time import monotonic
 
 from etude.envs.sql.database import Database, QueryError, Row, Rows
 from etude.envs.sql.questions.plan import ROW_COUNT, Condition, Equals, HasRelated, QueryPlan, Term
 from etude.envs.sql.questions.sampling.choices import MOST_JOINS
-from etude.envs.sql.questions.schema.entities import is_to_many
+from etude.envs.sql.questions.sampling.conditions import names_one_row
+from etude.envs.sql.questions.schema.entities import Entity, is_to_many
 from etude.envs.sql.questions.to_sql import to_sql
 
 _READ_ROWS = 100
 _MOST_GROUPS_READ = 1000
 _MOST_ROWS_OF_LARGE_TABLE = 1000
+_TOO_SLOW = "the query is too slow"
+_MOST_TIMEOUTS = 2
+"""After so many in a row, no more time is spent on queries that read the same tables in the same way."""
 _TIES_KEPT = 0.4
 """In a table of a few rows nearly every ranking of groups has a tie, so training keeps some. Any tied row matches."""
 
@@ -29,6 +34,7 @@ class Verifier:
         self._seconds = seconds
         self._keeps_ties = keeps_ties
         self._results: dict[tuple[str, int], Rows | str] = {}
+        self._timeouts: Counter[object] = Counter()
         self.seconds_spent = 0.0
         """The time that its queries have taken."""
 
@@ -36,6 +42,22 @@ class Verifier:
         """Return the plan with its `DISTINCT` and the bound of its `HAVING`, or raise `Rejection`."""
         if to_sql(self._database, replace(plan, set_operation=None)).count(" JOIN ") > MOST_JOINS:
             raise Rejection(f"it needs over {MOST_JOINS} joins")
+        if _lists_a_large_table(plan):
+            raise Rejection("the answer is too long")
+        is_of_one_row = any(map(names_one_row, plan.conditions))
+        work = frozenset(_entities(plan)), plan.grouping is None, plan.ordering is None, is_of_one_row
+        if self._timeouts[work] >= _MOST_TIMEOUTS:
+            raise Rejection(_TOO_SLOW)
+        try:
+            checked = self._checked(plan, stream)
+        except Rejection as reason:
+            if str(reason) == _TOO_SLOW:
+                self._timeouts[work] += 1
+            raise
+        self._timeouts[work] = 0
+        return checked
+
+    def _checked(self, plan: QueryPlan, stream: random.Random) -> QueryPlan:
         self._check_hints(plan.conditions)
         if plan.set_operation is None:
             plan = self._without_repeats(plan)
@@ -56,7 +78,7 @@ class Verifier:
             try:
                 self._results[sql, most] = self._database.query(sql, self._seconds, most)
             except QueryError as error:
-                self._results[sql, most] = "the query is too slow" if "timed out" in str(error) else "the query fails"
+                self._results[sql, most] = _TOO_SLOW if "timed out" in str(error) else "the query fails"
             self.seconds_spent += monotonic() - started
         result = self._results[sql, most]
         if isinstance(result, str):
@@ -129,7 +151,7 @@ class Verifier:
                 raise Rejection("rows tie at its limit")
 
     def _check_answer(self, plan: QueryPlan) -> None:
-        entities = [plan.subject, *(hop.end for path in plan.paths for hop in path)]
+        entities = _entities(plan)
         is_small = all(entity.is_complete for entity in entities)
         result = self._rows(plan, _READ_ROWS if is_small else _MOST_ROWS_OF_LARGE_TABLE)
         if result.capped and (not is_small or (plan.shape == "pairs" and len(entities) > 3)):
@@ -143,6 +165,22 @@ class Verifier:
                 raise Rejection("its second half changes nothing")
         elif plan.conditions and plan.subject.is_complete and _has_every_row(plan, result):
             raise Rejection("its conditions leave nothing out")
+
+
+def _entities(plan: QueryPlan) -> set[Entity]:
+    routes = [condition.route for condition in plan.conditions if isinstance(condition, HasRelated)]
+    return {plan.subject, *(hop.end for path in (*plan.paths, *routes) for hop in path)}
+
+
+def _lists_a_large_table(plan: QueryPlan) -> bool:
+    """Return whether the answer plainly has a row for much of a large table, so that no time is spent to find out."""
+    if (plan.ordering and plan.ordering.limit) or plan.having or any(map(names_one_row, plan.conditions)):
+        return False
+    if plan.grouping:
+        return plan.grouping.is_by_entity and not plan.entity_at(plan.grouping.path).is_complete
+    is_condensed = plan.is_distinct or plan.set_operation or any(term.is_aggregate for term in plan.outputs)
+    is_sorted_or_whole = plan.ordering is not None or not plan.conditions
+    return is_sorted_or_whole and not is_condensed and not plan.subject.is_complete
 
 
 def _has_every_row(plan: QueryPlan, result: Rows) -> bool:

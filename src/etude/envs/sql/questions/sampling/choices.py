@@ -52,6 +52,8 @@ def _path_weight(path: Path) -> float:
         # A track has a genre and a media type, but people seldom ask for the genres of a media type.
         joins_two_parents = hop.is_to_many and following.is_up and hop.end.label
         weight *= 0.08 if joins_two_parents else 0.45
+    if len(path) == 1 and path[0].is_up and end.label:
+        weight *= 2
     if len(path) > MOST_JOINS:
         weight *= 0.3  # it fits only if a table at its end need not be joined
     if end.is_junction:

@@ -67,7 +67,7 @@ class ConditionSampler:
         entity = self._entity(path)
         is_far = bool(path)
         shares: dict[Callable[[Path], Condition], float] = {
-            self.named: 34 if is_far else 1.5,
+            self.named: 80 if is_far else 1.5,
             self.equal: 38,
             self.bounded: 24 if is_far else 26,
             self._one_of: 4 if is_far else 7,
@@ -301,6 +301,8 @@ class ConditionSampler:
             part = text[-1] if words[-1] == text or self._stream.random() < 0.4 else words[-1]
         is_placed = {"anywhere": True, "start": text.startswith(part), "end": text.endswith(part)}[place]
         if not (is_placed and part.isascii() and part.isalpha()):
+            raise NoFit
+        if place == "anywhere" and all(part.lower() in value.lower() for value in attribute.values):
             raise NoFit
         return Contains(attribute, part, place, path=path)
 

@@ -148,7 +148,7 @@ def _take_concept(attribute: Attribute, concept: Concept) -> None:
     if concept.words:
         found = concept.words[0]
         if name in (f"{found} code", f"{found} name") or name.endswith(f" {found} code"):
-            attribute.names.append(name.rpartition(" ")[0])
+            attribute.names.insert(0 if name.endswith(" name") else len(attribute.names), name.rpartition(" ")[0])
         fitting = [synonym for synonym in concept.synonyms if name == found or " " not in synonym]
         attribute.names += [name.removesuffix(found) + synonym for synonym in fitting if name.endswith(found)]
         attribute.names = list(dict.fromkeys(attribute.names))
@@ -232,7 +232,8 @@ def settle_rivals(entity: Entity) -> None:
             if concept.described and sum(other.concept.words[:1] == concept.words[:1] for other in attributes) > 1:
                 each.concept = replace(each.concept, described="", is_adjective=False, is_country=False)
         elif concept.words and each.names[0].endswith(f" {concept.words[0]}") and concept.words[0] not in first_names:
-            each.names.append(concept.words[0])
+            is_a_share = concept.words[0] in ("percent", "percentage")  # a discount percent is a discount
+            each.names.append(each.names[0].rpartition(" ")[0] if is_a_share else concept.words[0])
     uses = Counter(name for each in attributes for name in set(each.names))
     for each in attributes:
         own = [name for name in dict.fromkeys(each.names[1:]) if uses[name] == 1 and name != each.names[0]]

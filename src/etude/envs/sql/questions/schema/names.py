@@ -11,6 +11,7 @@ from etude.envs.sql.questions.schema.lexicon import lexicon
 _BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[a-z]{3})(?=[0-9])")
 _GLUED_ENDINGS = "name date type code number count time year price amount desc id".split()
 _PREPOSITION = re.compile(r" (?:of|in|for|on|to|with|per|by|at|from)\b")
+_PERIOD_OR_VERSION = re.compile(r"(19|20)[0-9]{2}|[qv][0-9]")
 _NOT_PLURAL = re.compile(r"(ss|us|sis|ics|\bgas|\blens|\bhas|\balias|\bbias|\bcanvas|\batlas|\bis)$")
 
 
@@ -64,6 +65,7 @@ def table_noun(table: str, nouns: Collection[str] = ()) -> str:
     """Return the noun for one row of a table: "order item" for `tbl_OrderItems`."""
     words = spelt_out(table, nouns).split()
     affixes = lexicon().table_affixes
+    words = [word for word in words if not _PERIOD_OR_VERSION.fullmatch(word)] or words
     while len(words) > 1 and words[0] in affixes:
         words.pop(0)
     while len(words) > 1 and words[-1] in affixes:
@@ -92,7 +94,7 @@ def plural(phrase: str) -> str:
     before, head, after = _around_head(phrase)
     if head in lexicon().uncountable or not head.isascii() or not head.isalpha() or len(head) < 2:
         return phrase
-    if re.search(r"[a-z]{2}[^e]ed$", head) or head in ("born", "built", "paid", "sold", "due"):
+    if re.search(r"[a-z]{2}[^e]ed$", head) or head in ("born", "built", "paid", "sold", "due", "taken", "given"):
         return phrase
     if head.endswith(("us", "um", "lens")):
         return before + head + ("es" if head.endswith("s") else "s") + after

@@ -101,12 +101,13 @@ def _likely_key(entity: Entity) -> Attribute | None:
 
 
 def _label(entity: Entity) -> tuple[Attribute, ...]:
-    texts = [each for each in entity.attributes if each.kind == "text" and each.values]
+    texts = [each for each in entity.attributes if each.kind == "text"]
     first = [each for each in texts if each.names[0].endswith(_FIRST_NAMES)]
     last = [each for each in texts if each.names[0].endswith(_LAST_NAMES)]
     if len(first) == len(last) == 1:
         return first[0], last[0]
     varied = [each for each in texts if len(each.values) >= 0.6 * len(entity.rows) and not each.concept.is_contact]
+    varied.sort(key=lambda each: not each.is_unique)
     own_words = (entity.noun, entity.noun.rpartition(" ")[2])
     tests: list[tuple[list[Attribute], Callable[[str], bool]]] = [
         (texts, lambda name: name in ("name", "full name")),
@@ -117,11 +118,17 @@ def _label(entity: Entity) -> tuple[Attribute, ...]:
     ]
     for attributes, is_label in tests:
         for each in attributes:
-            if is_label(each.names[0]):
+            if any(map(is_label, _own_names(each))):
                 if each.names[0] in own_words:
                     each.names = ["name"] if all(other.names[0] != "name" for other in texts) else each.names
                 return (each,)
     return ()
+
+
+def _own_names(attribute: Attribute) -> list[str]:
+    """A `company_name` is called a company, but may still be the name of its row."""
+    name = attribute.names[0]
+    return [f"{name} name"] if f"{name} name" in attribute.names else [name]
 
 
 def _is_about_the_row(name: str, entity: Entity) -> bool:
@@ -145,6 +152,9 @@ def _name_entity(entity: Entity, entities: list[Entity]) -> None:
     taken = {other.noun for other in entities if other is not entity}
     if entity.noun in taken:
         entity.nouns = [" ".join(split_words(entity.table))]
+    own = entity.key.names[0].removesuffix(" id") if entity.key else ""
+    if own in lexicon().things and own not in taken and own not in entity.noun and not entity.hops:
+        entity.nouns = [own, entity.noun]  # the rows of a spreadsheet with an order id are orders
     head = entity.noun.rpartition(" ")[2]
     thing = lexicon().things.get(head, Thing())
     if thing.beside and not taken & set(thing.beside):
@@ -184,12 +194,11 @@ def _find_takings(entity: Entity) -> None:
 
 
 def _weight(entity: Entity) -> float:
-    """People ask most about tables with many facts and many links."""
+    """People ask most about tables with a name for each row, and with many facts, links and rows."""
     facts = sum(each.weight for each in entity.attributes)
-    weight = math.sqrt(facts) * (1 + 0.15 * min(len(entity.hops), 4))
+    rows = min(len(entity.rows), 500)
+    weight = facts**0.3 * (1 + 0.1 * min(len(entity.hops), 4)) * (0.6 + 0.6 * math.log10(rows))
     if entity.is_junction:
         return 0.12 * weight
     is_known = entity.label or entity.role
-    return (
-        max(1.0, weight) * (1 if is_known else 0.35 if entity.is_line else 0.7) * (1 if len(entity.rows) > 2 else 0.5)
-    )
+    return max(1.0, weight) * (1 if is_known else 0.35 if entity.is_line else 0.7)

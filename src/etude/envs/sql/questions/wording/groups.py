@@ -299,6 +299,7 @@ class GroupWording:
 
     def _is_spending(self, term: Term) -> bool:
         is_buyer = self._grouping.is_by_entity and self._entity.role == "buyer"
+        is_buyer = is_buyer or "customer" in self._grouping.keys[0].of.concept.words
         return is_buyer and term.function == "SUM" and term.of.is_takings
 
     def _figure(self, terms: list[Term], is_rank: bool = False) -> str:

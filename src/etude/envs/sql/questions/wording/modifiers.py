@@ -100,12 +100,13 @@ def equal_ways(voice: Voice, condition: Equals) -> list[Way]:
             (only(described, 7), "complement", f"not ({described})"),
             (only(concept.is_adjective and is_clear, 2), "verb", "{is} not {value}"),
         )
+    is_a_group = attribute.kind == "text" and attribute.is_category and not has_own_preposition
     found = ways(
         slots,
         (3, "whose", "{name} (8*is|equals|0.3*=) {value}" if is_single else "{name} is (2*|either) {value}"),
         (3, "possession", "(3*{name} {value}|2*the {name} {value}|{a} {name} of {value}|0.7*{value} as {its} {name})"),
         (only(attribute.kind == "text" and is_single, 1), "possession", "(the|{a}|) {value} {name}"),
-        (only(attribute.kind == "text" and not concept.is_contact, 0.8), "complement", "(in|of) (the |){name} {value}"),
+        (only(is_a_group, 0.8), "complement", "(in|of) (the |){name} {value}"),
     )
     if attribute in attribute.entity.label:
         called = "(3*titled|called|named)" if attribute.names[0] == "title" else "(3*named|called)"
@@ -127,7 +128,8 @@ def equal_ways(voice: Voice, condition: Equals) -> list[Way]:
     if "sex" in concept.words and is_single and value.lower() in _SEXES:
         return found[:2] + ways({"sex": _SEXES[value.lower()]}, (22, "adjective", "{sex}"))
     bare = slots | {"value": typed_values(voice, condition, may_quote=voice.chance(0.4))}
-    is_kind = is_clear and attribute.is_category and len(value.split()) <= 3 and not concept.described
+    may_precede = is_clear and attribute.entity.noun not in value.lower()
+    is_kind = may_precede and attribute.is_category and len(value.split()) <= 3 and not concept.described
     nationality = lexicon().country_adjectives.get(value.lower(), "") if concept.is_country and is_single else ""
     is_nationality = value.title() in lexicon().country_adjectives.values()
     if is_nationality and concept.is_country:
@@ -135,7 +137,7 @@ def equal_ways(voice: Voice, condition: Equals) -> list[Way]:
     return [
         *found,
         *ways(slots, (only(described, 13 if is_clear and not concept.is_adjective else 4), "complement", described)),
-        *ways(bare, (only(is_clear and concept.is_adjective, 6), "adjective", "{value}")),
+        *ways(bare, (only(may_precede and concept.is_adjective, 6), "adjective", "{value}")),
         *ways(bare, (only(is_kind, 1.5), "prefix", "{value}")),
         *ways({"value": nationality}, (only(nationality and is_clear, 2), "adjective", "{value}")),
     ]

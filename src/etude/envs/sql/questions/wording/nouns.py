@@ -229,7 +229,7 @@ def _far_ways(voice: Voice, entity: Entity, path: Path, conditions: list[Conditi
         slots,
         (only(is_inside, 8), "complement", preposition(path) + " {rows}"),
         (only(not is_inside, 2), "complement", "(associated with|linked to|related to|for|of) {rows}"),
-        (6 if is_many and rows != name else 0.8, "possession", "{rows}"),
+        (only(not name or noun in rows, 6 if is_many else 1), "possession", "{rows}"),
         (only(is_many and path[-1].is_up and not active and not far.is_person, 2), "complement", _INVOLVED + " {rows}"),
         (only(active, 14), "verb", active + " {rows}"),
         (only(passive, 8), "participle", passive + " {rows}"),

@@ -154,11 +154,7 @@ def order(voice: Voice, ordering: Ordering, outputs: Sequence[Term]) -> str:
     if attribute.kind == "text":
         way = "(reverse|descending) alphabetical" if is_descending else "(6*|ascending) alphabetical"
         if is_only_output and voice.chance(0.85):
-            plain = (
-                "from Z to A|in descending order"
-                if is_descending
-                else "2*alphabetically|sorted alphabetically|from A to Z"
-            )
+            plain = "from Z to A" if is_descending else "2*alphabetically|sorted alphabetically|from A to Z"
             return voice.say(f" (4*in {way} order|{plain})")
         if voice.chance(0.6):
             return voice.say(f"(|,) (in {way} order (of|by) {{x}}|(sorted|ordered) by {{x}} in {way} order)", x=name)
