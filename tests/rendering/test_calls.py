@@ -9,6 +9,7 @@ from pydantic import BaseModel
 import etude
 from etude.core.policy import call_message, calls_of
 from etude.rendering.calls import Native, Terse
+from etude.rendering.grammar import allows
 from etude.rollout.setup import Setup
 from tests.tiny import FAMILIES, Library, ids
 
@@ -145,3 +146,23 @@ def test_the_grammar_takes_what_fits_the_schema_and_nothing_else(models, family)
     assert accepts(policy, "Hello", allows_text=True)
     assert accepts(policy, [("browse", {})], allows_text=True)
     assert not accepts(policy, [("browse", {"page": "one"})], allows_text=True)
+
+
+def test_a_string_argument_opens_with_one_token_for_its_equals_sign_and_quote(model):
+    class Note(etude.Env):
+        def prompt(self):
+            return "Go."
+
+        @etude.tool(final=True)
+        def note(self, text: str, count: int):
+            pass
+
+    policy = etude.LocalPolicy(model)
+    [group] = etude.roll_out(Note, [{}], policy, group_size=16, max_turns=1, max_tokens=12)
+    before = ids(policy, "note(text")
+    for episode in group:
+        [trace] = episode.traces
+        assert policy.renderer.template.text([trace.tokens[trace.spans[0].start + len(before)]]).startswith('="')
+    state = policy.renderer.grammars.start(trace.grammar)
+    state.consume(ids(policy, 'note(text="a", count'))
+    assert allows(state.mask(), *ids(policy, "="))

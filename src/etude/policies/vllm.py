@@ -44,7 +44,7 @@ class VllmPolicy(Policy):
         self.adapter = ""
         self._settings = settings
         source = Source.find(settings.model)
-        self._renderer = Renderer(source.tokenizer(), source.config().vocab_size, settings)
+        self._renderer = Renderer(source.tokenizer(), source.config().vocab_size, settings, is_remote=True)
         self.context = source.context(settings)
 
     @contextlib.asynccontextmanager

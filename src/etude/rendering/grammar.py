@@ -18,19 +18,30 @@ Mask = NDArray[np.uint8]
 
 _FEWEST_IN_PARALLEL = 4
 _KEPT_GRAMMARS = 32  # each of a server's clients may bring its own
+_OPENING = '="'
+
+WHOLE_OPENINGS = f"\n// {_OPENING} is never split"
+"""Ends a grammar under which a string argument must open with one token for its equals sign and its quote.
+
+An untrained model would like to leave the quote out, so it takes the bare `=`. All that may follow are tokens such as
+`")`, which it has only seen at the end of a string, and it then writes nonsense.
+"""
 
 
 class GrammarState:
-    """One turn's place in a grammar."""
+    """One turn's place in a grammar. `equals` is the token `=`, if the grammar has `WHOLE_OPENINGS`."""
 
-    def __init__(self, matcher: llguidance.LLMatcher, pool: list[llguidance.LLMatcher], vocabulary: int) -> None:
+    def __init__(
+        self, matcher: llguidance.LLMatcher, pool: list[llguidance.LLMatcher], vocabulary: int, equals: int | None
+    ) -> None:
+        self._equals = equals
         self.matcher = matcher
         self._pool = pool
         self.vocabulary = vocabulary
 
     def mask(self) -> Mask:
         """The tokens that may come next."""
-        return np.frombuffer(self.matcher.compute_bitmask(), np.uint8)
+        return self.without_split_opening(np.frombuffer(self.matcher.compute_bitmask(), np.uint8))
 
     @staticmethod
     def masks(constraints: Sequence["GrammarState"]) -> list[Mask]:
@@ -40,7 +51,18 @@ class GrammarState:
         bits = llguidance.numpy.allocate_token_bitmask(len(constraints), constraints[0].vocabulary)
         matchers = [(constraint.matcher, row) for row, constraint in enumerate(constraints)]
         llguidance.numpy.fill_next_token_bitmask_par(_executor(), matchers, bits)
-        return list(bits.view(np.uint8))
+        return [own.without_split_opening(mask) for own, mask in zip(constraints, bits.view(np.uint8), strict=True)]
+
+    def without_split_opening(self, mask: Mask) -> Mask:
+        """The matcher's present mask, less the bare `=` where a quote must follow it."""
+        if self._equals is None or not allows(mask, self._equals):
+            return mask
+        if not self.matcher.compute_ff_bytes().startswith(_OPENING.encode()):
+            return mask
+        byte, bit = divmod(self._equals, 8)
+        mask = mask.copy()
+        mask[byte] ^= 1 << bit
+        return mask
 
     def forced(self) -> list[int]:
         """The tokens that must come next."""
@@ -103,6 +125,13 @@ class Grammars:
         except ValueError as error:
             raise EtudeError(f"This model's tokenizer cannot take a grammar ({error}). Set grammar=false.") from None
 
+    @cached_property
+    def _equals(self) -> int | None:
+        """The token `=`, if the tokenizer has one for the whole opening too."""
+        equals, opening = (self.tokens.tokenize_str(text) for text in ("=", _OPENING))
+        is_whole = len(equals) == len(opening) == 1 and self.tokens.decode_bytes(opening) == _OPENING.encode()
+        return equals[0] if is_whole else None
+
     @property
     def kept(self) -> int:
         """How many grammars are kept compiled."""
@@ -115,7 +144,7 @@ class Grammars:
         if matcher.is_error():
             cause = matcher.get_error().splitlines()[0]
             raise EtudeError(f"The schemas cannot be made a grammar: {cause}. Simplify them, or set grammar=false.")
-        return GrammarState(matcher, pool, self._vocabulary)
+        return GrammarState(matcher, pool, self._vocabulary, self._equals if grammar.endswith(WHOLE_OPENINGS) else None)
 
     def masks(self, trace: Trace, targets: Sequence[int], known: dict[bytes, Mask]) -> Sequence[Mask | None]:
         """The mask under which each target of a trace was sampled, or None for each if the trace has no grammar.

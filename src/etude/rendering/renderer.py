@@ -7,16 +7,21 @@ from typing import Any
 from etude.core.allowed import REPLY, TurnMask
 from etude.core.policy import Form, Opening
 from etude.core.settings import Settings
+from etude.rendering.calls import Terse
 from etude.rendering.dialects import Lark, Schema
-from etude.rendering.grammar import Grammars
+from etude.rendering.grammar import WHOLE_OPENINGS, Grammars
 from etude.rendering.patterns import reply_grammar
 from etude.rendering.template import Template
 
 
 class Renderer:
-    """One model's `template` and `grammars`. It needs no weights, so a sampler on another machine can use it too."""
+    """One model's `template` and `grammars`. It needs no weights, so a sampler on another machine can use it too.
 
-    def __init__(self, tokenizer: Any, vocabulary: int, settings: Settings) -> None:
+    `is_remote` says that it does. Such a sampler applies a grammar as it is written, and knows no `WHOLE_OPENINGS`.
+    """
+
+    def __init__(self, tokenizer: Any, vocabulary: int, settings: Settings, is_remote: bool = False) -> None:
+        self._is_remote = is_remote
         self.template = Template(tokenizer, settings)
         self.grammars = Grammars(tokenizer, vocabulary, self.template.end)
         self._settings = settings
@@ -29,7 +34,9 @@ class Renderer:
         if form.schema is None and not constrains_calls:
             return None
         lark = Lark(self._in_lark, self.template.control_pattern if self.template.controls else None)
-        return self.template.syntax.grammar(tools, allows_text, self._settings.calls_per_turn, form, lark, mask or {})
+        syntax = self.template.syntax
+        grammar = syntax.grammar(tools, allows_text, self._settings.calls_per_turn, form, lark, mask or {})
+        return grammar + WHOLE_OPENINGS if isinstance(syntax, Terse) and not self._is_remote else grammar
 
     def grammar_of(self, opening: Opening, mask: TurnMask | None = None) -> str | None:
         """The grammar of an episode's turns: the environment's own, or that of its tools under a turn's `mask`."""
