@@ -30,7 +30,7 @@ _BUDGET_UNIT = 4
 
 
 @dataclass
-class _Record:
+class _Progress:
     """Running figures of the steps so far."""
 
     failure_rate: float | None = None
@@ -62,7 +62,7 @@ class Explore(Method):
 
     def __init__(self) -> None:
         self._buffer = ReplayBuffer()
-        self._record = _Record()
+        self._record = _Progress()
 
     def collect(self, step: Step) -> Groups:
         if not step.success_steers:  # in a stage of the schedule that gives it no weight
@@ -93,7 +93,7 @@ class Explore(Method):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._buffer.restore(state["buffer"])
-        self._record = _Record(**state["record"])
+        self._record = _Progress(**state["record"])
 
     def _budget(self, tasks: int, unsolved: int) -> int:
         """Each unsolved task's episodes. They grow as such tasks become few, and while nothing has ever succeeded."""

@@ -21,7 +21,7 @@ def recoveries(groups: Groups, step: Step) -> list[Example]:
     """
     if not (step.settings.warm_start_steps and step.settings.teacher == "reference"):
         return []
-    recovered = []
+    recovered: list[Episode] = []
     for group in groups:
         for episode in group:
             if episode.success is False and (mistaken := _up_to_first_error(episode)):

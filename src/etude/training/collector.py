@@ -116,6 +116,7 @@ class Collector(Callback):
         policy = self._job.policy
         episodes = [episode for group in groups for episode in group]
         setup = with_usual_turns(self._curriculum.setup, episodes)
+        further = affordable(further, episodes)
         budget = affordable(budget, episodes)
         tasks = [self._task(group[0].task_id) for group in groups]
         if not (tasks and budget) or (likely and not can_narrow(setup)):

@@ -15,7 +15,7 @@ from etude.envs.travel.data import embedded
 from etude.envs.travel.data.files import open_sandbox
 from etude.envs.travel.data.sandbox import DRIVING, TAXI, P, Place, Sandbox, plain
 from etude.envs.travel.plans import checker
-from etude.envs.travel.plans.found import Found
+from etude.envs.travel.plans.found import FoundPlaces
 from etude.envs.travel.plans.plan import Entry, Plan, as_entries
 from etude.envs.travel.plans.research import Research
 from etude.envs.travel.query import Query, tidy
@@ -116,7 +116,7 @@ class TravelEnv(etude.Env):
         self.sandbox = _sandbox(data).narrowed(self.query.choices, self.query.seed)
         self.plan: list[Entry] | None = None
         self._research = Research(self.query, self.sandbox)
-        self._found = Found(cities={self.query.org} if self.query.to_state else {self.query.org, self.query.dest})
+        self._found = FoundPlaces(cities={self.query.org} if self.query.to_state else {self.query.org, self.query.dest})
 
     def guide(self) -> str:
         return f"{_FORMAT} {_RULES}" if self.query.choices else _FORMAT

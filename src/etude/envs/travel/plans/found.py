@@ -10,7 +10,7 @@ _NOTES = r'/"([^"\\\x00-\x1F]|\\["\\n]){0,2000}"/'
 
 
 @dataclass
-class Found:
+class FoundPlaces:
     """Each set is spelled as a plan must spell it."""
 
     cities: set[str] = field(default_factory=set)
