@@ -51,6 +51,9 @@ def column(tmp_path, cells, header="value", delimiter=","):
         (CLEAN.replace(",", " | "), "utf-8"),
         (CLEAN.replace("\n", ",\n"), "utf-8"),
         (CLEAN.replace("\n2,", "\n\n,,,,\n\ufeffid,name,zip,sold,price\n2,"), "utf-8"),
+        (CLEAN.replace("price\n", "price\n---,----,---,----,-----\n"), "utf-8"),
+        ("".join(f",{line}\n" for line in CLEAN.split()), "utf-8"),
+        (CLEAN.replace("ë", "e\u0308"), "utf-8"),
         (GERMAN, "utf-8"),
         (f"sep=;\n{GERMAN}", "utf-8-sig"),
         (AMERICAN, "utf-8"),
@@ -114,6 +117,8 @@ def test_rows_that_only_resemble_those_are_data(tmp_path, text):
         ("1234567890123456789012", "TEXT", ["1234567890123456789012"]),
         ("NA|None|NULL||New\u00a0York", "TEXT", ["NA", "None", None, None, "New York"]),
         ("TRUE|false|", "BOOLEAN", [True, False, None]),
+        ("9:05|1:30 PM", "TIME", ["09:05", "13:30"]),
+        ("0001-01-01T00:00+05:00|2024-01-01T00:00-05:00", "DATETIME", ["0001-01-01 00:00:00", "2024-01-01 05:00:00"]),
         ("1.2.10|1.3.11", "TEXT", ["1.2.10", "1.3.11"]),
         ("01/02/2024|13/02/2024", "DATE", ["2024-02-01", "2024-02-13"]),
         ("01/02/2024|02/13/2024|2024-03-04", "DATE", ["2024-01-02", "2024-02-13", "2024-03-04"]),
@@ -143,9 +148,20 @@ def test_a_header_can_settle_the_type(tmp_path, header, cells, kind, values):
     assert column(tmp_path, cells, header) == (kind, values)
 
 
+def test_a_column_of_numbers_and_as_many_words_is_text_with_a_note(tmp_path):
+    columns, [note] = read(tmp_path, "id,size\n1,38\n2,XL\n3,40\n4,S\n5,9\n")
+    assert (columns[1].type, "line 3: 'XL' in the column 'size' is not a number" in note) == ("TEXT", True)
+
+
+def test_a_header_may_have_mostly_blank_names(tmp_path):
+    columns, _ = read(tmp_path, "a,,,d\n1,2,3,4\n5,6,7,8\n")
+    assert [(each.name, each.values[0]) for each in columns] == [("a", 1), ("column_2", 2), ("column_3", 3), ("d", 4)]
+
+
 def test_a_column_follows_the_conventions_that_its_neighbours_show(tmp_path):
-    columns, _ = read(tmp_path, "units;price;sold;sent\n1.234;0,5;01/02/2024;13/02/2024\n")
+    columns, notes = read(tmp_path, "units;price;sold;sent\n1.234;0,5;01/02/2024;13/02/2024\n")
     assert [each.values for each in columns] == [[1234], [0.5], ["2024-02-01"], ["2024-02-13"]]
+    assert ("'1.234' in the column 'units'" in notes[0], "its day first" in notes[1]) == (True, True)
 
 
 @pytest.mark.parametrize(
@@ -158,6 +174,7 @@ def test_a_column_follows_the_conventions_that_its_neighbours_show(tmp_path):
         ("1,5|2.5", "line 3: '2.5' .* another way than '1,5'"),
         ("$5|€6", "line 3: '€6' .* another unit than '.5'"),
         ("5%|0.06", "line 3: '0.06' .* another unit"),
+        ("1|2|3|about 4", "line 5: 'about 4' .* not a number"),
         ("1|2|3|soon", "line 5: 'soon' .* not a number"),
     ],
 )

@@ -2,14 +2,22 @@
 
 import datetime
 import re
+import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from etude.core.errors import EtudeError
-from etude.storage.readers.data.dates import BOTH_ORDERS, LAST_SHORT_YEAR, WrittenDate, iso_texts, written_date
+from etude.storage.readers.data.dates import (
+    BOTH_ORDERS,
+    LAST_SHORT_YEAR,
+    WrittenDate,
+    clock_time,
+    iso_texts,
+    written_date,
+)
 from etude.storage.readers.data.numbers import BOTH_MARKS, WrittenNumber, written_number
 from etude.storage.readers.data.table import DataColumn, date_order
 
@@ -31,6 +39,7 @@ _ID_NAME = re.compile(r"(?:^|_)(?:id|key|no|number|year)$")
 _EXCEL_EPOCH = datetime.datetime(1899, 12, 30)
 _TYPED_SHARE = 0.75
 _TRUTH = {"true": True, "false": False}
+_CONVENTIONS = {".": "a decimal point", ",": "a decimal comma", "d": "its day first", "m": "its month first"}
 _AS_TEXT = "To keep the column as text, end its name with `text`."
 
 
@@ -73,7 +82,7 @@ def typed_columns(columns: Sequence[TextColumn], usual_mark: str | None, notes: 
     settled = {min(each.possible) for each in found if isinstance(each, _Written) and len(each.possible) == 1}
     if usual_mark and settled.isdisjoint(BOTH_MARKS):
         settled.add(usual_mark)
-    return [each.typed(settled) if isinstance(each, _Written) else each for each in found]
+    return [each.typed(settled, usual_mark, notes) if isinstance(each, _Written) else each for each in found]
 
 
 class _Written(ABC):
@@ -94,11 +103,15 @@ class _Written(ABC):
                 self.possible &= own
                 settled_by = cell
 
-    def typed(self, settled: set[str]) -> DataColumn:
+    def typed(self, settled: set[str], usual_mark: str | None, notes: list[str]) -> DataColumn:
         choices = self.possible & settled or self.possible
-        if len(choices) > 1 and self.ambiguous is not None:
+        convention = min(choices)
+        if self.ambiguous is not None and len(choices) > 1:
             raise self.column.error(self.ambiguous, self.either)
-        return self._read(min(choices))
+        if self.ambiguous is not None and len(self.possible) > 1 and convention != usual_mark:
+            reading = f"is read with {_CONVENTIONS[convention]}, as another column is written."
+            notes.append(str(self.column.error(self.ambiguous, reading)))
+        return self._read(convention)
 
     @abstractmethod
     def _read(self, convention: str) -> DataColumn: ...
@@ -158,9 +171,11 @@ def _recognised(column: TextColumn, notes: list[str]) -> _Written | DataColumn:
         return _texts(column)
     if all(cell.lower() in _TRUTH for cell in counts):
         return column.typed("BOOLEAN", {cell: _TRUTH[cell.lower()] for cell in counts})
+    if all(map(clock_time, counts)):
+        return column.typed("TIME", {cell: clock_time(cell) for cell in counts})
     if dates := _most(counts, _date_or_its_number if column.is_named(_DATE_NAME) else written_date):
-        if odd := next((cell for cell in counts if cell not in dates), None):
-            raise column.error(odd, f"is not a date, as most of its cells are. Correct it or empty it. {_AS_TEXT}")
+        if len(dates) < len(counts):
+            return _mixed(column, counts, dates, "date", notes)
         if any(date.has_short_year for date in dates.values()):
             years = f"{LAST_SHORT_YEAR - 99} to {LAST_SHORT_YEAR}"
             notes.append(
@@ -170,14 +185,23 @@ def _recognised(column: TextColumn, notes: list[str]) -> _Written | DataColumn:
     numbers = _most(counts, written_number)
     if not numbers or _are_codes(column, numbers, [cell for cell in counts if cell not in numbers]):
         return _texts(column)
-    if odd := next((cell for cell in counts if cell not in numbers), None):
-        raise column.error(odd, f"is not a number, as most of its cells are. Correct it or empty it. {_AS_TEXT}")
+    if len(numbers) < len(counts):
+        return _mixed(column, counts, numbers, "number", notes)
     return _Numbers(column, numbers)
 
 
+def _mixed(column: TextColumn, counts: Counter[str], read: Collection[str], kind: str, notes: list[str]) -> DataColumn:
+    """As text, numbers and dates sort wrongly. So a few other cells among them stop it, and more are noted."""
+    odd = next(cell for cell in counts if cell not in read)
+    if sum(counts[cell] for cell in read) >= _TYPED_SHARE * counts.total():
+        raise column.error(odd, f"is not a {kind}, as most of its cells are. Correct it or empty it. {_AS_TEXT}")
+    notes.append(str(column.error(odd, f"is not a {kind}, so the column is read as text, and sorts as text.")))
+    return _texts(column)
+
+
 def _most(counts: Counter[str], read: Callable[[str], T | None]) -> dict[str, T]:
-    """The cells that can be read so, if most can. As text, such a column would sort and add up wrongly."""
-    allowance = (1 - _TYPED_SHARE) * counts.total()
+    """The cells that can be read so, if half of them or more can."""
+    allowance = counts.total() / 2
     found = {}
     for cell, count in counts.items():
         if (value := read(cell)) is not None:
@@ -198,7 +222,7 @@ def _are_codes(column: TextColumn, numbers: Mapping[str, WrittenNumber], others:
     """Whether digits name things here, as `00123`, `+4930123456` or `536379` beside `C536379` do."""
     if not all(cell.removeprefix("+").replace(" ", "").isdecimal() for cell in numbers):
         return False
-    if any(re.search(r"\d", cell) for cell in others):
+    if any(re.search(r"\d", cell) and not re.search(r"[a-z]{2} ", cell) for cell in others):
         return True
     if any(len(cell) > 18 or (cell[0] == "+" and len(cell) > 8) for cell in numbers):
         return True
@@ -206,8 +230,8 @@ def _are_codes(column: TextColumn, numbers: Mapping[str, WrittenNumber], others:
 
 
 def _texts(column: TextColumn) -> DataColumn:
-    """A no-break space becomes a space, since nobody who asks would know to type one."""
-    texts = (_unwrapped(cell).replace("\u00a0", " ") for cell in column.cells)
+    """A no-break space becomes a space, and accents are composed, since that is how a question is typed."""
+    texts = (unicodedata.normalize("NFC", _unwrapped(cell)).replace("\u00a0", " ") for cell in column.cells)
     values = [None if text.strip() in _ALWAYS_MISSING else text for text in texts]
     return DataColumn(column.name, "TEXT", values)
 

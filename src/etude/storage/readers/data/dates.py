@@ -65,10 +65,22 @@ def iso_texts(moments: Collection[datetime.datetime]) -> tuple[str, list[str]]:
     """
     offsets = {offset for moment in moments if (offset := moment.utcoffset()) is not None}
     if offsets and max(offsets) - min(offsets) > datetime.timedelta(hours=1):
-        moments = [moment.astimezone(datetime.UTC) if moment.tzinfo else moment for moment in moments]
+        moments = list(map(_in_utc, moments))
     if all(moment.time() == _MIDNIGHT for moment in moments):
         return "DATE", [moment.date().isoformat() for moment in moments]
     return "DATETIME", [moment.replace(tzinfo=None).isoformat(" ") for moment in moments]
+
+
+def clock_time(cell: str) -> str | None:
+    """A time with no date in a form that sorts, as `13:05` for `1:05 PM`. None if the cell holds anything else."""
+    found = re.fullmatch(r"(?ai)\d{1,2}:\d\d(:\d\d)?(?: ?[ap]m)?", cell)
+    time = found and _time(cell)
+    return time.isoformat("seconds" if found[1] else "minutes") if found and time else None
+
+
+def _in_utc(moment: datetime.datetime) -> datetime.datetime:
+    """The years 1 and 9999 stand for "always" and "never", and could overflow."""
+    return moment.astimezone(datetime.UTC) if moment.tzinfo and 1 < moment.year < 9999 else moment
 
 
 @functools.lru_cache(2**16)

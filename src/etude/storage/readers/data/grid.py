@@ -15,6 +15,7 @@ from etude.storage.readers.header import HEAD_ROWS, Header, TableRow, could_be_d
 from etude.storage.readers.table import UNIT, require_width, shown
 
 _YEAR = re.compile(r"(19|20)\d\d")
+_RULE = re.compile(r"(:?-+:?)?")
 _UNNAMED = re.compile(r"|Unnamed: \d+")  # the second is how pandas writes a blank header back
 
 
@@ -22,15 +23,22 @@ def find_data_header(rows: Sequence[TableRow]) -> Header | None:
     """The first row that is about as full as the table is wide. `fit` counts the rows that have as many cells."""
     if not rows:
         return None
+    # The column of the rows' labels often has no name, so an empty first cell counts if that column is in use.
+    has_labels = any(row.cells[0] for row in rows)
+    spans = {row.line: _filled(row) + 1 if has_labels and _lacks_label(row) else _filled(row) for row in rows}
     fullest = max(map(_filled, rows))
     widths = Counter(row.width for row in rows)
-    wide = [row for row in rows if 2 * _span(row) > fullest and not _is_remark(row, widths)]
+    typed = _typed_columns(rows)
+    wide = [row for row in rows if 2 * spans[row.line] > fullest and not _is_remark(row, widths)]
     header = next(iter(wide), rows[0])
-    if _span(header) < fullest:  # a title of several cells, or names for groups of columns
-        typed = _typed_columns(rows)
-        full = next((row for row in wide if _span(row) >= fullest), header)
+    if spans[header.line] < fullest:  # a title of several cells, or names for groups of columns
+        full = next((row for row in wide if spans[row.line] >= fullest), header)
         if _has_words_for_values(full, typed) and not all(UNIT.fullmatch(cell) for cell in full.cells if cell):
             header = full
+    position = rows.index(header)
+    below = [row for row in rows[position + 1 :] if not _repeats(row, header)]
+    if position and _filled(rows[position - 1]) > 1 and _is_data(header, below, typed):
+        header = rows[position - 1]  # most of its names are blank
     alike = sum(row.width == header.width for row in rows if row.line >= header.line)
     return Header((alike if header.width > 1 else 0, header.width), header)
 
@@ -38,7 +46,7 @@ def find_data_header(rows: Sequence[TableRow]) -> Header | None:
 def read_grid(
     place: str, rows: Iterable[TableRow], header: TableRow, usual_mark: str | None, notes: list[str]
 ) -> list[DataColumn]:
-    """The table's columns. Each row that is left out, but for a repeat of the header, is named in `notes`."""
+    """The table's columns. A title, a row of units, totals and footnotes are left out, and named in `notes`."""
     rows = iter(rows)
     title: list[TableRow] = []
     for row in rows:
@@ -51,7 +59,7 @@ def read_grid(
     if title:
         notes.append(f"{place} {header.line} is read as the header, and {shown(title[0])} above it as a title.")
     most_rows = MAX_CELLS // len(header.cells)
-    body = list(islice((row for row in rows if not _repeats(row, header)), most_rows + 1))
+    body = list(islice((row for row in rows if not _repeats(row, header) and not _is_rule(row)), most_rows + 1))
     if len(body) > most_rows:
         raise EtudeError(f"{place} {body[-1].line}: more than the limit of {MAX_CELLS:,} cells. Load it into DuckDB.")
     typed = _typed_columns(body[:HEAD_ROWS])
@@ -76,18 +84,21 @@ def _text_columns(place: str, header: TableRow, body: Sequence[TableRow]) -> lis
 
 
 def _require_header(place: str, header: TableRow, body: Sequence[TableRow], typed: set[int], notes: list[str]) -> None:
-    for index, cell in enumerate(header.cells):
-        below = [_cell(row, index) for row in body]
-        if index in typed:
-            is_data = _is_value(cell) and not _names_a_period(cell, below)
-        else:
-            is_data = bool(cell) and not typed and (cell in below or bool(re.fullmatch(r"\S+@\S+\.\w+", cell)))
-        if is_data:
-            raise EtudeError(
-                f"{place} {header.line}: {shown(header)} looks like data. Add a row that names the columns."
-            )
+    if _is_data(header, body, typed):
+        raise EtudeError(f"{place} {header.line}: {shown(header)} looks like data. Add a row that names the columns.")
     if not any(_cell(header, index) for index in typed) and could_be_data(header, body):
         notes.append(f"{place} {header.line}: {shown(header)} is read as the header. If it is data, add one above it.")
+
+
+def _is_data(row: TableRow, body: Sequence[TableRow], typed: set[int]) -> bool:
+    """Whether it has a value where values belong or, in a table of texts, an address or a text that recurs below."""
+    for index, cell in enumerate(row.cells):
+        below = [_cell(other, index) for other in body]
+        if index in typed and _is_value(cell) and not _names_a_period(cell, below):
+            return True
+        if cell and not typed and (cell in below or re.fullmatch(r"\S+@\S+\.\w+", cell)):
+            return True
+    return False
 
 
 def _names_a_period(cell: str, below: Sequence[str]) -> bool:
@@ -138,6 +149,11 @@ def _repeats(row: TableRow, header: TableRow) -> bool:
     return row.cells[1:] == header.cells[1:] and row.cells[0].strip('\ufeff"') == header.cells[0]
 
 
+def _is_rule(row: TableRow) -> bool:
+    """Whether it holds only dashes, as does the line that SQL clients print under the header."""
+    return all(_RULE.fullmatch(cell) for cell in row.cells)
+
+
 def _is_value(cell: str) -> bool:
     return written_number(cell.strip()) is not None or written_date(cell.strip()) is not None
 
@@ -146,9 +162,8 @@ def _filled(row: TableRow) -> int:
     return len(row.cells) - row.cells.count("")
 
 
-def _span(row: TableRow) -> int:
-    """Its filled cells, with an empty first one, since the column of the rows' labels often has no name."""
-    return _filled(row) if row.cells[0] or not row.cells[1] else _filled(row) + 1
+def _lacks_label(row: TableRow) -> bool:
+    return not row.cells[0] and bool(row.cells[1])
 
 
 def _cell(row: TableRow, index: int) -> str:

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 MAX_COLUMNS = 2000
-MAX_CELLS = 30_000_000
+MAX_CELLS = 20_000_000
 
 _SIGNS = {"%": " percent ", "#": " number ", "&": " and "}
 _DATE_ORDER = re.compile(r"(?i)\b(dd?[-/.]mm?|mm?[-/.]dd?)[-/.]y+\b")
 
 
 class DataColumn(NamedTuple):
-    """A column. Its `type` is `INTEGER`, `REAL`, `TEXT`, `BOOLEAN`, `DATE`, `DATETIME` or `BLOB`.
+    """A column. Its `type` is `INTEGER`, `REAL`, `TEXT`, `BOOLEAN`, `DATE`, `DATETIME`, `TIME` or `BLOB`.
 
     Dates are ISO texts, and a missing value is None.
     """

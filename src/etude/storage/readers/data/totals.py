@@ -11,7 +11,7 @@ from etude.storage.readers.table import CLOSING_FIGURE, FOOTNOTE, TOTAL, is_labe
 
 _GROUP_TOTAL = re.compile(r"(?i)(.{1,60}) (?:sub)?total:?|(?:sub)?total (.{1,60})")
 _ROUNDING = 1e-3
-_WORDS_IN_A_NOTE = 3
+_WORDS_IN_A_NOTE = 4
 
 
 def without_totals(place: str, body: list[TableRow], header: TableRow, notes: list[str]) -> list[TableRow]:
@@ -77,7 +77,7 @@ def _is_note(last: TableRow, above: TableRow, header: TableRow) -> bool:
         return False
     if FOOTNOTE.match(text) or text.startswith(("*", "# ", "©")):
         return True
-    stands_apart = last.width == 1 or last.line > above.line + 1
+    stands_apart = last.width == 1 or last.line > above.line + 1 + "".join(above.cells).count("\n")
     return stands_apart and len(text.split()) >= _WORDS_IN_A_NOTE
 
 
