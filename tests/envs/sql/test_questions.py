@@ -209,6 +209,7 @@ def test_a_database_with_no_rows_is_refused(tmp_path):
         ("createdate", "post", "create date"),
         ("amount_paid", "bill", "amount paid"),
         ("QtyOnHand", "product", "quantity on hand"),
+        (" ", "sheet", "unnamed"),
         ("Größe", "schuh", "größe"),
     ],
 )

@@ -18,7 +18,7 @@ _NOT_PLURAL = re.compile(r"(ss|us|sis|ics|\bgas|\blens|\bhas|\balias|\bbias|\bca
 def split_words(identifier: str) -> list[str]:
     """Return the words of a name in CamelCase, snake_case or with spaces, in small letters."""
     spaced = _BOUNDARY.sub(" ", identifier).replace("%", " percent ").replace("#", " number ")
-    return re.findall(r"[^\W_]+", spaced.lower()) or [identifier]
+    return re.findall(r"[^\W_]+", spaced.lower()) or [identifier.strip() or "unnamed"]
 
 
 def spelt_out(identifier: str, nouns: Collection[str] = (), owner: str = "") -> str:
@@ -37,7 +37,7 @@ def spelt_out(identifier: str, nouns: Collection[str] = (), owner: str = "") -> 
         words[0] = next((own for own in owner.split() if own.startswith(words[0])), words[0])
         if len(words[0]) == 1 and words[0].isalpha() and words[1] not in ("id", "code", "number"):
             del words[0]  # the initial of another table
-    return " ".join(abbreviations.get(word, word) for word in words) or identifier
+    return " ".join(abbreviations.get(word, word) for word in words)
 
 
 def _is_known(word: str, nouns: Collection[str]) -> bool:
