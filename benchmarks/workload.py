@@ -6,9 +6,9 @@ from typing import Any
 
 import etude
 from etude.envs.sql import SqlEnv, shop
+from etude.envs.sql.backends.sqlite import open_sqlite
 from etude.envs.sql.database import QueryError
 from etude.envs.sql.match import f1, gold_answer
-from etude.envs.sql.sqlite import open_sqlite
 from etude.envs.sql.syntax import terms
 from etude.rollout.setup import Setup
 

@@ -61,7 +61,7 @@ JOBS = {
     ),
     "Episodes and files": (
         "See [files and limits](formats.md), and its [encodings](formats.md#encodings).",
-        "Episode read_episodes write_episodes read_tasks decode_text open_text",
+        "Episode read_episodes write_episodes read_tasks read_tables decode_text open_text",
     ),
     "Logs and trackers": (
         "See [learning from logs](logs.md) and [trackers](viewer.md#trackers).",

@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from etude.serving.agent.calibrate import calibrate
     from etude.serving.export.export import export
     from etude.storage.episodes import read_episodes, write_episodes
+    from etude.storage.readers.data.files import read_tables
     from etude.storage.readers.tasks import read_tasks
     from etude.storage.readers.text import decode_text, open_text
     from etude.storage.run import Run
@@ -114,6 +115,7 @@ __all__ = [
     "pass_hat_k",
     "read_episodes",
     "read_program",
+    "read_tables",
     "read_tasks",
     "replay",
     "reward",
@@ -155,6 +157,7 @@ _HOMES = {
     "rollout.batch": ("roll_out",),
     "storage.episodes": ("read_episodes", "write_episodes"),
     "storage.run": ("Run",),
+    "storage.readers.data.files": ("read_tables",),
     "storage.readers.tasks": ("read_tasks",),
     "storage.readers.text": ("decode_text", "open_text"),
     "core.settings.program": ("Program",),

@@ -7,8 +7,8 @@ import pytest
 
 import etude
 from etude.envs.sql import SqlEnv, shop
+from etude.envs.sql.backends.sqlite import open_sqlite
 from etude.envs.sql.database import MAX_ROWS, QueryError
-from etude.envs.sql.sqlite import open_sqlite
 from etude.evaluation.splits.splits import Splits
 from etude.policies.scripted import reference_policy
 from etude.rollout.setup import Setup

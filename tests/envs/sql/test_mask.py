@@ -167,3 +167,26 @@ def test_a_query_that_failed_on_a_column_cannot_be_sent_again_and_its_repair_can
     pattern = env.allowed("submit", "sql")
     assert not accepts(pattern, wrong) and not accepts(pattern, "SELECT title FROM albums WHERE city = 'Oslo'")
     assert accepts(pattern, f"SELECT title {JOINED} WHERE city = 'Oslo'")
+
+
+def test_a_table_with_no_declared_key_may_be_joined_on_any_column(tmp_path):
+    sql = "SELECT city FROM artists JOIN t0 ON city = a0"
+    assert allows(create(tmp_path / "music.db", extra_tables=1), "Which cities are listed?", sql)
+
+
+def test_an_everyday_word_rules_out_no_code(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "bills.db")) as connection:
+        connection.executescript("CREATE TABLE bills (paid TEXT); INSERT INTO bills VALUES ('yes'), ('no'), ('no');")
+    assert allows(tmp_path / "bills.db", "Which bills have no debt?", "SELECT * FROM bills WHERE paid = 'yes'")
+
+
+def test_a_value_that_only_a_note_names_is_allowed(music, tmp_path):
+    (tmp_path / "notes.txt").write_text("The capital means Oslo, in all questions about artists.")
+
+    class Noted(SqlEnv):
+        notes = str(tmp_path / "notes.txt")
+
+    task = {"question": "Which titles like Blue Moon Songs are from the capital?"}
+    sql = f"SELECT title {JOINED} WHERE city = 'Oslo'"
+    assert accepts(Noted(task, music).allowed("submit", "sql"), sql)
+    assert not accepts(SqlEnv(task, music).allowed("submit", "sql"), sql)

@@ -2,8 +2,8 @@ import sqlite3
 
 import pytest
 
+from etude.envs.sql.backends.sqlite import open_sqlite
 from etude.envs.sql.match import gold_answer
-from etude.envs.sql.sqlite import open_sqlite
 from etude.envs.sql.syntax import tidy
 
 

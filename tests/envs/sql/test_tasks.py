@@ -65,7 +65,7 @@ def test_the_shops_tasks_stay_the_same_so_that_stored_runs_resume(split, digest)
 
 
 def test_damage_that_a_query_meets_stops_the_job(tmp_path, monkeypatch):
-    monkeypatch.setattr("etude.envs.sql.sqlite.Sqlite._check_pages", lambda self: None)  # as for a large file
+    monkeypatch.setattr("etude.envs.sql.backends.sqlite.Sqlite._check_pages", lambda self: None)  # as for a large file
     path = create(tmp_path / "damaged.sqlite", SHOPS)
     path.write_bytes(path.read_bytes()[:-4096] + b"\xff" * 4096)
     policy = etude.ScriptedPolicy([("run_sql", {"sql": "SELECT SUM(staff) FROM shops"})])

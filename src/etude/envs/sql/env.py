@@ -96,7 +96,7 @@ class SqlEnv(SqlTasks):
             return None
         if argument == "table":
             return list(self.database.tables)
-        return _query_pattern(stored_texts(self.database), self._asked(), tuple(self._seen), self.submitted)
+        return _query_pattern(stored_texts(self.database), self._with_notes(), tuple(self._seen), self.submitted)
 
     def likely_values(self, tool: str | None, argument: str | None) -> list[str] | etude.Pattern | None:
         """Submit, with no look around, one of the simplest queries that use the question's names and numbers."""
@@ -231,7 +231,11 @@ class SqlEnv(SqlTasks):
         return schema if len(schema) <= self.schema_chars else None
 
     def _links(self) -> Links:
-        return _links(stored_texts(self.database), self._asked())
+        return _links(stored_texts(self.database), self._with_notes())
+
+    def _with_notes(self) -> str:
+        """A note may name a table or a value that the question only has a term for."""
+        return "\n".join([self._asked(), *self.notes_for(self.task["question"])])
 
     def _asked(self) -> str:
         return "\n".join(filter(None, (self.task["question"], self.task.get("evidence"))))

@@ -15,7 +15,7 @@ from importlib.resources import files
 
 from etude.envs.sql.database import Database, literal
 from etude.envs.sql.linking import Links
-from etude.envs.sql.scopes import JoinStep, Scope, Scopes, all_scopes, scopes_for_repair, spellings
+from etude.envs.sql.scopes import JoinStep, Scope, Scopes, all_scopes, is_connected, scopes_for_repair, spellings
 from etude.envs.sql.stored_texts import KINDS, StoredText, StoredTexts
 
 _OPEN: Scope = frozenset()
@@ -23,12 +23,14 @@ _OPEN: Scope = frozenset()
 _DIALECT_RULES = {
     "sqlite": """
 OWN_FUNCTION: "DATETIME" | "INSTR" | "JULIANDAY" | "STRFTIME" | "TIME"
+TYPE: "INTEGER" | "REAL" | "TEXT" | "DATE" | "DECIMAL"
 JOINING: "GROUP_CONCAT"
 LIKE: "LIKE" | "NOT LIKE"
 own_call: "CURRENT_DATE" | "IIF" "(" condition "," " " value "," " " value ")"
 """,
     "postgres": """
 OWN_FUNCTION: "AGE" | "CEIL" | "CONCAT" | "DATE_TRUNC" | "FLOOR" | "GREATEST" | "LEAST" | "STRPOS" | "TO_CHAR"
+TYPE: "INTEGER" | "REAL" | "TEXT" | "DATE" | "DECIMAL"
 JOINING: "STRING_AGG"
 LIKE: "LIKE" | "NOT LIKE" | "ILIKE" | "NOT ILIKE"
 own_call: "CURRENT_DATE"
@@ -37,12 +39,14 @@ own_call: "CURRENT_DATE"
 """,
     "duckdb": """
 OWN_FUNCTION: "CEIL" | "CONCAT" | "DATE_TRUNC" | "FLOOR" | "GREATEST" | "LEAST" | "STRFTIME" | "STRPOS"
+TYPE: "INTEGER" | "REAL" | "DOUBLE" | "TEXT" | "DATE" | "DECIMAL"
 JOINING: "LISTAGG"
 LIKE: "LIKE" | "NOT LIKE" | "ILIKE" | "NOT ILIKE"
 own_call: "CURRENT_DATE" | "EXTRACT" "(" /YEAR|QUARTER|MONTH|WEEK|DAY|DOW|HOUR/ " " "FROM" " " value ")"
 """,
     "ansimysql": """
 OWN_FUNCTION: "CEIL" | "CONCAT" | "DATEDIFF" | "DATE_FORMAT" | "DAY" | "FLOOR" | "GREATEST" | "LEAST" | "MONTH" | "YEAR"
+TYPE: "SIGNED" | "DOUBLE" | "CHAR" | "DATE" | "DECIMAL"
 JOINING: "GROUP_CONCAT"
 LIKE: "LIKE" | "NOT LIKE"
 own_call: "CURRENT_DATE" | "EXTRACT" "(" /YEAR|QUARTER|MONTH|WEEK|DAY|HOUR/ " " "FROM" " " value ")"
@@ -119,7 +123,7 @@ def _scope_rules(stored: StoredTexts, scopes: Scopes, is_open: bool) -> str:
     open_sources = ["aliased join*", "derived join*"]
     if not scopes:
         open_sources.append("TABLE join*")
-    elif not any(scopes.values()):
+    elif not any(scopes.values()) or not is_connected(database):
         open_sources.append("TABLE join+")
     rules = [
         files(__package__).joinpath("query.lark").read_text(encoding="utf-8"),

@@ -152,8 +152,11 @@ def _in_namesakes(stored: StoredTexts, exact: Sequence[StoredText]) -> Iterator[
 
 
 def _codes(stored: StoredTexts, exact: Sequence[StoredText]) -> list[StoredText]:
-    """Return the shortest codes, but for those of a column that the question has spelt out one of."""
-    settled = {(found.table, found.column) for found in exact}
+    """Return the shortest codes, but for those of a column that the question has spelt out one of.
+
+    An everyday word settles nothing: a question with "no" in it may well be about the code 'yes'.
+    """
+    settled = {(found.table, found.column) for found in exact if stems(found.text) - _EVERYDAY}
     codes = [found for column, own in stored.codes.items() if column not in settled for found in own]
     return sorted(codes, key=lambda found: len(found.text))[:_MOST_CODES]
 

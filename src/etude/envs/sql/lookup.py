@@ -10,8 +10,8 @@ import etude
 from etude.envs.sql import shop
 from etude.envs.sql.backends import table_files
 from etude.envs.sql.backends.duckdb_file import open_duckdb
+from etude.envs.sql.backends.sqlite import IsDuckDb, NotSqlite, open_sqlite
 from etude.envs.sql.database import Database, missing_extra
-from etude.envs.sql.sqlite import IsDuckDb, NotSqlite, open_sqlite
 
 _SQLITE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
 _DUCKDB_SUFFIXES = (".duckdb", ".ddb")

@@ -78,6 +78,15 @@ def scopes_for_repair(database: Database, failed: str) -> Scopes | None:
     return _grown(keys, tables, len(tables) + _MOST_JOINS)
 
 
+def is_connected(database: Database) -> bool:
+    """Return whether foreign keys lead from each table to every other. If not, some keys may be undeclared."""
+    pairs = [{key.table, key.target} for key in join_keys(database)]
+    reached = set(list(database.tables)[:1])
+    while further := {table for pair in pairs if pair & reached for table in pair} - reached:
+        reached |= further
+    return len(reached) == len(database.tables)
+
+
 def with_connecting_tables(database: Database, tables: Sequence[str]) -> list[str]:
     """Return the tables, and those on the shortest way along foreign keys from each to the ones before it."""
     neighbours = defaultdict(list)

@@ -12,9 +12,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from etude.envs.sql.backends.sqlite import open_sqlite
 from etude.envs.sql.database import Rows
 from etude.envs.sql.questions.collect import Candidate, collect
-from etude.envs.sql.sqlite import open_sqlite
 
 _SCHEMA = """
 CREATE TABLE customers (id INTEGER PRIMARY KEY, name TEXT, city TEXT, age INTEGER);

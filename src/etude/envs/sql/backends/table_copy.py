@@ -10,7 +10,6 @@ from pathlib import Path
 import etude
 from etude.envs.sql.backends.likely_keys import with_likely_keys
 from etude.envs.sql.database import Column, quoted
-from etude.storage.readers.data.files import read_tables
 
 
 def write_copy(source: Path, files: Sequence[Path], out: Path) -> list[str]:
@@ -46,7 +45,7 @@ def _load(
     loaded: dict[str, list[Column]] = {}
     notes = []
     for file in files:
-        tables, own_notes = read_tables(file)
+        tables, own_notes = etude.read_tables(file)
         notes += own_notes if tables else [f"{file} is empty."]
         for table in tables:
             columns = [Column(column.name, column.type, False, None) for column in table.columns]

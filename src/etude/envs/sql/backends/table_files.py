@@ -19,9 +19,9 @@ from typing import Any
 from filelock import FileLock
 
 import etude
+from etude.envs.sql.backends.sqlite import Sqlite
 from etude.envs.sql.backends.table_copy import write_copy
 from etude.envs.sql.database import Database
-from etude.envs.sql.sqlite import Sqlite
 
 log = logging.getLogger("etude")
 

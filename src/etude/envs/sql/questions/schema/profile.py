@@ -197,7 +197,7 @@ def _weight(entity: Entity) -> float:
     """People ask most about tables with a name for each row, and with many facts, links and rows."""
     facts = sum(each.weight for each in entity.attributes)
     rows = min(len(entity.rows), 500)
-    weight = facts**0.3 * (1 + 0.1 * min(len(entity.hops), 4)) * (0.6 + 0.6 * math.log10(rows))
+    weight: float = facts**0.3 * (1 + 0.1 * min(len(entity.hops), 4)) * (0.6 + 0.6 * math.log10(rows))
     if entity.is_junction:
         return 0.12 * weight
     is_known = entity.label or entity.role

@@ -42,7 +42,7 @@ def typed_text(voice: Voice, attribute: Attribute, value: Any, *, may_quote: boo
     """Return a stored value as a person gives it: perhaps quoted, in another letter case, or by another name."""
     if not isinstance(value, str):
         return typed_number(voice, attribute, value)
-    others = [*voice.profile.aliases.get(value, ())]
+    others: list[str] = [*voice.profile.aliases.get(value, ())]
     if others and voice.chance(0.5):
         return voice.one_of(others)
     if attribute.concept.is_country and voice.chance(0.2):
