@@ -71,6 +71,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text, encodin
         (f"Report,Sales,Draft,,\nExported:,2024-03-01,,,\n{CLEAN}", "line 3 is read as the header"),
         (CLEAN.replace("price\n", "price\n,,,,(USD)\n"), "line 2: .* units"),
         (f"{CLEAN}Total,,,,1264.75\n", "line 5: 'Total.* left out"),
+        (f"{CLEAN},Total sales,,,1264.75\n", "line 5: .* left out"),
+        (CLEAN.replace("price\n", "price\n,All customers,,,1264.75\n"), "line 2: .* left out"),
         (f"{CLEAN},,,,1264.75\n", "line 5: .* left out"),
         (f"{CLEAN},Average,,,632.4\n\nSource: the till\n", "line 5: .* and so are 1 more"),
         (CLEAN.replace("\n3,", "\n,Subtotal,,,1264.75\n3,"), "line 4: .* left out"),
@@ -90,6 +92,7 @@ def test_titles_units_totals_and_footnotes_are_left_out_with_a_note(tmp_path, te
         "film,year\nAlien,1990\nTotal Recall,1990\nHeat,1995\nBig,1988\n",
         "firm,cans\nEni,1\nTotal,1\nTotal,5\nBP,7\n",
         "item,n\nTea,1\nJam,1\nColgate Total,2\nOil,1\n",
+        "film,seen\nAll About Eve,7\nHeat,2\nBig,1\nTotal Recall,5\n",
         "region,2022,2023\nNorth,1,2\nSouth,3,4\nEast,5,6\nWest,9,12\n",
         "name,age,city\nAda,,\nBo,4,Oslo\nCy,5,Rome\nDi,,\n",
         "city\nOslo\nRome\nNew York City\nSan Luis Obispo\n",
@@ -110,6 +113,7 @@ def test_rows_that_only_resemble_those_are_data(tmp_path, text):
         ("($1,200.50)|$-3|4-|\u22125|$ -", "REAL", [-1200.5, -3, -4, -5, None]),
         ("5%|12.5 %|0", "REAL", [5, 12.5, 0]),
         ("1e-3|2.5E+2|.5", "REAL", [0.001, 250, 0.5]),
+        ("1.25E7|1.234E7|2", "REAL", [12_500_000, 12_340_000, 2]),
         ("007|12", "TEXT", ["007", "12"]),
         ("1|2|3|C4", "TEXT", ["1", "2", "3", "C4"]),
         ("12E4|13E5", "TEXT", ["12E4", "13E5"]),
@@ -137,6 +141,14 @@ def test_a_column_gets_the_type_of_its_cells(tmp_path, cells, kind, values):
     [
         ("PostalCode", "90210|10001", "TEXT", ["90210", "10001"]),
         ("size text", "1|2|3|XL", "TEXT", ["1", "2", "3", "XL"]),
+        ("Mobile", "5551234567|555 123 456", "TEXT", ["5551234567", "555 123 456"]),
+        ("Mobile", "900|1000", "INTEGER", [900, 1000]),
+        ("revenue_mobile", "125000.25|98000.50", "REAL", [125000.25, 98000.5]),
+        ("Lines of code", "900|1000", "INTEGER", [900, 1000]),
+        ("lines_of_code_text", "900|1000", "TEXT", ["900", "1000"]),
+        ("bill_of_materials_version", "1.1|1.10", "TEXT", ["1.1", "1.10"]),
+        ("Sales to date", "25000|31000.5", "REAL", [25000, 31000.5]),
+        ("valid_to_date", "20240131", "DATE", ["2024-01-31"]),
         ("month", "09|10", "INTEGER", [9, 10]),
         ("customer_id", "3.0||4.0", "INTEGER", [3, None, 4]),
         ("order_date", "20240131|45306", "DATE", ["2024-01-31", "2024-01-15"]),
@@ -151,6 +163,27 @@ def test_a_header_can_settle_the_type(tmp_path, header, cells, kind, values):
 def test_a_column_of_numbers_and_as_many_words_is_text_with_a_note(tmp_path):
     columns, [note] = read(tmp_path, "id,size\n1,38\n2,XL\n3,40\n4,S\n5,9\n")
     assert (columns[1].type, "line 3: 'XL' in the column 'size' is not a number" in note) == ("TEXT", True)
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "note"),
+    [
+        ("revenue", "500 60 17 1.2k", "line 5: '1.2k' .* sorts as text"),
+        ("cases", "5 6 17 <5", "line 5: '<5' .* sorts as text"),
+        ("billed_at", "25000 31000", "line 2: '25000' .* count of days, 1968-06-11"),
+        ("InvoiceNo", "536379 536380 C536379", "^$"),
+    ],
+)
+def test_a_reading_of_digits_that_may_be_wrong_is_noted(tmp_path, header, cells, note):
+    lines = [f"{number},{cell}" for number, cell in enumerate(cells.split(), 1)]
+    _, notes = read(tmp_path, "\n".join([f"id,{header}", *lines]))
+    assert re.search(note, " ".join(notes))
+
+
+def test_a_total_with_a_label_of_its_own_is_not_counted_twice(tmp_path):
+    for rows in "North,10\nSouth,20\nAll,30", "Total,30\nNorth,10\nSouth,20":
+        columns, [note] = read(tmp_path, f"region,sales\n{rows}")
+        assert (columns[1].values, "left out" in note) == ([10, 20], True)
 
 
 def test_a_header_may_have_mostly_blank_names(tmp_path):
@@ -263,6 +296,11 @@ def test_a_lone_sheet_with_no_name_takes_the_file_s_and_needs_its_formulas_resul
     workbook(tmp_path / "f.xlsx", Sheet1=[["a", "b"], [1, "=A2*2"]])
     with pytest.raises(etude.EtudeError, match="cell B2: its formula has no result"):
         read_tables(tmp_path / "f.xlsx")
+
+
+def test_a_sheet_s_durations_are_seconds(tmp_path):
+    workbook(tmp_path / "t.xlsx", Sheet1=[["id", "took"], *([n, datetime.timedelta(hours=13 * n)] for n in (1, 2))])
+    assert read_tables(tmp_path / "t.xlsx")[0][0].columns[1] == ("took", "INTEGER", [46_800, 93_600])
 
 
 def test_parquet_keeps_its_own_types(tmp_path):

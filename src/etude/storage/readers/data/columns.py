@@ -30,11 +30,18 @@ _MISSING = re.compile(
 )
 """Among texts these may be values, as `NA` is Namibia's code."""
 _CODE_NAME = re.compile(
-    r"(?:^|_)(?:(?:zip|post|postal|bar)?code|zip|plz|(?:tele)?phone|mobile|fax|sku|isbn|ean|upc|iban|ssn|ip|version|text)"
+    r"(?:^|_)(?:(?:zip|post|postal|bar)?code|zip|plz|sku|isbn|ean|upc|iban|ssn|ip|version|text)"
     r"(?:_?(?:no|number|\d+))?$"
 )
+_COUNT_NAME = re.compile(r"(?:^(?:n|num|count)|_of)_(?!text$)[a-z]+$")
+"""`lines_of_code` and `num_sku` count things. A name that ends in `text` always asks for text."""
+_PHONE_NAME = re.compile(r"(?:^|_)(?:(?:tele)?phone|tel|mobile|fax)(?:_?(?:no|number|\d+))?$")
+_PHONE_DIGITS = 7
 _PADDED_COUNT_NAME = re.compile(r"(?:^|_)(?:hour|minute|day|week|month)$")
 _DATE_NAME = re.compile(r"(?:^|_)date$|^date_|ed_(?:at|on)$")
+_RUNNING_TOTAL_NAME = re.compile(r"_to_date$")
+_DAY_COUNT = re.compile(r"[2-5][0-9]{4}(\.[0-9]+)?")
+"""What Excel shows for a date from 1954 to 2064 with no format."""
 _ID_NAME = re.compile(r"(?:^|_)(?:id|key|no|number|year)$")
 _EXCEL_EPOCH = datetime.datetime(1899, 12, 30)
 _TYPED_SHARE = 0.75
@@ -167,15 +174,18 @@ def _recognised(column: TextColumn, notes: list[str]) -> _Written | DataColumn:
     for cell, count in Counter(column.cells).items():
         if not is_missing(bare := _bare(cell)):
             counts[bare] += count
-    if not counts or column.is_named(_CODE_NAME):
+    if not counts or _is_named_as_text(column, counts):
         return _texts(column)
     if all(cell.lower() in _TRUTH for cell in counts):
         return column.typed("BOOLEAN", {cell: _TRUTH[cell.lower()] for cell in counts})
     if all(map(clock_time, counts)):
         return column.typed("TIME", {cell: clock_time(cell) for cell in counts})
-    if dates := _most(counts, _date_or_its_number if column.is_named(_DATE_NAME) else written_date):
+    if dates := _most(counts, _date_reader(column)):
         if len(dates) < len(counts):
             return _mixed(column, counts, dates, "date", notes)
+        if days := next(filter(_DAY_COUNT.fullmatch, dates), None):
+            reading = f"is read as Excel's count of days, {dates[days].readings['d']}. If it is no date, rename it."
+            notes.append(str(column.error(days, reading)))
         if any(date.has_short_year for date in dates.values()):
             years = f"{LAST_SHORT_YEAR - 99} to {LAST_SHORT_YEAR}"
             notes.append(
@@ -183,11 +193,28 @@ def _recognised(column: TextColumn, notes: list[str]) -> _Written | DataColumn:
             )
         return _Dates(column, dates)
     numbers = _most(counts, written_number)
-    if not numbers or _are_codes(column, numbers, [cell for cell in counts if cell not in numbers]):
+    if not numbers or _are_codes(column, numbers):
         return _texts(column)
-    if len(numbers) < len(counts):
+    if len(numbers) == len(counts):
+        return _Numbers(column, numbers)
+    others = [cell for cell in counts if cell not in numbers]
+    if not (_are_digits(numbers) and any(map(_could_be_code, others))):
         return _mixed(column, counts, numbers, "number", notes)
-    return _Numbers(column, numbers)
+    if not column.is_named(_ID_NAME):  # `C536379` beside `536379` is a code, but `1.2k` beside `500` is an amount
+        notes.append(_sorts_as_text(column, others[0], "number"))
+    return _texts(column)
+
+
+def _is_named_as_text(column: TextColumn, counts: Counter[str]) -> bool:
+    """A name such as `mobile` may also stand over visits or sales, which are shorter than a telephone's number."""
+    if column.is_named(_PHONE_NAME):
+        return bool(_most(counts, _phone_number))
+    return column.is_named(_CODE_NAME) and not column.is_named(_COUNT_NAME)
+
+
+def _phone_number(cell: str) -> str | None:
+    is_amount = re.search(r",|\.(?!0$)\d{1,2}$", cell) and written_number(cell)
+    return cell if sum(map(str.isdecimal, cell)) >= _PHONE_DIGITS and not is_amount else None
 
 
 def _mixed(column: TextColumn, counts: Counter[str], read: Collection[str], kind: str, notes: list[str]) -> DataColumn:
@@ -195,8 +222,12 @@ def _mixed(column: TextColumn, counts: Counter[str], read: Collection[str], kind
     odd = next(cell for cell in counts if cell not in read)
     if sum(counts[cell] for cell in read) >= _TYPED_SHARE * counts.total():
         raise column.error(odd, f"is not a {kind}, as most of its cells are. Correct it or empty it. {_AS_TEXT}")
-    notes.append(str(column.error(odd, f"is not a {kind}, so the column is read as text, and sorts as text.")))
+    notes.append(_sorts_as_text(column, odd, kind))
     return _texts(column)
+
+
+def _sorts_as_text(column: TextColumn, odd: str, kind: str) -> str:
+    return str(column.error(odd, f"is not a {kind}, so the column is read as text, and sorts as text."))
 
 
 def _most(counts: Counter[str], read: Callable[[str], T | None]) -> dict[str, T]:
@@ -211,22 +242,40 @@ def _most(counts: Counter[str], read: Callable[[str], T | None]) -> dict[str, T]
     return found
 
 
-def _date_or_its_number(cell: str) -> WrittenDate | None:
-    """Also reads `20240131`, and the count of days that Excel shows for a date from 1954 to 2064 with no format."""
-    if re.fullmatch(r"[2-5][0-9]{4}(\.[0-9]+)?", cell):
+def _date_reader(column: TextColumn) -> Callable[[str], WrittenDate | None]:
+    """Under a date's name, numbers can be dates too. But 25000 under `sales_to_date` is an amount."""
+    if not column.is_named(_DATE_NAME):
+        return written_date
+    return _compact_date if column.is_named(_RUNNING_TOTAL_NAME) else _date_or_count_of_days
+
+
+def _date_or_count_of_days(cell: str) -> WrittenDate | None:
+    if _DAY_COUNT.fullmatch(cell):
         cell = str(_EXCEL_EPOCH + datetime.timedelta(seconds=round(float(cell) * 86400)))
+    return _compact_date(cell)
+
+
+def _compact_date(cell: str) -> WrittenDate | None:
+    """Also reads `20240131`."""
     return written_date(re.sub(r"^((?:19|20)\d\d)(\d\d)(\d\d)$", r"\1-\2-\3", cell))
 
 
-def _are_codes(column: TextColumn, numbers: Mapping[str, WrittenNumber], others: Sequence[str]) -> bool:
-    """Whether digits name things here, as `00123`, `+4930123456` or `536379` beside `C536379` do."""
-    if not all(cell.removeprefix("+").replace(" ", "").isdecimal() for cell in numbers):
+def _are_codes(column: TextColumn, numbers: Collection[str]) -> bool:
+    """Whether digits name things here, as `00123` and `+4930123456` do."""
+    if not _are_digits(numbers):
         return False
-    if any(re.search(r"\d", cell) and not re.search(r"[a-z]{2} ", cell) for cell in others):
-        return True
     if any(len(cell) > 18 or (cell[0] == "+" and len(cell) > 8) for cell in numbers):
         return True
     return any(cell[0] == "0" and len(cell) > 1 for cell in numbers) and not column.is_named(_PADDED_COUNT_NAME)
+
+
+def _are_digits(cells: Collection[str]) -> bool:
+    return all(cell.removeprefix("+").replace(" ", "").isdecimal() for cell in cells)
+
+
+def _could_be_code(cell: str) -> bool:
+    """Whether it has a digit, and is no phrase such as `about 4`."""
+    return bool(re.search(r"\d", cell)) and not re.search(r"[a-z]{2} ", cell)
 
 
 def _texts(column: TextColumn) -> DataColumn:

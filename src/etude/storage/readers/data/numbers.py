@@ -11,7 +11,7 @@ _CURRENCY = (
 )
 _WRITTEN = re.compile(
     rf"(?P<opening>[-+(]?) ?(?:(?P<before>[$€£¥₹₩₽₺₪฿]|(?:{_CURRENCY})(?= |(?<=\$))) ?)?(?P<sign>[-+(]?)"
-    r"(?P<digits>[0-9](?:[0-9.,' ]*[0-9])?|[.,][0-9]+)(?P<exponent>[eE][-+][0-9]{1,3}|(?<=[.,][0-9])[eE][0-9]{1,2})?"
+    r"(?P<digits>[0-9](?:[0-9.,' ]*[0-9])?|[.,][0-9]+)(?P<exponent>[eE][-+]?[0-9]{1,3})?"
     rf"(?P<closing>[-)]?) ?(?P<after>%|{_CURRENCY}|kr\.?|zł|Kč)?(?P<end>\)?)"
 )
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("9") + 1)}
@@ -65,11 +65,16 @@ def written_number(cell: str) -> WrittenNumber | None:
         return None
     sign = _SIGNS.get(found["opening"] + found["sign"] + found["closing"] + found["end"])
     digits = found["digits"]
+    exponent = found["exponent"] or ""
+    if exponent[1:].isdecimal() and BOTH_MARKS.isdisjoint(digits):  # 12E4 is a code, and 1.25E4 is a number
+        return None
     unit = found["before"] or found["after"] or ""
     marks = frozenset(mark for mark, pattern in _DIGITS.items() if pattern.fullmatch(digits))
     if sign is None or not marks:
         return None
-    number = WrittenNumber(sign, digits, found["exponent"] or "", unit, BOTH_MARKS if marks == BOTH_MARKS else marks)
+    if exponent and marks == BOTH_MARKS:  # the mark in 1.234E7 never stands for thousands
+        marks = marks.intersection(digits) or marks
+    number = WrittenNumber(sign, digits, exponent, unit, marks)
     if isinstance(cell, StoredNumber):
         return number._replace(marks=BOTH_MARKS, is_stored=True)
     if number.is_ambiguous and found["before"] in ("$", "£") and "," in digits:  # no price has three decimals there

@@ -10,6 +10,7 @@ from etude.storage.readers.header import TableRow, is_number
 from etude.storage.readers.table import CLOSING_FIGURE, FOOTNOTE, TOTAL, is_labelled_figure, shown
 
 _GROUP_TOTAL = re.compile(r"(?i)(.{1,60}) (?:sub)?total:?|(?:sub)?total (.{1,60})")
+_WHOLE = re.compile(r"(?i)(?:(?:grand )?totals?|all|overall)(?:[ :(].{0,60})?")
 _ROUNDING = 1e-3
 _WORDS_IN_A_NOTE = 4
 
@@ -24,6 +25,8 @@ def without_totals(place: str, body: list[TableRow], header: TableRow, notes: li
     kept, subtotals, doubtful = _without_subtotals(body[:end])
     while len(kept) > 1 and _is_closing_figure(place, kept[-1], kept[:-1]):
         closing.append(kept.pop())
+    if len(kept) > 2 and _sums_up(kept[0], kept[1:]):
+        closing.append(kept.pop(0))
     if left_out := sorted([*subtotals, *closing]):
         more = f", and so are {len(left_out) - 1} more" if len(left_out) > 1 else ""
         notes.append(f"{place} {left_out[0].line}: {shown(left_out[0])} is left out, as totals or a note{more}.")
@@ -66,9 +69,16 @@ def _is_closing_figure(place: str, last: TableRow, above: Sequence[TableRow]) ->
                 "it. Delete it. If it is data, move it up."
             )
         return False
+    if len(above) > 1 and _sums_up(last, above):
+        return True
     if len(above) < 2 or is_number(last.cells[0]):  # the id 3 is the sum of 1 and 2
         return False
     return _texts(last) <= 1 and _is_sparser(last, above) and _adds_up(last, above)
+
+
+def _sums_up(row: TableRow, others: Sequence[TableRow]) -> bool:
+    """Whether it has a label such as `Total sales` or `All regions`, and its figures are the sums of the others."""
+    return is_labelled_figure(row, _WHOLE) and _adds_up(row, others)
 
 
 def _is_note(last: TableRow, above: TableRow, header: TableRow) -> bool:

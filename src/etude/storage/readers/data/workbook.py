@@ -1,5 +1,6 @@
 """Reads each visible sheet of an Excel workbook as a table."""
 
+import datetime
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -51,8 +52,10 @@ def _is_remarks(title: str, rows: Sequence[TableRow]) -> bool:
 
 
 def _text(cell: Any) -> str:
-    """A percentage is read as it is shown, as it would be from a CSV file."""
+    """A percentage is read as it is shown, as it would be from a CSV file. A duration is in seconds, as in Parquet."""
     value = cell.value
+    if isinstance(value, datetime.timedelta):
+        return StoredNumber(f"{value.total_seconds():.15g}")
     if isinstance(value, bool) or not isinstance(value, int | float):
         return cell_text(cell)
     if "%" in re.sub(r'"[^"]*"|\\.', "", cell.number_format):
