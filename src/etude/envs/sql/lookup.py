@@ -71,7 +71,8 @@ def _database_files(folder: Path) -> Iterator[Path]:
     for pattern in ("*", "*/*", "database/*/*"):
         for file in folder.glob(pattern):
             is_database = file.suffix in (*_SQLITE_SUFFIXES, *_DUCKDB_SUFFIXES) and file.name != "Thumbs.db"
-            if is_database and (file.parent == folder or file.parent.name == file.stem):
+            is_in_place = file.parent == folder or file.parent.name == file.stem
+            if is_database and is_in_place and file.is_file() and not file.name.startswith("."):  # macOS adds ._NAME
                 yield file
 
 

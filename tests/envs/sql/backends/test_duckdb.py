@@ -37,6 +37,12 @@ def database(path):
     return find_database(path, None)
 
 
+def test_lists_and_structs_come_as_json_and_a_time_with_a_zone_as_text(database):
+    sql = "SELECT [1.5, NULL], {'día': date '2024-01-02', 'on': true}, timestamptz '2024-06-15 10:00+02'"
+    [(listed, struct, moment)] = database.query(sql, 5).rows
+    assert (listed, struct, moment[:7]) == ("[1.5, null]", '{"día": "2024-01-02", "on": true}', "2024-06")
+
+
 def test_the_schema_has_its_keys_and_no_view_that_reads_a_file(database):
     assert list(database.tables) == ["order", "User"]
     assert [(column.is_key, column.references) for column in database.tables["order"]] == [

@@ -10,6 +10,7 @@ import etude
 from etude.envs.sql.backends.mysql import MySql
 from etude.envs.sql.database import ForeignKey, QueryError, literal
 from etude.envs.sql.lookup import find_database
+from etude.envs.sql.match import gold_answer
 
 pytestmark = pytest.mark.slow
 
@@ -46,6 +47,14 @@ def test_results_have_sqlite_s_types_and_their_columns_names(database):
     assert result.rows == [(2.5, "2024-01-03", "2024", "2024-01", pytest.approx(1 / 3, rel=1e-11))]
     assert result.columns == ("paid", "since", "y", "m", "third")
     assert database.query("SELECT id FROM User WHERE 0", 5).columns == ("id",)
+
+
+def test_a_gold_query_s_result_is_kept_for_ten_seconds(database, monkeypatch):
+    golds = []
+    for now in 100.0, 109.0, 110.0:
+        monkeypatch.setattr(time, "monotonic", lambda now=now: now)
+        golds.append(gold_answer(database, "SELECT UUID()", 5).rows)
+    assert golds[0] == golds[1] != golds[2]
 
 
 def test_quotes_and_backslashes_mean_the_same_to_the_server_and_to_sqlglot(database):

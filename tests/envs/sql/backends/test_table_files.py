@@ -146,6 +146,8 @@ def test_a_folder_with_a_database_stays_a_folder_of_databases(tmp_path):
     write(tmp_path, {"notes.csv": "a,b\n1,2\n"})
     (tmp_path / "music").mkdir()
     shutil.copy(find_database(None, None).path, tmp_path / "music" / "music.sqlite")
+    (tmp_path / "._music.sqlite").touch()
+    (tmp_path / "old.db").mkdir()
     assert (is_folder(tmp_path), database_ids(tmp_path)) == (True, ["music"])
     assert "notes" not in find_database(tmp_path, None).tables
 

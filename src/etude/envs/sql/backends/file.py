@@ -31,10 +31,7 @@ class WorkerPool:
 
     def ask(self, request: dict[str, Any], seconds: float) -> dict[str, Any] | None:
         """Send a request to a worker. Return its reply, or None if it died or had to be killed."""
-        try:
-            worker = self.idle.get_nowait()
-        except queue.Empty:
-            worker = self._start()
+        worker = self._idle_worker() or self._start()
         assert worker.stdin and worker.stdout
         killer = threading.Timer(seconds + _GRACE_SECONDS, worker.kill)
         killer.daemon = True
@@ -52,6 +49,14 @@ class WorkerPool:
                 _end(worker)
         reply: dict[str, Any] | None = json.loads(line) if line.endswith("\n") else None
         return reply
+
+    def _idle_worker(self) -> "subprocess.Popen[str] | None":
+        """One may have been killed while it waited, which is not the next query's fault."""
+        with contextlib.suppress(queue.Empty):
+            while (worker := self.idle.get_nowait()).poll() is not None:
+                _end(worker)
+            return worker
+        return None
 
     def _start(self) -> "subprocess.Popen[str]":
         # A session of its own keeps Ctrl-C from it, so that the step in flight can finish.

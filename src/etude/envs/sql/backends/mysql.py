@@ -34,6 +34,7 @@ from etude.envs.sql.database import (
 from etude.envs.sql.syntax import writes
 
 _SCHEMA_SECONDS = 60
+_VERSION_SECONDS = 10
 _WRITE_IN_READ_ONLY_TRANSACTION = 1792
 _CLIENT_ERRORS = range(2000, 3000)
 
@@ -83,8 +84,11 @@ class MySql(Database):
         return f"CAST({column} AS CHAR) REGEXP {literal(any_case(word))}"
 
     def version(self) -> object:
-        """Return a new value each time, since the server has no mark of its data that an ordinary account may read."""
-        return object()
+        """Return a value that changes every ten seconds, since the server keeps no reliable mark of its data.
+
+        So a group's episodes share one run of their gold query, whose result is never older than that.
+        """
+        return time.monotonic() // _VERSION_SECONDS
 
     def _run(self, sql: str, seconds: float, max_rows: int) -> Rows:
         _require_reading(sql)

@@ -19,6 +19,8 @@ from etude.envs.sql.database import (
 )
 
 _CHECKED_BELOW_BYTES = 256 * 2**20
+_FILE_FAULTS = ("SQLITE_CANTOPEN", "SQLITE_IOERR", "SQLITE_PERM", "SQLITE_PROTOCOL", "SQLITE_READONLY_")
+"""The starts of their codes. The last is a journal that a reader cannot make or roll back."""
 
 _workers = WorkerPool("sqlite")
 
@@ -66,6 +68,10 @@ class Sqlite(FileDatabase):
             return NotSqlite(self._damaged(message))
         if code.startswith("SQLITE_CORRUPT"):
             return etude.EtudeError(self._damaged(message))
+        if code.startswith("SQLITE_BUSY"):
+            return etude.EtudeError(f"{self.path} is locked by a program that writes to it. Let that finish first.")
+        if code.startswith(_FILE_FAULTS):
+            return etude.EtudeError(f"{self.path}: cannot be read: {message}.")
         return QueryError(message, code)
 
     def _check_pages(self) -> None:

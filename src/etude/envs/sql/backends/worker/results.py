@@ -1,5 +1,6 @@
 """Gives every database's rows the same caps and the same types, so that all results compare in one way."""
 
+import json
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any
@@ -26,4 +27,17 @@ def _plain(value: object) -> object:
         return value
     if isinstance(value, Decimal):
         return int(value) if value.is_finite() and value.adjusted() < 99 and value == int(value) else float(value)
+    if isinstance(value, list | tuple | dict):
+        return json.dumps(_nested(value), ensure_ascii=False)
     return str(value)
+
+
+def _nested(value: object) -> object:
+    """Return a list, a struct or a map as JSON values."""
+    if isinstance(value, dict):
+        return {str(key): _nested(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_nested, value))
+    if isinstance(value, bytes):
+        return value.hex()
+    return value if isinstance(value, bool) else _plain(value)

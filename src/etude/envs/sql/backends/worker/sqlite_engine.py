@@ -11,6 +11,7 @@ from typing import Any
 FAILURES = (sqlite3.Error, ValueError, OverflowError, MemoryError)
 
 _HEAP_BYTES = 512 * 2**20
+_LONGEST_WAIT_SECONDS = 5
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE}
 # Opening a virtual table, such as json_each or an R*Tree, prepares such statements. The read-only file stops them.
 _ROW_CHANGES = {sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE}
@@ -20,7 +21,8 @@ _SCHEMA_PRAGMAS = {"table_info", "table_xinfo", "foreign_key_list", "index_list"
 @contextlib.contextmanager
 def execute(path: str, stamp: str, sql: str, seconds: float) -> Iterator[tuple[list[str], Iterable[Any]]]:
     """Give the names of a query's columns, and its rows as they are found."""
-    connection = _connect(path, stamp)
+    # The wait for a writer's lock must end before the query's time does, or it would pass for a slow query.
+    connection = _connect(path, stamp, min(0.8 * seconds, _LONGEST_WAIT_SECONDS))
     deadline = time.monotonic() + seconds
     connection.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
     with contextlib.closing(connection.execute(sql)) as cursor:
@@ -52,9 +54,9 @@ def _authorise(action: int, first: str | None, second: str | None, *_: str | Non
 
 
 @functools.lru_cache(32)
-def _connect(path: str, stamp: str) -> sqlite3.Connection:
+def _connect(path: str, stamp: str, wait_seconds: float) -> sqlite3.Connection:
     """Open a database for reading. `stamp` only keys the cache, so that a changed file is opened again."""
-    connection = sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", uri=True, isolation_level=None)
+    connection = sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", timeout=wait_seconds, uri=True, isolation_level=None)
     connection.text_factory = lambda raw: raw.decode(errors="replace")
     for pragma in ("query_only = ON", "temp_store = MEMORY", f"hard_heap_limit = {_HEAP_BYTES}"):
         connection.execute(f"PRAGMA {pragma}")
