@@ -104,6 +104,25 @@ def test_bad_input_is_named(agent, people_run):
         etude.Agent(people_run, steps=1)
 
 
+def test_no_field_takes_the_place_of_the_question(agent, ask):
+    with pytest.raises(etude.EtudeError, match="is the question itself"):
+        agent.check(question="SELECT 1")
+    status, _, errors = ask("--field", "question", "SELECT 1", EVERYONE)
+    assert (status, ask.loads, "is the question itself" in errors) == (2, 0, True)
+
+
+def test_fields_are_advised_only_where_one_is_missing(people_run):
+    class Owned(Till):
+        def prompt(self):
+            return self.task["owner"]
+
+    with pytest.raises(etude.EtudeError, match=r"owner.*--field"):
+        etude.Agent(people_run, env=Owned, data=[], policy=payer()).ask("Pay")
+    with pytest.raises(etude.EtudeError, match=r"gone\.sqlite") as caught:
+        etude.Agent(people_run, data="gone.sqlite", policy=sql_writer()).ask(EVERYONE)
+    assert "--field" not in str(caught.value)
+
+
 def test_the_runs_own_model_answers_alike_each_time_and_keeps_what_it_has_computed(people_run, monkeypatch):
     policies = []
     load = etude.load_policy

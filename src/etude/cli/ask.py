@@ -24,10 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome | Iterator[Outcome]:
-    agent = etude.Agent(arguments.run, env=arguments.env, data=arguments.data or None, **options.settings(arguments))
+    from etude.serving.agent.asking import require_other_fields
+
     fields = dict(arguments.field)
-    if "question" in fields:
-        raise etude.EtudeError("The field `question` is the question itself. Give it without --field.")
+    require_other_fields(fields)
+    agent = etude.Agent(arguments.run, env=arguments.env, data=arguments.data or None, **options.settings(arguments))
     if arguments.question is not None:
         return _outcome(agent.ask(arguments.question, **fields))
     agent.check(**fields)

@@ -1,6 +1,7 @@
 """How a question is put to a run's agent: in which environment, with how many votes, and at which threshold."""
 
 import logging
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,6 +24,7 @@ from etude.storage.run import Run
 log = logging.getLogger("etude")
 
 _FIELDS_HINT = "Give other task fields with --field NAME VALUE, or as keywords of `ask`."
+_LACKS_A_FIELD = re.compile(r"KeyError|\bfields?\b|\btask (?:needs|has no)\b")
 
 
 def run_setup(run: Run, env: EnvLike | None, data: Any, settings: Mapping[str, Any]) -> Setup:
@@ -59,11 +61,12 @@ class Asking:
 
     def require_answerable(self, fields: Mapping[str, Any]) -> None:
         """Find missing data or a missing field before any question. An environment with side effects is not tried."""
+        task = _task("What is there?", fields)
         if is_safe_to_repeat(self.setup):
             try:
-                [opened] = openings(self.setup, [_task("What is there?", fields)])
+                [opened] = openings(self.setup, [task])
             except EtudeError as error:
-                raise EtudeError(f"{error} {_FIELDS_HINT}") from error
+                raise _explained(str(error)) from error
             _require_unbroken(opened)
 
     def ask(self, policy: Policy, question: str, fields: Mapping[str, Any]) -> AgentAnswer:
@@ -73,7 +76,7 @@ class Asking:
         try:
             [episode] = play_all([poll.play], self.setup, policy)
         except EtudeError as error:
-            raise EtudeError(f"{error} {_FIELDS_HINT}") from error
+            raise _explained(str(error)) from error
         _require_unbroken(episode)
         vote = episode.vote
         assert vote is not None
@@ -113,12 +116,24 @@ class Asking:
         return {str(title): part for title, part in shown.items()}
 
 
+def require_other_fields(fields: Mapping[str, Any]) -> None:
+    """Refuse the field `question`, which would take the place of every question that is asked."""
+    if "question" in fields:
+        raise EtudeError("The field `question` is the question itself, and cannot be given with --field.")
+
+
 def _task(question: str, fields: Mapping[str, Any]) -> Task:
+    require_other_fields(fields)
     if not (isinstance(question, str) and question.strip()):
-        raise EtudeError(f"A question is a text that is not empty, and {question!r:.80} is none.")
+        raise EtudeError(f"A question must be a text that is not empty, and this is {question!r:.80}.")
     return as_task({"question": as_text(question), **fields}, 0)
 
 
 def _require_unbroken(episode: Episode) -> None:
     if episode.end == "error":
-        raise EtudeError(f"The episode failed: {episode.error}. {_FIELDS_HINT}")
+        raise _explained(f"The episode failed: {episode.error}.")
+
+
+def _explained(fault: str) -> EtudeError:
+    """The advice on fields would mislead after any other fault, such as a lost server."""
+    return EtudeError(f"{fault} {_FIELDS_HINT}" if _LACKS_A_FIELD.search(fault) else fault)
