@@ -34,11 +34,17 @@ def test_the_hand_written_loop_changes_the_model_and_saves_it(model, tmp_path, m
     assert "step 1: solved" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("recipe", sorted((EXAMPLES.parent / "recipes").iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("recipe", sorted((EXAMPLES.parent / "recipes").glob("*b.toml")), ids=lambda path: path.name)
 def test_each_recipe_loads_and_replaces_its_environments_limits_for_a_tiny_model(recipe):
     given = read_config(recipe)
     assert Setup.of(recipe.stem.partition("_")[0], None, given).settings.model == given["model"]
     assert {"steps", "warm_start_steps", "max_tokens", "max_episode_tokens", "tree_tokens", "cache_mb"} <= set(given)
+
+
+def test_the_spider_recipe_takes_an_hour_with_the_model_for_own_data(tmp_path):
+    given = read_config(EXAMPLES.parent / "recipes/spider_cpu.toml")
+    settings = Setup.of("sql", tmp_path, given).settings
+    assert (settings.minutes, settings.model) == (60, "ibm-granite/granite-4.0-350m")
 
 
 def test_the_manuals_pettingzoo_world_trains_on_the_manuals_kind_of_program(tmp_path):

@@ -15,7 +15,8 @@ Pattern PettingZooWorld Policy Program Recorder Reply Report Result Run Scripted
 Table Team
 TensorBoard ToolError World audit calibrate check
 decode_text design_reward evaluate export gate grpo imitation import_logs load_judge load_policy
-open_text pass_hat_k read_episodes read_program read_tasks replay reward roll_out scalars score study tool train
+open_text pass_hat_k read_episodes read_program read_tables read_tasks replay reward roll_out scalars score study tool
+train
 train_reward_model write_episodes
 """
 

@@ -78,7 +78,7 @@ def test_each_agent_has_its_own_trace_and_its_tokens_get_its_turns_advantage(mod
             return {"keeper": len(str(episode.steps[1:2])) + sum(map(ord, episode.id)) / 100}
 
     policy = etude.LocalPolicy(model)
-    [group] = etude.roll_out(Chatty, [TASK], policy, group_size=3, seed=0, max_tokens=12)
+    [group] = etude.roll_out(Chatty, [TASK], policy, group_size=3, seed=0, max_tokens=16)
     assert [[span.turn for span in trace.spans] for trace in group[0].traces] == [[0, 2], [1]]
     seeker, keeper = (policy.renderer.template.text(trace.tokens) for trace in group[0].traces)
     assert "cup 2" in keeper and "cup 2" not in seeker and "open(" not in seeker

@@ -1,15 +1,15 @@
 """What a command hands back, and how it is shown. Text from users and models is never markup or a control code."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+
+from etude.core.controls import without_controls
 
 if TYPE_CHECKING:
     from etude.core.episode import Episode, Message
 
 _MOST_FAULTS = 20
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Outcome:
             console.width = 200
         for part in self.parts:
             if isinstance(part, str):
-                console.print(_CONTROL.sub(lambda found: repr(found[0])[1:-1], part), soft_wrap=True)
+                console.print(without_controls(part), soft_wrap=True)
             else:
                 console.print(part)
 

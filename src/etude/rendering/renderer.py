@@ -36,7 +36,8 @@ class Renderer:
         lark = Lark(self._in_lark, self.template.control_pattern if self.template.controls else None)
         syntax = self.template.syntax
         grammar = syntax.grammar(tools, allows_text, self._settings.calls_per_turn, form, lark, mask or {})
-        return grammar + WHOLE_OPENINGS if isinstance(syntax, Terse) and not self._is_remote else grammar
+        opens_whole = isinstance(syntax, Terse) and self._settings.mask and not self._is_remote
+        return grammar + WHOLE_OPENINGS if opens_whole else grammar
 
     def grammar_of(self, opening: Opening, mask: TurnMask | None = None) -> str | None:
         """The grammar of an episode's turns: the environment's own, or that of its tools under a turn's `mask`."""

@@ -181,12 +181,12 @@ def test_an_everyday_word_rules_out_no_code(tmp_path):
 
 
 def test_a_value_that_only_a_note_names_is_allowed(music, tmp_path):
-    (tmp_path / "notes.txt").write_text("The capital means Oslo, in all questions about artists.")
+    (tmp_path / "notes.txt").write_text("the big apple means New York")
 
     class Noted(SqlEnv):
         notes = str(tmp_path / "notes.txt")
 
-    task = {"question": "Which titles like Blue Moon Songs are from the capital?"}
-    sql = f"SELECT title {JOINED} WHERE city = 'Oslo'"
+    task = {"question": "Which titles like Blue Moon Songs are from the big apple?"}
+    sql = f"SELECT title {JOINED} WHERE city = 'New York'"
     assert accepts(Noted(task, music).allowed("submit", "sql"), sql)
     assert not accepts(SqlEnv(task, music).allowed("submit", "sql"), sql)

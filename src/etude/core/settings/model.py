@@ -23,7 +23,7 @@ class ModelSettings(Section):
     grammar: bool = True
     """Constrain tool calls to the tools' schemas."""
     mask: bool = True
-    """Also constrain their arguments to what `Env.allowed` says. It is off for a run of release 0.1.0."""
+    """Also constrain their arguments to `Env.allowed`, and open a text with one token. It is off for a 0.1.0 run."""
     hints: bool = True
     """Add `Env.prompt_hints` to each task's prompt. It is off for a run of release 0.1.0."""
     tool_format: Literal["auto", "terse"] = "auto"

@@ -138,7 +138,7 @@ class Database(ABC):
 
     @abstractmethod
     def version(self) -> object:
-        """Return a value that changes whenever the data does."""
+        """Return a value that changes when the data does, or every few seconds where the database cannot tell."""
 
     @abstractmethod
     def _run(self, sql: str, seconds: float, max_rows: int) -> Rows: ...

@@ -7,14 +7,13 @@ from typing import Any
 
 from rich.cells import cell_len
 
+from etude.core.controls import without_controls
 from etude.core.redaction import scrub_content
 from etude.core.table import Table
 from etude.core.tools import as_text
 
 _MOST_ROWS = 50
 _CELL_CHARS = 200
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-"""Control codes but the tab and the line feed, and the marks that break a line or reverse the text after them."""
 
 
 def cell_text(value: object) -> str:
@@ -30,7 +29,7 @@ def cell_text(value: object) -> str:
 
 def plain_text(text: str) -> str:
     """The text with each control code as its escape."""
-    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], cell_text(text))
+    return without_controls(cell_text(text))
 
 
 def table_text(table: Table) -> str:

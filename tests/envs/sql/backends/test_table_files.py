@@ -193,3 +193,8 @@ def test_most_of_spider_s_foreign_keys_are_found_and_few_others(public_data, tmp
                     keys.add((path.stem, source.lower(), target.partition(".")[0].lower()))
     print(f"{len(declared)} declared, {len(found)} found, {len(declared & found)} in both. Refused: {refused}")
     assert len(declared & found) > max(0.8 * len(declared), 0.9 * len(found)) and len(refused) < 5
+
+
+def test_a_date_compares_with_a_year_as_a_text(tmp_path):
+    database = find_database(write(tmp_path / "shop", SHOP), None)
+    assert database.query("SELECT order_no FROM orders WHERE ordered >= '2024'", 5).rows == [(2,)]

@@ -71,7 +71,9 @@ def _free_name(wanted: str, file: Path, taken: Collection[str]) -> str:
 
 
 def _definition(column: Column) -> str:
-    definition = f"{quoted(column.name)} {column.type}"
+    """A date is declared a text too. SQLite would otherwise read the `'2024'` in `sold >= '2024'` as a number."""
+    declared = f"{column.type} TEXT" if column.type in ("DATE", "DATETIME", "TIME") else column.type
+    definition = f"{quoted(column.name)} {declared}"
     if column.references:
         return f"{definition} REFERENCES {quoted(column.references.table)} ({quoted(column.references.column)})"
     return definition

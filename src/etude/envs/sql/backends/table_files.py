@@ -30,7 +30,7 @@ OTHER_SHEETS = (".xls", ".xlsb", ".ods", ".numbers")
 MAX_FILES = 500
 
 _PARTS_SUFFIXES = (".parquet", ".pq")
-_COPY_FORMAT = 2
+_COPY_FORMAT = 3
 """Raise it when the same files would give other tables."""
 _SLOW_BYTES = 16 * 2**20
 
