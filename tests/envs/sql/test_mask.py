@@ -190,3 +190,14 @@ def test_a_value_that_only_a_note_names_is_allowed(music, tmp_path):
     sql = f"SELECT title {JOINED} WHERE city = 'New York'"
     assert accepts(Noted(task, music).allowed("submit", "sql"), sql)
     assert not accepts(SqlEnv(task, music).allowed("submit", "sql"), sql)
+
+
+def test_a_large_schema_is_joined_only_on_its_keys(tmp_path):
+    tables = [f"CREATE TABLE t{n} (id{n} INTEGER PRIMARY KEY, up{n} INTEGER REFERENCES t{n // 2});" for n in range(200)]
+    with contextlib.closing(sqlite3.connect(tmp_path / "tree.db")) as connection:
+        connection.executescript(f"BEGIN; {''.join(tables)} COMMIT;")
+    pattern = SqlEnv({"question": "Which are there?"}, tmp_path / "tree.db").allowed("submit", "sql")
+    assert accepts(pattern, "SELECT t9.id9 FROM t9 JOIN t4 ON t9.up9 = t4.id4 JOIN t2 ON t2.id2 = t4.up4")
+    assert accepts(pattern, "SELECT T1.id9 FROM t9 AS T1 JOIN t4 AS T2 ON T1.id9 = T2.id4")
+    assert not accepts(pattern, "SELECT id9 FROM t9 JOIN t4 ON t9.id9 = t4.id4")
+    assert not accepts(pattern, "SELECT t4.id9 FROM t9 JOIN t4 ON t9.up9 = t4.id4")

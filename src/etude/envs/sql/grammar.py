@@ -15,7 +15,17 @@ from importlib.resources import files
 
 from etude.envs.sql.database import Database, literal
 from etude.envs.sql.linking import Links
-from etude.envs.sql.scopes import JoinStep, Scope, Scopes, all_scopes, is_connected, scopes_for_repair, spellings
+from etude.envs.sql.scopes import (
+    JoinKey,
+    JoinStep,
+    Scope,
+    Scopes,
+    all_scopes,
+    join_keys,
+    loose_tables,
+    scopes_for_repair,
+    spellings,
+)
 from etude.envs.sql.stored_texts import KINDS, StoredText, StoredTexts
 
 _OPEN: Scope = frozenset()
@@ -120,15 +130,20 @@ def _schema_rules(stored: StoredTexts) -> str:
 def _scope_rules(stored: StoredTexts, scopes: Scopes, is_open: bool) -> str:
     database = stored.database
     numbers = {scope: number for number, scope in enumerate([_OPEN, *scopes])}
+    loose = loose_tables(database)
     open_sources = ["aliased join*", "derived join*"]
     if not scopes:
-        open_sources.append("TABLE join*")
-    elif not any(scopes.values()) or not is_connected(database):
-        open_sources.append("TABLE join+")
+        open_sources.append("TABLE")
+    if not any(scopes.values()):
+        open_sources += ["TABLE keyed_join+", "TABLE keyed_join* loose_join join*", "LOOSE join+"]
+    elif loose:
+        open_sources += ["TABLE keyed_join* loose_join join*", "LOOSE join+"]
     rules = [
         files(__package__).joinpath("query.lark").read_text(encoding="utf-8"),
         _DIALECT_RULES[database.dialect],
         f"TABLE: {any_of(map(database.name, database.tables))}",
+        f"LOOSE: {any_of(map(database.name, loose))}",
+        rule("on_key", _key_joins(database) or ["NOTHING"]),
         rule("select", (f"select{number}" for scope, number in numbers.items() if is_open or scope is not _OPEN)),
         rule("from0", open_sources),
         *_from_rules(database, scopes, numbers),
@@ -141,6 +156,22 @@ def _scope_rules(stored: StoredTexts, scopes: Scopes, is_open: bool) -> str:
     return "\n".join(rules)
 
 
+def _key_joins(database: Database) -> list[str]:
+    """Return what may follow `JOIN` in the open scope: a table, on one of its foreign keys or one that points at it."""
+    equations = defaultdict(list)
+    for key in join_keys(database):
+        pair = frozenset([key.table, key.target])
+        for table in key.table, key.target:
+            equations[database.name(table)].append(_equation(database, pair, key))
+    return [f'{any_of([table])} " " "ON" " " ({" | ".join(own)})' for table, own in equations.items()]
+
+
+def _equation(database: Database, scope: Scope, key: JoinKey) -> str:
+    source = any_of(spellings(database, scope, key.table, key.column))
+    target = any_of(spellings(database, scope, key.target, key.target_column))
+    return f'({source} " " "=" " " {target} | {target} " " "=" " " {source})'
+
+
 def _from_rules(database: Database, scopes: Scopes, numbers: Mapping[Scope, int]) -> Iterator[str]:
     """Yield the rule `fromN` of each scope: its one table, or a smaller scope joined to one more."""
     for scope, steps in scopes.items():
@@ -149,19 +180,18 @@ def _from_rules(database: Database, scopes: Scopes, numbers: Mapping[Scope, int]
 
 
 def _join(database: Database, scope: Scope, step: JoinStep, rest: int) -> str:
-    source = any_of(spellings(database, scope, step.key.table, step.key.column))
-    target = any_of(spellings(database, scope, step.key.target, step.key.target_column))
-    equal = f'({source} " = " {target} | {target} " = " {source})'
-    return f'from{rest} " " JOIN " " {any_of([database.name(step.table)])} " " "ON" " " {equal}'
+    table = any_of([database.name(step.table)])
+    return f'from{rest} " " JOIN " " {table} " " "ON" " " {_equation(database, scope, step.key)}'
 
 
 def _column_rules(stored: StoredTexts, scope: Scope, number: int) -> Iterator[str]:
-    """Yield a terminal for each kind of column. In the open scope, any table's name or any alias may go before one."""
+    """Yield a terminal for each kind of column. In the open scope, its table's name or any alias may go before one."""
     database = stored.database
     for kind in KINDS:
         columns = [column for column, own in stored.kinds.items() if own == kind]
         if scope is _OPEN:
-            body = f'((ALIAS | TABLE) ".")? {any_of(database.name(name) for _, name in columns)}'
+            in_full = any_of(f"{database.name(table)}.{database.name(name)}" for table, name in columns)
+            body = f'(ALIAS ".")? {any_of(database.name(name) for _, name in columns)} | {in_full}'
             if kind == "mixed":
                 body += ' | ALIAS "." LABEL'
         else:

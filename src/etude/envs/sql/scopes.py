@@ -78,13 +78,14 @@ def scopes_for_repair(database: Database, failed: str) -> Scopes | None:
     return _grown(keys, tables, len(tables) + _MOST_JOINS)
 
 
-def is_connected(database: Database) -> bool:
-    """Return whether foreign keys lead from each table to every other. If not, some keys may be undeclared."""
-    pairs = [{key.table, key.target} for key in join_keys(database)]
-    reached = set(list(database.tables)[:1])
-    while further := {table for pair in pairs if pair & reached for table in pair} - reached:
-        reached |= further
-    return len(reached) == len(database.tables)
+def loose_tables(database: Database) -> list[str]:
+    """Return the tables outside the largest set that foreign keys connect. Their keys may be undeclared."""
+    connected = {table: {table} for table in database.tables}
+    for key in join_keys(database):
+        joined = connected[key.table] | connected[key.target]
+        connected.update(dict.fromkeys(joined, joined))
+    largest = max(connected.values(), key=len, default=set())
+    return [table for table in database.tables if table not in largest or len(largest) == 1]
 
 
 def with_connecting_tables(database: Database, tables: Sequence[str]) -> list[str]:
