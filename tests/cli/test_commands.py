@@ -16,7 +16,7 @@ def test_train_then_eval_then_ask(command, model):
         command("tasks", "sql", "--data", shop.path(), "--out", "t.jsonl", "--limit", 30, "--json")[1]["written"] == 30
     )
     train = ["train", "sql", "--data", shop.path(), "--tasks", "t.jsonl", "--run", "r", "--model", model]
-    train += ["--config", "settings.toml", "--set", "warm_start_steps=1"]
+    train += ["--config", "settings.toml", "--set", "warm_start_steps=1", "--set", "test_base=true"]
     status, summary, progress = command(*train, "--steps", 1, "--json")
     assert (status, summary["steps"], set(summary["success"])) == (0, 1, {"base", "warm_start", "final"})
     assert summary["seconds"] > 0

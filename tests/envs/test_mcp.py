@@ -19,6 +19,7 @@ def results(moves, data=SERVER, env=McpEnv, **settings):
     return [step.result for episode in group for step in episode.steps]
 
 
+@pytest.mark.slow
 def test_a_servers_tools_are_called_and_a_bad_call_is_an_observation():
     moves = [("stock", {"item": "hinge"}), ("stock", {"item": 1}), ("stock", {"item": "x"}), ("write_off", {})]
     found, bad, missing, destructive = results(moves)
@@ -26,6 +27,7 @@ def test_a_servers_tools_are_called_and_a_bad_call_is_an_observation():
     assert destructive.endswith("Tools: items, stock, price")
 
 
+@pytest.mark.slow
 def test_isolated_episodes_do_not_see_each_others_changes():
     moves = [("stock", {"item": "hinge"}), ("write_off", {"item": "hinge"}), ("stock", {"item": "hinge"})]
     options = {"tools": "stock,write_off", "isolated": True}

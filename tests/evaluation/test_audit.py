@@ -198,6 +198,7 @@ class Pleasing(Colours):
         return episode.answer == "green"
 
 
+@pytest.mark.slow
 def test_training_warns_or_stops_at_the_last_healthy_checkpoint(command, model, caplog):
     settings = {"model": model, "groups": 4, "max_turns": 2, "learning_rate": 0.01, "val_limit": 0, "eval_limit": 6}
     stopped = etude.train(Pleasing, run="r", steps=30, audit="stop", **settings).summary

@@ -58,6 +58,7 @@ def test_logs_alone_teach_what_they_reward(tmp_path, model, alone, settings):
     assert lead(run) > lead(model) + 0.2
 
 
+@pytest.mark.slow
 def test_a_resumed_run_equals_an_unbroken_one_and_online_training_goes_on(command, tmp_path, model):
     train = ["train", "--from-logs", logs(tmp_path), "--model", model, "--set", "warm_start_steps=2"]
     for run, steps in ("a", 3), ("b", 1), ("b", 3):

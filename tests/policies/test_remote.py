@@ -118,6 +118,7 @@ def test_a_wrong_name_is_refused_before_any_policy_is_paid_for(server, wrong):
 
 @settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(damaged=mutated([solve({"messages": [{"role": "tool", "content": "red"}]})[1] | {"id": "1"}]))
+@pytest.mark.slow
 def test_a_damaged_reply_costs_at_most_its_episode(server, tmp_path, damaged):
     replies = iter([(200, damaged[0])])
     server.answer = lambda request: next(replies, None) or solve(request)

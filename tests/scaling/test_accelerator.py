@@ -48,6 +48,7 @@ def short_of_memory(room):
     return prepare
 
 
+@pytest.mark.slow
 def test_the_micro_batch_shrinks_until_it_fits_and_the_gradient_stays(model, examples):
     found, policy = gradient(model, examples, short_of_memory(100))
     assert policy.engine.tree_tokens in (96, 192)

@@ -53,6 +53,7 @@ def test_a_server_that_is_gone_is_named_and_the_run_goes_on_without_it(model, tm
     assert etude.train(Colours, model=model, run=tmp_path, steps=1, **QUICK).summary["steps"] == 1
 
 
+@pytest.mark.slow
 def test_a_load_whose_reply_was_lost_counts_as_done(model, tmp_path):
     with standing_in(model, "lost_reply") as vllm:
         assert etude.train(Colours, model=model, run=tmp_path, vllm=vllm.url, steps=1, **QUICK).summary["steps"] == 1

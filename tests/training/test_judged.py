@@ -23,6 +23,7 @@ class Inverted(Colours):
         return not super().success(episode)
 
 
+@pytest.mark.slow
 def test_the_judge_alone_is_learned_and_success_steers_nothing(tmp_path, model):
     runs = [
         etude.train(

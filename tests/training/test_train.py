@@ -108,6 +108,7 @@ def test_a_resume_at_the_end_of_an_epoch_trains_the_next(train):
     assert sorted(episode.task_id for episode in run.episodes()) == sorted("012345" * 8)
 
 
+@pytest.mark.slow
 def test_a_step_of_ties_counts_and_the_run_says_why_nothing_is_learned(train):
     class Flat(Colours):
         def success(self, episode):

@@ -140,6 +140,7 @@ def test_the_reference_answers_only_from_what_it_was_shown(data):
     assert solved(question="When is the zebra parade?").steps[-1].tool == "give_up"
 
 
+@pytest.mark.slow
 def test_the_embedded_inbox_is_sound_and_its_test_mail_is_apart(model):
     checked = etude.check("email", model=model, max_tokens=200, max_episode_tokens=400)
     assert (checked.tasks, checked.findings) == (860, [])

@@ -152,6 +152,7 @@ def test_a_spreadsheets_tasks_read_like_json(command, data):
     assert "t.csv, line 2: the query_date 'someday'" in command(*play, 0)[2]
 
 
+@pytest.mark.slow
 def test_train_eval_and_ask(command, model, server, monkeypatch):
     small = [
         f"--set={name}" for name in ("warm_start_steps=1", "eval_limit=3", "val_limit=0", "groups=1", "max_tokens=9")

@@ -177,6 +177,7 @@ def test_two_links_between_the_same_tables_are_told_apart(tmp_path):
         assert not [question for question in linked if role not in question]
 
 
+@pytest.mark.slow
 def test_a_schema_of_200_tables_is_asked_about_throughout(tmp_path):
     names = [f"{a}{b}{c}_items" for a in "bdfgk" for b in "aeiou" for c in "lmnprtvz"]
     schema = "".join(f"CREATE TABLE {name} (id INTEGER PRIMARY KEY, name TEXT, price INTEGER);" for name in names)

@@ -39,6 +39,7 @@ def test_a_plain_change_of_meaning_needs_no_round_trip(reworded, fault):
     assert change_of_meaning(FIRST, reworded, SQL) == fault
 
 
+@pytest.mark.slow
 def test_a_question_is_kept_only_if_the_writer_gets_its_result_back(data):
     drafts = SqlEnv.tasks(data, "train", 16)
 
