@@ -1,9 +1,8 @@
 """On-policy distillation: the student plays, and a teacher with the same tokenizer grades each of its tokens."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, ClassVar
 
 from etude.core.episode import Trace
 from etude.core.errors import EtudeError
@@ -24,14 +23,6 @@ class Distill(Method):
     The setting `teacher` is a local model, or a vLLM server as `openai:MODEL@URL`. No reward is read, so each step
     plays `groups` times `group_size` different tasks once.
     """
-
-    # Every token carries a signal, so many small steps teach more than a few large ones.
-    base_defaults: ClassVar[Mapping[str, Any]] = {
-        "groups": 2,
-        "group_size": 4,
-        "optimizer": "muon",
-        "learning_rate": 7e-4,
-    }
 
     _grade: Grader | None = None
 

@@ -169,6 +169,17 @@ def test_a_query_that_failed_on_a_column_cannot_be_sent_again_and_its_repair_can
     assert accepts(pattern, f"SELECT title {JOINED} WHERE city = 'Oslo'")
 
 
+def test_a_column_that_was_misplaced_in_an_expression_cannot_be_sent_again(music):
+    env = SqlEnv({"question": "Which city earns most?"}, music)
+    ranking = "GROUP BY city ORDER BY SUM(price) / COUNT(*)"
+    with pytest.raises(etude.ToolError, match="no such column: price"):
+        env.submit(f"SELECT city FROM artists {ranking}")
+    pattern = env.allowed("submit", "sql")
+    assert not accepts(pattern, f"SELECT city FROM artists {ranking}")
+    assert accepts(pattern, f"SELECT city {JOINED} GROUP BY city ORDER BY SUM(price)")
+    assert accepts(pattern, f"SELECT city {JOINED} {ranking.replace('price', 'albums.price')}")
+
+
 def test_a_table_with_no_declared_key_may_be_joined_on_any_column(tmp_path):
     sql = "SELECT city FROM artists JOIN t0 ON city = a0"
     assert allows(create(tmp_path / "music.db", extra_tables=1), "Which cities are listed?", sql)

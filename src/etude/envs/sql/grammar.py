@@ -23,6 +23,7 @@ from etude.envs.sql.scopes import (
     all_scopes,
     join_keys,
     loose_tables,
+    misplaced_columns,
     scopes_for_repair,
     spellings,
 )
@@ -88,13 +89,15 @@ def query_grammar(stored: StoredTexts, links: Links, seen: Sequence[str], failed
 
     A key is compared only with such a number or one of the question, since any other id would be a guess.
     After a query has `failed`, the open scope is closed to a `SELECT`, so that the same mistake cannot be made again.
+    An expression still takes its columns from there, but one that the query misplaced then needs its table's name.
     """
     narrowed = scopes_for_repair(stored.database, failed) if failed else None
     scopes = narrowed or all_scopes(stored.database)
+    misplaced = misplaced_columns(stored.database, failed or "")
     seen_numbers = [text for text in seen if text.replace(".", "", 1).isdecimal()]
     any_run = " | QUOTED_RUN" if links.unknown is None else ""
     rules = [
-        _scope_rules(stored, narrowed, is_open=False) if narrowed else _schema_rules(stored),
+        _scope_rules(stored, narrowed, misplaced, is_open=False) if narrowed else _schema_rules(stored),
         f"WORD: {any_of(literal(word)[1:-1] for word in links.words)}",
         f"ASKED_TEXT: {any_of(map(literal, [*(links.unknown or ()), *seen]))}{any_run}",
         f"LINKED_TEXT: {any_of(literal(found.text) for found in links.texts)}",
@@ -124,10 +127,10 @@ def _comparisons(database: Database, scope: Scope, texts: Iterable[StoredText]) 
 
 @functools.lru_cache(256)
 def _schema_rules(stored: StoredTexts) -> str:
-    return _scope_rules(stored, all_scopes(stored.database), is_open=True)
+    return _scope_rules(stored, all_scopes(stored.database), set(), is_open=True)
 
 
-def _scope_rules(stored: StoredTexts, scopes: Scopes, is_open: bool) -> str:
+def _scope_rules(stored: StoredTexts, scopes: Scopes, misplaced: set[str], is_open: bool) -> str:
     database = stored.database
     numbers = {scope: number for number, scope in enumerate([_OPEN, *scopes])}
     loose = loose_tables(database)
@@ -152,7 +155,7 @@ def _scope_rules(stored: StoredTexts, scopes: Scopes, is_open: bool) -> str:
         own = _SCOPE_RULES.replace("#", str(number))
         if scope is _OPEN:  # the last rule is that of a test, which here also joins tables
             own += '    | column0 " " COMPARISON " " column0'
-        rules += [own, *_column_rules(stored, scope, number)]
+        rules += [own, *_column_rules(stored, scope, number, misplaced)]
     return "\n".join(rules)
 
 
@@ -184,14 +187,15 @@ def _join(database: Database, scope: Scope, step: JoinStep, rest: int) -> str:
     return f'from{rest} " " JOIN " " {table} " " "ON" " " {_equation(database, scope, step.key)}'
 
 
-def _column_rules(stored: StoredTexts, scope: Scope, number: int) -> Iterator[str]:
+def _column_rules(stored: StoredTexts, scope: Scope, number: int, misplaced: set[str]) -> Iterator[str]:
     """Yield a terminal for each kind of column. In the open scope, its table's name or any alias may go before one."""
     database = stored.database
     for kind in KINDS:
         columns = [column for column, own in stored.kinds.items() if own == kind]
         if scope is _OPEN:
             in_full = any_of(f"{database.name(table)}.{database.name(name)}" for table, name in columns)
-            body = f'(ALIAS ".")? {any_of(database.name(name) for _, name in columns)} | {in_full}'
+            bare = any_of(database.name(name) for _, name in columns if name not in misplaced)
+            body = f'(ALIAS ".")? {bare} | {in_full}'
             if kind == "mixed":
                 body += ' | ALIAS "." LABEL'
         else:

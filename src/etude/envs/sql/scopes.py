@@ -61,21 +61,26 @@ def scopes_for_repair(database: Database, failed: str) -> Scopes | None:
 
     It is None where foreign keys don't join those tables, since the repair then needs a join of its own.
     """
-    words = set(re.findall(r"\w+", re.sub(r"'[^']*'", "", failed.lower())))
-
-    def is_named(name: str) -> bool:
-        return set(re.findall(r"\w+", name.lower())) <= words
-
-    tables = list(filter(is_named, database.tables))
-    found = {column.name.lower() for table in tables for column in database.tables[table]}
-    for table, columns in database.tables.items():
-        if any(is_named(column.name) and column.name.lower() not in found for column in columns):
-            tables.append(table)
+    tables = _named(database.tables, failed)
+    misplaced = misplaced_columns(database, failed)
+    tables += [table for table, columns in database.tables.items() if misplaced & {own.name for own in columns}]
     tables = with_connecting_tables(database, tables[:_MOST_SEEDS])
     keys = [key for key in join_keys(database) if key.table in tables and key.target in tables]
     if not tables or (len(tables) > 1 and not keys):
         return None
     return _grown(keys, tables, len(tables) + _MOST_JOINS)
+
+
+def misplaced_columns(database: Database, sql: str) -> set[str]:
+    """Return the columns that a query names without naming any table that has them."""
+    held = {column.name.lower() for table in _named(database.tables, sql) for column in database.tables[table]}
+    names = {column.name for columns in database.tables.values() for column in columns}
+    return {name for name in _named(names, sql) if name.lower() not in held}
+
+
+def _named(names: Iterable[str], sql: str) -> list[str]:
+    words = set(re.findall(r"\w+", re.sub(r"'[^']*'", "", sql.lower())))
+    return [name for name in names if set(re.findall(r"\w+", name.lower())) <= words]
 
 
 def loose_tables(database: Database) -> list[str]:
