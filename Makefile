@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow test-package lint docs bench
+.PHONY: demo test test-slow test-package lint docs bench gpu
 
 demo: .venv/base
 	$(BIN)/etude train sql
@@ -23,10 +23,15 @@ lint: .venv/dev
 	$(BIN)/lint-imports --no-cache
 
 docs: .venv/dev
-	$(BIN)/python docs/generate.py
+	$(BIN)/python -m docs.generate
 
 bench: .venv/bench
 	$(BIN)/python -m benchmarks.step_time
+
+gpu: .venv/dev
+	$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "There is no CUDA device.")'
+	$(BIN)/python -m pytest -m gpu tests/scaling/test_accelerator.py
+	$(BIN)/python -m benchmarks.random_weights 1.7b --device cuda --side tree --side transformers
 
 .venv/base: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Etude needs Python 3.11 or newer: make PYTHON=...")'

@@ -35,11 +35,14 @@ def _backend():
     return backend.to_str()
 
 
-def make_model(folder, family="smollm2", architecture=None, template=None, stored=torch.float32, **config):
+def make_model(
+    folder, family="smollm2", architecture=None, template=None, stored=torch.float32, controls=(), eos=None, **config
+):
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_object=tokenizers.Tokenizer.from_str(_backend()),
-        eos_token="<|eot_id|>" if family == "llama3" else "<|im_end|>",
+        eos_token=eos or ("<|eot_id|>" if family == "llama3" else "<|im_end|>"),
     )
+    tokenizer.add_tokens(list(controls), special_tokens=True)
     tokenizer.chat_template = template or (Path(__file__).parent / "templates" / f"{family}.jinja").read_text()
     tokenizer.save_pretrained(folder)
     sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "head_dim": 16}

@@ -1,10 +1,8 @@
 """Invariants 2 and 3: the sampler and the learner agree, and the token tree equals the plain computation."""
 
 import json
-import random
 import shutil
 
-import numpy as np
 import peft
 import pytest
 import torch
@@ -15,43 +13,18 @@ from etude.engine import scoring
 from etude.engine.distribution import Distribution
 from etude.engine.scoring import ScoringRow
 from etude.models.matmul import PackedMatmul
-from tests.engine.probes import QUESTIONS, assert_same_samples, gradients, log_probs, sample, shrink_kv_cache, traces
+from tests.engine.probes import (
+    QUESTIONS,
+    assert_same_samples,
+    gradients,
+    independent,
+    log_probs,
+    random_rows,
+    sample,
+    shrink_kv_cache,
+    traces,
+)
 from tests.tiny import FAMILIES, Colours, Library, make_model, perturb
-
-
-def random_rows(seed, vocabulary):
-    """Rows that fork from one another anywhere, end inside one another, and repeat."""
-    stream = random.Random(seed)
-    rows = []
-    for _ in range(stream.randint(2, 9)):
-        parent = stream.choice(rows).tokens if rows and stream.random() < 0.9 else []
-        tokens = parent[: stream.choice([len(parent), stream.randint(0, len(parent))])]
-        tokens = tokens + [stream.randrange(vocabulary) for _ in range(stream.choice([0, 3, 40, 150]))]
-        if len(tokens) < 2:
-            tokens += [5, 6]
-        targets = sorted(stream.sample(range(1, len(tokens)), stream.randint(1, min(len(tokens) - 1, 20))))
-        masks = [None] * len(targets)
-        if stream.random() < 0.5:
-            allowed = [(np.arange(vocabulary) % 3 == 0) | (np.arange(vocabulary) == tokens[t]) for t in targets]
-            masks = [np.packbits(row, bitorder="little") for row in allowed]
-        rows.append(ScoringRow(tokens, targets, stream.choice([0.7, 1.0]), masks))
-    return rows
-
-
-def independent(folder, adapter, rows, weights):
-    """The same numbers from stock `transformers` and PEFT, with nothing of Etude's."""
-    base = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    network = peft.PeftModel.from_pretrained(base, adapter, is_trainable=True).eval()
-    picked = []
-    for row in rows:
-        logits = network(torch.tensor([row.tokens])).logits[0] / row.temperature
-        for target, mask in zip(row.targets, row.masks, strict=True):
-            allowed = np.ones(logits.shape[1]) if mask is None else np.unpackbits(mask, bitorder="little")
-            scores = logits[target - 1] + torch.tensor(allowed[: logits.shape[1]]).float().log()
-            picked.append(scores.log_softmax(-1)[row.tokens[target]])
-    (torch.stack(picked) * weights).sum().backward()
-    named = {name.replace(".default", ""): p.grad for name, p in network.named_parameters() if p.requires_grad}
-    return torch.stack(picked).detach(), named
 
 
 @pytest.mark.parametrize("family", ["smollm2", "qwen2", "qwen3"])
@@ -151,11 +124,11 @@ def test_nothing_cached_outlives_an_update(model, tmp_path):
 @pytest.mark.parametrize(
     ("architecture", "config", "uses_tree"),
     [
-        ("mistral", {"sliding_window": 16}, False),
-        ("gemma2", {"sliding_window": 4096}, False),
+        ("mistral", {"sliding_window": 16}, True),
+        ("mpt", {}, False),
         ("granite", {"logits_scaling": 4.0}, True),
         ("cohere", {"logit_scale": 0.25}, True),
-        ("lfm2", {"layer_types": ["conv", "full_attention"]}, False),
+        ("gpt_neox", {}, True),
         ("mistral", {"sliding_window": None}, True),
         ("phi3", {}, True),
         ("gpt2", {}, True),

@@ -1,13 +1,21 @@
 """The GPU's path. All but its kernels also runs on a CPU."""
 
+import json
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 
 import etude
+from etude.engine.distribution import DeviceDistribution, Distribution
 from etude.learning.gradients import Gradients
 from etude.learning.objective import Objective
-from etude.models.layers.attention import BlockPlan, Branch
+from etude.models.layers.attention import BlockPlan, Branch, Scoring
 from etude.models.layers.flex_attention import FlexPlan
+from etude.models.layers.table_attention import TablePlan
+from tests.scaling.second_device import SETTINGS
 from tests.tiny import Colours, Library, perturb
 
 
@@ -37,11 +45,11 @@ def test_checkpointing_keeps_less_and_gives_the_same_gradient(model, examples, s
     assert found[0].any() and kept[1] < kept[0] * 0.7
 
 
-def short_of_memory(room):
+def short_of_memory(room, error=torch.OutOfMemoryError):
     def prepare(policy):
         def fail(layer, given):
             if given[0].shape[1] > room:
-                raise torch.OutOfMemoryError
+                raise error
 
         policy.engine.model.network.model.norm.register_forward_pre_hook(fail)
 
@@ -55,11 +63,16 @@ def test_the_micro_batch_shrinks_until_it_fits_and_the_gradient_stays(model, exa
     torch.testing.assert_close(found, gradient(model, examples)[0])
     with pytest.raises(etude.EtudeError, match="out of memory"):
         gradient(model, examples, short_of_memory(1))
+    on_a_mac = RuntimeError("MPS backend out of memory (MPS allocated: 9.0 GB)")
+    assert gradient(model, examples, short_of_memory(100, on_a_mac))[1].engine.tree_tokens in (96, 192)
+    with pytest.raises(RuntimeError, match="another fault"):
+        gradient(model, examples, short_of_memory(100, RuntimeError("another fault")))
 
 
 @pytest.mark.filterwarnings("ignore:flex_attention called without")
 @pytest.mark.parametrize("seed", range(3))
-def test_flex_attention_sees_what_block_attention_does(seed):
+@pytest.mark.parametrize(("other", "window"), [(FlexPlan, None), (TablePlan, None), (TablePlan, 20)])
+def test_an_accelerators_attention_sees_what_block_attention_does(seed, other, window):
     torch.manual_seed(seed)
     past = torch.randn(40, 4, 16)
     paths = [torch.arange(40)]
@@ -71,10 +84,8 @@ def test_flex_attention_sees_what_block_attention_does(seed):
         size += new
     branches = [Branch(path.numpy(), new) for path, new in zip(paths[1:], news, strict=True)]
     inputs = [torch.randn(1, heads, size - 40, 16) for heads in (4, 2, 2)]
-    plans = [
-        kind(branches, lambda _, new: torch.cat([past, new]), torch.device("cpu")) for kind in (BlockPlan, FlexPlan)
-    ]
-    torch.testing.assert_close(*(plan.attend(0, *inputs, 0.3) for plan in plans), atol=1e-5, rtol=1e-4)
+    plans = [kind(branches, lambda _, new: torch.cat([past, new]), torch.device("cpu")) for kind in (BlockPlan, other)]
+    torch.testing.assert_close(*(plan.attend(0, *inputs, Scoring(0.3, window)) for plan in plans), atol=1e-5, rtol=1e-4)
     assert plans[0].positions.equal(plans[1].positions)
 
 
@@ -82,6 +93,41 @@ def test_flex_attention_sees_what_block_attention_does(seed):
 def test_flex_attention_that_fails_its_check_is_refused(model):
     with pytest.raises(etude.EtudeError, match="FlexAttention cannot be used here"):
         etude.Learner(etude.LocalPolicy(model, device="cpu", attention="flex"))  # a CPU has no backward pass for it
+
+
+def test_one_call_of_attention_reads_only_its_own_keys_where_they_are_few():
+    past = torch.randn(100, 4, 16)
+    past[:90] = torch.nan
+    branches = [Branch(torch.tensor([90, 95, 100 + number]).numpy(), 1) for number in range(2)]
+    inputs = [torch.randn(1, heads, 2, 16) for heads in (4, 2, 2)]
+    plans = [kind(branches, lambda _, new: torch.cat([past, new]), past.device) for kind in (BlockPlan, TablePlan)]
+    torch.testing.assert_close(*(plan.attend(0, *inputs, Scoring()) for plan in plans))
+
+
+def test_a_draw_on_a_device_is_the_cpus_and_never_lands_on_a_banned_token():
+    logits = 3 * torch.randn(4, 700, generator=torch.Generator().manual_seed(0))
+    logits[:, ::2] = -torch.inf
+    logits[:, 600:] = -torch.inf
+    uniforms = [None, 0.0, *((number + 0.5) / 198 for number in range(198))]
+    rows = [number % 4 for number in range(200)]
+    found, expected = (kind(logits).draw_all(rows, uniforms) for kind in (DeviceDistribution, Distribution))
+    assert [token for token, _ in found] == [token for token, _ in expected]
+    assert [logprob for _, logprob in found] == pytest.approx([logprob for _, logprob in expected], abs=1e-5)
+    assert DeviceDistribution(logits).draw_all([0], [1 - 2**-53])[0][0] == 599
+    assert DeviceDistribution(logits).likeliest(1, 5) == pytest.approx(Distribution(logits).likeliest(1, 5))
+    with pytest.raises(FloatingPointError):
+        DeviceDistribution(torch.full((1, 9), torch.nan)).draw_all([0], [0.5])
+
+
+@pytest.mark.slow
+def test_a_run_on_a_second_device_mixes_no_devices_and_equals_one_on_the_cpu(model, tmp_path, no_curve):
+    command = [sys.executable, "-m", "tests.scaling.second_device", model, str(tmp_path / "second")]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2], check=False)
+    assert done.returncode == 0, done.stderr[-3000:]
+    found = json.loads(done.stdout.splitlines()[-1])
+    expected = etude.train(Colours, model=model, run=tmp_path / "cpu", device="cpu", **SETTINGS).metrics()
+    assert [row["grad_norm"] for row in found] == pytest.approx([row["grad_norm"] for row in expected], rel=1e-2)
+    assert all(row["grad_norm"] for row in found[:2])
 
 
 def test_a_stale_sample_is_weighted_by_its_capped_ratio(examples):

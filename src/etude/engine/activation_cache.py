@@ -15,7 +15,7 @@ from torch import Tensor
 
 from etude.engine.kv_cache import ROOT
 from etude.models.layers.attention import Indices
-from etude.models.layers.linear import FusedLinear, MatmulHook
+from etude.models.layers.linear import FusedLinear, hooked
 from etude.models.matmul import Kernel
 
 ABSENT = -2
@@ -87,7 +87,7 @@ class ActivationCache:
                 recorded.append(layer)
             return outputs
 
-        with self._hooked(record):
+        with hooked(self._layers, record):
             yield
         if len(recorded) == len(set(recorded)) == len(self._layers):
             self._children.update(zip(edges, range(start, start + count), strict=False))
@@ -108,15 +108,5 @@ class ActivationCache:
             outputs = self._tables[layer].index_select(0, known)
             return outputs.index_copy_(0, missing, kernel(inputs[missing])) if len(missing) else outputs
 
-        with self._hooked(replay):
+        with hooked(self._layers, replay):
             yield
-
-    @contextmanager
-    def _hooked(self, hook: MatmulHook) -> Iterator[None]:
-        for layer in self._layers:
-            layer.matmul_hook = hook
-        try:
-            yield
-        finally:
-            for layer in self._layers:
-                layer.matmul_hook = None

@@ -1,4 +1,4 @@
-"""Two ways to the next-token logits of growing sequences. They agree within float tolerance."""
+"""The next-token logits of growing sequences, on the token tree. They are the plain ones within float tolerance."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -11,9 +11,12 @@ import torch
 from torch import Tensor
 
 from etude.engine.activation_cache import ABSENT, ActivationCache
+from etude.engine.distribution import few_allowed
 from etude.engine.kv_cache import ROOT, KVCache, slot_bytes
+from etude.engine.state_cache import StateCache
 from etude.models.layers.attention import Branch, Indices
 from etude.models.model import Model
+from etude.rendering.grammar import Mask
 
 _PASS_TOKENS = 1024
 
@@ -27,6 +30,8 @@ class Cursor:
     """Whether the learner may score these nodes, so that their activations are worth keeping."""
     draft: list[int] = field(default_factory=list)
     """Tokens that may come next, to be computed ahead."""
+    mask: Mask | None = None
+    """The tokens that may come next. No other token's logit is needed."""
     path: list[int] = field(default_factory=list)
     """The slots of its nodes in the KV cache. It holds while the cache's count of `evictions` is the same."""
     evictions: int = -1
@@ -75,9 +80,11 @@ class TreeDecoder:
         self.kv_cache = KVCache(min(capacity, 2**18), model.head.weight[0], model.kv_shapes)
         self._activation_rows = np.full(self.kv_cache.capacity, ABSENT)
         """By slot, the node's row in the activation cache."""
+        self._recurrent_states = StateCache(cache_mb * 2**20)
 
     def clear(self) -> None:
         self.kv_cache.clear()
+        self._recurrent_states.clear()
         self._running.clear()
         self.model.drop_fused_lora()
 
@@ -115,8 +122,16 @@ class TreeDecoder:
             found[cursor] = [rows.setdefault(node, len(rows)) for node in nodes]
         for cursor in cursors:
             del cursor.path[len(cursor.tokens) :]
-        logits = self.model.head(cache.states[list(rows)]) if rows else torch.empty(0)
-        return found, logits
+        return found, self._logits(cache.states[list(rows)], ready) if rows else torch.empty(0)
+
+    def _logits(self, states: Tensor, cursors: Sequence[Cursor]) -> Tensor:
+        model = self.model
+        masks = [None if cursor.draft else cursor.mask for cursor in cursors]
+        tokens = few_allowed(masks, model.vocabulary) if model.has_head_rows else None
+        if tokens is None:
+            return model.logits(states)
+        logits = states.new_full((len(states), model.vocabulary), -torch.inf)
+        return logits.index_copy_(1, torch.from_numpy(tokens).to(model.device), model.logits(states, tokens))
 
     def _feed(self, fed: list[_Growth], trainable: bool) -> None:
         fed.sort()  # paths that share a prefix become neighbours
@@ -125,8 +140,11 @@ class TreeDecoder:
         slots = np.concatenate([branch.path[-branch.new :] for branch in branches])
         places = torch.from_numpy(slots).to(self.model.device)
         self._activation_rows[slots] = ABSENT
+        recurrent = self._recurrent_states.for_pass(slots.tolist()) if self.model.mixers else None
         with self._recording(slots) if trainable else nullcontext():
-            states = self.model.tree_states(tokens, branches, partial(self.kv_cache.write, places))
+            states = self.model.tree_states(tokens, branches, partial(self.kv_cache.write, places), recurrent)
+        if recurrent:
+            self._recurrent_states.keep(recurrent)
         self.kv_cache.states.index_copy_(0, places, states)
         self.computed += len(tokens)
 
@@ -140,24 +158,3 @@ class TreeDecoder:
             parent, token = self.kv_cache.edges[slot]
             edges.append((ROOT if parent == ROOT else int(self._activation_rows[parent]), token))
         return self._activations.recording(rows, edges)
-
-
-class PlainDecoder:
-    """One sequence at a time, on the model's own attention and cache."""
-
-    def __init__(self, model: Model) -> None:
-        self.model = model
-        self.computed = 0
-
-    def clear(self) -> None:
-        self.model.drop_fused_lora()
-
-    def advance(self, cursors: Sequence[Cursor]) -> tuple[dict[Cursor, list[int]], Tensor]:
-        cursor = cursors[0]
-        ids = torch.tensor([cursor.tokens[cursor.read :]], device=self.model.device)
-        with self.model.plain() as network:
-            output = network(input_ids=ids, cache=cursor.cache, use_cache=True, logits_to_keep=1)
-        cursor.cache = output.get("cache")
-        cursor.read = 0 if cursor.cache is None else len(cursor.tokens)
-        self.computed += ids.shape[1]
-        return {cursor: [0]}, output.logits[0, -1:]

@@ -16,18 +16,22 @@ from torch import Tensor
 from etude.core.errors import EtudeError
 from etude.core.settings import Settings
 from etude.engine.activation_cache import ActivationCache
-from etude.engine.decoders import PlainDecoder, TreeDecoder
+from etude.engine.decoders import TreeDecoder
 from etude.engine.drafts import DraftModel
+from etude.engine.plain_decoder import PlainDecoder
 from etude.engine.sampler import Sampler, TurnInProgress
 from etude.engine.scoring import KeptPrefix, Loss, ScoringRow, TargetLogProbs, score
 from etude.engine.speculation import EarlierTurns, Speculator
+from etude.models.layers.linear import FusedLinear, hooked
 from etude.models.lora import Adapter
+from etude.models.matmul import Kernel
 from etude.models.model import Model
 
 log = logging.getLogger("etude")
 
 _FEWEST_TREE_TOKENS = 32
 _MOST_CACHED_NODES = 2**18
+_BF16_ERROR = 2**-8
 
 
 class Engine:
@@ -37,13 +41,13 @@ class Engine:
         self.model = model
         self.tree_tokens = settings.tree_tokens
         """The most nodes that `score` computes at once."""
-        self.activations = ActivationCache(model.fused_layers if model.uses_tree else [])
+        self.activations = ActivationCache(model.node_layers if model.uses_tree else [])
         self._kept_prefix = KeptPrefix()
         if not model.uses_tree:
             self.sampler = Sampler(PlainDecoder(model))
             return
         speculator = None
-        if settings.speculate:
+        if settings.speculate and not model.mixers:  # a wrong guess would leave no state at the node before it
             draft_model = DraftModel.load(settings.draft_model, model, settings) if settings.draft_model else None
             speculator = Speculator.for_device(model.device, earlier_turns, draft_model)
         self.sampler = Sampler(TreeDecoder(model, settings.cache_mb, self.activations), speculator)
@@ -104,14 +108,17 @@ class Engine:
                     weight.grad = None
             try:
                 return score(self.model, self.activations, rows, self.tree_tokens, loss, kept)
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not (isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(error)):
+                    raise
                 if self.model.sharded or self.tree_tokens <= _FEWEST_TREE_TOKENS:  # shards would fall out of step
                     raise EtudeError(
                         f"The model ran out of memory at tree_tokens={self.tree_tokens}. Lower that, max_context or "
                         "cache_mb, or set activation_checkpointing=true."
                     ) from None
             gc.collect()
-            torch.cuda.empty_cache()
+            if self.device.type != "cpu":
+                torch.get_device_module(self.device).empty_cache()
             self.tree_tokens //= 2
             log.warning("The model ran out of memory, and goes on with tree_tokens=%d.", self.tree_tokens)
 
@@ -128,6 +135,19 @@ class Engine:
     def clear_activations(self) -> None:
         """Make room in the activation cache, when no update will use what has been sampled."""
         self.activations.clear()
+
+    @contextmanager
+    def with_rounding_noise(self) -> Iterator[None]:
+        """Disturb each frozen product about as much as rounding to bf16 does, to show what that does to log-probs."""
+        generator = torch.Generator().manual_seed(0)
+
+        def disturbed(layer: FusedLinear, kernel: Kernel, inputs: Tensor) -> Tensor:
+            exact = kernel(inputs)
+            noise = torch.empty(exact.shape).uniform_(-_BF16_ERROR, _BF16_ERROR, generator=generator)
+            return (exact * (1 + noise.to(exact.device))).to(exact.dtype)
+
+        with hooked([self.model.head.fused, *self.model.fused_layers], disturbed):
+            yield
 
     @contextmanager
     def updating(self) -> Iterator[None]:

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 
 from etude.engine.decoders import Cursor, Decoder
-from etude.engine.distribution import Distribution, adjust_logits, keep_nucleus
+from etude.engine.distribution import DeviceDistribution, Distribution, adjust_logits, keep_nucleus
 from etude.engine.speculation import Speculator
-from etude.rendering.grammar import GrammarState, Mask, only_token
+from etude.rendering.grammar import GrammarState, only_token
 
 _LEAD_IN = 4  # tokens of context that are remembered with a turn, so that its start can be looked up
 
@@ -45,7 +45,6 @@ class TurnInProgress:
     on_progress: Callable[[], object] | None = None
     """Is called between passes, when the turn stands still."""
     logprobs: list[float | None] = field(default_factory=list)
-    mask: Mask | None = None
     ended: bool = False
 
     @property
@@ -86,7 +85,7 @@ def _write_forced(turns: Iterable[TurnInProgress]) -> None:
         asking = {turn: turn.constraint for turn in turns if turn.constraint and not turn.done}
         turns = []
         for turn, mask in zip(asking, GrammarState.masks(list(asking.values())), strict=True):
-            turn.mask = mask
+            turn.cursor.mask = mask
             if (token := only_token(mask)) is not None:
                 turn.write(token, None)
                 turns.append(turn)
@@ -225,24 +224,24 @@ def _draw(rows: dict[TurnInProgress, int], logits: Tensor, reused: bool) -> None
     """Write each turn's next token from its row of `logits`, which are spoilt unless they will be `reused`."""
     keys = []
     for turn, row in rows.items():
-        mask = None if turn.mask is None else turn.mask.tobytes()
+        mask = None if turn.cursor.mask is None else turn.cursor.mask.tobytes()
         keys.append(_DistributionKey(row, turn.temperature, turn.top_p, mask))
     distinct = dict(zip(keys, rows, strict=True))
     order = [key.row for key in distinct]
     if reused or order != list(range(len(logits))):
         logits = logits[order]
     temperatures = [turn.temperature for turn in distinct.values()]
-    masks = [turn.mask for turn in distinct.values()]
+    masks = [turn.cursor.mask for turn in distinct.values()]
     scored = adjust_logits(logits, temperatures, masks)
     for row, turn in enumerate(distinct.values()):
         if turn.top_p < 1 and turn.temperature:
             keep_nucleus(scored[row], turn.top_p)
-    distribution = Distribution(scored)
+    distribution = Distribution(scored) if scored.is_cpu else DeviceDistribution(scored)
     place = {key: row for row, key in enumerate(distinct)}
-    for turn, key in zip(rows, keys, strict=True):
+    uniforms = [turn.stream.random() if turn.temperature else None for turn in rows]
+    drawn = distribution.draw_all([place[key] for key in keys], uniforms)
+    for turn, key, (token, logprob) in zip(rows, keys, drawn, strict=True):
         if turn.alternatives:
             turn.likeliest[len(turn.logprobs)] = distribution.likeliest(place[key], turn.alternatives)
-        uniform = turn.stream.random() if turn.temperature else None
-        token, logprob = distribution.draw(place[key], uniform)
         turn.write(token, logprob)
     _write_forced(rows)

@@ -21,16 +21,17 @@ import torch
 from torch import Tensor
 
 from etude.engine.activation_cache import ActivationCache
-from etude.engine.distribution import LabelLogProbs, adjust_logits
+from etude.engine.distribution import LabelLogProbs, adjust_logits, few_allowed, is_narrow, narrowed
 from etude.models.layers.attention import Branch, Indices, shared_length
+from etude.models.layers.recurrent import StatePart, States
 from etude.models.model import Model
 from etude.rendering.grammar import Mask
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """Takes the numbers of some targets, counted through all rows, and their log-probs. Returns their part of the loss."""
 
-_KeysAndValues = dict[int, Tensor]
-"""By layer, the keys and values of one trunk."""
+_KeysAndValues = dict[int | StatePart, Tensor]
+"""What one trunk leaves for its branches: each layer's table of its nodes, and the recurrent state at its end."""
 
 _LOGITS_AT_ONCE = 2**23 - 1  # just under the size that glibc would map and unmap each time
 _SHORTEST_TRUNK = 24  # a shorter one costs less to repeat than to give a pass of its own
@@ -158,6 +159,10 @@ class _Prediction(NamedTuple):
     temperature: float
     mask: bytes | None
 
+    @property
+    def allowed(self) -> Mask | None:
+        return None if self.mask is None else np.frombuffer(self.mask, np.uint8)
+
 
 class _Target(NamedTuple):
     number: int
@@ -223,7 +228,8 @@ class _TreePass:
             layout = _lay_out(sequences[:1], start, min(start + self.budget, length))
             past.append(self._forward(layout, past, keep=True)[1])
         if length > depth:
-            kept.keys_and_values = {layer: torch.cat([part[layer] for part in past]) for layer in past[0]}
+            layers = [layer for layer in past[0] if not isinstance(layer, StatePart)]
+            kept.keys_and_values = {layer: torch.cat([part[layer] for part in past]) for layer in layers}
             kept.tokens = prefix
             kept.version = self.model.adapter.version
             past = [kept.keys_and_values]
@@ -308,8 +314,14 @@ class _TreePass:
             return torch.cat([*(trunk[layer] for trunk in past), new]) if past else new
 
         self.computed += len(layout.tokens)
+        recurrent = States(keeps_ends=keep)
+        if past and (state := {part: tensor for part, tensor in past[-1].items() if isinstance(part, StatePart)}):
+            first = layout.branches[0]
+            recurrent.known = {len(first.path) - first.new - 1: state}
         with self.activations.replaying(np.array(layout.cached), self.model.device):
-            return self.model.tree_states(layout.tokens, layout.branches, memory), own
+            states = self.model.tree_states(layout.tokens, layout.branches, memory, recurrent)
+        own.update(recurrent.made.get(int(layout.branches[-1].path[-1]), {}).items())
+        return states, own
 
     def _score_targets(self, sequences: list[_Sequence], paths: list[Indices], depth: int, states: Tensor) -> None:
         """Compute logits only where a target follows, a chunk at a time."""
@@ -322,18 +334,28 @@ class _TreePass:
                 node = int(path[position - 1]) - depth
                 prediction = _Prediction(node, row.temperature, None if mask is None else mask.tobytes())
                 targets.setdefault(prediction, []).append(_Target(sequence.first_target + index, row.tokens[position]))
-        predictions = list(targets)
-        size = max(_LOGITS_AT_ONCE // self.model.head.out_features, 16)
+        size = max(_LOGITS_AT_ONCE // self.model.vocabulary, 16)
         if not states.is_cpu:  # there, small chunks would spend their time reading the output layer's weights
             size = max(size, self.budget // 16)
-        for start in range(0, len(predictions), size):
-            chunk = predictions[start : start + size]
-            logits = self.model.head(states[[each.node for each in chunk]])
-            masks = [None if each.mask is None else np.frombuffer(each.mask, np.uint8) for each in chunk]
-            temperatures = [each.temperature for each in chunk]
-            labelled = [(place, *target) for place, each in enumerate(chunk) for target in targets[each]]
-            places, numbers, labels = torch.tensor(labelled, device=states.device).T
-            self._record_and_backward(numbers, LabelLogProbs.apply(logits, temperatures, masks, places, labels))
+        narrow = {each: is_narrow(each.allowed, self.model.vocabulary) for each in targets}
+        for kind in True, False:
+            predictions = [each for each in targets if narrow[each] == kind]
+            for start in range(0, len(predictions), size):
+                self._score_chunk({each: targets[each] for each in predictions[start : start + size]}, states)
+
+    def _score_chunk(self, chunk: dict[_Prediction, list[_Target]], states: Tensor) -> None:
+        """Where the masks allow few tokens, only their logits are computed."""
+        masks = [each.allowed for each in chunk]
+        labelled = np.array([(place, *target) for place, each in enumerate(chunk) for target in chunk[each]])
+        tokens = few_allowed(masks, self.model.vocabulary) if self.model.has_head_rows else None
+        if tokens is not None:
+            tokens = np.union1d(tokens, labelled[:, 2])
+            labelled[:, 2] = tokens.searchsorted(labelled[:, 2])
+            masks = [narrowed(mask, tokens) for mask in masks if mask is not None]
+        logits = self.model.logits(states[[each.node for each in chunk]], tokens)
+        places, numbers, labels = torch.from_numpy(labelled).to(states.device).T
+        temperatures = [each.temperature for each in chunk]
+        self._record_and_backward(numbers, LabelLogProbs.apply(logits, temperatures, masks, places, labels))
 
     def _record_and_backward(self, numbers: Tensor, logprobs: Tensor) -> None:
         self.logprobs[numbers] = logprobs.detach()

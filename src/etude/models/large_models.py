@@ -11,12 +11,13 @@ from torch.utils.checkpoint import checkpoint
 from etude.core.errors import EtudeError
 from etude.models.layers.linear import FusedLinear
 from etude.models.matmul import FrozenMatmul
+from etude.models.source import text_layers
 
 
 def find_layers(network: Any) -> list[nn.Module]:
     """The network's transformer blocks."""
     count = network.config.get_text_config().num_hidden_layers
-    for module in network.base_model.modules():
+    for module in text_layers(network).modules():
         if isinstance(module, nn.ModuleList) and len(module) == count:
             return list(module)
     raise EtudeError("This model has no list of its layers. Set activation_checkpointing=false and fsdp=false.")
@@ -62,5 +63,5 @@ def shard_layers(network: Any, fused_layers: Iterable[FusedLinear], device: torc
     for layer in layers:
         fully_shard(layer, mesh=mesh, reshard_after_forward=True)
     network.to(device)
-    outside = set(network.base_model.parameters()) - {weight for layer in layers for weight in layer.parameters()}
-    fully_shard(network.base_model, mesh=mesh, ignored_params=outside)
+    outside = set(text_layers(network).parameters()) - {weight for layer in layers for weight in layer.parameters()}
+    fully_shard(text_layers(network), mesh=mesh, ignored_params=outside)

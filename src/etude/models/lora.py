@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -46,26 +46,30 @@ class Adapter:
             raise EtudeError(f"The adapter has weights that this model has no place for, such as {extra[0]}.")
 
     @classmethod
-    def new(cls, projections: Mapping[str, Projection], settings: Settings, base: str) -> "Adapter":
-        """An adapter that changes nothing yet. Its start depends on the seed alone."""
-        kinds = {name.rpartition(".")[2] for name in projections}
+    def new(
+        cls, projections: Mapping[str, Projection], in_text: Sequence[str], settings: Settings, base: str
+    ) -> "Adapter":
+        """An adapter for the projections `in_text`, which changes nothing yet. Its start depends on the seed alone."""
+        kinds = {name.rpartition(".")[2] for name in in_text}
         targets = set(settings.lora_targets) or kinds
         if not targets <= kinds:
             raise unknown("LoRA target", min(targets - kinds), kinds)
         generator = torch.Generator().manual_seed(settings.seed)
         weights: dict[str, Tensor] = {}
-        for name, projection in projections.items():
-            if name.rpartition(".")[2] in targets:
-                bound = 1 / math.sqrt(projection.in_features)
-                a = torch.empty(settings.lora_rank, projection.in_features).uniform_(-bound, bound, generator=generator)
-                weights |= {_key(name, "A"): a, _key(name, "B"): torch.zeros(projection.out_features, len(a))}
+        chosen = [name for name in in_text if name.rpartition(".")[2] in targets]
+        for name in chosen:
+            projection = projections[name]
+            bound = 1 / math.sqrt(projection.in_features)
+            a = torch.empty(settings.lora_rank, projection.in_features).uniform_(-bound, bound, generator=generator)
+            weights |= {_key(name, "A"): a, _key(name, "B"): torch.zeros(projection.out_features, len(a))}
         config = {
             "peft_type": "LORA",
             "task_type": "CAUSAL_LM",
             "base_model_name_or_path": base,
             "r": settings.lora_rank,
             "lora_alpha": settings.lora_alpha,
-            "target_modules": sorted(targets),
+            # The layers for images have the same short names.
+            "target_modules": sorted(targets) if len(in_text) == len(projections) else chosen,
         }
         return cls(projections, weights, config)
 

@@ -17,13 +17,26 @@ from etude.core.settings import Settings
 from etude.models.allocator import keep_freed_memory, return_freed_memory
 from etude.models.int8 import Int8Matmul, require_int8
 from etude.models.large_models import checkpoint_layers, shard_layers
-from etude.models.layers.attention import BlockPlan, Branch, Memory, Unsupported, tree_attention
-from etude.models.layers.flex_attention import FlexPlan, check_flex
+from etude.models.layers.attention import (
+    BlockPlan,
+    Branch,
+    Indices,
+    Memory,
+    Plan,
+    Scoring,
+    Unsupported,
+    attention_kernels,
+    tree_attention,
+)
+from etude.models.layers.flex_attention import TILE, FlexPlan, check_flex
 from etude.models.layers.linear import FusedLinear, Projection, finding_siblings
 from etude.models.layers.norm import replace_norms
+from etude.models.layers.recurrent import RecurrentPlan, States, hook_mixers, memory_key
+from etude.models.layers.table_attention import TablePlan
 from etude.models.lora import Adapter, read_weights
 from etude.models.matmul import FrozenMatmul, PackedMatmul
-from etude.models.source import Source
+from etude.models.parity import require_whole_reach
+from etude.models.source import Source, text_layers
 
 log = logging.getLogger("etude")
 
@@ -57,12 +70,17 @@ class Model:
         """The count of logits, which may be padded past the tokenizer's size."""
         # Granite divides its logits by `logits_scaling`, and Cohere multiplies them by `logit_scale`.
         self._logit_scale = (getattr(self.config, "logit_scale", 1) or 1) / getattr(self.config, "logits_scaling", 1)
+        self._logit_cap: float | None = getattr(self.config, "final_logit_softcapping", None)
         self.projections = _replace_linear_layers(self.network, head)
-        self.size = sum(layer.weight.numel() for layer in (self.head, *self.projections.values()))
+        self._text_layers = text_layers(self.network)
+        in_text = self._projections_in(self._text_layers)
+        self.size = sum(layer.weight.numel() for layer in (self.head, *in_text.values()))
+        self.mixers = hook_mixers(self._text_layers)
+        """The layers that carry a state from token to token."""
         if source.adapter_folder and source.adapter_config:
             self.attach(Adapter(self.projections, read_weights(source.adapter_folder), source.adapter_config))
         else:
-            self.attach(Adapter.new(self.projections, settings, source.base))
+            self.attach(Adapter.new(self.projections, list(in_text), settings, source.base))
         self.sharded = False
         self.checkpointing = False
         self._settings = settings
@@ -83,6 +101,13 @@ class Model:
     def fused_layers(self) -> list[FusedLinear]:
         """What computes the projections. The head is not among them."""
         return list(dict.fromkeys(projection.fused for projection in self.projections.values()))
+
+    @property
+    def node_layers(self) -> list[FusedLinear]:
+        """Those of `fused_layers` that a pass over the tree applies once to each of its nodes."""
+        in_mixers = {name for mixer in self.mixers for name in self._projections_in(mixer)}
+        projections = self._projections_in(self._text_layers)
+        return list(dict.fromkeys(projections[name].fused for name in projections if name not in in_mixers))
 
     @property
     def flops(self) -> int:
@@ -117,27 +142,68 @@ class Model:
         for layer in self.fused_layers:
             layer.drop_fused_lora()
 
-    def tree_states(self, tokens: Sequence[int], branches: Sequence[Branch], memory: Memory) -> Tensor:
+    def tree_states(
+        self, tokens: Sequence[int], branches: Sequence[Branch], memory: Memory, recurrent: States | None = None
+    ) -> Tensor:
         """The last hidden state (nodes x width) of each new node of `branches`, whose tokens are `tokens`.
 
-        It is scaled so that `head` turns it into the model's logits.
+        The `mixers` start from the states in `recurrent`, and leave theirs in it.
         """
-        kind = FlexPlan if self._flex and not torch.is_inference_mode_enabled() else BlockPlan
-        plan = kind(branches, memory, self.device)
-        output = self.network.base_model(
+        kind: type[Plan | FlexPlan] = BlockPlan
+        if torch.is_inference_mode_enabled() and self.device.type != "cpu":
+            kind = TablePlan
+        elif self._flex and torch.is_grad_enabled() and len(tokens) > TILE:  # each other case would be compiled apart
+            kind = FlexPlan
+        return self._forward(tokens, branches, memory, recurrent, kind(branches, memory, self.device))
+
+    def logits(self, states: Tensor, tokens: Indices | None = None) -> Tensor:
+        """The logits of `tree_states`. With `tokens`, only those rows of the output layer are read."""
+        if tokens is None:
+            logits: Tensor = self.head(states)
+        else:
+            rows = torch.from_numpy(tokens).to(self.device)
+            bias = None if self.head.bias is None else self.head.bias.to(self.device)[rows]
+            logits = nn.functional.linear(states, self.head.fused.matmul.weight.index_select(0, rows), bias)
+        if self._logit_scale != 1:
+            logits = logits * self._logit_scale
+        return (logits / self._logit_cap).tanh() * self._logit_cap if self._logit_cap else logits
+
+    @property
+    def has_head_rows(self) -> bool:
+        """Whether `logits` can take `tokens`."""
+        return self._settings.precision != "int8"
+
+    def _forward(
+        self,
+        tokens: Sequence[int],
+        branches: Sequence[Branch],
+        memory: Memory,
+        recurrent: States | None,
+        plan: Plan | FlexPlan,
+    ) -> Tensor:
+        output = self._text_layers(
             input_ids=torch.tensor([tokens], device=self.device),
             position_ids=plan.positions[None],
             use_cache=False,
             tree_plan=plan,
+            recurrent_plan=RecurrentPlan(branches, memory, recurrent or States(), self.device),
         )
         states: Tensor = output.last_hidden_state[0]
-        return states if self._logit_scale == 1 else states * self._logit_scale
+        return states
+
+    def _projections_in(self, module: nn.Module) -> dict[str, Projection]:
+        inside = set(module.modules())
+        return {name: projection for name, projection in self.projections.items() if projection in inside}
 
     def prepare_for_learning(self) -> None:
         """Let the adapter change, and choose the learner's attention and activation checkpointing."""
         if self._learning:
             return
         self._learning = True
+        if any(weight.ndim == 3 and "expert" in name for name, weight in self.network.named_parameters()):
+            log.warning(
+                "The experts of %s get no adapter, and stay as they are. Its other layers learn.", self.source.base
+            )
         asked = self._settings.activation_checkpointing
         self.checkpointing = self.device.type == "cuda" if asked is None else asked
         if self.checkpointing:
@@ -162,8 +228,10 @@ class Model:
     def _try_flex(self, required: bool) -> bool:
         if not required and self.device.type != "cuda":
             return False
-        kv_heads, width = next(iter(self.kv_shapes.values()))
         try:
+            if not all(map(self._is_plain, self._scorings.values())):
+                raise Unsupported("the model has a sliding window, capped scores or attention sinks")
+            kv_heads, width = self.kv_shapes[min(self._scorings)]
             check_flex(self.device, self.dtype, self.config.num_attention_heads, kv_heads // 2, width)
         except Exception as error:  # it is compiled on the spot, which can fail in any way
             reason = describe(error).splitlines()[0]
@@ -173,13 +241,17 @@ class Model:
             return False
         return True
 
+    def _is_plain(self, scoring: Scoring) -> bool:
+        return (scoring.window or self.context) >= self.context and scoring.cap is None and scoring.sinks is None
+
     @contextmanager
     def plain(self) -> Iterator[Any]:
-        """The network with its own attention, for one sequence at a time."""
+        """The network with its own attention."""
         before = self._attention
         self._attention = self._plain_attention
         try:
-            yield self.network
+            with attention_kernels(self.device):
+                yield self.network
         finally:
             self._attention = before
 
@@ -209,7 +281,6 @@ class Model:
     @torch.no_grad()
     def _check_parity(self) -> None:
         """Two sequences with a common start must give the plain logits as a tree, fed in two passes."""
-        self._check_reach()
         tokens = (np.arange(12) * 37 + 11) % self.vocabulary
         paths = np.arange(8), np.array([0, 1, 2, 3, 8, 9, 10, 11])
         with self.plain() as network, finding_siblings(self.projections.values()) as siblings:
@@ -218,7 +289,7 @@ class Model:
         for members in siblings:
             FusedLinear(members).take_weights()
         if self.device.type == "cpu" and self.dtype == torch.float32:
-            replace_norms(self.network)
+            replace_norms(self._text_layers)
         self._attention = _TREE
         tables: dict[int, Tensor] = {}
 
@@ -226,25 +297,20 @@ class Model:
             tables[layer] = torch.cat([tables[layer], new]) if layer in tables else new
             return tables[layer]
 
-        self.tree_states(tokens[:4].tolist(), [Branch(paths[0][:4], 4)], memory)
-        found = self.head(self.tree_states(tokens[4:].tolist(), [Branch(path, 4) for path in paths], memory)).float()
-        if len(tables) != self.config.num_hidden_layers:
-            raise Unsupported("some of its layers don't use standard attention")
+        trunk = [Branch(paths[0][:4], 4)]
+        plan = BlockPlan(trunk, memory, self.device)
+        after_trunk = States(keeps_ends=True)
+        self._forward(tokens[:4].tolist(), trunk, memory, after_trunk, plan)
+        self._scorings = plan.scorings
+        branches = [Branch(path, 4) for path in paths]
+        found = self.logits(self.tree_states(tokens[4:].tolist(), branches, memory, States(after_trunk.made))).float()
+        if not all(layer in tables or memory_key(layer) in tables for layer in range(self.config.num_hidden_layers)):
+            raise Unsupported("some of its layers are of a kind that the tree doesn't know")
+        require_whole_reach(self.config, self.context, self._scorings)
         gap = float((found - expected).abs().max() / expected.abs().max())
         if not gap <= (1e-4 if self.dtype == torch.float32 else 5e-2):
             raise Unsupported(f"its logits differ from the plain ones by {gap:.1e} of their range")
         self.kv_shapes = {layer: tuple(table.shape[1:]) for layer, table in tables.items()}
-
-    def _check_reach(self) -> None:
-        """Refuse what would differ only on sequences that are longer than the parity check's."""
-        kinds = set(getattr(self.config, "layer_types", None) or ["unknown"])
-        for option in ("sliding_window", "attention_chunk_size"):
-            reach = getattr(self.config, option, None) or 0
-            if kinds != {"full_attention"} and 0 < reach < self.context:
-                raise Unsupported(f"its {option} is shorter than max_context")
-        rope = getattr(self.config, "rope_parameters", None) or {}
-        if rope.get("rope_type") == "longrope" and self.context > rope.get("original_max_position_embeddings", 0):
-            raise Unsupported("its position encoding changes with the sequence's length")
 
 
 def _replace_linear_layers(network: nn.Module, head: nn.Module) -> dict[str, Projection]:

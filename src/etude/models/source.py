@@ -19,7 +19,13 @@ from etude.core.settings import Settings
 from etude.storage.run import Run
 
 ADAPTER_CONFIG = "adapter_config.json"
-_UNSUPPORTED = ("use_dora", "rank_pattern", "alpha_pattern", "modules_to_save", "lora_bias", "alora_invocation_tokens")
+_UNSUPPORTED = (
+    *("use_dora", "use_qalora", "use_bdlora", "rank_pattern", "alpha_pattern", "lora_bias", "alora_invocation_tokens"),
+    *("modules_to_save", "trainable_token_indices", "target_parameters", "layer_replication"),
+    *("arrow_config", "kasa_config", "monteclora_config"),
+)
+_KEEP_THE_BASE = (True, False, "gaussian", "eva", "orthogonal")
+"""PEFT's initialisations that leave the base weights alone. PiSSA and others move a part of them into the adapter."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +53,15 @@ class Source:
             plain = config["peft_type"] == "LORA" and config["base_model_name_or_path"] and config["r"]
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise EtudeError(f"{folder / ADAPTER_CONFIG}: not a readable adapter configuration ({error}).") from None
-        if not plain or any(config.get(option) for option in _UNSUPPORTED):
+        if not plain:
             raise EtudeError(f"{folder}: only plain LoRA adapters that name their base model load. Merge this one.")
+        if option := next((option for option in _UNSUPPORTED if config.get(option)), None):
+            raise EtudeError(f"{folder}: only plain LoRA adapters load, and this one has {option}. Merge it in PEFT.")
+        if (start := config.get("init_lora_weights", True)) not in _KEEP_THE_BASE:
+            raise EtudeError(
+                f"{folder}: init_lora_weights={start!r} may have changed the base weights that this adapter is for. "
+                "Merge it in PEFT, or save it with path_initial_model_for_weight_conversion."
+            )
         trained_on = Run(folder.parent).manifest.get("base_sha256") if Run.exists(folder.parent) else None
         return cls(config["base_model_name_or_path"], folder, config, trained_on)
 
@@ -73,12 +86,18 @@ class Source:
         with self._loading():
             return transformers.AutoConfig.from_pretrained(self.base, trust_remote_code=False).get_text_config()
 
+    def end_tokens(self) -> set[int]:
+        """The ids at which the model's own files say that it stops writing."""
+        with self._loading():
+            file = cached_file(self.base, "generation_config.json", _raise_exceptions_for_missing_entries=False)
+            stated = json.loads(Path(file).read_bytes()).get("eos_token_id") if file else None
+        ends = getattr(self.config(), "eos_token_id", None) if stated is None else stated
+        return {end for end in (ends if isinstance(ends, list) else [ends]) if end is not None}
+
     def network(self, dtype: Any) -> Any:
         """Load the base model. A run is refused if the weights are not those that it was trained on."""
         with self._loading():
-            network = transformers.AutoModelForCausalLM.from_pretrained(
-                self.base, dtype=dtype, use_safetensors=True, trust_remote_code=False
-            )
+            network = load_network(self.base, dtype=dtype, use_safetensors=True)
         if self.trained_on and self.trained_on != self.base_sha256():
             raise EtudeError(
                 f"{self.base} has other weights than {self.adapter_folder} was trained on. Restore them, or train anew."
@@ -104,6 +123,22 @@ class Source:
                 f"Cannot load the model {self.base!r}. Give a hub name, or a folder with safetensors weights. "
                 + describe(error).splitlines()[0]
             ) from error
+
+
+def load_network(name: str | Path, **options: Any) -> Any:
+    """A model that writes text, which may read images too."""
+    config = options.get("config") or transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    if getattr(config.get_text_config(), "attn_logit_softcapping", None):
+        options["attn_implementation"] = "eager"  # the default kernel silently leaves the cap out
+    is_causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or config.get_text_config() is config
+    kind = transformers.AutoModelForCausalLM if is_causal else transformers.AutoModelForImageTextToText
+    return kind.from_pretrained(name, trust_remote_code=False, **options)
+
+
+def text_layers(network: Any) -> Any:
+    """The part of a network that turns token ids into hidden states, without any layers for images or sound."""
+    is_multimodal = network.config.get_text_config() is not network.config
+    return network.get_decoder() if is_multimodal else network.base_model
 
 
 def _weights(folder: Path) -> list[Path]:

@@ -25,6 +25,6 @@ class ScalingSettings(Section):
     vllm: MayChange[str | None] = Field(None, pattern=r"^https?://\S+$")
     """The base URL of a vLLM server that samples in training, such as `http://localhost:8000/v1`."""
     sampler_tolerance: MayChange[float] = Field(0.05, gt=0)
-    """The most that vLLM's log-probs may differ from the learner's at the start, on average."""
+    """How far vLLM's log-probs may differ from the learner's at the start, on average, beyond bf16's noise."""
     fsdp: MayChange[bool] = False
     """Under `torchrun`, share the frozen weights out among the learners. It needs `vllm` or workers."""

@@ -4,15 +4,18 @@ The nodes of a pass come as branches. Neighbouring branches form a block, which 
 once and no key of any other block. So the cost follows the tree, where a dense mask would cost nodes squared.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 Indices = NDArray[np.int64]
 
@@ -35,6 +38,18 @@ class Branch:
 
     path: Indices
     new: int
+
+
+class Scoring(NamedTuple):
+    """How one layer scores its keys."""
+
+    scale: float | None = None
+    window: int | None = None
+    """A node sees only this many nodes, itself among them."""
+    cap: float | None = None
+    """Scores are squeezed between minus and plus this, by tanh."""
+    sinks: Tensor | None = None
+    """For each head, the score of one more key, which has no value."""
 
 
 def shared_length(a: Indices, b: Indices) -> int:
@@ -65,13 +80,17 @@ class _Block:
         self.key_count += len(own)
         self.query_count += branch.new
 
-    def mask(self) -> NDArray[np.float32]:
+    def mask(self, window: int | None) -> NDArray[np.float32]:
         mask = np.full((self.query_count, self.key_count), -np.inf, dtype=np.float32)
         row = 0
         for columns, new in self.columns:
-            mask[row : row + new, columns[:-new]] = 0
-            causal = np.triu(np.full((new, new), -np.inf, np.float32), 1) if new > 1 else 0
-            mask[row : row + new, columns[-new:]] = causal
+            rows = mask[row : row + new]
+            rows[:, columns[:-new]] = 0
+            rows[:, columns[-new:]] = np.triu(np.full((new, new), -np.inf, np.float32), 1) if new > 1 else 0
+            if window and len(columns) > window:
+                depths = np.arange(len(columns))
+                queries, keys = np.nonzero(depths[-new:, None] - depths >= window)
+                rows[queries, columns[keys]] = -np.inf
             row += new
         return mask
 
@@ -106,40 +125,85 @@ def _blocks(pieces: Sequence[Branch]) -> Iterator[_Block]:
         yield block
 
 
-class BlockPlan:
-    """How one pass attends. It is built once, and used by every layer."""
+class Plan(ABC):
+    """How one pass attends, with one call for each block of its nodes. It is built once, and used by every layer."""
+
+    query_counts: list[int]
+    """The nodes in each block."""
 
     def __init__(self, branches: Sequence[Branch], memory: Memory, device: torch.device) -> None:
-        self.blocks = list(_blocks(list(_pieces(branches))))
         self._memory = memory
+        self._masks: dict[tuple[int | None, int], list[Tensor]] = {}
+        self.scorings: dict[int, Scoring] = {}
+        """What each layer has asked for."""
+        positions = np.concatenate([np.arange(len(b.path) - b.new, len(b.path)) for b in branches])
+        self.positions = torch.from_numpy(positions).to(device)
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
+        """Inputs are (1, heads, nodes, width), and the output is (1, nodes, heads, width)."""
+        _, heads, nodes, width = query.shape
+        kv_heads = key.shape[1]
+        sharing = heads // kv_heads
+        self.scorings[layer] = scoring
+        if (scoring.window, sharing) not in self._masks:
+            self._masks[scoring.window, sharing] = self._make_masks(scoring.window, sharing, query)
+        table = self._memory(layer, torch.cat([key.transpose(1, 2), value.transpose(1, 2)], dim=2)[0])
+        # Heads that share a key head become extra query rows, so that each key is read once.
+        query = query.view(1, kv_heads, sharing, nodes, width).transpose(2, 3).reshape(1, kv_heads, -1, width)
+        by_block = query.split_with_sizes([count * sharing for count in self.query_counts], 2)
+        parts = zip(by_block, *self._read(table, kv_heads), self._masks[scoring.window, sharing], strict=True)
+        with attention_kernels(query.device):
+            outputs = [_attention(queries, keys, values, mask, scoring) for queries, keys, values, mask in parts]
+        output = torch.cat(outputs, dim=2) if len(outputs) > 1 else outputs[0]
+        return output.reshape(kv_heads, nodes, sharing, width).transpose(0, 1).reshape(1, nodes, heads, width)
+
+    @abstractmethod
+    def _make_masks(self, window: int | None, sharing: int, like: Tensor) -> list[Tensor]:
+        """What is added to each block's scores. Each node has `sharing` rows."""
+
+    @abstractmethod
+    def _read(self, table: Tensor, kv_heads: int) -> list[Sequence[Tensor]]:
+        """Each block's keys, and each block's values."""
+
+
+def attention_kernels(device: torch.device) -> AbstractContextManager[object]:
+    """Leave out cuDNN's kernel. It builds a plan for each new shape, and most of a sampler's shapes are new."""
+    if device.type != "cuda":
+        return nullcontext()
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
+
+
+def _attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scoring: Scoring) -> Tensor:
+    if scoring.cap is None and scoring.sinks is None:
+        return torch.nn.functional.scaled_dot_product_attention(queries, keys, values, mask, scale=scoring.scale)
+    scores = queries @ keys.mT * (scoring.scale or queries.shape[-1] ** -0.5)
+    if scoring.cap is not None:
+        scores = (scores / scoring.cap).tanh() * scoring.cap
+    scores = scores + mask
+    if scoring.sinks is not None:
+        by_key_head = scoring.sinks.view(keys.shape[1], -1)
+        sinks = by_key_head.repeat(1, queries.shape[2] // by_key_head.shape[1])
+        scores = torch.cat([scores, sinks[None, :, :, None].to(scores.dtype)], -1)
+    return scores.softmax(-1, dtype=torch.float32)[..., : keys.shape[2]].to(values.dtype) @ values
+
+
+class BlockPlan(Plan):
+    """Divides the branches into the blocks that cost least on a CPU."""
+
+    def __init__(self, branches: Sequence[Branch], memory: Memory, device: torch.device) -> None:
+        super().__init__(branches, memory, device)
+        self.blocks = list(_blocks(list(_pieces(branches))))
+        self.query_counts = [block.query_count for block in self.blocks]
         keys = [np.concatenate(block.keys) for block in self.blocks]
         self._keys = torch.from_numpy(np.concatenate(keys)).to(device)
         # The blocks of one long chain each read a run of the table, which needs no copy.
         in_runs = all((np.diff(rows) == 1).all() for rows in keys)
         self._runs = [slice(rows[0], rows[-1] + 1) for rows in keys] if in_runs else None
-        self._masks: list[Tensor] = []
-        positions = np.concatenate([np.arange(len(b.path) - b.new, len(b.path)) for b in branches])
-        self.positions = torch.from_numpy(positions).to(device)
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        """Inputs are (1, heads, nodes, width), and the output is (1, nodes, heads, width)."""
-        _, heads, nodes, width = query.shape
-        kv_heads = key.shape[1]
-        sharing = heads // kv_heads
-        if not self._masks:
-            self._masks = [torch.from_numpy(b.mask().repeat(sharing, axis=0)).to(query) for b in self.blocks]
-        table = self._memory(layer, torch.cat([key.transpose(1, 2), value.transpose(1, 2)], dim=2)[0])
-        # Heads that share a key head become extra query rows, so that each key is read once.
-        query = query.view(1, kv_heads, sharing, nodes, width).transpose(2, 3).reshape(1, kv_heads, -1, width)
-        by_block = query.split_with_sizes([block.query_count * sharing for block in self.blocks], 2)
-        attend = torch.nn.functional.scaled_dot_product_attention
-        parts = zip(by_block, *self._read(table, kv_heads), self._masks, strict=True)
-        outputs = [attend(queries, keys, values, mask, scale=scale) for queries, keys, values, mask in parts]
-        output = torch.cat(outputs, dim=2) if len(outputs) > 1 else outputs[0]
-        return output.reshape(kv_heads, nodes, sharing, width).transpose(0, 1).reshape(1, nodes, heads, width)
+    def _make_masks(self, window: int | None, sharing: int, like: Tensor) -> list[Tensor]:
+        return [torch.from_numpy(block.mask(window).repeat(sharing, axis=0)).to(like) for block in self.blocks]
 
     def _read(self, table: Tensor, kv_heads: int) -> list[Sequence[Tensor]]:
-        """Each block's keys, and each block's values."""
         if self._runs:
             halves = table.transpose(0, 1)[None].split_with_sizes([kv_heads, kv_heads], 1)
             return [[half[:, :, run] for run in self._runs] for half in halves]
@@ -152,9 +216,8 @@ def tree_attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
 ) -> tuple[Tensor, None]:
     """The function that `transformers` calls in place of its own attention."""
-    plan: BlockPlan | None = options.get("tree_plan")
+    plan: Plan | None = options.get("tree_plan")
     if plan is None or attention_mask is not None:
         raise Unsupported("it builds its own attention mask")
-    if options.get("softcap") is not None or options.get("s_aux") is not None:
-        raise Unsupported("it caps attention scores or has attention sinks")
-    return plan.attend(module.layer_idx, query, key, value, options.get("scaling")), None
+    scoring = Scoring(*map(options.get, ("scaling", "sliding_window", "softcap", "s_aux")))
+    return plan.attend(module.layer_idx, query, key, value, scoring), None

@@ -1,7 +1,7 @@
 """Tree attention as one FlexAttention call, for the learner on a GPU. It skips every tile that holds no ancestor."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
-from etude.models.layers.attention import BlockPlan, Branch, Memory, Unsupported, shared_length
+from etude.models.layers.attention import BlockPlan, Branch, Memory, Scoring, Unsupported, shared_length
 
-_TILE = 128
+TILE = 128
+_MOST_COMPILES = 64
 
 
 class FlexPlan:
@@ -39,7 +40,7 @@ class FlexPlan:
         owners = np.repeat(np.arange(len(branches)), [branch.new for branch in branches])
         # The kernel asks about whole tiles, so each table is padded to one.
         first_K, last_K, depth_K, owner_Q, position_Q = (
-            torch.from_numpy(np.pad(table, (0, -len(table) % _TILE))).to(device)
+            torch.from_numpy(np.pad(table, (0, -len(table) % TILE))).to(device)
             for table in (first, last, depth, owners, positions)
         )
 
@@ -54,14 +55,14 @@ class FlexPlan:
         self._keys = torch.from_numpy(keys).to(device)
         self.positions = position_Q[: len(positions)]
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        """As `BlockPlan.attend`."""
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
+        """As `Plan.attend`, for a layer with no window, cap or sinks."""
         table = self._memory(layer, torch.cat([key.transpose(1, 2), value.transpose(1, 2)], dim=2)[0])
         keys, values = (
             half.contiguous() for half in table.index_select(0, self._keys).transpose(0, 1)[None].chunk(2, 1)
         )
         output: Tensor = self._attend(
-            query.contiguous(), keys, values, block_mask=self._mask, scale=scale, enable_gqa=True
+            query.contiguous(), keys, values, block_mask=self._mask, scale=scoring.scale, enable_gqa=True
         )
         return output.transpose(1, 2)
 
@@ -71,7 +72,9 @@ def _kernels(device_type: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """Unless they are compiled, both make the whole square of scores."""
     if device_type != "cuda":
         return flex_attention, create_block_mask
-    return torch.compile(flex_attention, dynamic=True), torch.compile(create_block_mask, dynamic=True)
+    # Past its limit of compiles, which is 8 by default, Dynamo would run them uncompiled.
+    compiled = partial(torch.compile, dynamic=True, recompile_limit=_MOST_COMPILES)
+    return compiled(flex_attention), compiled(create_block_mask)
 
 
 @torch.enable_grad()
@@ -83,7 +86,7 @@ def check_flex(device: torch.device, dtype: torch.dtype, heads: int, kv_heads: i
     for kind in BlockPlan, FlexPlan:
         inputs = noise.to(device, dtype).detach().requires_grad_()
         query, key, value = inputs.split_with_sizes([heads, kv_heads, kv_heads], 1)
-        output = kind(branches, lambda _, new: new, device).attend(0, query, key, value, None)
+        output = kind(branches, lambda _, new: new, device).attend(0, query, key, value, Scoring())
         found.append((output.detach(), torch.autograd.grad(output.float().square().sum(), inputs)[0]))
     tolerance = 1e-3 if dtype == torch.float32 else 5e-2
     for expected, own in zip(*found, strict=True):

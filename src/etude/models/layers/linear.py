@@ -143,6 +143,18 @@ class FusedLinear:
 
 
 @contextmanager
+def hooked(layers: Sequence[FusedLinear], hook: MatmulHook) -> Iterator[None]:
+    """Send the frozen matmuls of these layers through `hook` for a while."""
+    for layer in layers:
+        layer.matmul_hook = hook
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.matmul_hook = None
+
+
+@contextmanager
 def finding_siblings(projections: Iterable[Projection]) -> Iterator[list[list[Projection]]]:
     """Watch one pass. The list then holds every projection, grouped with those that were given the same tensor."""
     inputs: dict[Projection, list[Tensor]] = {projection: [] for projection in projections}

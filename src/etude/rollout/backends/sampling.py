@@ -61,7 +61,8 @@ class Sampling:
                 adapter = self._policy.engine.adapter
                 with adapter.swapped(with_noise(adapter.snapshot())):
                     self._publish()
-                    self._vllm.check_agreement([tool.schema for tool in self._setup.tools.values()], learner_log_probs)
+                    tools = [tool.schema for tool in self._setup.tools.values()]
+                    self._vllm.check_agreement(tools, learner_log_probs, self._policy.engine)
             if settings.uses_ray:
                 is_local = stack.enter_context(cluster(settings))
                 from etude.rollout.backends.ray_workers import workers  # it imports Ray

@@ -13,6 +13,7 @@ from etude.core.episode import Trace
 from etude.core.errors import EtudeError
 from etude.core.policy import Opening
 from etude.core.settings import Settings
+from etude.engine.engine import Engine
 from etude.policies.calling.event_loop import run_to_end
 from etude.policies.vllm import ADVICE, VllmAdapters, VllmPolicy
 
@@ -24,6 +25,8 @@ _PROBE_TOKENS = 32
 _PROBE_TEMPERATURE = 0.7
 """Not 1, so that a server which reports raw log-probs is found out."""
 _PROBE_NOISE = 0.02
+_NOISE_MARGIN = 2
+"""The server and the learner each round in their own way, and in more places than the measure of it disturbs."""
 
 
 class VllmServer:
@@ -47,15 +50,19 @@ class VllmServer:
         self.adapters.load(name, folder)
         self.policy.adapter = name
 
-    def check_agreement(self, tools: list[dict[str, Any]], learner_log_probs: LearnerLogProbs) -> None:
-        """Sample a few turns, with the tools' grammar and without, and score them with the learner."""
+    def check_agreement(self, tools: list[dict[str, Any]], learner_log_probs: LearnerLogProbs, engine: Engine) -> None:
+        """Sample a few turns, with the tools' grammar and without, and score them with the learner's `engine`."""
         traces = run_to_end(self._probe(tools), self_contained=True)
         sampled = torch.tensor([p for trace in traces for p in trace.logprobs if p is not None])
-        gap = float((learner_log_probs(traces).cpu() - sampled).abs().mean())
-        if not gap <= self._tolerance:  # a NaN fails too
+        learned = learner_log_probs(traces).cpu()
+        with engine.with_rounding_noise():
+            noise = float((learner_log_probs(traces).cpu() - learned).abs().mean())
+        gap = float((learned - sampled).abs().mean())
+        if not gap <= self._tolerance + _NOISE_MARGIN * noise:  # a NaN fails too
             raise EtudeError(
-                f"vLLM's log-probs differ from the learner's by {gap:.3f} on average, and sampler_tolerance is "
-                f"{self._tolerance:g}. {ADVICE} Quantised weights differ too."
+                f"vLLM's log-probs differ from the learner's by {gap:.3f} on average. Rounding to bf16 explains up to "
+                f"{_NOISE_MARGIN * noise:.3f}, and sampler_tolerance is {self._tolerance:g}. {ADVICE} "
+                "Quantised weights differ too."
             )
 
     async def _probe(self, tools: list[dict[str, Any]]) -> list[Trace]:
