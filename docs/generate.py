@@ -1,7 +1,7 @@
-"""Writes docs/reference.md and docs/settings.md from the source. `make docs` runs it.
+"""Writes docs/reference.md and docs/settings.md from the source, and docs/families.md from the tests.
 
-Signatures and docstrings are read from the syntax tree, so a page shows them as they were written, and is the same
-under every version of Python.
+`make docs` runs it. Signatures and docstrings are read from the syntax tree, so a page shows them as they were
+written, and is the same under every version of Python.
 """
 
 import ast
@@ -22,6 +22,7 @@ from etude.reward_design.settings import DesignSettings
 from etude.reward_design.teams.settings import TeamSettings
 from etude.rollout.lookup import BUILT_IN, find_class
 from etude.rollout.own_agent.env import OwnAgent
+from tests.families import FAMILIES
 
 NOTICE = "<!-- Written by docs/generate.py. Change the source or that file, and run `make docs`. -->"
 WIDTH = 120
@@ -135,8 +136,22 @@ Namespace = Mapping[str, Any]
 
 def pages() -> dict[str, str]:
     """The text of each generated page, by its file's name."""
-    blocks = {"reference.md": reference(), "settings.md": settings()}
+    blocks = {"reference.md": reference(), "settings.md": settings(), "families.md": families()}
     return {name: "\n\n".join([NOTICE, *filter(None, page)]) + "\n" for name, page in blocks.items()}
+
+
+# The model families
+
+
+def families() -> list[str]:
+    rows = [[name, own.layers, own.calls, "yes" if own.reasons else "no"] for name, own in FAMILIES.items()]
+    return [
+        "# Model families",
+        "The tests build each of these as a tiny network with random weights. On the token tree, it gives the\n"
+        "log-probs and gradients of stock `transformers`. A two-turn episode in its own call format renders as its\n"
+        "maker's chat template renders it. [Models](models.md) explains the columns.",
+        table(["Family", "Layers", "Calls", "Reasons"], rows),
+    ]
 
 
 # The reference

@@ -17,6 +17,7 @@ from benchmarks.serving import started
 from etude.core.policy import Call, Form, call_message
 from etude.policies.exported import Export
 from etude.rollout.setup import Setup
+from tests.families import FAMILIES as MAKERS
 from tests.serving.hosted import served
 from tests.tiny import FAMILIES, Colours, make_model
 
@@ -152,12 +153,19 @@ def test_etudes_own_server_may_be_named_for_an_export_too(runs, tmp_path):
 SCALED = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+GRANITE = MAKERS["Granite 4"].config | {"embedding_multiplier": 3.0, "residual_multiplier": 0.5}
+GGUF_MODELS = {
+    "smollm2": {},
+    "qwen2": {"family": "qwen2", "tie_word_embeddings": True},
+    "qwen3": {"family": "qwen3"},
+    "llama3": {"family": "llama3", "rope_parameters": SCALED | {"original_max_position_embeddings": 16}},
+    "granite": {"architecture": "granitemoehybrid", "position_embedding_type": "rope", **GRANITE},
+}
+
+
+@pytest.mark.parametrize("family", GGUF_MODELS)
 def test_a_gguf_file_loads_again_and_gives_the_runs_log_probs_in_llama_cpp(tmp_path, family):
-    scaled = {"rope_parameters": SCALED | {"original_max_position_embeddings": 16}} if family == "llama3" else {}
-    run = train(
-        make_model(tmp_path / "model", family, tie_word_embeddings=family == "qwen2", **scaled), tmp_path / "run"
-    )
+    run = train(make_model(tmp_path / "model", **GGUF_MODELS[family]), tmp_path / "run")
     written = etude.export(run, tmp_path / "out", format="gguf")
     assert written.path.name == "model.gguf" and written.max_logit_gap < 1e-4
     if not LLAMA_SERVER:
@@ -165,8 +173,10 @@ def test_a_gguf_file_loads_again_and_gives_the_runs_log_probs_in_llama_cpp(tmp_p
     expected = logits(etude.LocalPolicy(run, engine="plain").engine.model.network)[0, -1].log_softmax(-1).topk(3)
     with started([LLAMA_SERVER, "-m", written.path, "-t", 1, "-np", 1, "-c", 2048, "-fa", "off"]) as (_, url):
         request = {"prompt": list(range(30)), "n_predict": 1, "n_probs": 3, "temperature": 0}
-        request["grammar"] = Export.read(written.path).gbnf(TOOLS, True, Form())
-        [token] = httpx2.post(url.replace("/v1", "/completion"), json=request).json()["completion_probabilities"]
+        for allows_text in True, False:  # a text may start with half a character, for which it gives no log-probs
+            request["grammar"] = Export.read(written.path).gbnf(TOOLS, allows_text, Form())
+            reply = httpx2.post(url.replace("/v1", "/completion"), json=request).raise_for_status()
+        [token] = reply.json()["completion_probabilities"]
         local, remote = etude.evaluate(Colours, policy=[run, f"openai:{written.path}@{url}"], max_turns=1).policies
     assert {top["id"]: top["logprob"] for top in token["top_logprobs"]} == pytest.approx(
         dict(zip(expected.indices.tolist(), expected.values.tolist(), strict=True)), abs=0.02
@@ -204,6 +214,6 @@ def test_a_runs_own_base_is_never_replaced(runs, tmp_path):
 
 def test_gguf_of_another_family_is_refused_and_leaves_nothing(tmp_path):
     run = train(make_model(tmp_path / "model", architecture="gemma"), tmp_path / "run")
-    with pytest.raises(etude.EtudeError, match="Llama and Qwen families, not gemma"):
+    with pytest.raises(etude.EtudeError, match="dense Granite models, not for gemma"):
         etude.export(run, tmp_path / "out", format="gguf")
     assert sorted(file.name for file in tmp_path.iterdir()) == ["model", "run"]

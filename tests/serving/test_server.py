@@ -374,3 +374,14 @@ def test_a_damaged_request_is_answered_or_refused_and_is_never_the_servers_failu
     for damage in varied, mutated:
         settings(max_examples=30)(given(damage([sound | _SAMPLING]))(check))()
     assert statuses.count(200) >= 8 and statuses.count(400) >= 5
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_reasoning_comes_back_apart_and_a_call_that_it_drafts_is_not_made(models, monkeypatch, stream):
+    policy = etude.LocalPolicy(models("qwen3"), thinking=True, grammar=False)
+    draft = policy.renderer.template.syntax.write(etude.Call("peek", {}), TOOLS)
+    dictate(monkeypatch, [*ids(policy, f"<think>\nNot {draft}.\n</think>\n\nRed."), policy.renderer.template.end])
+    with served(policy) as client:
+        [choice] = ask(client, stream=stream, tools=TOOLS, max_tokens=200).choices
+    assert (choice.message.content, choice.message.reasoning_content) == ("Red.", f"Not {draft}.")
+    assert not choice.message.tool_calls

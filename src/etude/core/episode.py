@@ -18,6 +18,9 @@ Fault = Literal["error", "timeout", "empty"]
 
 EPISODE_FORMAT = 1
 
+REASONING = "reasoning_content"
+"""The field of an assistant's message that holds its reasoning, which is no part of its `content`."""
+
 # The names of the reward components that Etude itself fills in.
 SUCCESS = "success"
 JUDGE = "judge"

@@ -83,7 +83,8 @@ class Reply:
     """One turn of a policy: plain `text`, or tool `calls`, and how many tokens it read and wrote.
 
     `finish` is `stop` for a whole turn, and `length` for one that the token limit cut. With `context_full` or
-    `stopped` there is no turn, and the episode ends.
+    `stopped` there is no turn, and the episode ends. `reasoning` is what the model thought first, and
+    `reasoning_tokens` its share of the `completion_tokens`.
     """
 
     text: str = ""
@@ -91,6 +92,8 @@ class Reply:
     finish: Literal["stop", "length", "context_full", "stopped"] = "stop"
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    reasoning: str = ""
+    reasoning_tokens: int = 0
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,9 @@ class Export(BaseModel):
     native: Native | None
     tools: list[Schema]
     allows_text: bool
+    parsed_by_server: bool = False
+    """Whether its calls are in a format that only its template describes. A server then reads them itself."""
+    reasons: bool = False
 
     @staticmethod
     def exists(path: str | os.PathLike[str]) -> bool:
@@ -51,8 +54,8 @@ class Export(BaseModel):
 
     @property
     def grammar(self) -> bool:
-        """Whether it was trained under a grammar."""
-        return Settings.of(self.settings).grammar
+        """Whether it was trained under a grammar that llama.cpp can be given."""
+        return Settings.of(self.settings).grammar and not (self.parsed_by_server or self.reasons)
 
     def gbnf(self, tools: Sequence[Schema], allows_text: bool, form: Form, mask: TurnMask | None = None) -> str:
         """The grammar of one turn, for llama.cpp. It keeps the lists of values of a `mask`, and not its patterns."""

@@ -50,7 +50,7 @@ class LocalPolicy(Policy):
         self.settings = Settings.of(call_format(self.name), settings)
         source = Source.find(self.name)
         loaded = Model(source, self.settings)
-        self.renderer = Renderer(loaded.tokenizer, loaded.vocabulary, self.settings)
+        self.renderer = Renderer(loaded.tokenizer, loaded.vocabulary, self.settings, source.end_tokens())
         self.engine = Engine(loaded, self.settings, self._earlier_turns)
         self._chats = itertools.count()
         self._alternatives: dict[tuple[object, ...], dict[int, dict[int, float]]] | None = None
@@ -141,7 +141,7 @@ class LocalPolicy(Policy):
             targets = []
             for span in trace.spans:
                 for position in range(span.start, span.stop):
-                    if as_sampled and trace.grammar and trace.logprobs[position] is None:
+                    if as_sampled and trace.grammar_of(span) and trace.logprobs[position] is None:
                         result[position] = 0.0
                     else:
                         targets.append(position)

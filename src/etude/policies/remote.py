@@ -48,7 +48,8 @@ class RemotePolicy(Policy):
         self.concurrency = settings.requests
         self._settings = settings
         self._refused: set[str] = set()
-        self._export = Export.read(self.model) if Export.exists(self.model) else None
+        export = Export.read(self.model) if Export.exists(self.model) else None
+        self._export = None if export and export.parsed_by_server else export
 
     @asynccontextmanager
     async def playing(self, deterministic: bool) -> AsyncIterator[None]:

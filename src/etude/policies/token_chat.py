@@ -1,7 +1,7 @@
 """A chat in token ids. Its trace holds exactly the ids that the model saw and wrote, wherever they were sampled."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from etude.core.episode import Message, Span, Trace
 from etude.core.policy import Chat, Opening, Reply
@@ -55,12 +55,12 @@ class TokenChat(Chat):
         """Sample a new turn in place of a stored one, from the very ids that were its prompt."""
         return await self._sample(self._stored_context(stored, span), messages, max_tokens, start)
 
-    @property
-    def next_grammar(self) -> str | None:
-        """The grammar of the turn that is due."""
+    def next_grammar(self, prompt: list[int]) -> str | None:
+        """The grammar of the turn that is due, after this `prompt`."""
+        grammar = self._trace.grammar
         if self._opening.allowed:
-            return self._renderer.grammar_of(self._opening, self._opening.allowed)
-        return self._trace.grammar
+            grammar = self._renderer.grammar_of(self._opening, self._opening.allowed)
+        return self._renderer.after_reasoning(grammar, prompt)
 
     def _stored_context(self, stored: Trace, span: Span) -> list[int]:
         return stored.tokens[len(self._trace.tokens) : span.start]
@@ -69,10 +69,11 @@ class TokenChat(Chat):
         template = self._renderer.template
         if not self._trace.tokens:
             return template.opening(messages, self._opening.tools)
-        context = template.following(messages[self._messages_seen :], self._opening.tools)
+        turn = messages[self._messages_seen - 1]
+        context = template.following(turn, messages[self._messages_seen :], self._opening.tools)
         if self._trace.tokens[-1] in template.stops:
             return context
-        return [template.end, *context]  # the token limit cut the last turn short
+        return [template.end_of(turn), *context]  # the token limit cut the last turn short
 
     async def _sample(
         self, context: list[int], messages: list[Message], max_tokens: int, start: TurnStart = ()
@@ -81,15 +82,20 @@ class TokenChat(Chat):
         room = self._context - len(prompt)
         if room <= 0:
             return Reply(finish="context_full")
-        grammar = self.next_grammar
-        turn = await self._write(prompt, min(max_tokens, room), grammar, start)
+        grammar = self.next_grammar(prompt)
+        limit = min(max_tokens + self._renderer.reasoning_tokens(prompt), room)
+        turn = await self._write(prompt, limit, grammar, start)
         return self._append(context, turn, grammar, messages)
 
     def _append(self, context: list[int], turn: SampledTurn, grammar: str | None, messages: list[Message]) -> Reply:
         self._trace.add_context(context)
         prompt_tokens = len(self._trace.tokens)
+        template = self._renderer.template
+        is_open = template.opens_reasoning(self._trace.tokens)
         self._trace.add_turn(turn.tokens, turn.logprobs, grammar)
         self._messages_seen = len(messages) + 1
         said = self._renderer.said(turn.tokens, self._opening.form.stop)
-        text, calls = self._renderer.template.read(said, self._opening.tools)
-        return Reply(text, calls, "stop" if turn.ended else "length", prompt_tokens, len(turn.tokens))
+        reasoning, text, calls = template.read(said, self._opening.tools, is_open)
+        finish: Literal["stop", "length"] = "stop" if turn.ended else "length"
+        thought = min(len(template.tokens(reasoning)), len(turn.tokens))
+        return Reply(text, calls, finish, prompt_tokens, len(turn.tokens), reasoning, thought)

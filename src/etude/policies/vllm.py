@@ -44,7 +44,9 @@ class VllmPolicy(Policy):
         self.adapter = ""
         self._settings = settings
         source = Source.find(settings.model)
-        self._renderer = Renderer(source.tokenizer(), source.config().vocab_size, settings, is_remote=True)
+        self._renderer = Renderer(
+            source.tokenizer(), source.config().vocab_size, settings, source.end_tokens(), is_remote=True
+        )
         self.context = source.context(settings)
 
     @contextlib.asynccontextmanager
@@ -64,7 +66,7 @@ class VllmPolicy(Policy):
                 "temperature": opening.temperature,
                 "seed": stream.getrandbits(63),
                 "stop": list(opening.form.stop),
-                "stop_token_ids": sorted(self._renderer.template.stops - {None}),
+                "stop_token_ids": sorted(self._renderer.template.stops),
                 "logprobs": 0,
                 "return_token_ids": True,
                 **_PLAIN,

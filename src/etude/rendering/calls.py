@@ -5,7 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 from etude.core.allowed import ToolMask, TurnMask, is_callable
 from etude.core.policy import Call, Form
@@ -14,11 +14,27 @@ from etude.rendering.dialects import Dialect, Schema, listing, resolve
 _DECODER = json.JSONDecoder(strict=False)
 
 
+class Frame(NamedTuple):
+    """What a template has the model write around a turn's text. An end is given where the grammar must write it."""
+
+    before_reply: str = ""
+    reply_end: str = ""
+    before_calls: str = ""
+    calls_end: str = ""
+
+
 class Syntax(ABC):
     """One way to write tool calls in a turn."""
 
     separator: str | None
     """What stands between two calls, or None if a turn holds only one."""
+    around: ClassVar[tuple[str, str]] = ("", "")
+    """What stands before a turn's first call, and after its last."""
+
+    def write_all(self, calls: Sequence[Call], tools: Sequence[Schema]) -> str:
+        """The text of a turn's calls."""
+        separator = "\n" if self.separator is None else self.separator
+        return self.around[0] + separator.join(self.write(call, tools) for call in calls) + self.around[1]
 
     @abstractmethod
     def write(self, call: Call, tools: Sequence[Schema]) -> str:
@@ -41,7 +57,14 @@ class Syntax(ABC):
         """Finds the start of a call."""
 
     def grammar(
-        self, tools: Sequence[Schema], allows_text: bool, most_calls: int, form: Form, dialect: Dialect, mask: TurnMask
+        self,
+        tools: Sequence[Schema],
+        allows_text: bool,
+        most_calls: int,
+        form: Form,
+        dialect: Dialect,
+        mask: TurnMask,
+        frame: Frame | None = None,
     ) -> str:
         """The grammar of one turn, which holds up to `most_calls` calls, or text if that is allowed."""
         functions = [t["function"] for t in tools if form.tools is None or t["function"]["name"] in form.tools]
@@ -50,15 +73,20 @@ class Syntax(ABC):
             for number, function in enumerate(functions)
             if is_callable(function["name"], mask)
         }
+        frame = frame or Frame()
         ways = []
         if rules:
             rules = {"call": " | ".join(rules)} | rules
-            separator = None if form.one_call or most_calls == 1 else self.separator
-            ways.append(f"call ({dialect.fixed(separator)} call){{0,{most_calls - 1}}}" if separator else "call")
-        if allows_text and form.schema is not None:
-            ways.append(dialect.json(form.schema, form.schema))
-        elif allows_text:
-            ways.append(dialect.text(self._openers(tools), self._opening(tools).pattern.removeprefix("^")))
+            calls = "call"
+            if self.separator is not None and most_calls > 1 and not form.one_call:
+                calls += f" ({dialect.between(self.separator, 'call', '')}){{0,{most_calls - 1}}}"
+            ways.append(dialect.between(frame.before_calls + self.around[0], calls, self.around[1] + frame.calls_end))
+        if allows_text:
+            if form.schema is not None:
+                reply = dialect.json(form.schema, form.schema)
+            else:
+                reply = dialect.text(self._openers(tools), self._opening(tools).pattern.removeprefix("^"))
+            ways.append(dialect.between(frame.before_reply, reply, frame.reply_end))
         return dialect.grammar(" | ".join(ways), rules)
 
     def words(self, text: str, tools: Sequence[Schema], finished: bool) -> str:
@@ -75,7 +103,8 @@ class Syntax(ABC):
         return text.rstrip()
 
 
-def _dumps(value: Any) -> str:
+def dumps(value: Any) -> str:
+    """A value in JSON, as templates write it."""
     return json.dumps(value, ensure_ascii=False)
 
 
@@ -115,7 +144,7 @@ class Terse(Syntax):
         functions = [tool["function"] for tool in tools if tool["function"]["name"] == call.name]
         order = _ordered(functions[0]["parameters"]) if functions else []
         names = sorted(call.arguments, key=lambda name: order.index(name) if name in order else len(order))
-        keywords = [f"{name}={_dumps(call.arguments[name])}" for name in names]
+        keywords = [f"{name}={dumps(call.arguments[name])}" for name in names]
         return f"{call.name}({', '.join(keywords)})"
 
     def read(self, text: str, tools: Sequence[Schema]) -> tuple[str, list[Call]]:
@@ -131,7 +160,7 @@ class Terse(Syntax):
                 end = _value_end(text, keyword.end())
                 if end is None:
                     break
-                pairs.append(f"{_dumps(keyword[1])}: {text[keyword.end() : end]}")
+                pairs.append(f"{dumps(keyword[1])}: {text[keyword.end() : end]}")
                 at = end
             close = self._CLOSE.match(text, at)
             if not close:
@@ -144,7 +173,7 @@ class Terse(Syntax):
         return [f"{tool['function']['name']}(" for tool in tools]
 
     def _opening(self, tools: Sequence[Schema]) -> re.Pattern[str]:
-        return re.compile(f"^({'|'.join(map(_literally, self._openers(tools)))})", re.MULTILINE)
+        return re.compile(f"^({'|'.join(map(literally, self._openers(tools)))})", re.MULTILINE)
 
     def _rule(self, function: Schema, dialect: Dialect, mask: ToolMask) -> str:
         parameters = function["parameters"]
@@ -178,7 +207,7 @@ def _kind(schema: Any, root: Schema, depth: int) -> str:
     if "$ref" in schema:
         return _kind(resolve(schema["$ref"], root), root, depth + 1)
     if "enum" in schema or "const" in schema:
-        return "|".join(map(_dumps, schema.get("enum") or [schema.get("const")]))
+        return "|".join(map(dumps, schema.get("enum") or [schema.get("const")]))
     if "anyOf" in schema:
         return "|".join(_kind(s, root, depth + 1) for s in schema["anyOf"] if not _is_null(s))
     if isinstance(kinds := schema.get("type"), list):
@@ -207,12 +236,12 @@ class Native(Syntax):
     separator: str | None
 
     def write(self, call: Call, tools: Sequence[Schema]) -> str:
-        arguments = call.arguments if isinstance(call.arguments, str) else _dumps(call.arguments)
+        arguments = call.arguments if isinstance(call.arguments, str) else dumps(call.arguments)
         return f"{self.before}{call.name}{self.between}{arguments}{self.after}"
 
     def read(self, text: str, tools: Sequence[Schema]) -> tuple[str, list[Call]]:
         opening = self._opening(tools)
-        head = re.compile(rf"{_loosely(self.before)}([\w.-]*){_loosely(self.between)}\s*")
+        head = self._head()
         calls: list[Call] = []
         found = opening.search(text)
         plain = text[: found.start()].strip() if found else text
@@ -228,6 +257,10 @@ class Native(Syntax):
             found = opening.search(text, end)
         return plain, calls
 
+    def _head(self) -> re.Pattern[str]:
+        """Matches a call up to its arguments, and captures its name."""
+        return re.compile(rf"{_loosely(self.before)}([\w.-]*){_loosely(self.between)}\s*")
+
     def _openers(self, tools: Sequence[Schema]) -> list[str]:
         tag = re.match(r"<[^<>]+>|\[[A-Z_]+\]", self.before)
         return [tag[0] if tag else self.before]
@@ -241,16 +274,34 @@ class Native(Syntax):
         if not mask:
             return f"{head} {dialect.json(parameters, parameters)} {dialect.fixed(self.after)}"
         pairs = {
-            name: f"{dialect.fixed(_dumps(name) + ': ')} {dialect.argument(name, parameters, mask.get(name))}"
+            name: f"{dialect.fixed(dumps(name) + ': ')} {dialect.argument(name, parameters, mask.get(name))}"
             for name in parameters["properties"]
         }
         return f'{head} "{{" {listing(pairs, parameters.get("required", ()))} "}}" {dialect.fixed(self.after)}'
 
 
+class Harmony(Native):
+    """That of gpt-oss. Its template names the tool before the channel, and the model left alone names it after."""
+
+    RECIPIENT = " to=functions."
+    END = "<|call|>"
+    _CHANNEL = "<|channel|>commentary"
+
+    def _head(self) -> re.Pattern[str]:
+        return re.compile(rf"{self._opening(()).pattern}([\w.-]*)[^{{]*?<\|message\|>\s*")
+
+    def _openers(self, tools: Sequence[Schema]) -> list[str]:
+        return [self.RECIPIENT, self._CHANNEL + self.RECIPIENT]
+
+    def _opening(self, tools: Sequence[Schema]) -> re.Pattern[str]:
+        return re.compile(rf"(?:{literally(self._CHANNEL)})?\s*{_loosely(self.RECIPIENT)}")
+
+
 def _loosely(text: str) -> str:
     """A regular expression for `text` with any spacing."""
-    return r"\s*".join(map(_literally, text.split()))
+    return r"\s*".join(map(literally, text.split()))
 
 
-def _literally(text: str) -> str:
+def literally(text: str) -> str:
+    """A regular expression for `text`, which Lark can hold between slashes."""
     return re.escape(text).replace("/", r"\/")

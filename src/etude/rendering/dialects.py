@@ -9,7 +9,7 @@ from typing import Any
 
 from etude.core.allowed import ArgumentMask
 from etude.core.errors import EtudeError
-from etude.rendering.patterns import pattern_rule, values_rule
+from etude.rendering.patterns import Quoting, pattern_rule, quoted_text, values_rule
 
 Schema = dict[str, Any]
 
@@ -40,14 +40,18 @@ class Dialect(ABC):
     def choice(self, mask: ArgumentMask) -> str | None:
         """One of the mask's values, or a match of its pattern. It is None if this notation cannot say that."""
 
+    def between(self, before: str, rule: str, after: str) -> str:
+        """A rule between two fixed texts, either of which may be empty."""
+        return " ".join(filter(None, [before and self.fixed(before), rule, after and self.fixed(after)]))
+
     def argument(self, name: str, parameters: Schema, mask: ArgumentMask | None) -> str:
         """The value of one of the `parameters`. A `mask` takes the place of its schema."""
         value = self.choice(mask) if mask else None
         if mask is None or value is None:
             return self.json(parameters["properties"][name], parameters)
         if mask.each_item:
-            value = _array(value, mask.min_items, mask.max_items)
-        return _either([value, '"null"']) if mask.allows_null else value
+            value = array(value, mask.min_items, mask.max_items)
+        return either([value, '"null"']) if mask.allows_null else value
 
 
 class Lark(Dialect):
@@ -79,10 +83,22 @@ class Lark(Dialect):
             body = values_rule(mask.values, self._controls)
         else:
             body = pattern_rule(mask.pattern, mask.kind, self._controls)
-        # It is named by its content, so that the tools and the turns which share it store it once.
+        return self.rule(body, is_terminal=mask.pattern is None or mask.pattern.grammar is None)
+
+    def quoted(self, quoting: Quoting, mask: ArgumentMask | None) -> str:
+        """A text between delimiters that are not JSON's: any text, or one that the mask allows."""
+        body = quoted_text(quoting, mask, self._controls)
+        is_grammar = body.startswith("%lark")
+        if is_grammar or (self._controls and self._controls.fullmatch(quoting.closing)):
+            return self.between(quoting.opening, self.rule(body, is_terminal=not is_grammar), quoting.closing)
+        # One terminal, or the lexer would read the start of the closing delimiter as more of the text.
+        return self.rule(self.between(quoting.opening, f"({body})", quoting.closing), is_terminal=True)
+
+    def rule(self, body: str, is_terminal: bool = False) -> str:
+        """A name for `body`. It comes from the content, so that tools and turns which share it store it once."""
         name = f"allowed_{hashlib.sha256(body.encode()).hexdigest()[:12]}"
-        if mask.pattern is None or mask.pattern.grammar is None:
-            name = name.upper()  # a terminal, which llguidance matches much faster than a rule
+        if is_terminal:  # which llguidance matches much faster than a rule
+            name = name.upper()
         self._named[name] = body
         return name
 
@@ -118,12 +134,12 @@ class Gbnf(Dialect):
             return self._referred(resolve(schema["$ref"], root), root)
         if "enum" in schema or "const" in schema:
             values = schema.get("enum") or [schema.get("const")]
-            return _either([self.fixed(json.dumps(value, ensure_ascii=False)) for value in values])
+            return either([self.fixed(json.dumps(value, ensure_ascii=False)) for value in values])
         if choices := schema.get("anyOf") or schema.get("oneOf"):
-            return _either([self.json(choice, root) for choice in choices])
+            return either([self.json(choice, root) for choice in choices])
         kind = schema.get("type", "object" if "properties" in schema else "value")
         if isinstance(kind, list):
-            return _either([self.json(schema | {"type": each}, root) for each in kind])
+            return either([self.json(schema | {"type": each}, root) for each in kind])
         if kind == "array" and "items" in schema:
             item = self._referred(schema["items"], root)
             return f'"[" ({item} (", " {item})*)? "]"'
@@ -142,7 +158,7 @@ class Gbnf(Dialect):
             rests = [opener[1:] for opener in openers if opener[0] == first]
             if all(rests):
                 ways.append(f"{self.fixed(first)} {self.text(rests, pattern)}?")
-        return _either(ways)
+        return either(ways)
 
     def grammar(self, start: str, rules: Mapping[str, str]) -> str:
         whole = {"root": start, **rules, **self._named, **_PRIMITIVES}
@@ -161,18 +177,18 @@ class Gbnf(Dialect):
         return self._names[key]
 
 
-def listing(pairs: Mapping[str, str], required: Sequence[str]) -> str:
+def listing(pairs: Mapping[str, str], required: Sequence[str], comma: str = ", ") -> str:
     """The pieces in their order, joined by commas. Those that aren't `required` may be left out."""
     names = list(pairs)
     ways = []
     if len(names) * sum(map(len, pairs.values())) > _MOST_CHARACTERS:
         raise EtudeError("A schema is too large for a grammar. Give it fewer properties, or set grammar=false.")
     for number, first in enumerate(names):
-        rest = (f'(", " {pairs[name]}){"" if name in required else "?"}' for name in names[number + 1 :])
+        rest = (f'("{comma}" {pairs[name]}){"" if name in required else "?"}' for name in names[number + 1 :])
         ways.append(" ".join([pairs[first], *rest]))
         if first in required:
-            return _either(ways)
-    return f"{_either(ways)}?" if ways else ""
+            return either(ways)
+    return f"{either(ways)}?" if ways else ""
 
 
 def resolve(reference: str, root: Schema) -> Any:
@@ -199,17 +215,19 @@ def _as_mapping(schema: Any) -> Schema:
     return schema if isinstance(schema, dict) else {}
 
 
-def _array(item: str, fewest: int, most: int | None) -> str:
+def array(item: str, fewest: int, most: int | None, comma: str = ", ") -> str:
+    """A list of the `item`, in square brackets."""
     if most == 0:
         return '"[" "]"'
     items = item
     if most != 1:
         upper = "" if most is None else most - 1
-        items += f' (", " {item}){{{max(fewest - 1, 0)},{upper}}}'
+        items += f' ("{comma}" {item}){{{max(fewest - 1, 0)},{upper}}}'
     return f'"[" {items} "]"' if fewest else f'"[" ({items})? "]"'
 
 
-def _either(ways: Sequence[str]) -> str:
+def either(ways: Sequence[str]) -> str:
+    """Any one of these."""
     return f"({' | '.join(ways)})"
 
 

@@ -147,18 +147,20 @@ class Grammars:
         return GrammarState(matcher, pool, self._vocabulary, self._equals if grammar.endswith(WHOLE_OPENINGS) else None)
 
     def masks(self, trace: Trace, targets: Sequence[int], known: dict[bytes, Mask]) -> Sequence[Mask | None]:
-        """The mask under which each target of a trace was sampled, or None for each if the trace has no grammar.
+        """The mask under which each target of a trace was sampled, or None where its turn had no grammar.
 
         Most masks are the same few, and each is as large as the vocabulary, so equal ones are held once, in `known`.
         """
-        if not trace.grammar:
+        if not (trace.grammar or trace.rules):
             return [None] * len(targets)
-        masks = []
+        masks: list[Mask | None] = []
         for span in trace.spans:
             offsets = [target - span.start for target in targets if span.start <= target < span.stop]
             if offsets and (grammar := trace.grammar_of(span)):
                 replayed = self.replay(grammar, trace.tokens[span.start : span.stop], offsets)
                 masks += [known.setdefault(mask.tobytes(), mask) for mask in replayed]
+            else:
+                masks += [None] * len(offsets)
         return masks
 
     def replay(self, grammar: str, turn: Sequence[int], offsets: Sequence[int]) -> list[Mask]:

@@ -12,22 +12,23 @@ import json
 import re
 from collections.abc import Iterable
 from functools import cache, lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import llguidance
 
 from etude.core.allowed import ArgumentMask, Pattern, PatternKind
 
 _KEPT_PATTERNS = 256
-_ESCAPES = {character: json.dumps(character)[1:-1] for character in ('"', "\\", *map(chr, range(0x20)))}
-_UNESCAPED = r'[^"\\\x00-\x1F]'
+_CONTROL_ESCAPES = {character: json.dumps(character)[1:-1] for character in ("\\", *map(chr, range(0x20)))}
+_ESCAPES = {quote: {quote: f"\\{quote}"} | _CONTROL_ESCAPES for quote in "\"'"}
+"""By the quote around a text: the characters that it must escape, and how. JSON and Python agree on them."""
 _NUMBERS = {"integer": "/0|-?[1-9][0-9]*/", "number": r"/-?(0|[1-9][0-9]*)(\.[0-9]+)?/"}
 
 _REGEX_PART = re.compile(
     r"""
     (?P<group> \( (?: \? (?P<on>[a-zA-Z]*) (?:-(?P<off>[a-zA-Z]*))? (?P<scope>[:)]) | \?P?<\w+> )? )
     | (?P<close> \) )
-    | \\? (?P<character> ["\x00-\x1F] )
+    | \\? (?P<character> ["'\x00-\x1F] )
     | (?P<set> \. | \\\\
         | \\ (?: [pPxuU]\{[^}]*\} | [pP]. | x.. | u.{4} | U.{8} | [a-zA-Z0-9] )
         | \[ \^? \]? (?: \\. | \[ (?:\\.|[^\]\\])* \] | [^\[\]\\] )* \] )
@@ -46,6 +47,50 @@ _LARK_PART = re.compile(
     """,
     re.VERBOSE,
 )
+
+
+class Quoting(NamedTuple):
+    """How a call format delimits a text."""
+
+    opening: str
+    closing: str
+    escaped_quote: str | None
+    """The quote that is escaped inside it, as the backslash and control characters then are. None if nothing is."""
+
+
+def escaped(text: str, quote: str | None) -> str:
+    """A text as it stands between two of this quote."""
+    return "".join(_ESCAPES[quote].get(character, character) for character in text) if quote else text
+
+
+def quoted_text(quoting: Quoting, mask: ArgumentMask | None, controls: re.Pattern[str] | None) -> str:
+    """The body of a terminal or a rule for what stands between the delimiters. Without a `mask`, it is any text.
+
+    A bare text has no second spelling for a look-alike of a control token, so a mask that holds one is not applied.
+    """
+    quote = quoting.escaped_quote
+    pattern = (mask.pattern if mask else None) or Pattern(regex="(?s:.*)")
+    source = pattern.grammar or pattern.regex or "(?:)"
+    has_look_alike = bool(controls and controls.search(source.replace("\\", "")))
+    if mask and mask.pattern is None:
+        has_look_alike = any(controls and controls.search(value) for value in mask.values)
+        if not has_look_alike:
+            return " | ".join(json.dumps(escaped(value, quote)) for value in mask.values)
+        source = "|".join(map(re.escape, mask.values))
+    if quote and pattern.grammar:
+        return _nested(_LARK_PART.sub(partial(_lark_part_in_json, has_look_alike=has_look_alike, quote=quote), source))
+    if quote:
+        return _in_lark(_regex_in_json(source, has_look_alike, quote))
+    if has_look_alike:
+        return quoted_text(quoting, None, controls)
+    if pattern.grammar:
+        return _nested(source)
+    return f"{_in_lark(source)} & {without(quoting.closing.strip())}"
+
+
+def without(text: str) -> str:
+    """Lark for any text that doesn't hold this one."""
+    return f"~{_in_lark(f'(?s:.*){re.escape(text)}(?s:.*)')}"
 
 
 def values_rule(values: Iterable[Any], controls: re.Pattern[str] | None) -> str:
@@ -80,12 +125,12 @@ def pattern_rule(pattern: Pattern, kind: PatternKind, controls: re.Pattern[str] 
     return f"{_in_lark(regex)} & {_NUMBERS[kind]}"
 
 
-def reply_grammar(mask: ArgumentMask, controls: re.Pattern[str] | None) -> str:
-    """The grammar of a plain reply, which has no quotes or escapes. A look-alike of a control token is left out."""
+def reply_rule(mask: ArgumentMask, controls: re.Pattern[str] | None) -> str:
+    """The body of a terminal for a plain reply, which has no quotes or escapes. Control look-alikes are left out."""
     if mask.pattern is None:
         texts = [json.dumps(text) for text in mask.values if not (controls and controls.search(text))]
-        return f"start: REPLY\nREPLY: {' | '.join(texts) or _in_lark('.+')}"
-    return f"start: {_in_lark(mask.pattern.regex or '(?:)')}"
+        return " | ".join(texts) or _in_lark(".+")
+    return _in_lark(mask.pattern.regex or "(?:)")
 
 
 def check_pattern(pattern: Pattern, kind: PatternKind) -> None:
@@ -135,7 +180,7 @@ def _in_lark(regex: str) -> str:
     return f"/{llguidance.regex_to_lark(regex, 'd')}/"
 
 
-def _regex_in_json(regex: str, has_look_alike: bool) -> str:
+def _regex_in_json(regex: str, has_look_alike: bool, quote: str = '"') -> str:
     """A regular expression for the JSON form, without its quotes, of each text that `regex` matches."""
     dot_is_all = [False]  # the flag `s` in each open group
 
@@ -151,12 +196,12 @@ def _regex_in_json(regex: str, has_look_alike: bool) -> str:
                 dot_is_all[-1] = False
         elif part["close"] and len(dot_is_all) > 1:
             dot_is_all.pop()
-        elif part["character"]:
-            return _escapes_of([part["character"]])
+        elif part["character"] in _ESCAPES[quote]:
+            return _escapes_of([part["character"]], quote)
         elif part["set"] == ".":
-            return _set_in_json(r"[\s\S]" if dot_is_all[-1] else r"[^\n]")
+            return _set_in_json(r"[\s\S]" if dot_is_all[-1] else r"[^\n]", quote)
         elif part["set"]:
-            return _set_in_json(part["set"])
+            return _set_in_json(part["set"], quote)
         elif part["opener"] and has_look_alike:
             return _two_spellings(part["opener"][-1])
         return part[0]
@@ -165,18 +210,18 @@ def _regex_in_json(regex: str, has_look_alike: bool) -> str:
 
 
 @lru_cache(_KEPT_PATTERNS)
-def _set_in_json(characters: str) -> str:
+def _set_in_json(characters: str, quote: str) -> str:
     """Rewrite a regular expression for one character. llguidance says which of the escaped ones it matches."""
     first_bytes = _next_bytes(_compiled(f"start: {_in_lark(characters)}"))
-    escaped = [character for character in _ESCAPES if ord(character) in first_bytes]
-    if not escaped:
+    to_escape = [character for character in _ESCAPES[quote] if ord(character) in first_bytes]
+    if not to_escape:
         return characters
-    return f"(?:[{characters}&&{_UNESCAPED}]|{_escapes_of(escaped)})"
+    return rf"(?:[{characters}&&[^{quote}\\\x00-\x1F]]|{_escapes_of(to_escape, quote)})"
 
 
-def _escapes_of(characters: list[str]) -> str:
+def _escapes_of(characters: list[str], quote: str) -> str:
     """An escape has one spelling, also where the pattern ignores case."""
-    return f"(?-i:{'|'.join(re.escape(_ESCAPES[character]) for character in characters)})"
+    return f"(?-i:{'|'.join(re.escape(_ESCAPES[quote][character]) for character in characters)})"
 
 
 def _two_spellings(character: str) -> str:
@@ -199,7 +244,7 @@ def _lark_part_as_it_is(part: re.Match[str], controls: re.Pattern[str] | None) -
     return part[0]
 
 
-def _lark_part_in_json(part: re.Match[str], has_look_alike: bool) -> str:
+def _lark_part_in_json(part: re.Match[str], has_look_alike: bool, quote: str = '"') -> str:
     if part["unsupported"]:
         raise ValueError(f"{part[0]} is not supported. Write it with strings and regular expressions")
     if part["comment"]:
@@ -211,12 +256,12 @@ def _lark_part_in_json(part: re.Match[str], has_look_alike: bool) -> str:
     elif part["text"] and has_look_alike:
         regex = re.escape(_string(part["text"])) or "(?:)"
     elif part["text"]:
-        return json.dumps(json.dumps(_string(part["text"]), ensure_ascii=False)[1:-1])
+        return json.dumps(escaped(_string(part["text"]), quote))
     elif part["flags"]:
         regex = f"(?{part['flags']}){part['regex']}"
     else:
         regex = part["regex"]
-    return _in_lark(_regex_in_json(regex, has_look_alike))
+    return _in_lark(_regex_in_json(regex, has_look_alike, quote))
 
 
 def _string(literal: str) -> str:

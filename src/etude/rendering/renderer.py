@@ -1,16 +1,17 @@
 """All that lies between messages and one model's token ids: its template, its grammars, and reading a turn back."""
 
 import json
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from etude.core.allowed import REPLY, TurnMask
 from etude.core.policy import Form, Opening
 from etude.core.settings import Settings
-from etude.rendering.calls import Terse
+from etude.rendering.calls import Frame
 from etude.rendering.dialects import Lark, Schema
 from etude.rendering.grammar import WHOLE_OPENINGS, Grammars
-from etude.rendering.patterns import reply_grammar
+from etude.rendering.patterns import reply_rule, without
 from etude.rendering.template import Template
 
 
@@ -20,11 +21,22 @@ class Renderer:
     `is_remote` says that it does. Such a sampler applies a grammar as it is written, and knows no `WHOLE_OPENINGS`.
     """
 
-    def __init__(self, tokenizer: Any, vocabulary: int, settings: Settings, is_remote: bool = False) -> None:
+    def __init__(
+        self, tokenizer: Any, vocabulary: int, settings: Settings, ends: Collection[int] = (), is_remote: bool = False
+    ) -> None:
         self._is_remote = is_remote
-        self.template = Template(tokenizer, settings)
-        self.grammars = Grammars(tokenizer, vocabulary, self.template.end)
+        self.template = template = Template(tokenizer, settings, ends)
+        self.grammars = Grammars(tokenizer, vocabulary, template.end)
         self._settings = settings
+        self._controls = template.control_pattern if template.controls else None
+        # One token ends a grammar: here a reply's end, and in vLLM the tokenizer's. The grammar writes any other end.
+        ends_grammar = tokenizer.eos_token if is_remote else template.end_text
+        self._frame = Frame(
+            template.before_reply,
+            "" if template.end_text == ends_grammar else template.end_text,
+            template.before_reply if template.is_terse else "",
+            "" if template.calls_end_text == ends_grammar == template.end_text else template.calls_end_text,
+        )
 
     def grammar(
         self, tools: Sequence[Schema], allows_text: bool, form: Form, mask: TurnMask | None = None
@@ -33,19 +45,39 @@ class Renderer:
         constrains_calls = tools and (self._settings.grammar or form.tools is not None)
         if form.schema is None and not constrains_calls:
             return None
-        lark = Lark(self._in_lark, self.template.control_pattern if self.template.controls else None)
-        syntax = self.template.syntax
-        grammar = syntax.grammar(tools, allows_text, self._settings.calls_per_turn, form, lark, mask or {})
-        opens_whole = isinstance(syntax, Terse) and self._settings.mask and not self._is_remote
+        lark = Lark(self._in_lark, self._controls)
+        most_calls = self._settings.calls_per_turn
+        grammar = self.template.syntax.grammar(tools, allows_text, most_calls, form, lark, mask or {}, self._frame)
+        opens_whole = self.template.is_terse and self._settings.mask and not self._is_remote
         return grammar + WHOLE_OPENINGS if opens_whole else grammar
 
     def grammar_of(self, opening: Opening, mask: TurnMask | None = None) -> str | None:
         """The grammar of an episode's turns: the environment's own, or that of its tools under a turn's `mask`."""
         mask = mask if self._settings.mask else None
         if mask and REPLY in mask:
-            return reply_grammar(mask[REPLY][REPLY], self.template.control_pattern if self.template.controls else None)
-        own = opening.grammar if self._settings.grammar else None
-        return own or self.grammar(opening.tools, opening.allows_text, opening.form, mask)
+            return self._as_reply(f"start: REPLY\nREPLY: {reply_rule(mask[REPLY][REPLY], self._controls)}")
+        if opening.grammar and self._settings.grammar:
+            return self._as_reply(opening.grammar)
+        return self.grammar(opening.tools, opening.allows_text, opening.form, mask)
+
+    def reasoning_tokens(self, prompt: Sequence[int]) -> int:
+        """The most tokens of reasoning in a turn after these ids."""
+        may_reason = self.template.opens_reasoning(prompt) or (self._settings.thinking and self.template.reasoning)
+        return self._settings.thinking_tokens if may_reason else 0
+
+    def after_reasoning(self, grammar: str | None, prompt: Sequence[int]) -> str | None:
+        """The whole grammar of a turn after these ids: free reasoning within its budget, if any, and then `grammar`."""
+        marks = self.template.reasoning
+        budget = self.reasoning_tokens(prompt)
+        if not (marks and budget and (grammar or self._settings.grammar)):
+            return grammar
+        grammar = grammar or self._as_reply("start: /(?s:.+)/")
+        reasoning = f"reasoning {self._in_lark(marks.closing + marks.after_closing)}"
+        if not self.template.opens_reasoning(prompt):
+            reasoning = f"({self._in_lark(marks.opening)} {reasoning})?"
+        text = f"/(?s:.*)/ & {without(marks.closing)}"
+        rules = f"start: {reasoning} said\nreasoning[max_tokens={budget}]: REASONING\nREASONING: {text}"
+        return f"{rules}\n{_renamed(grammar, 'said')}"
 
     def until(self, stop: Sequence[str]) -> Callable[[list[int]], bool] | None:
         """A test of whether the written tokens have reached one of the `stop` texts, or None if there are none."""
@@ -66,6 +98,14 @@ class Renderer:
         text = self.template.text(written)
         return text[: min((text.index(each) for each in stop if each in text), default=None)]
 
+    def _as_reply(self, grammar: str) -> str:
+        """The grammar of a plain reply's text, with what the template puts around it."""
+        frame = self._frame
+        if not (frame.before_reply or frame.reply_end):
+            return grammar
+        start = Lark(self._in_lark, self._controls).between(frame.before_reply, "reply_text", frame.reply_end)
+        return f"start: {start}\n{_renamed(grammar, 'reply_text')}"
+
     def _in_lark(self, text: str) -> str:
         """Fixed text in Lark, where a special token is written by its id."""
         pieces = []
@@ -74,3 +114,8 @@ class Renderer:
             special = id is not None and self.grammars.tokens.is_special_token(id)
             pieces.append(f"<[{id}]>" if special else json.dumps(piece))
         return " ".join(pieces)
+
+
+def _renamed(grammar: str, name: str) -> str:
+    """The grammar with its rule `start` under another name."""
+    return re.sub(r"(?m)^[ \t]*start(?=\s*:)", name, grammar, count=1)

@@ -5,37 +5,36 @@ sampled stays as it was sampled, even under a template that rewrites earlier tur
 always text: it cannot spell a control token.
 """
 
-import json
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
-import jinja2
-
-from etude.core.episode import Episode, Message, Trace, is_turn
+from etude.core.episode import REASONING, Episode, Message, Trace, is_turn
 from etude.core.errors import EtudeError
 from etude.core.policy import Call, calls_of
 from etude.core.settings import Settings
-from etude.rendering.calls import Native, Syntax, Terse
+from etude.rendering.calls import Syntax, Terse
 from etude.rendering.dialects import Schema
+from etude.rendering.keyword_calls import KeywordSyntax
+from etude.rendering.probing import MARK, QUESTION, Prober, calling, saying
+from etude.rendering.reasoning import Parts
 
 _BREAK = "\ufdd0"  # a Unicode non-character, put inside look-alikes of control tokens; encoding splits there
-_MARK = "etudemark"
-_QUESTION: Message = {"role": "user", "content": "?"}
-_PROBE: Schema = {
-    "type": "function",
-    "function": {
-        "name": "etudetool",
-        "description": "A probe.",
-        "parameters": {"type": "object", "properties": {"key": {"type": "string"}}, "required": ["key"]},
-    },
-}
+_ENDING_TOKENS = 12
+
+
+class Turn(NamedTuple):
+    """What a model wrote in one turn."""
+
+    reasoning: str
+    text: str
+    calls: list[Call]
 
 
 class Template:
-    """A tokenizer with its chat template. It finds the end-of-turn token and the call syntax by rendering probes."""
+    """A tokenizer with its chat template. `ends` are the ids at which the model's own files say that it stops."""
 
-    def __init__(self, tokenizer: Any, settings: Settings) -> None:
+    def __init__(self, tokenizer: Any, settings: Settings, ends: Collection[int] = ()) -> None:
         self.tokenizer = tokenizer
         self._thinking = settings.thinking
         if not tokenizer.chat_template:
@@ -47,24 +46,32 @@ class Template:
                 self.controls[token.content] = id
         by_length = sorted(self.controls, key=len, reverse=True)
         self.control_pattern = re.compile(f"({'|'.join(map(re.escape, by_length))})")
-        try:
-            closing = self._render([_QUESTION, {"role": "assistant", "content": _MARK}], None).rpartition(_MARK)[2]
-        except jinja2.TemplateError as error:
-            raise EtudeError(f"The chat template of {tokenizer.name_or_path} fails: {error}") from None
-        closer = self.control_pattern.search(closing) if self.controls else None
-        self._end_text: str = closer[0] if closer else tokenizer.eos_token
-        self.end: int = tokenizer.convert_tokens_to_ids(self._end_text)
-        self.stops = {self.end, tokenizer.eos_token_id}
-        self.has_system = _MARK in (self._try([{"role": "system", "content": _MARK}, _QUESTION], None) or "")
-        native = self._native_syntax() if settings.tool_format == "auto" else None
-        self.syntax: Syntax = native or Terse()
+        self._prober = Prober(tokenizer, self.control_pattern if self.controls else None, settings.thinking)
+        self.reasoning = self._prober.reasoning
+        self.has_system = self._prober.has_system
+        self.before_reply, self.end_text = self._prober.reply_frame()
+        native = self._prober.native_syntax(self.end_text) if settings.tool_format == "auto" else None
+        if native and isinstance(native[0], KeywordSyntax) and not settings.keyword_calls:
+            native = None
+        self.syntax: Syntax
+        self.syntax, self.calls_end_text = native or (Terse(), self.end_text)
+        self.end: int = tokenizer.convert_tokens_to_ids(self.end_text)
+        self._calls_end: int = tokenizer.convert_tokens_to_ids(self.calls_end_text)
+        self.stops: set[int] = {self.end, self._calls_end, tokenizer.eos_token_id, *ends} - {None}
+
+    @property
+    def is_terse(self) -> bool:
+        """Whether calls are in Etude's own syntax, and so are plain replies to the template."""
+        return isinstance(self.syntax, Terse)
 
     def opening(self, messages: Sequence[Message], tools: Sequence[Schema]) -> list[int]:
         """The ids of the first messages, up to where the assistant writes. Turns among them are transcribed."""
         turn_ends = [number + 1 for number, message in enumerate(messages) if message["role"] == "assistant"]
         if turn_ends:
             end = turn_ends[-1]
-            return self.transcribe(messages[:end], tools).tokens + self.following(messages[end:], tools)
+            return self.transcribe(messages[:end], tools).tokens + self.following(
+                messages[end - 1], messages[end:], tools
+            )
         shown = self._shown(messages)
         if all(message["role"] != "user" for message in shown):  # as before a logged greeting
             shown.append({"role": "user", "content": ""})
@@ -74,19 +81,40 @@ class Template:
             shown.insert(0, {"role": "system", "content": self._as_text(self.syntax.describe(tools)) + system})
         if shown[0]["role"] == "system" and not self.has_system:
             shown[:2] = [{"role": "user", "content": f"{shown[0]['content']}\n\n{shown[1]['content']}"}]
-        return self._encode(self._render(shown, self._native_tools(tools), prompt=True))
+        return self._encode(self._prober.render(shown, self._native_tools(tools), prompt=True))
 
-    def following(self, messages: Sequence[Message], tools: Sequence[Schema]) -> list[int]:
-        """The ids between an end-of-turn token and the next turn, given the messages that came between."""
+    def following(self, turn: Message, messages: Sequence[Message], tools: Sequence[Schema]) -> list[int]:
+        """The ids between the token that ended a `turn` and the next turn, given the messages that came between."""
         shown = self._shown(messages)
-        results = [message for message in shown if message["role"] == "tool"]
-        call_count = len(results) if self.syntax.separator else 1
-        turn = _calling(call_count) if results else _saying(_MARK)
-        text = self._render([_QUESTION, turn, *shown], self._native_tools(tools), prompt=True)
-        after = text[text.index(_MARK) + len(_MARK) :]
-        start = after.find(self._end_text)
+        stand_in = saying(MARK)
+        has_results = any(message["role"] == "tool" for message in shown)
+        if has_results and self._prober.shows_calls:  # a template may look a result's tool up by the id of its call
+            made = calls_of(turn) or [Call("unknown", {})]
+            calls = [Call(self._as_text(call.name), {"key": MARK}, call.id) for call in made]
+            stand_in = calling(calls[:1] if self.syntax.separator is None else calls)
+        text = self._prober.render([QUESTION, stand_in, *shown], self._native_tools(tools), prompt=True)
+        after = text.partition(MARK)[2]
+        if has_results and self.calls_end_text in after:
+            after = after[after.index(self.calls_end_text) :]
+        elif not ((end := self._prober.first_control(after)) and not after[: end.start()].strip()):
+            after = self.end_text + after
         # The end token is encoded too and then dropped, since some tokenizers treat the start of a text specially.
-        return self._encode(after[start:] if start >= 0 else self._end_text + after)[1:]
+        return self._encode(after.lstrip())[1:]
+
+    def end_of(self, turn: Message) -> int:
+        """The token that ends this turn."""
+        return self._calls_end if turn.get("tool_calls") else self.end
+
+    def opens_reasoning(self, prompt: Sequence[int]) -> bool:
+        """Whether a turn after these ids starts inside its reasoning."""
+        if self.reasoning is None:
+            return False
+        ending = prompt[-_ENDING_TOKENS:]
+        return self.reasoning.is_open(self.text(ending)) and any(id in self.controls.values() for id in ending)
+
+    def up_to_reply(self, prompt: list[int]) -> list[int]:
+        """The prompt, and all that the model would write before the words of a reply that it gives at once."""
+        return prompt + self._encode(self._reasoned({}, self.opens_reasoning(prompt)) + self.before_reply)
 
     def tokens(self, text: str) -> list[int]:
         """The ids of a user's or a tool's words, among which is no control token."""
@@ -96,20 +124,34 @@ class Template:
         """The exact text of these ids."""
         return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
 
-    def read(self, text: str, tools: Sequence[Schema]) -> tuple[str, list[Call]]:
-        """The plain words and the tool calls in a turn's text."""
-        return self.syntax.read(text, tools) if tools else (text, [])
+    def read(self, text: str, tools: Sequence[Schema], is_open: bool = False) -> Turn:
+        """Take a turn's text apart. `is_open` says that its prompt `opens_reasoning`."""
+        reasoning, rest = self.reasoning.split(text, is_open) if self.reasoning else Parts("", text)
+        if not self._may_call(rest, tools):
+            return Turn(reasoning, rest.removeprefix(self.before_reply), [])
+        return Turn(reasoning, *self.syntax.read(rest.removeprefix(self.before_reply), tools))
+
+    def words(self, text: str, tools: Sequence[Schema], is_open: bool, finished: bool) -> Parts:
+        """A turn's reasoning, and what it says before its calls. Of an unfinished turn, the part that is certain."""
+        reasoning, rest = self.reasoning.split(text, is_open, finished) if self.reasoning else Parts("", text)
+        if not finished and self.before_reply.startswith(rest):
+            return Parts(reasoning, "")
+        said = rest.removeprefix(self.before_reply)
+        return Parts(reasoning, self.syntax.words(said, tools, finished) if self._may_call(rest, tools) else said)
 
     def transcribe(self, messages: Sequence[Message], tools: Sequence[Schema]) -> Trace:
         """Tokenise another policy's episode once, as if this model had played it."""
         trace = Trace()
         waiting: list[Message] = []
+        last: Message | None = None
         for message in messages:
             if message["role"] != "assistant":
                 waiting.append(message)
                 continue
-            trace.add_context(self.following(waiting, tools) if trace.tokens else self.opening(waiting, tools))
-            tokens = [*self._encode(self._spoken(message, tools)), self.end]
+            trace.add_context(self.following(last, waiting, tools) if last else self.opening(waiting, tools))
+            spoken = self._reasoned(message, self.opens_reasoning(trace.tokens)) + self._spoken(message, tools)
+            tokens = [*self._encode(spoken), self.end_of(message)]
+            last = message
             if is_turn(message):
                 trace.add_turn(tokens, [None] * len(tokens))
             else:
@@ -122,20 +164,31 @@ class Template:
         agents = dict.fromkeys(episode.speakers)
         return [episode.renumber(self.transcribe(*episode.view(agent)), agent) for agent in agents]
 
+    def _may_call(self, text: str, tools: Sequence[Schema]) -> bool:
+        """Where a template marks a plain reply as one, nothing in that reply is a call."""
+        is_marked_reply = self.before_reply and text.startswith(self.before_reply) and not self.is_terse
+        return bool(tools) and not is_marked_reply
+
+    def _reasoned(self, message: Message, is_open: bool) -> str:
+        """A message's reasoning is written only where this model would reason."""
+        reasoning = self._as_text(message.get(REASONING) or "")
+        if self.reasoning and (is_open or (reasoning and self._thinking)):
+            return self.reasoning.write(reasoning, is_open)
+        return ""
+
     def _spoken(self, message: Message, tools: Sequence[Schema]) -> str:
-        calls = calls_of(message)
+        calls = [Call(call.name, self._as_text(call.arguments)) for call in calls_of(message)]
         if not calls:
-            return str(self._as_text(message.get("content") or ""))
+            return self.before_reply + str(self._as_text(message.get("content") or ""))
         # Words beside a call are left out, since the grammar would never let this model write them.
-        written = (self.syntax.write(Call(call.name, self._as_text(call.arguments)), tools) for call in calls)
-        return (self.syntax.separator or "\n").join(written)
+        return (self.before_reply if self.is_terse else "") + self.syntax.write_all(calls, tools)
 
     def _shown(self, messages: Sequence[Message]) -> list[Message]:
         """Messages as the template gets them. Without a tool role, results become the user's words."""
         shown: list[Message] = []
         for message in messages:
             message = {**message, "content": self._as_text(message.get("content") or "")}
-            if message["role"] in ("tool", "user") and isinstance(self.syntax, Terse):
+            if message["role"] in ("tool", "user") and self.is_terse:
                 earlier = shown.pop()["content"] + "\n" if shown and shown[-1]["role"] == "user" else ""
                 message = {"role": "user", "content": earlier + message["content"]}
             shown.append(message)
@@ -154,46 +207,4 @@ class Template:
         return [id for piece in pieces for id in self.tokenizer.encode(piece, add_special_tokens=False, verbose=False)]
 
     def _native_tools(self, tools: Sequence[Schema]) -> list[Schema] | None:
-        return self._as_text(list(tools)) if tools and isinstance(self.syntax, Native) else None
-
-    def _render(self, messages: list[Message], tools: list[Schema] | None, prompt: bool = False) -> str:
-        text: str = self.tokenizer.apply_chat_template(
-            messages, tools=tools, add_generation_prompt=prompt, tokenize=False, enable_thinking=self._thinking
-        )
-        return text
-
-    def _try(self, messages: list[Message], tools: list[Schema] | None) -> str | None:
-        try:
-            return self._render(messages, tools)
-        except (jinja2.TemplateError, TypeError, ValueError):
-            return None
-
-    def _native_syntax(self) -> Native | None:
-        """Learn the template's syntax from how it renders a probe. None if it drops tools, or doesn't use JSON."""
-        result: Message = {"role": "tool", "tool_call_id": "call00000", "name": "etudetool", "content": "etuderesult"}
-        if "etudetool" not in (self._try([_QUESTION], [_PROBE]) or ""):
-            return None
-        if "etuderesult" not in (self._try([_QUESTION, _calling(1), result], [_PROBE]) or ""):
-            return None
-        header = (self._try([_QUESTION, _saying(_MARK)], [_PROBE]) or "").partition(_MARK)[0]
-
-        def rendered_calls(calls: int) -> str:
-            text = self._try([_QUESTION, _calling(calls)], [_PROBE]) or ""
-            return text[len(header) :].partition(self._end_text)[0] if text.startswith(header) else ""
-
-        one = rendered_calls(1)
-        two = rendered_calls(2)
-        parts = re.fullmatch(rf"(?s)(.+)etudetool(.+){re.escape(json.dumps({'key': _MARK}))}(.*)", one)
-        if not parts or "call00000" in one:
-            return None
-        joined = re.fullmatch(rf"(?s){re.escape(one)}(.+){re.escape(one)}", two)
-        return Native(parts[1], parts[2], parts[3], joined[1] if joined else None)
-
-
-def _saying(text: str) -> Message:
-    return {"role": "assistant", "content": text}
-
-
-def _calling(count: int) -> Message:
-    function = {"name": "etudetool", "arguments": {"key": _MARK}}
-    return _saying("") | {"tool_calls": [{"id": "call00000", "type": "function", "function": function}] * count}
+        return self._as_text(list(tools)) if tools and not self.is_terse else None

@@ -160,7 +160,7 @@ class _ForkPolicy(Policy):
         if not (is_turn_next and chat.leads_to(*self._stored_turns[self._turn])):
             return f"turn {self._turn} comes after other messages."
         trace, span = self._stored_turns[self._turn]
-        if self._start and chat.next_grammar != trace.grammar_of(span):
+        if self._start and chat.next_grammar(trace.tokens[: span.start]) != trace.grammar_of(span):
             return f"turn {self._turn} allows other values."
         return None
 

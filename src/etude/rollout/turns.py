@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from etude.core.allowed import REPLY, ArgumentMask, is_callable
 from etude.core.env import find_hook
-from etude.core.episode import End, Episode, Message, ToolCall
+from etude.core.episode import REASONING, End, Episode, Message, ToolCall
 from etude.core.errors import EtudeError, ToolError, describe
 from etude.core.policy import Call, Chat, Opening, Policy, Reply, call_ids, call_message
 from etude.core.redaction import scrub_content, scrub_error
@@ -34,8 +34,9 @@ Chats = dict[str | None, Chat]
 def shown_messages(setup: "Setup", episode: Episode, agent: str | None) -> list[Message]:
     """The agent's messages as its policy gets them: with the shots after the system prompt."""
     own, _ = episode.view(agent)
-    # The mark `given` is Etude's own, and an endpoint may refuse a field that it doesn't know.
-    messages = [{name: value for name, value in message.items() if name != "given"} for message in own]
+    # An endpoint may refuse a field that it doesn't know. A local model has its reasoning in its trace.
+    unsent = ("given", REASONING)
+    messages = [{name: value for name, value in message.items() if name not in unsent} for message in own]
     start = 1 if messages[0]["role"] == "system" else 0
     return [*messages[:start], *setup.shots, *messages[start:]]
 
@@ -68,13 +69,15 @@ class TurnLoop:
 
     async def _take_turns(self, chats: Chats) -> End:
         episode = self.episode
+        reasoning_tokens = 0
         for turn, agent in enumerate(islice(cycle(chats), self.settings.max_turns)):
             self.agent = agent
             for message in await self.messages_before_turn(is_first=turn < len(chats)):
                 self._say(**message)
             max_tokens = self.settings.max_tokens
             if self.settings.max_episode_tokens:
-                max_tokens = min(max_tokens, self.settings.max_episode_tokens - episode.completion_tokens)
+                spent = episode.completion_tokens - reasoning_tokens
+                max_tokens = min(max_tokens, self.settings.max_episode_tokens - spent)
             if max_tokens <= 0:
                 return "max_tokens"
             is_heeded = self.settings.mask or self.env.refuses_disallowed
@@ -88,6 +91,7 @@ class TurnLoop:
                 return reply.finish
             episode.prompt_tokens += reply.prompt_tokens
             episode.completion_tokens += reply.completion_tokens
+            reasoning_tokens += reply.reasoning_tokens
             if reply.calls:
                 end = await self._call_tools(reply, turn)
             else:
@@ -152,7 +156,7 @@ class TurnLoop:
         self.episode.messages.append({"role": role, "content": scrub_content(as_text(content)), **fields})
 
     async def _answer(self, reply: Reply) -> End | None:
-        self._say("assistant", reply.text)
+        self._say("assistant", reply.text, **_reasoning_field(reply))
         if not self.setup.allows_text:
             tools = [tool for tool in self._tools if is_callable(tool, self.opening.allowed)]
             self._say("user", f"Error: call one of these tools: {', '.join(tools)}")
@@ -169,7 +173,9 @@ class TurnLoop:
     async def _call_tools(self, reply: Reply, turn: int) -> End | None:
         """Calls run in order. Those after a final call don't run, and are told so."""
         ids = call_ids(reply.calls, turn)
-        self._say("assistant", reply.text, tool_calls=list(map(call_message, ids, reply.calls)))
+        self._say(
+            "assistant", reply.text, tool_calls=list(map(call_message, ids, reply.calls)), **_reasoning_field(reply)
+        )
         ended = False
         for id, call in zip(ids, reply.calls, strict=True):
             step = ToolCall(turn=turn, tool=call.name, arguments=call.arguments, result="")
@@ -220,6 +226,10 @@ class TurnLoop:
             else:
                 self.episode.answer = next(map(as_text, arguments.values()), None)
         return tool.final
+
+
+def _reasoning_field(reply: Reply) -> dict[str, str]:
+    return {REASONING: scrub_content(as_text(reply.reasoning))} if reply.reasoning else {}
 
 
 def _record(returned: object, step: ToolCall) -> object:

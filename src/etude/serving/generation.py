@@ -19,6 +19,7 @@ from etude.policies.openai_api.exchange import Pieces
 from etude.policies.openai_api.replies import Piece, Token, finish_reason
 from etude.policies.openai_api.requests import ChatRequest, Refusal, Request, TextRequest
 from etude.rendering.dialects import Schema
+from etude.rendering.reasoning import Parts
 from etude.rendering.renderer import Renderer
 
 
@@ -32,6 +33,7 @@ class _EncodedRequest:
     """Those whose calls are read from the text."""
     alternatives: int | None
     """None if no log-probs are wanted."""
+    is_chat: bool = False
 
 
 class Generator:
@@ -94,9 +96,9 @@ class Generator:
         renderer = self.policy.renderer
         with _blaming_the_request():
             prompt = renderer.template.opening(request.history, tools)
-            grammar = renderer.grammar(tools, request.allows_text, form)
+            grammar = renderer.after_reasoning(renderer.grammar(tools, request.allows_text, form), prompt)
         alternatives = request.top_logprobs if request.logprobs else None
-        return _EncodedRequest([prompt], grammar, () if form.tools == () else tools, alternatives)
+        return _EncodedRequest([prompt], grammar, () if form.tools == () else tools, alternatives, is_chat=True)
 
     def _text_job(self, request: TextRequest) -> _EncodedRequest:
         tokenizer = self.policy.renderer.template.tokenizer
@@ -142,7 +144,8 @@ class _TextStream:
         self._stop = stop
         self._turn = turn
         self._index = index
-        self._sent_characters = 0
+        self._is_open = renderer.template.opens_reasoning(turn.cursor.tokens)
+        self._sent = Parts("", "")
         self._sent_tokens = 0
 
     def report(self, ready: asyncio.Queue[Piece | Exception]) -> None:
@@ -151,14 +154,14 @@ class _TextStream:
         begun_stops = (size for stop in self._stop for size in range(1, len(stop)) if text.endswith(stop[:size]))
         certain = text[: len(text) - max(begun_stops, default=0)]
         words = self._words(certain, finished=False)
-        if len(words) > self._sent_characters:
+        if any(len(part) > len(sent) for part, sent in zip(words, self._sent, strict=True)):
             ready.put_nowait(self._piece(words))
 
     def last(self) -> Piece:
         """The rest of a finished turn, with its calls and its counts."""
         turn = self._turn
         text = self._renderer.said(turn.written, self._stop)
-        _, calls = self._renderer.template.read(text, self._job.tools)
+        calls = self._renderer.template.read(text, self._job.tools, self._is_open).calls
         piece = self._piece(self._words(text, finished=True))
         piece.calls = [call_message(f"call_{uuid.uuid4().hex[:24]}", call) for call in calls]
         piece.finish = finish_reason(not turn.ended, calls)
@@ -166,15 +169,18 @@ class _TextStream:
         piece.prompt_tokens = len(turn.cursor.tokens) - len(turn.logprobs)
         return piece
 
-    def _words(self, text: str, finished: bool) -> str:
-        return self._renderer.template.syntax.words(text, self._job.tools, finished) if self._job.tools else text
+    def _words(self, text: str, finished: bool) -> Parts:
+        if not self._job.is_chat:
+            return Parts("", text)
+        return self._renderer.template.words(text, self._job.tools, self._is_open, finished)
 
-    def _piece(self, words: str) -> Piece:
+    def _piece(self, words: Parts) -> Piece:
         written = self._turn.written
         numbers = () if self._job.alternatives is None else range(self._sent_tokens, len(written))
         tokens = [self._token(n, written[n]) for n in numbers if written[n] not in self._turn.stops]
-        piece = Piece(self._index, words[self._sent_characters :], tokens)
-        self._sent_characters = len(words)
+        piece = Piece(self._index, words.rest[len(self._sent.rest) :], tokens)
+        piece.reasoning = words.reasoning[len(self._sent.reasoning) :]
+        self._sent = words
         self._sent_tokens = len(written)
         return piece
 

@@ -28,7 +28,7 @@ THRESHOLD_FILE = "threshold.json"
 _MANIFEST = "run.json"
 _LOCK = ".lock"
 
-_RELEASE_0_1 = {"mask": False, "hints": False}
+_RELEASE_0_1 = {"mask": False, "hints": False, "keyword_calls": False}
 """How that release behaved, in settings that it didn't have."""
 
 
@@ -158,7 +158,16 @@ def step_episodes(run: Run, step: int) -> list[Episode]:
 
 def call_format(model: str) -> dict[str, Any]:
     """If `model` is a run or an export, the settings that decide how it spells its calls."""
-    names = {"grammar", "mask", "hints", "tool_format", "calls_per_turn", "thinking"}
+    names = {
+        "grammar",
+        "mask",
+        "hints",
+        "tool_format",
+        "keyword_calls",
+        "calls_per_turn",
+        "thinking",
+        "thinking_tokens",
+    }
     if model and os.path.isfile(file := Path(model) / EXPORT_FILE):  # noqa: PTH113
         if not isinstance(stored := read_json(file).get("settings"), dict):
             raise EtudeError(f"{file} is damaged: it has no `settings`.")

@@ -89,8 +89,6 @@ class Settings(
             if endpoint and has_password(endpoint):
                 require_usable(endpoint)
         require_one_owner((self.judge, self.teacher, self.vllm), self.api_key_env)
-        if self.thinking and self.grammar:
-            raise EtudeError("The setting thinking=true needs grammar=false: the grammar allows no reasoning block.")
         if any(stage.steps is None and stage.success is None for stage in self.schedule[:-1]):
             raise EtudeError("Setting schedule: each stage but the last needs `steps` or `success`, or it never ends.")
         if self.steps_ahead and not self.uses_ray:

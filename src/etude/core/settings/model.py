@@ -28,10 +28,14 @@ class ModelSettings(Section):
     """Add `Env.prompt_hints` to each task's prompt. It is off for a run of release 0.1.0."""
     tool_format: Literal["auto", "terse"] = "auto"
     """`auto` uses the model's own tool template where it has one. `terse` always uses the built-in one."""
+    keyword_calls: bool = True
+    """`auto` also takes a template's format whose arguments aren't JSON. It is off for a run of release 0.1.0."""
     calls_per_turn: int = Field(1, ge=1, le=64)
     """How many calls the grammar lets a local model make in one turn."""
     thinking: bool = False
-    """Let a template such as Qwen3's open a reasoning block. Needs `grammar=false`."""
+    """Let the model reason before each reply or call. A template that always opens reasoning needs no setting."""
+    thinking_tokens: int = Field(512, ge=1)
+    """The most tokens of reasoning in a turn. They come on top of `max_tokens` and `max_episode_tokens`."""
     max_context: int = Field(4096, ge=8)
     """Tokens in a local model's whole episode, or the model's own limit if that is lower."""
     lora_rank: int = Field(16, ge=1, le=1024)

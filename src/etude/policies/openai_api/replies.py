@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any
 
-from etude.core.episode import Message
+from etude.core.episode import REASONING, Message
 from etude.policies.openai_api.requests import ChatRequest, Request, TextRequest
 
 Json = dict[str, Any]
@@ -44,6 +44,11 @@ class Piece:
     completion_tokens: int = 0
     extra: Json = field(default_factory=dict)
     """Fields of the choice beyond OpenAI's."""
+    reasoning: str = ""
+
+    def reasoning_field(self) -> Json:
+        """Its reasoning, under the name that DeepSeek's API and llama.cpp give it."""
+        return {REASONING: self.reasoning} if self.reasoning else {}
 
 
 class Answer:
@@ -59,7 +64,12 @@ class Answer:
     def add(self, piece: Piece) -> None:
         """Append a piece to its choice."""
         before = self._choices.get(piece.index, Piece(piece.index))
-        self._choices[piece.index] = replace(piece, text=before.text + piece.text, tokens=before.tokens + piece.tokens)
+        self._choices[piece.index] = replace(
+            piece,
+            text=before.text + piece.text,
+            tokens=before.tokens + piece.tokens,
+            reasoning=before.reasoning + piece.reasoning,
+        )
 
     def openings(self) -> list[Json]:
         """A chat's stream starts with an empty chunk for each choice, in order. The official client relies on that."""
@@ -73,6 +83,7 @@ class Answer:
         before = self._choices.get(piece.index)
         self.add(piece)
         delta: Json = {"content": piece.text} if piece.text or not piece.calls else {}
+        delta |= piece.reasoning_field()
         if piece.calls:
             delta["tool_calls"] = [{"index": n} | call for n, call in enumerate(piece.calls)]
         offset = sum(len(token.text) for token in before.tokens) if before and not self._is_chat else 0
@@ -86,7 +97,7 @@ class Answer:
         """The reply that all pieces make together."""
         choices = []
         for _, choice in sorted(self._choices.items()):
-            message: Json = {"role": "assistant", "content": choice.text}
+            message: Json = {"role": "assistant", "content": choice.text} | choice.reasoning_field()
             if choice.calls:
                 message |= {"content": choice.text or None, "tool_calls": choice.calls}
             choices.append(self._choice(choice, {"message": message}, 0))

@@ -141,7 +141,7 @@ class LocalJudge(SeparateJudge):
             shown = [_quoted(*line) for part in (given, attempt) for line in shortened(part, chars)]
             asked = "\n".join([*shown, question])
             messages = [{"role": "system", "content": self._system}, {"role": "user", "content": asked}]
-            tokens = self._template.opening(messages, [])
+            tokens = self._template.up_to_reply(self._template.opening(messages, []))
             if len(tokens) + room < self._context:
                 return tuple(tokens)
             if chars <= _FEWEST_CHARS:

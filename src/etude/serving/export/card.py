@@ -36,7 +36,9 @@ def model_card(run: Run, export: Export, dtype: str, gap: float) -> str:
     base = export.base.rpartition("/")[2] if export.base.startswith("/") else export.base
     library = {"adapter": "peft", "merged": "transformers", "gguf": "gguf"}[export.kind]
     call_format = (
-        "as its own chat template does" if export.native else 'on one line, as in `search(words="red fox", limit=3)`'
+        "as its own chat template does"
+        if export.native or export.parsed_by_server
+        else 'on one line, as in `search(words="red fox", limit=3)`'
     )
     parts = [
         f"---\nbase_model: {json.dumps(base)}\nlibrary_name: {library}\ntags: [etude, tool-use]\n---",
@@ -45,7 +47,9 @@ def model_card(run: Run, export: Export, dtype: str, gap: float) -> str:
         "its prompts, and may have got worse at others.",
         *_results(run),
         "## Use",
-        _LOADING[export.kind].replace("FLAGS", "" if export.native else " --skip-chat-parsing"),
+        _LOADING[export.kind].replace(
+            "FLAGS", "" if export.native or export.parsed_by_server else " --skip-chat-parsing"
+        ),
         f"Give the chat template `tools`, as `etude.json` lists them. The model writes a call {call_format}.",
     ]
     if export.grammar and export.tools:

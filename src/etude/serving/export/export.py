@@ -13,7 +13,7 @@ from transformers.pytorch_utils import Conv1D
 
 from etude.core.errors import EtudeError, needing, unknown
 from etude.core.policy import Form
-from etude.models.source import Source
+from etude.models.source import Source, load_network
 from etude.policies.exported import Export
 from etude.policies.local import LocalPolicy
 from etude.rendering.calls import Native
@@ -83,7 +83,9 @@ def export(
         base=Source.find(os.fspath(run)).base,
         settings=call_format(os.fspath(run)),
         limits=trained.settings.model_dump(include=_LIMITS),
-        native=syntax if isinstance(syntax, Native) else None,
+        native=syntax if type(syntax) is Native else None,
+        parsed_by_server=not template.is_terse and type(syntax) is not Native,
+        reasons=policy.renderer.reasoning_tokens(template.opening([{"role": "user", "content": "Hello."}], ())) > 0,
         tools=episode.tools if episode else [],
         allows_text=trained.allows_text,
     )
@@ -119,27 +121,29 @@ def _write_model(folder: Path, policy: LocalPolicy, described: Export, dtype: st
     network = _merged(source.network(torch.float32), policy)
     options = {}
     if described.kind == "gguf":
-        from etude.serving.export.gguf import write_gguf
+        from etude.serving.export.gguf import family_of, read_back, write_gguf
 
         write_gguf(folder / _GGUF, network, tokenizer, end, dtype)
+        if family_of(network.config) == "granite":  # `transformers` cannot read it
+            return _logits(read_back(folder / _GGUF, network), tokens)
         options = {"gguf_file": _GGUF, "config": network.config}
     else:
         tokenizer.save_pretrained(folder)
-        stops = sorted(policy.renderer.template.stops - {None})
+        stops = sorted(policy.renderer.template.stops)
         network.generation_config = transformers.GenerationConfig(eos_token_id=stops, pad_token_id=end)
         network.to(_TORCH_TYPES[dtype]).save_pretrained(folder)
     del network
-    return _logits(transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, **options), tokens)
+    return _logits(load_network(folder, dtype=torch.float32, **options), tokens)
 
 
 def _chat_template(policy: LocalPolicy, tokenizer: Any) -> str:
     """A chat template that gives any program the prompts of training."""
     template = policy.renderer.template
     parts = [f"{{%- set enable_thinking = {str(policy.settings.thinking).lower()} -%}}"]
-    if not isinstance(template.syntax, Native):
+    if template.is_terse:
         parts.append(f"{{%- set has_system_role = {str(template.has_system).lower()} -%}}")
         parts.append(resources.files(__package__).joinpath("terse.jinja").read_text("utf-8"))
-    own = tokenizer.get_chat_template(tools=[{}] if isinstance(template.syntax, Native) else None)
+    own = tokenizer.get_chat_template(tools=None if template.is_terse else [{}])
     return "\n".join([*parts, _OWN + own.rpartition(_OWN)[2]])  # the base may be an export itself
 
 
