@@ -41,7 +41,7 @@ class _Generating(etude.Chat):
 
     async def reply(self, messages: list[dict[str, Any]], max_tokens: int) -> etude.Reply:
         template = self.template
-        render = template.following if self.seen else template.opening
+        render = partial(template.following, messages[self.seen - 1]) if self.seen else template.opening
         prompt = self.tokens + render(messages[self.seen :], self.tools)
         ids = torch.tensor([prompt])
         output = self.network.generate(
@@ -57,7 +57,7 @@ class _Generating(etude.Chat):
         self.cache = output.cache
         self.seen = len(messages) + 1
         written = self.tokens[len(prompt) :]
-        text, calls = template.read(template.text([token for token in written if token != template.end]), self.tools)
+        _, text, calls = template.read(template.text([token for token in written if token != template.end]), self.tools)
         return etude.Reply(text, calls, "stop", len(prompt), len(written))
 
 

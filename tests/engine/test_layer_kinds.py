@@ -24,7 +24,7 @@ from tests.engine.probes import (
     traces,
 )
 from tests.families import FAMILIES
-from tests.tiny import Library, make_model, perturb
+from tests.tiny import Colours, Library, make_model, perturb
 
 CHATML = (Path(__file__).parents[1] / "templates/smollm2.jinja").read_text()
 RECURRENT = ["Qwen3.5", "Granite 4 H", "LFM2 and 2.5"]
@@ -169,3 +169,10 @@ def test_an_adapter_that_would_act_otherwise_in_peft_is_refused(model, tmp_path,
     file.write_text(json.dumps(json.loads(file.read_text()) | change))
     with pytest.raises(etude.EtudeError, match=cause):
         etude.LocalPolicy(tmp_path)
+
+
+def test_turns_join_a_batch_at_any_time_when_the_vocabulary_fills_whole_words_of_a_mask(tmp_path):
+    policy = etude.LocalPolicy(make_model(tmp_path, vocab_size=1024))
+    groups = etude.roll_out(Colours, [{"colour": "red"}] * 3, policy, seed=0, group_size=8, max_turns=3)
+    assert not any(episode.error for group in groups for episode in group)
+    assert etude.Learner(policy).update(etude.grpo(groups, skip_ties=False)).ratio_gap < 1e-3

@@ -93,7 +93,8 @@ def makers_text(template, messages, thinking=False):
             call["function"]["arguments"] = json.loads(call["function"]["arguments"])
         if "reasoning_content" in message:
             message["thinking"] = message["reasoning"] = message["reasoning_content"]
-    return template.tokenizer.apply_chat_template(messages, tools=TOOLS, tokenize=False, enable_thinking=thinking)
+    variables = template.variables | {"enable_thinking": thinking}
+    return template.tokenizer.apply_chat_template(messages, tools=TOOLS, tokenize=False, **variables)
 
 
 def without_empty_reasoning(text):
@@ -265,10 +266,57 @@ def test_a_grammar_for_vllm_writes_an_end_that_is_not_the_tokenizers(folder, nam
         assert f"<[{tokens[-1]}]>" in grammar
 
 
-def test_a_run_of_the_first_release_keeps_the_terse_calls_that_it_was_trained_on(folder):
-    stored = call_format(str(Path(__file__).parents[1] / "release/stored/0.1.0/run"))
-    assert stored["tool_format"] == "auto"
-    assert renderer_of(folder("Qwen3.5"), **stored).template.is_terse
+@pytest.mark.parametrize("name", ["Qwen3.5", "gpt-oss", "Qwen3 MoE"])
+def test_a_run_of_the_first_release_keeps_the_turns_that_it_was_trained_on(folder, name):
+    renderer = renderer_of(folder(name), **call_format(str(Path(__file__).parents[1] / "release/stored/0.1.0/run")))
+    template = renderer.template
+    grammar = renderer.grammar(TOOLS, False, Form())
+    assert (template.is_terse, template.before_reply) == (name != "Qwen3 MoE", "")
+    assert renderer.after_reasoning(grammar, template.opening([{"role": "user", "content": "?"}], TOOLS)) == grammar
+
+
+@pytest.mark.parametrize("name", ["Qwen3.5", "Gemma 4", "LFM2 and 2.5"])
+def test_any_name_and_value_that_the_grammar_allows_is_read_back(folder, name):
+    renderer = renderer_of(folder(name))
+    either = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}
+    properties = {
+        "$top": {"type": "integer"},
+        "api-key": either,
+        "größe": {"type": "object"},
+        "word": {"type": "string"},
+    }
+    tools = [{"type": "function", "function": {"name": "3d--view", "parameters": {"properties": properties}}}]
+    arguments = {"$top": 1234567890123456789, "api-key": ["it's", "True"], "größe": {"Content-Type": "a"}, "word": "5"}
+    template = renderer.template
+    text = template.syntax.write_all([etude.Call("3d--view", arguments)], tools)
+    tokens = template.tokenizer.encode(text + template.calls_end_text)
+    assert accepts(renderer, renderer.grammar(tools, False, Form()), tokens)
+    assert template.read(text, tools).calls == [etude.Call("3d--view", arguments)]
+
+
+def test_a_reply_gets_none_of_the_budget_that_reasoning_has_left(folder, monkeypatch):
+    policy = etude.LocalPolicy(folder("Qwen3"), thinking=True, grammar=False, thinking_tokens=40)
+    dictate(monkeypatch, [*ids(policy, "<think>a</think>\n\n", *"bcdefghijk"), policy.renderer.template.end] * 2)
+    [[episode, _]] = etude.roll_out(Trips, [{}], policy, group_size=2, concurrency=1, max_tokens=4)
+    assert (episode.answer, episode.end) == ("bcde", "max_tokens")
+
+
+def test_an_environments_own_grammar_keeps_its_names_after_reasoning(folder):
+    renderer = renderer_of(folder("Qwen3"), thinking=True)
+    grammar = renderer.after_reasoning('?start: reasoning | "(" start ")"\nreasoning: "x"', [])
+    encode = renderer.template.tokenizer.encode
+    assert accepts(renderer, grammar, encode("<think>hm</think>\n\n(x)<|im_end|>"))
+    assert not accepts(renderer, grammar, encode("<think>hm</think>\n\n(y)<|im_end|>"))
+
+
+def test_the_header_after_a_turn_that_has_no_end_token_is_kept(tmp_path):
+    template = (
+        "{% for m in messages %}{{ '<|eot_id|>' if m.role == 'user' else '<|im_start|>' }}{{ m.content }}{% endfor %}"
+    )
+    template += "{% if add_generation_prompt %}<|im_start|>{% endif %}"
+    own = renderer_of(make_model(tmp_path, template=template)).template
+    following = own.following({"role": "assistant", "content": "a"}, [{"role": "user", "content": "b"}], ())
+    assert own.text(following) == "<|eot_id|>b<|im_start|>"
 
 
 def test_a_turn_ends_at_every_end_token_that_the_models_files_name(tmp_path, monkeypatch):

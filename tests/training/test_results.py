@@ -132,3 +132,17 @@ def test_a_resume_refuses_another_success_method(quiz):
 
     with pytest.raises(etude.EtudeError, match="code of its `success`"):
         quiz(questions(range(9)), env=type("Quiz", (Quiz,), {"success": success}), steps=2)
+
+
+@pytest.mark.parametrize(("test_base", "solves", "played"), [(False, False, 12), (False, True, 30), (True, False, 30)])
+def test_a_start_that_is_not_tested_and_fails_its_first_tasks_is_validated_on_no_more(
+    model, tmp_path, no_curve, test_base, solves, played
+):
+    class Rigged(Colours):
+        def success(self, episode):
+            return solves or episode.policy == "reference"
+
+    settings = {"steps": 0, "warm_start_steps": 1, "val_limit": 30, "eval_limit": 2, "max_turns": 2}
+    validation = [{"colour": "red", "serial": f"validation-{number}"} for number in range(30)]
+    run = etude.train(Rigged, val_tasks=validation, model=model, run=tmp_path, test_base=test_base, **settings)
+    assert len(list(etude.read_episodes(run.path / "eval/validation-0-start.jsonl"))) == played

@@ -9,7 +9,8 @@ from typing import Any, Literal
 
 from etude.core.allowed import ToolMask
 from etude.core.env import Env
-from etude.core.episode import Message, Trace
+from etude.core.episode import REASONING, Message, Trace
+from etude.core.redaction import scrub_content
 from etude.core.tools import as_text
 
 MAX_ARGUMENT_DEPTH = 32
@@ -94,6 +95,10 @@ class Reply:
     completion_tokens: int = 0
     reasoning: str = ""
     reasoning_tokens: int = 0
+
+    def reasoning_field(self) -> dict[str, str]:
+        """What its message holds of its reasoning."""
+        return {REASONING: scrub_content(as_text(self.reasoning))} if self.reasoning else {}
 
 
 @dataclass(frozen=True)

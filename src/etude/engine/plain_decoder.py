@@ -24,7 +24,8 @@ class PlainDecoder:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.computed = 0
-        self._may_batch = not changes_with_length(model.config, model.context)
+        self._is_steady = not changes_with_length(model.config, model.context)
+        """Whether a token's keys are the same in a longer sequence, and so beside one or in a later turn."""
         self._running: list[Cursor] = []
         self._ended: deque[Cursor] = deque(maxlen=_MOST_SEQUENCES)
 
@@ -37,7 +38,7 @@ class PlainDecoder:
         self._ended.extend(cursor for cursor in self._running if cursor not in cursors)
         self._running = list(cursors[:_MOST_SEQUENCES])
         for cursor in self._running:
-            if cursor.cache is None:
+            if cursor.cache is None and self._is_steady:
                 self._take_earlier_turns_cache(cursor)
         batch = [cursor for cursor in self._running if self._can_batch(cursor)]
         alone = [cursor for cursor in self._running if cursor not in batch]
@@ -57,7 +58,7 @@ class PlainDecoder:
             cursor.read = earlier.read
 
     def _can_batch(self, cursor: Cursor) -> bool:
-        if not self._may_batch or type(cursor.cache) is not transformers.DynamicCache:
+        if not self._is_steady or type(cursor.cache) is not transformers.DynamicCache:
             return False
         is_plain = all(type(layer) is transformers.DynamicLayer for layer in cursor.cache.layers)
         return is_plain and cursor.read == len(cursor.tokens) - 1

@@ -13,6 +13,7 @@ from etude.core.policy import Form
 from etude.core.settings import Settings
 from etude.rendering.calls import Native, Syntax, Terse
 from etude.rendering.dialects import Gbnf, Schema
+from etude.rendering.reasoning import Reasoning
 from etude.storage.run import EXPORT_FILE, read_json
 
 EXPORT_FORMAT = 1
@@ -31,7 +32,8 @@ class Export(BaseModel):
     allows_text: bool
     parsed_by_server: bool = False
     """Whether its calls are in a format that only its template describes. A server then reads them itself."""
-    reasons: bool = False
+    reasoning: Reasoning | None = None
+    """The marks of its reasoning, if it reasons."""
 
     @staticmethod
     def exists(path: str | os.PathLike[str]) -> bool:
@@ -55,7 +57,7 @@ class Export(BaseModel):
     @property
     def grammar(self) -> bool:
         """Whether it was trained under a grammar that llama.cpp can be given."""
-        return Settings.of(self.settings).grammar and not (self.parsed_by_server or self.reasons)
+        return Settings.of(self.settings).grammar and not (self.parsed_by_server or self.reasoning)
 
     def gbnf(self, tools: Sequence[Schema], allows_text: bool, form: Form, mask: TurnMask | None = None) -> str:
         """The grammar of one turn, for llama.cpp. It keeps the lists of values of a `mask`, and not its patterns."""

@@ -16,7 +16,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import openai
 
-from etude.core.episode import Message
+from etude.core.episode import REASONING, Message
 from etude.core.errors import EtudeError
 from etude.core.policy import Call, Chat, Opening, Policy, Reply
 from etude.core.redaction import redacted, remember_secrets
@@ -90,6 +90,10 @@ class RemotePolicy(Policy):
         made = choice.message.tool_calls or ()  # the client checks none of these types
         calls = [Call.parse(call.function.name or "", as_text(call.function.arguments), call.id) for call in made]
         text = as_text(choice.message.content or "")
+        reasoning = as_text(getattr(choice.message, REASONING, None) or "")
+        if export and export.reasoning and not reasoning:  # the server has left it in the text
+            is_open = export.reasoning.closing in text or choice.finish_reason == "length"
+            reasoning, text = export.reasoning.split(text, is_open)
         if export and opening.tools and not calls:
             text, calls = export.syntax.read(text, opening.tools)
         return Reply(
@@ -98,6 +102,7 @@ class RemotePolicy(Policy):
             "length" if choice.finish_reason == "length" else "stop",
             reported_tokens(response.usage, "prompt_tokens"),
             reported_tokens(response.usage, "completion_tokens"),
+            reasoning,
         )
 
     async def served_model(self) -> list[dict[str, Any]]:

@@ -83,8 +83,13 @@ class TokenChat(Chat):
         if room <= 0:
             return Reply(finish="context_full")
         grammar = self.next_grammar(prompt)
-        limit = min(max_tokens + self._renderer.reasoning_tokens(prompt), room)
-        turn = await self._write(prompt, limit, grammar, start)
+        template = self._renderer.template
+        reasoning = self._renderer.reasoning_tokens(prompt)
+        limit = max_tokens + (reasoning + template.marks_length() if reasoning else 0)
+        turn = await self._write(prompt, min(limit, room), grammar, start)
+        most = template.reasoning_length(turn.tokens, template.opens_reasoning(prompt)) + max_tokens
+        if len(turn.tokens) > most:  # what reasoning has left of its budget is not for the reply
+            turn = SampledTurn(turn.tokens[:most], turn.logprobs[:most], ended=False)
         return self._append(context, turn, grammar, messages)
 
     def _append(self, context: list[int], turn: SampledTurn, grammar: str | None, messages: list[Message]) -> Reply:
@@ -97,5 +102,5 @@ class TokenChat(Chat):
         said = self._renderer.said(turn.tokens, self._opening.form.stop)
         reasoning, text, calls = template.read(said, self._opening.tools, is_open)
         finish: Literal["stop", "length"] = "stop" if turn.ended else "length"
-        thought = min(len(template.tokens(reasoning)), len(turn.tokens))
+        thought = template.reasoning_length(turn.tokens, is_open)
         return Reply(text, calls, finish, prompt_tokens, len(turn.tokens), reasoning, thought)

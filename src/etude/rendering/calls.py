@@ -12,6 +12,8 @@ from etude.core.policy import Call, Form
 from etude.rendering.dialects import Dialect, Schema, listing, resolve
 
 _DECODER = json.JSONDecoder(strict=False)
+_KEYWORD = re.compile(r'\s*(?:,\s*)?([^\s=,()"]+)\s*=\s*')
+_CLOSE = re.compile(r"\s*\)")
 
 
 class Frame(NamedTuple):
@@ -115,6 +117,18 @@ def _value_end(text: str, start: int) -> int | None:
         return None
 
 
+def read_keywords(name: str, text: str, start: int) -> tuple[Call, int]:
+    """The call whose `key=JSON` pairs begin at `start`, and where its bracket closes. A broken one takes the rest."""
+    pairs = []
+    at = start
+    while (keyword := _KEYWORD.match(text, at)) and (end := _value_end(text, keyword.end())):
+        pairs.append(f"{dumps(keyword[1])}: {text[keyword.end() : end]}")
+        at = end
+    if close := _CLOSE.match(text, at):
+        return Call.parse(name, "{" + ", ".join(pairs) + "}"), close.end()
+    return Call(name, text[start:]), len(text)
+
+
 def _ordered(parameters: Schema) -> list[str]:
     """The names of the parameters, with the required ones first."""
     required = parameters.get("required", [])
@@ -125,8 +139,6 @@ class Terse(Syntax):
     """The built-in syntax: `search(words="red fox", limit=3)`, with JSON values."""
 
     separator = "\n"
-    _KEYWORD = re.compile(r'\s*(?:,\s*)?([^\s=,()"]+)\s*=\s*')
-    _CLOSE = re.compile(r"\s*\)")
 
     def describe(self, tools: Sequence[Schema]) -> str:
         """The tools, for the system prompt."""
@@ -153,20 +165,9 @@ class Terse(Syntax):
         found = opening.search(text) if tools else None
         plain = text[: found.start()].strip() if found else text
         while found:
-            name = found[1].removesuffix("(")
-            pairs = []
-            at = found.end()
-            while keyword := self._KEYWORD.match(text, at):
-                end = _value_end(text, keyword.end())
-                if end is None:
-                    break
-                pairs.append(f"{dumps(keyword[1])}: {text[keyword.end() : end]}")
-                at = end
-            close = self._CLOSE.match(text, at)
-            if not close:
-                return plain, [*calls, Call(name, text[found.end() :])]
-            calls.append(Call.parse(name, "{" + ", ".join(pairs) + "}"))
-            found = opening.search(text, close.end())
+            call, end = read_keywords(found[1].removesuffix("("), text, found.end())
+            calls.append(call)
+            found = opening.search(text, end)
         return plain, calls
 
     def _openers(self, tools: Sequence[Schema]) -> list[str]:

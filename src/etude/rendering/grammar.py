@@ -1,5 +1,6 @@
 """Token masks from a grammar. A mask depends only on the turn's tokens so far, so the learner can rebuild it."""
 
+import math
 from collections.abc import Sequence
 from functools import cache, cached_property, lru_cache
 from typing import Any
@@ -41,7 +42,8 @@ class GrammarState:
 
     def mask(self) -> Mask:
         """The tokens that may come next."""
-        return self.without_split_opening(np.frombuffer(self.matcher.compute_bitmask(), np.uint8))
+        size = 4 * math.ceil(self.vocabulary / 32)  # that of `masks`. llguidance has room for one more token here.
+        return self.without_split_opening(np.frombuffer(self.matcher.compute_bitmask(), np.uint8)[:size])
 
     @staticmethod
     def masks(constraints: Sequence["GrammarState"]) -> list[Mask]:

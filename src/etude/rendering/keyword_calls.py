@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from transformers.utils.chat_parsing.content_parsers import parse_content
-
 from etude.core.allowed import ArgumentMask, ToolMask
 from etude.core.policy import Call
-from etude.rendering.calls import Syntax, dumps, literally
+from etude.rendering.calls import Syntax, dumps, literally, read_keywords
 from etude.rendering.dialects import Dialect, Lark, Schema, array, either, listing, resolve
 from etude.rendering.patterns import Quoting, escaped
 
+_JSON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
+_JSON_TYPES = {bool: "boolean", int: "integer", float: "number", type(None): "null", list: "array", dict: "object"}
 _DEEPEST_SCHEMA = 4
 """Gemma's grammar spells out nested values to this depth. Below it, a container is empty."""
 
@@ -162,18 +162,19 @@ class XmlCalls(KeywordSyntax):
 
 
 def _as_json(text: str, name: str, parameters: Schema) -> str:
-    """A bare value is a text if its parameter may be one, but for a null where that is allowed too."""
+    """A bare value is a text, unless it reads as JSON of another type that its parameter may have."""
     schemas = _alternatives(parameters.get("properties", {}).get(name), parameters)
-    kinds = {schema.get("type") for schema in schemas}
     choices = [value for schema in schemas for value in schema.get("enum", ())]
-    in_json = {"True": "true", "False": "false", "None": "null"}.get(text.strip(), text)
-    if text in choices or ("string" in kinds and not ("null" in kinds and in_json == "null")):
-        return dumps(text)
+    kinds = {schema.get("type") for schema in schemas} | {_JSON_TYPES.get(type(choice)) for choice in choices}
+    in_json = _JSON_CONSTANTS.get(text.strip(), text)
     try:
-        json.loads(in_json)
+        kind = _JSON_TYPES.get(type(json.loads(in_json)), "text")
     except (ValueError, RecursionError):
-        return dumps(text)
-    return in_json
+        kind = "text"
+    is_other_type = (
+        kind in kinds or (kind == "integer" and "number" in kinds) or (kind != "text" and "string" not in kinds)
+    )
+    return in_json if is_other_type and text not in choices else dumps(text)
 
 
 @dataclass
@@ -185,6 +186,10 @@ class PythonCalls(KeywordSyntax):
     tag = "<|tool_call_start|>"
     separator = ", "
     around = (f"{tag}[", "]<|tool_call_end|>")
+    _HEAD = re.compile(r"\s*[\[,]\s*([^\s(),\[\]]+)\(")
+    _PYTHON_VALUE = re.compile(
+        r"""(?s)"(?:\\.|[^"\\])*+"?|'(?P<text>(?:\\.|[^'\\])*+)'|\b(?P<constant>True|False|None)(?=\s*[,)\]}])"""
+    )
 
     def write(self, call: Call, tools: Sequence[Schema]) -> str:
         if not isinstance(call.arguments, dict):
@@ -196,13 +201,13 @@ class PythonCalls(KeywordSyntax):
         plain, tag, rest = text.partition(self.tag)
         if not tag:
             return text, []
-        listed = rest.rpartition("<|tool_call_end|>")[0] or rest
-        try:
-            calls = parse_content(listed, "python-call-list", {})
-        except ValueError:
-            calls = []
-        parsed = [Call.parse(call["name"], dumps(call["arguments"])) for call in calls]
-        return plain.strip(), parsed or [Call(listed.lstrip("[ ").partition("(")[0], listed)]
+        listed = self._PYTHON_VALUE.sub(_in_json, rest)
+        calls = []
+        at = 0
+        while head := self._HEAD.match(listed, at):
+            call, at = read_keywords(head[1], listed, head.end())
+            calls.append(call)
+        return plain.strip(), calls or [Call("", rest)]
 
     def _rule(self, function: Schema, dialect: Dialect, mask: ToolMask) -> str:
         parameters = function["parameters"]
@@ -211,6 +216,15 @@ class PythonCalls(KeywordSyntax):
             for name in parameters.get("properties", {})
         }
         return f'{dialect.fixed(function["name"] + "(")} {listing(pairs, parameters.get("required", ()))} ")"'
+
+
+def _in_json(python: re.Match[str]) -> str:
+    """A constant, or a text between single quotes, as JSON writes it."""
+    if python["constant"]:
+        return _JSON_CONSTANTS[python["constant"]]
+    if python["text"] is None:
+        return python[0]
+    return '"' + re.sub(r'(?s)\\.|"', lambda part: {"\\'": "'", '"': '\\"'}.get(part[0], part[0]), python["text"]) + '"'
 
 
 @dataclass
@@ -223,7 +237,9 @@ class GemmaCalls(KeywordSyntax):
     separator = ""
     quoting = Quoting('<|"|>', '<|"|>', None)
     _CALL = re.compile(r'(?s)<\|tool_call>(?:call:)?([^{<]*)((?:<\|"\|>.*?<\|"\|>|(?!<tool_call\|>).)*+)')
-    _PYTHON_NULL = re.compile(r'(?s)(<\|"\|>.*?<\|"\|>)|(?<=[:,\[])None(?=[,\]}])')
+    _NOT_JSON = re.compile(
+        r'(?s)<\|"\|>(?P<text>.*?)<\|"\|>|(?<=[{,])\s*(?P<key>[^:{}\[\],<"]+)(?=:)|(?<=[:,\[])None(?=[,\]}])'
+    )
 
     def write(self, call: Call, tools: Sequence[Schema]) -> str:
         arguments = self._written(call.arguments) if isinstance(call.arguments, dict) else call.arguments
@@ -235,12 +251,8 @@ class GemmaCalls(KeywordSyntax):
 
     def _in_json(self, arguments: str) -> str:
         """Arguments that cannot be read stay as they are."""
-        with_nulls = self._PYTHON_NULL.sub(lambda found: found[1] or "null", arguments)
-        dialect = {"unquoted_keys": True, "string_delims": [[self.quoting.opening, self.quoting.closing]]}
-        try:
-            return dumps(parse_content(with_nulls, "json", dialect))
-        except (ValueError, RecursionError):
-            return arguments or "{"
+        in_json = self._NOT_JSON.sub(lambda found: dumps(found["key"] or found["text"]), arguments)
+        return in_json if isinstance(Call.parse("", in_json or "{").arguments, dict) else arguments or "{"
 
     def _written(self, value: Any) -> str:
         if isinstance(value, dict):
@@ -268,7 +280,7 @@ class GemmaCalls(KeywordSyntax):
             return array(value(schema.get("items")), schema.get("minItems", 0), schema.get("maxItems"), ",")
         if "properties" in schema:
             return self._object({name: value(part) for name, part in schema["properties"].items()}, schema, lark)
-        pair = rf'/\w+/ ":" {value(schema.get("additionalProperties"))}'
+        pair = rf'/[^:{{}}\[\],<"\s]+/ ":" {value(schema.get("additionalProperties"))}'
         return f'"{{" ({pair} ("," {pair})*)? "}}"'
 
     def _object(self, values: dict[str, str], schema: Schema, lark: Dialect) -> str:

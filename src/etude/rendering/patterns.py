@@ -78,13 +78,13 @@ def quoted_text(quoting: Quoting, mask: ArgumentMask | None, controls: re.Patter
             return " | ".join(json.dumps(escaped(value, quote)) for value in mask.values)
         source = "|".join(map(re.escape, mask.values))
     if quote and pattern.grammar:
-        return _nested(_LARK_PART.sub(partial(_lark_part_in_json, has_look_alike=has_look_alike, quote=quote), source))
+        return nested(_LARK_PART.sub(partial(_lark_part_in_json, has_look_alike=has_look_alike, quote=quote), source))
     if quote:
         return _in_lark(_regex_in_json(source, has_look_alike, quote))
     if has_look_alike:
         return quoted_text(quoting, None, controls)
     if pattern.grammar:
-        return _nested(source)
+        return nested(source)
     return f"{_in_lark(source)} & {without(quoting.closing.strip())}"
 
 
@@ -115,10 +115,10 @@ def pattern_rule(pattern: Pattern, kind: PatternKind, controls: re.Pattern[str] 
     source = pattern.grammar or pattern.regex or ""
     has_look_alike = bool(controls and controls.search(source.replace("\\", "")))
     if kind == "object":
-        return _nested(_LARK_PART.sub(partial(_lark_part_as_it_is, controls=controls), source))
+        return nested(_LARK_PART.sub(partial(_lark_part_as_it_is, controls=controls), source))
     if pattern.grammar is not None:
         in_json = _LARK_PART.sub(partial(_lark_part_in_json, has_look_alike=has_look_alike), source)
-        return f'"\\"" {_nested(in_json)} "\\""'
+        return f'"\\"" {nested(in_json)} "\\""'
     regex = source or "(?:)"
     if kind == "string":
         return f'"\\"" {_in_lark(_regex_in_json(regex, has_look_alike))} "\\""'
@@ -228,7 +228,8 @@ def _two_spellings(character: str) -> str:
     return f"(?:{re.escape(character)}|(?-i:\\\\u{ord(character):04x}))"
 
 
-def _nested(grammar: str) -> str:
+def nested(grammar: str) -> str:
+    """A whole grammar as the body of one rule. Its names are its own."""
     indented = "".join(f" {line.strip()}\n" for line in grammar.split("\n") if line.strip())
     return f"%lark {{\n{indented} }}"
 

@@ -53,7 +53,10 @@ class Prober:
     def __init__(self, tokenizer: Any, controls: re.Pattern[str] | None, thinking: bool) -> None:
         self._tokenizer = tokenizer
         self._controls = controls
-        self._thinking = thinking
+        self.variables: dict[str, bool | str] = {"enable_thinking": thinking}
+        """What the template is told beside the messages."""
+        if thinking and "[THINK]" in str(tokenizer.chat_template):  # Mistral's switch has another name
+            self.variables["reasoning_effort"] = "high"
         self._name = tokenizer.name_or_path
         try:
             self.render([QUESTION, saying(MARK)], None)
@@ -67,7 +70,7 @@ class Prober:
     def render(self, messages: list[Message], tools: list[Schema] | None, prompt: bool = False) -> str:
         """The template's text. With `prompt`, it goes on to where the assistant writes."""
         text: str = self._tokenizer.apply_chat_template(
-            messages, tools=tools, add_generation_prompt=prompt, tokenize=False, enable_thinking=self._thinking
+            messages, tools=tools, add_generation_prompt=prompt, tokenize=False, **self.variables
         )
         return text
 
@@ -75,24 +78,28 @@ class Prober:
         """The first control token in a text."""
         return self._controls.search(text) if self._controls else None
 
-    def reply_frame(self) -> tuple[str, str]:
-        """What the model writes before a plain reply, and the token that ends it."""
+    def reply_end(self) -> str:
+        """The token that ends a plain reply."""
+        end = self.first_control(self.render([QUESTION, saying(MARK)], None).rpartition(MARK)[2])
+        if not (end or self._tokenizer.eos_token):
+            raise EtudeError(f"Neither the chat template of {self._name} nor its tokenizer has a token to end a reply.")
+        return end[0] if end else str(self._tokenizer.eos_token)
+
+    def before_reply(self) -> str:
+        """What the model writes before a plain reply. A template whose replies cannot be appended is refused."""
         turn = self._turn(saying(MARK), None)
-        if turn is not None and MARK not in turn:
-            raise EtudeError(f"The chat template of {self._name} leaves out a message whose content is a text.")
         if turn is None:
             raise EtudeError(
                 f"The chat template of {self._name} renders a reply in a way that doesn't go on from its own prompt "
                 "for one, so the model would be trained on text that it is never shown. Mend the template."
             )
+        if MARK not in turn:
+            raise EtudeError(f"The chat template of {self._name} leaves out a message whose content is a text.")
         before, _, after = turn.partition(MARK)
-        if end := self.first_control(after):
-            after = after[: end.start()]
-        if end and after.strip():
-            raise EtudeError(f"The chat template of {self._name} ends a reply with {after!r}, which is not one token.")
-        if not end and not self._tokenizer.eos_token:
-            raise EtudeError(f"Neither the chat template of {self._name} nor its tokenizer has a token to end a reply.")
-        return before.strip(), end[0] if end else self._tokenizer.eos_token
+        if (end := self.first_control(after)) and after[: end.start()].strip():
+            ending = after[: end.end()]
+            raise EtudeError(f"The chat template of {self._name} ends a reply with {ending!r}, which is not one token.")
+        return before.strip()
 
     def native_syntax(self, end: str) -> tuple[Syntax, str] | None:
         """The template's own syntax, and the token that ends a turn of calls. None if it has none that is known."""

@@ -1,7 +1,6 @@
 """All that lies between messages and one model's token ids: its template, its grammars, and reading a turn back."""
 
 import json
-import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from etude.core.settings import Settings
 from etude.rendering.calls import Frame
 from etude.rendering.dialects import Lark, Schema
 from etude.rendering.grammar import WHOLE_OPENINGS, Grammars
-from etude.rendering.patterns import reply_rule, without
+from etude.rendering.patterns import nested, reply_rule, without
 from etude.rendering.template import Template
 
 
@@ -77,7 +76,7 @@ class Renderer:
             reasoning = f"({self._in_lark(marks.opening)} {reasoning})?"
         text = f"/(?s:.*)/ & {without(marks.closing)}"
         rules = f"start: {reasoning} said\nreasoning[max_tokens={budget}]: REASONING\nREASONING: {text}"
-        return f"{rules}\n{_renamed(grammar, 'said')}"
+        return f"{rules}\nsaid: {nested(grammar)}" + (WHOLE_OPENINGS if grammar.endswith(WHOLE_OPENINGS) else "")
 
     def until(self, stop: Sequence[str]) -> Callable[[list[int]], bool] | None:
         """A test of whether the written tokens have reached one of the `stop` texts, or None if there are none."""
@@ -104,7 +103,7 @@ class Renderer:
         if not (frame.before_reply or frame.reply_end):
             return grammar
         start = Lark(self._in_lark, self._controls).between(frame.before_reply, "reply_text", frame.reply_end)
-        return f"start: {start}\n{_renamed(grammar, 'reply_text')}"
+        return f"start: {start}\nreply_text: {nested(grammar)}"
 
     def _in_lark(self, text: str) -> str:
         """Fixed text in Lark, where a special token is written by its id."""
@@ -114,8 +113,3 @@ class Renderer:
             special = id is not None and self.grammars.tokens.is_special_token(id)
             pieces.append(f"<[{id}]>" if special else json.dumps(piece))
         return " ".join(pieces)
-
-
-def _renamed(grammar: str, name: str) -> str:
-    """The grammar with its rule `start` under another name."""
-    return re.sub(r"(?m)^[ \t]*start(?=\s*:)", name, grammar, count=1)

@@ -6,6 +6,7 @@ always text: it cannot spell a control token.
 """
 
 import re
+from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -13,9 +14,8 @@ from etude.core.episode import REASONING, Episode, Message, Trace, is_turn
 from etude.core.errors import EtudeError
 from etude.core.policy import Call, calls_of
 from etude.core.settings import Settings
-from etude.rendering.calls import Syntax, Terse
+from etude.rendering.calls import Native, Syntax, Terse
 from etude.rendering.dialects import Schema
-from etude.rendering.keyword_calls import KeywordSyntax
 from etude.rendering.probing import MARK, QUESTION, Prober, calling, saying
 from etude.rendering.reasoning import Parts
 
@@ -47,11 +47,13 @@ class Template:
         by_length = sorted(self.controls, key=len, reverse=True)
         self.control_pattern = re.compile(f"({'|'.join(map(re.escape, by_length))})")
         self._prober = Prober(tokenizer, self.control_pattern if self.controls else None, settings.thinking)
-        self.reasoning = self._prober.reasoning
+        self.variables = self._prober.variables
         self.has_system = self._prober.has_system
-        self.before_reply, self.end_text = self._prober.reply_frame()
+        self.reasoning = self._prober.reasoning if settings.native_turns or settings.thinking else None
+        self.before_reply = self._prober.before_reply() if settings.native_turns else ""
+        self.end_text = self._prober.reply_end()
         native = self._prober.native_syntax(self.end_text) if settings.tool_format == "auto" else None
-        if native and isinstance(native[0], KeywordSyntax) and not settings.keyword_calls:
+        if native and type(native[0]) is not Native and not settings.native_turns:
             native = None
         self.syntax: Syntax
         self.syntax, self.calls_end_text = native or (Terse(), self.end_text)
@@ -94,12 +96,25 @@ class Template:
             stand_in = calling(calls[:1] if self.syntax.separator is None else calls)
         text = self._prober.render([QUESTION, stand_in, *shown], self._native_tools(tools), prompt=True)
         after = text.partition(MARK)[2]
-        if has_results and self.calls_end_text in after:
-            after = after[after.index(self.calls_end_text) :]
-        elif not ((end := self._prober.first_control(after)) and not after[: end.start()].strip()):
-            after = self.end_text + after
+        end = self.calls_end_text if has_results else self.end_text
+        if end in after:
+            after = after[after.index(end) :]
+        elif not self.before_reply:  # gpt-oss ends an earlier reply with another token, which is dropped in its place
+            after = end + after
         # The end token is encoded too and then dropped, since some tokenizers treat the start of a text specially.
-        return self._encode(after.lstrip())[1:]
+        return self._encode(after)[1:]
+
+    def reasoning_length(self, turn: Sequence[int], is_open: bool) -> int:
+        """How many of a turn's tokens are its reasoning, with the marks."""
+        marks = self.reasoning
+        if marks is None or not (is_open or self.text(turn).lstrip().startswith(marks.opening)):
+            return 0
+        closed = bisect_left(range(len(turn)), True, key=lambda length: marks.closing in self.text(turn[:length]))
+        return min(closed + len(self._encode(marks.after_closing)), len(turn))
+
+    def marks_length(self) -> int:
+        """The tokens of reasoning that has no words."""
+        return len(self._encode(self.reasoning.write("", is_open=False))) if self.reasoning else 0
 
     def end_of(self, turn: Message) -> int:
         """The token that ends this turn."""

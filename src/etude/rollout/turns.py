@@ -156,7 +156,7 @@ class TurnLoop:
         self.episode.messages.append({"role": role, "content": scrub_content(as_text(content)), **fields})
 
     async def _answer(self, reply: Reply) -> End | None:
-        self._say("assistant", reply.text, **_reasoning_field(reply))
+        self._say("assistant", reply.text, **reply.reasoning_field())
         if not self.setup.allows_text:
             tools = [tool for tool in self._tools if is_callable(tool, self.opening.allowed)]
             self._say("user", f"Error: call one of these tools: {', '.join(tools)}")
@@ -174,7 +174,7 @@ class TurnLoop:
         """Calls run in order. Those after a final call don't run, and are told so."""
         ids = call_ids(reply.calls, turn)
         self._say(
-            "assistant", reply.text, tool_calls=list(map(call_message, ids, reply.calls)), **_reasoning_field(reply)
+            "assistant", reply.text, tool_calls=list(map(call_message, ids, reply.calls)), **reply.reasoning_field()
         )
         ended = False
         for id, call in zip(ids, reply.calls, strict=True):
@@ -226,10 +226,6 @@ class TurnLoop:
             else:
                 self.episode.answer = next(map(as_text, arguments.values()), None)
         return tool.final
-
-
-def _reasoning_field(reply: Reply) -> dict[str, str]:
-    return {REASONING: scrub_content(as_text(reply.reasoning))} if reply.reasoning else {}
 
 
 def _record(returned: object, step: ToolCall) -> object:

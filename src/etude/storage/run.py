@@ -28,7 +28,7 @@ THRESHOLD_FILE = "threshold.json"
 _MANIFEST = "run.json"
 _LOCK = ".lock"
 
-_RELEASE_0_1 = {"mask": False, "hints": False, "keyword_calls": False}
+_RELEASE_0_1 = {"mask": False, "hints": False, "native_turns": False}
 """How that release behaved, in settings that it didn't have."""
 
 
@@ -163,7 +163,7 @@ def call_format(model: str) -> dict[str, Any]:
         "mask",
         "hints",
         "tool_format",
-        "keyword_calls",
+        "native_turns",
         "calls_per_turn",
         "thinking",
         "thinking_tokens",

@@ -32,7 +32,7 @@ _ENDLESS = 10**6
 _CHANGED_DEFAULTS = {
     *("method", "mask", "hints", "optimizer", "learning_rate", "groups", "group_size", "steps"),
     *("model", "tool_format", "max_episode_tokens", "warm_start_steps", "warm_start_batch", "warm_start_learning_rate"),
-    *("test_base", "keyword_calls"),
+    *("test_base", "native_turns"),
 }
 
 
@@ -136,7 +136,7 @@ def _earlier_defaults(run: Run, given: TrainArguments, setup: Setup) -> dict[str
     has_other_default = given.method is None and {stored.method, setup.settings.method} == {"grpo", "explore"}
     if has_other_default or (not stored.mask and "mask" not in given.settings):
         return stored.model_dump(include=_CHANGED_DEFAULTS)
-    return {}
+    return {} if stored.native_turns else {"native_turns": False}
 
 
 def _environments_method(given: TrainArguments) -> MethodLike | None:

@@ -28,8 +28,8 @@ class ModelSettings(Section):
     """Add `Env.prompt_hints` to each task's prompt. It is off for a run of release 0.1.0."""
     tool_format: Literal["auto", "terse"] = "auto"
     """`auto` uses the model's own tool template where it has one. `terse` always uses the built-in one."""
-    keyword_calls: bool = True
-    """`auto` also takes a template's format whose arguments aren't JSON. It is off for a run of release 0.1.0."""
+    native_turns: bool = True
+    """Follow a template's own reasoning and reply marks, and calls that aren't JSON. It is off for a 0.1.0 run."""
     calls_per_turn: int = Field(1, ge=1, le=64)
     """How many calls the grammar lets a local model make in one turn."""
     thinking: bool = False

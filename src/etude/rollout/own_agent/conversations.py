@@ -43,6 +43,7 @@ class Conversations:
         self._all: list[_Conversation] = []
         self._unanswered: dict[str, ToolCall] = {}
         self._asked = 0
+        self._reasoning_tokens = 0
         self.limit: End | None = None
         """The last limit that a call ran into."""
         self.last = Reply()
@@ -87,7 +88,7 @@ class Conversations:
         settings = self._settings
         allowed = min(settings.max_tokens, requested or settings.max_tokens)
         if settings.max_episode_tokens:
-            left = settings.max_episode_tokens - self._episode.completion_tokens
+            left = settings.max_episode_tokens - self._episode.completion_tokens + self._reasoning_tokens
             if left <= 0:
                 raise self._reached("max_tokens")
             allowed = min(allowed, left)
@@ -127,7 +128,8 @@ class Conversations:
         turn = episode.turns
         episode.prompt_tokens += reply.prompt_tokens
         episode.completion_tokens += reply.completion_tokens
-        message: Message = {"role": "assistant", "content": reply.text}
+        self._reasoning_tokens += reply.reasoning_tokens
+        message: Message = {"role": "assistant", "content": reply.text, **reply.reasoning_field()}
         calls = dict(zip(call_ids(reply.calls, turn), reply.calls, strict=True))
         for id, call in calls.items():
             step = ToolCall(turn=turn, tool=call.name, arguments=call.arguments, result="")

@@ -89,7 +89,8 @@ class _Endpoint:
                 reply, message = await hosted.conversations.reply(opening, request.history, request.max_tokens)
                 finish = finish_reason(reply.finish == "length", reply.calls)
                 calls = message.get("tool_calls", ())
-                pieces.append(Piece(index, reply.text, [], calls, finish, reply.prompt_tokens, reply.completion_tokens))
+                counts = reply.prompt_tokens, reply.completion_tokens
+                pieces.append(Piece(index, reply.text, [], calls, finish, *counts, reasoning=reply.reasoning))
         except Limit as limit:
             code = "context_length_exceeded" if limit.end == "context_full" else limit.end
             raise Refusal(f"No reply: {limit}.", code=code) from None

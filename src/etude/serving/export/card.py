@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import re
 
+from etude.core.episode import Trace
 from etude.core.errors import EtudeError
 from etude.evaluation.report import generated_notice, rate_text
 from etude.evaluation.splits.identity import held_out_episodes
@@ -84,10 +86,15 @@ def _results(run: Run) -> list[str]:
 
 def _was_masked(run: Run) -> bool:
     tested = read_episodes(run.path / "eval" / "final.jsonl")
-    return any(trace.rules for episode in tested for trace in episode.traces)
+    return any(_has_own_rules(trace) for episode in tested for trace in episode.traces)
 
 
 def _is_of_held_out_tasks(run: Run, counted: int) -> bool:
     """A summary that release 0.1.0 wrote may count test tasks that the run was also trained on."""
     tested = list(read_episodes(run.path / "eval" / "final.jsonl"))
     return counted <= len(held_out_episodes(tested, sides_of(run)))
+
+
+def _has_own_rules(trace: Trace) -> bool:
+    """Whether a turn had a limit on its values that the whole trace lacks. Reasoning gives it other rules too."""
+    return any(name not in (trace.grammar or "") for name in re.findall(r"(?i)allowed_\w+", "\n".join(trace.rules)))

@@ -1,5 +1,6 @@
 """`etude.export`: writes the model, loads what it wrote, and compares that with the run."""
 
+import json
 import os
 from dataclasses import dataclass
 from importlib import resources
@@ -75,7 +76,8 @@ def export(
     episode = next(reversed(latest_episodes(trained, 1)), None)
     template = policy.renderer.template
     traces = template.traces(episode) if episode else []
-    tokens = traces[0].tokens if traces else template.opening([{"role": "user", "content": "Hello."}], ())
+    greeting = template.opening([{"role": "user", "content": "Hello."}], ())
+    tokens = traces[0].tokens if traces else greeting
     tokens = tokens[: min(_COMPARED_TOKENS, policy.engine.context)]
     syntax = template.syntax
     described = Export(
@@ -85,7 +87,7 @@ def export(
         limits=trained.settings.model_dump(include=_LIMITS),
         native=syntax if type(syntax) is Native else None,
         parsed_by_server=not template.is_terse and type(syntax) is not Native,
-        reasons=policy.renderer.reasoning_tokens(template.opening([{"role": "user", "content": "Hello."}], ())) > 0,
+        reasoning=template.reasoning if policy.renderer.reasoning_tokens(greeting) else None,
         tools=episode.tools if episode else [],
         allows_text=trained.allows_text,
     )
@@ -139,7 +141,7 @@ def _write_model(folder: Path, policy: LocalPolicy, described: Export, dtype: st
 def _chat_template(policy: LocalPolicy, tokenizer: Any) -> str:
     """A chat template that gives any program the prompts of training."""
     template = policy.renderer.template
-    parts = [f"{{%- set enable_thinking = {str(policy.settings.thinking).lower()} -%}}"]
+    parts = [f"{{%- set {name} = {json.dumps(value)} -%}}" for name, value in template.variables.items()]
     if template.is_terse:
         parts.append(f"{{%- set has_system_role = {str(template.has_system).lower()} -%}}")
         parts.append(resources.files(__package__).joinpath("terse.jinja").read_text("utf-8"))

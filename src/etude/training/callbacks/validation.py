@@ -9,6 +9,7 @@ from torch import Tensor
 
 from etude.core.episode import Episode
 from etude.evaluation.progress import console
+from etude.evaluation.splits.splits import sample
 from etude.evaluation.statistics import mean, success_rate
 from etude.learning.learner import Update
 from etude.methods.step import Groups, Step
@@ -18,6 +19,8 @@ from etude.training.checkpoint import RL, Best
 from etude.training.job import Job
 
 Figures = dict[str, float | None]
+
+_FIRST_LOOK = 12
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ class Validation(Callback):
 
     def _compete(self, is_start: bool) -> Figures:
         """Validate, and keep the present weights as the best if none before did better."""
-        trial = self._validate("the start" if is_start else f"RL step {self._state.steps}")
+        trial = self._validate("the start" if is_start else f"RL step {self._state.steps}", is_start)
         entry = Best(step=self._state.steps, score=trial.score, is_start=is_start)
         write_episodes(self._file(entry), trial.episodes)
         if trial.is_best:
@@ -96,11 +99,12 @@ class Validation(Callback):
             self._job.checkpoint.best = self._job.candidate()
         return trial.figures
 
-    def _validate(self, label: str) -> _Trial:
+    def _validate(self, label: str, is_start: bool = False) -> _Trial:
         job = self._job
         best = self._state.best
         with job.adapter.swapped(job.checkpoint.average) if job.checkpoint.average else nullcontext():
-            episodes = job.play_held_out(job.splits.validation, "validation", "Validating")
+            episodes = self._hopeless_start() if is_start else None
+            episodes = episodes or job.play_held_out(job.splits.validation, "validation", "Validating")
         success = success_rate(episodes)
         by_success = job.setup.success_steers and success is not None  # an agent's function may return no success
         to_beat = best.score if best else -math.inf
@@ -116,6 +120,18 @@ class Validation(Callback):
         console.print(f"Validation at {label}: {shown_success}reward {reward or 0:.2f}")
         score = (success if by_success else reward) or 0.0
         return _Trial(episodes, score, is_best=score >= to_beat and (by_success or reward is not None))
+
+    def _hopeless_start(self) -> list[Episode] | None:
+        """The episodes of a first few tasks, if all fail. Such a model is slow too, since it uses up its turns.
+
+        It is asked only where a warm start follows, and the settings spend no time on testing the starting model.
+        """
+        job = self._job
+        is_large = len(job.splits.validation) > 2 * _FIRST_LOOK
+        if job.settings.test_base or not job.settings.warm_start_steps or job.judging or not is_large:
+            return None
+        episodes = job.play_held_out(sample(job.splits.validation, _FIRST_LOOK), "validation", "Validating")
+        return episodes if job.setup.success_steers and success_rate(episodes) == 0 else None
 
     def _file(self, entry: Best) -> Path:
         name = "validation-0-start.jsonl" if entry.is_start else f"validation-{entry.step:06d}.jsonl"
