@@ -41,12 +41,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("spider", type=Path, help="the folder that holds dev.json and database/")
     parser.add_argument("out", type=Path, help="a folder for the runs")
+    parser.add_argument("--database", action="append", help="default: the four")
     parser.add_argument("--minutes", type=float, help="for each database; default: the SQL agent's")
     parser.add_argument("--model", help="a run to start from, such as one on Spider's training questions")
     arguments = parser.parse_args()
     settings = {name: getattr(arguments, name) for name in ("minutes", "model") if getattr(arguments, name)}
     rows = json.loads((arguments.spider / "dev.json").read_text(encoding="utf-8"))
-    for name, _ in Counter(row["db_id"] for row in rows).most_common(_DATABASES):
+    largest = [name for name, _ in Counter(row["db_id"] for row in rows).most_common(_DATABASES)]
+    for name in arguments.database or largest:
         questions = [{"question": row["question"], "sql": row["query"]} for row in rows if row["db_id"] == name]
         database = arguments.spider / "database" / name / f"{name}.sqlite"
         figures = measure(database, questions, arguments.out / name, settings)

@@ -146,3 +146,12 @@ def test_a_start_that_is_not_tested_and_fails_its_first_tasks_is_validated_on_no
     validation = [{"colour": "red", "serial": f"validation-{number}"} for number in range(30)]
     run = etude.train(Rigged, val_tasks=validation, model=model, run=tmp_path, test_base=test_base, **settings)
     assert len(list(etude.read_episodes(run.path / "eval/validation-0-start.jsonl"))) == played
+
+
+def test_the_command_takes_the_default_methods_own_settings(model, command, no_curve):
+    settings = [f"--set={each}" for each in ("search=0", "warm_start_steps=0", "val_limit=0", "eval_limit=2")]
+    status, _, errors = command(
+        "train", "tests.tiny:Colours", "--model", model, "--run", "run", "--steps", 0, *settings
+    )
+    assert status == 0, errors
+    assert etude.Run("run").settings.method_options["search"] == 0

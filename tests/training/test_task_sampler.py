@@ -48,7 +48,16 @@ def test_tasks_that_share_a_system_prompt_fill_a_batch_from_two_topics():
         def prompt(self):
             return "Go."
 
+        @etude.tool
+        def open(self, page: str) -> None:
+            pass
+
+        def allowed(self, tool, argument):
+            masked.append(tool)
+
+    masked = []
     tasks = [as_task({"topic": str(number % 5)}, number) for number in range(80)]
     find_topics(Setup.of(Manuals), tasks)
+    assert not masked, "a mask for every task would take minutes"
     sampler = TaskSampler(tasks, SamplerState(), 0, batch=16)
     assert max(len({task["topic"] for task in sampler.pick(16)}) for _ in range(5)) == 2

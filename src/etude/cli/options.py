@@ -122,13 +122,13 @@ def _settings_of_method(arguments: argparse.Namespace, values: Mapping[str, Any]
 
     if values.keys() <= Settings.model_fields.keys() | known:
         return set()
-    if values.get("method"):
-        from etude.methods.load import method_class
-        from etude.methods.own_settings import setting_types
-
-        return set(setting_types(method_class(values["method"])))
+    from etude.methods.load import method_class
+    from etude.methods.own_settings import setting_types
     from etude.storage.run import Run
 
-    if arguments.command_name == "train" and not arguments.env and arguments.run and Run.exists(arguments.run):
+    is_training = arguments.command_name == "train"
+    if values.get("method"):
+        return set(setting_types(method_class(values["method"])))
+    if is_training and not arguments.env and arguments.run and Run.exists(arguments.run):
         return set(Run(arguments.run).settings.method_options)
-    return set()
+    return set(setting_types(method_class("offline" if arguments.from_logs else "explore"))) if is_training else set()

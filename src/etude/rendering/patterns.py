@@ -22,6 +22,7 @@ _KEPT_PATTERNS = 256
 _CONTROL_ESCAPES = {character: json.dumps(character)[1:-1] for character in ("\\", *map(chr, range(0x20)))}
 _ESCAPES = {quote: {quote: f"\\{quote}"} | _CONTROL_ESCAPES for quote in "\"'"}
 """By the quote around a text: the characters that it must escape, and how. JSON and Python agree on them."""
+_TRANSLATIONS = {quote: str.maketrans(escapes) for quote, escapes in _ESCAPES.items()}
 _NUMBERS = {"integer": "/0|-?[1-9][0-9]*/", "number": r"/-?(0|[1-9][0-9]*)(\.[0-9]+)?/"}
 
 _REGEX_PART = re.compile(
@@ -60,7 +61,7 @@ class Quoting(NamedTuple):
 
 def escaped(text: str, quote: str | None) -> str:
     """A text as it stands between two of this quote."""
-    return "".join(_ESCAPES[quote].get(character, character) for character in text) if quote else text
+    return text.translate(_TRANSLATIONS[quote]) if quote else text
 
 
 def quoted_text(quoting: Quoting, mask: ArgumentMask | None, controls: re.Pattern[str] | None) -> str:

@@ -5,6 +5,7 @@ import inspect
 import math
 import random
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -134,6 +135,7 @@ def _awaits_users_code(setup: Setup, policy: Policy) -> bool:
 
 def openings(setup: Setup, tasks: Sequence[Task]) -> list[Episode]:
     """Each task's episode as it stands before the first turn."""
+    setup = replace(setup, asks_allowed=False)
     return [episode for (episode,) in play_groups(setup, tasks, ScriptedPolicy([]), 1, 0, 0, scored=False)]
 
 

@@ -57,6 +57,8 @@ class Setup:
     """By the number of a call, the fault that it gets, or None for none. Other calls draw by the setting `faults`."""
     is_narrowed: bool = False
     """Whether `Env.likely_values`, where it gives any, takes the place of `Env.allowed`."""
+    asks_allowed: bool = True
+    """Whether each turn asks `Env.allowed`. A mask is slow to make, and of no use where no turn is taken."""
 
     @classmethod
     def of(cls, env: EnvLike, data: Any = None, *layers: Mapping[str, Any]) -> "Setup":

@@ -80,7 +80,7 @@ class TurnLoop:
                 max_tokens = min(max_tokens, self.settings.max_episode_tokens - spent)
             if max_tokens <= 0:
                 return "max_tokens"
-            is_heeded = self.settings.mask or self.env.refuses_disallowed
+            is_heeded = self.setup.asks_allowed and (self.settings.mask or self.env.refuses_disallowed)
             if (self.setup.has("allowed") and is_heeded) or self.setup.is_narrowed:
                 await self._renew_allowed()
                 can_call = any(is_callable(tool, self.opening.allowed) for tool in self._tools)

@@ -136,7 +136,7 @@ def _earlier_defaults(run: Run, given: TrainArguments, setup: Setup) -> dict[str
     has_other_default = given.method is None and {stored.method, setup.settings.method} == {"grpo", "explore"}
     if has_other_default or (not stored.mask and "mask" not in given.settings):
         return stored.model_dump(include=_CHANGED_DEFAULTS)
-    return {} if stored.native_turns else {"native_turns": False}
+    return {} if stored.native_turns else stored.model_dump(include={"method", "native_turns"})
 
 
 def _environments_method(given: TrainArguments) -> MethodLike | None:
