@@ -89,6 +89,9 @@ class Engine:
         """Write `turn` to its end, in one batch with all other turns that are being written."""
         await self.sampler.write(turn)
         if turn.constraint:
+            if turn.constraint.error == "NoExtensionBias":
+                written = self.model.tokenizer.decode(turn.written[:-1])
+                raise EtudeError(f"A pattern of the environment allows a start that nothing can follow: {written!r}.")
             if cause := turn.constraint.error:
                 raise EtudeError(f"The grammar of the schemas is too complex: {cause}. Simplify them.")
             turn.constraint.release()

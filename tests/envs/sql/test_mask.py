@@ -5,6 +5,7 @@ import json
 import random
 import sqlite3
 
+import llguidance
 import pytest
 
 import etude
@@ -146,6 +147,33 @@ def test_a_random_model_under_the_simple_queries_writes_only_queries_that_run(mu
     groups = etude.roll_out(Narrow, tasks, policy, data=music, group_size=6, temperature=50, seed=0, **limits)
     submitted = [step for group in groups for episode in group for step in episode.steps if step.tool == "submit"]
     assert len(submitted) > 3 and not any(step.error for step in submitted)
+
+
+@pytest.mark.parametrize("hook", ["allowed", "likely_values"])
+@pytest.mark.parametrize(
+    "script",
+    [
+        "CREATE TABLE peaks (name TEXT); INSERT INTO peaks VALUES ('High Point'), ('Low Hill');",
+        "CREATE TABLE peaks (id INTEGER PRIMARY KEY); INSERT INTO peaks VALUES (1), (2);",
+        "CREATE TABLE peaks (metres REAL); INSERT INTO peaks VALUES (1.5), (2);",
+    ],
+)
+def test_every_start_that_a_grammar_allows_can_go_on_where_a_kind_of_column_is_missing(tmp_path, hook, script):
+    with contextlib.closing(sqlite3.connect(tmp_path / "peaks.db")) as connection:
+        connection.executescript(script)
+    pattern = getattr(SqlEnv({"question": "Which of the peaks?"}, tmp_path / "peaks.db"), hook)("submit", "sql")
+    start = llguidance.LLMatcher(llguidance.LLTokenizer("byte"), pattern.grammar, log_level=0)
+    stream = random.Random(0)
+    for _ in range(200):
+        matcher = start.deep_copy()
+        written = b""
+        while len(written) < 120 and not matcher.is_stopped():
+            bits = int.from_bytes(matcher.compute_bitmask(), "little")
+            assert not matcher.is_error(), written
+            if not (choices := [byte for byte in range(32, 127) if (bits >> byte) & 1]):
+                break
+            written += bytes([stream.choice(choices)])
+            matcher.consume_token(written[-1])
 
 
 def test_it_allows_nearly_all_of_spiders_queries(public_data):

@@ -41,7 +41,7 @@ def simple_grammar(stored: StoredTexts, links: Links, question: str) -> str | No
     for number, (scope, steps) in enumerate(scopes.items()):
         writer = _ScopeWriter(stored, links, question, scope, number)
         has_needless_table = any(step.table not in relevant for step in steps)
-        if not has_needless_table and (own := list(writer.queries())):
+        if not has_needless_table and writer.has_columns and (own := list(writer.queries())):
             queries += own
             rules += writer.rules(scopes)
     return "\n".join([rule("start", queries), *rules]) if queries else None
@@ -64,23 +64,25 @@ class _ScopeWriter:
         self._scope = scope
         self._number = number
 
+    @property
+    def has_columns(self) -> bool:
+        return bool(self._shown_columns())
+
     def rules(self, scopes: Scopes) -> list[str]:
         """Return the rules that its queries refer to."""
         n = self._number
+        aggregates = [f'"COUNT" "(" ("*" | "DISTINCT" " " COLUMN{n}) ")"']
+        if self._columns("number"):  # an opening that no column can follow would leave the model with no token
+            aggregates.append(f'("SUM" | "AVG") "(" AMOUNT{n} ")"')
+        if self._columns("number", "mixed"):
+            aggregates.append(f'("MIN" | "MAX") "(" ORDERED{n} ")"')
         return [
             f"COLUMN{n}: {any_of(self._shown_columns())}",
             f"AMOUNT{n}: {any_of(self._columns('number'))}",
-            f"ORDERED{n}: {any_of(self._columns('number', 'mixed'))}",
+            f"ORDERED{n}: {any_of(self._columns('number', 'mixed') or self._shown_columns())}",
             f'from{n}: " " "FROM" " " {any_of([self._joined(scopes)])}',
             f'rows{n}: "SELECT" " " ("DISTINCT" " ")? COLUMN{n} ("," " " COLUMN{n}){{0,2}} from{n}',
-            rule(
-                f"aggregate{n}",
-                [
-                    f'"COUNT" "(" ("*" | "DISTINCT" " " COLUMN{n}) ")"',
-                    f'("SUM" | "AVG") "(" AMOUNT{n} ")"',
-                    f'("MIN" | "MAX") "(" ORDERED{n} ")"',
-                ],
-            ),
+            rule(f"aggregate{n}", aggregates),
         ]
 
     def queries(self) -> Iterator[str]:
@@ -142,7 +144,8 @@ class _ScopeWriter:
         return bool(re.search(pattern, self._question.replace(",", "")))
 
     def _shown_columns(self) -> list[str]:
-        return self._columns("number", "text", "mixed", *(["key"] if self._links.speaks_of_ids else []))
+        shown = self._columns("number", "text", "mixed", *(["key"] if self._links.speaks_of_ids else []))
+        return shown or self._columns(*self._stored.kinds.values())
 
     def _columns(self, *kinds: str) -> list[str]:
         columns = self._stored.kinds.items()
