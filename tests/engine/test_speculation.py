@@ -13,6 +13,8 @@ from etude.models.model import Model
 from tests.engine.probes import QUESTIONS, assert_same_samples, sample, traces
 from tests.tiny import Colours, Library, make_model, perturb
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def passes(monkeypatch):

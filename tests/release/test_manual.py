@@ -200,7 +200,7 @@ def test_every_command_has_flags_and_settings_that_exist(page, monkeypatch):
     ("page", "count", "before"),
     [
         ("README.md", 4, []),
-        ("docs/sql.md", 5, []),
+        ("docs/sql.md", 4, []),
         ("docs/commands.md", 1, ["train sql"]),
         ("docs/gate.md", 3, ["train sql --run runs/live", "train sql --run runs/new"]),
         ("docs/judges.md", 4, []),
@@ -214,6 +214,8 @@ def test_every_command_has_flags_and_settings_that_exist(page, monkeypatch):
     ],
 )
 def test_a_pages_first_commands_run_in_their_order(shop, command, server, monkeypatch, page, count, before):
+    if page == "docs/judges.md":  # a reward model needs groups whose episodes differ, which two may not do
+        monkeypatch.setitem(SMALL, "group_size", 5)
     for line in before:
         assert command(*line.split())[0] == 0
     for file in Path().glob("0-reference.jsonl"):

@@ -11,6 +11,8 @@ from etude.reward_design import approval
 from etude.rewards.programs.files import write_program
 from examples.corridor import Corridor
 
+pytestmark = pytest.mark.slow
+
 CORRIDOR = f"{Path(__file__).parents[2]}/examples/corridor.py:Corridor"
 GOOD = "# Nearer is better.\nreward += 1 * decrease(distance)"
 RINGING = etude.Program.of({"name": "bell", "expression": "rang", "scope": "agent"})

@@ -21,6 +21,8 @@ from tests.families import FAMILIES as MAKERS
 from tests.serving.hosted import served
 from tests.tiny import FAMILIES, Colours, make_model
 
+pytestmark = pytest.mark.slow
+
 LLAMA_SERVER = os.environ.get("LLAMA_SERVER") or shutil.which("llama-server")
 LIMITS = {"max_turns": 3, "max_tokens": 48}
 RICH = {

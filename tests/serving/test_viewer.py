@@ -18,6 +18,8 @@ from etude.storage.run import append_metrics
 from tests.serving.browser import MARKUP, browsing
 from tests.tiny import Colours
 
+pytestmark = pytest.mark.slow
+
 
 class Hostile(Colours):
     """Its reward pays for red, whatever the colour is."""
@@ -203,7 +205,6 @@ def test_an_old_offline_step_compares_tasks_of_one_episode_as_it_did_in_training
     assert shown == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.slow
 def test_curves_follow_a_run_as_it_trains(page, root, tmp_path):
     run = etude.Run(shutil.copytree(root / "a", tmp_path / "live"))
     with viewing(run.path) as url:

@@ -8,6 +8,8 @@ import pytest
 import etude
 from tests.tiny import Colour, Colours
 
+pytestmark = pytest.mark.slow
+
 STUDIES = Path(__file__).parents[2] / "benchmarks" / "studies"
 WEIGHTS = "adapter_model.safetensors"
 
@@ -30,7 +32,6 @@ warm_start_steps = 2
 """
 
 
-@pytest.mark.slow
 def test_a_study_compares_variants_and_resumes_from_its_result_files(command, model):
     Path("s.toml").write_text(PLAN.replace("MODEL", str(model)))
     status, first, _ = command("study", "s.toml", "--json")
@@ -63,7 +64,6 @@ def test_a_mistake_in_any_variant_is_named_before_the_first_run(command, old, ne
     assert (status, message in error, Path("runs").exists()) == (2, True, False)
 
 
-@pytest.mark.slow
 def test_variants_go_on_from_one_start_whose_compute_they_count(command, model):
     plan = PLAN.replace("MODEL", str(model)).replace("[0, 1]", "[0]").replace("[variants.taught]", "[start]")
     Path("s.toml").write_text(plan + "[variants.moved]\n")
