@@ -49,6 +49,7 @@ def home(model, server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for size in "135M", "360M", "1.7B":
         shutil.copytree(model, f"HuggingFaceTB/SmolLM2-{size}-Instruct")
+    shutil.copytree(model, "ibm-granite/granite-4.0-350m")
     server.answer = lambda request: by_answer(request) if "response_format" in request else completion("Hello.")
     monkeypatch.setenv("OPENAI_BASE_URL", server.policy.partition("@")[2])
 
