@@ -129,6 +129,13 @@ def read_keywords(name: str, text: str, start: int) -> tuple[Call, int]:
     return Call(name, text[start:]), len(text)
 
 
+def keywords_rule(function: Schema, values: dict[str, str], dialect: Dialect) -> str:
+    """The grammar of `name(key=VALUE, ...)`, given that of each of the `values`."""
+    pairs = {name: f"{dialect.fixed(name + '=')} {value}" for name, value in values.items()}
+    required = function["parameters"].get("required", ())
+    return f'{dialect.fixed(function["name"] + "(")} {listing(pairs, required)} ")"'
+
+
 def _ordered(parameters: Schema) -> list[str]:
     """The names of the parameters, with the required ones first."""
     required = parameters.get("required", [])
@@ -178,11 +185,8 @@ class Terse(Syntax):
 
     def _rule(self, function: Schema, dialect: Dialect, mask: ToolMask) -> str:
         parameters = function["parameters"]
-        pairs = {
-            name: f"{dialect.fixed(name + '=')} {dialect.argument(name, parameters, mask.get(name))}"
-            for name in _ordered(parameters)
-        }
-        return f'{dialect.fixed(function["name"] + "(")} {listing(pairs, parameters.get("required", ()))} ")"'
+        values = {name: dialect.argument(name, parameters, mask.get(name)) for name in _ordered(parameters)}
+        return keywords_rule(function, values, dialect)
 
 
 def _parameter(name: str, parameters: Schema) -> str:

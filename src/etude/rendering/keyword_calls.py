@@ -8,7 +8,7 @@ from typing import Any
 
 from etude.core.allowed import ArgumentMask, ToolMask
 from etude.core.policy import Call
-from etude.rendering.calls import Syntax, dumps, literally, read_keywords
+from etude.rendering.calls import Syntax, dumps, keywords_rule, literally, read_keywords
 from etude.rendering.dialects import Dialect, Lark, Schema, array, either, listing, resolve
 from etude.rendering.patterns import Quoting, escaped
 
@@ -55,6 +55,11 @@ class KeywordSyntax(Syntax):
         if isinstance(value, bool) or value is None:
             return self.constants[[True, False, None].index(value)]
         return dumps(value)
+
+    def _arguments(self, parameters: Schema, mask: ToolMask, lark: Dialect) -> dict[str, str]:
+        """The grammar of each parameter's value."""
+        names = parameters.get("properties", {})
+        return {name: self._argument(name, parameters, mask.get(name), lark) for name in names}
 
     def _argument(self, name: str, parameters: Schema, mask: ArgumentMask | None, lark: Dialect) -> str:
         assert isinstance(lark, Lark)
@@ -154,9 +159,9 @@ class XmlCalls(KeywordSyntax):
     def _rule(self, function: Schema, dialect: Dialect, mask: ToolMask) -> str:
         parameters = function["parameters"]
         pieces = [dialect.fixed(f"<tool_call>\n<function={function['name']}>\n")]
-        for name in parameters.get("properties", {}):
+        for name, value in self._arguments(parameters, mask, dialect).items():
             opening = dialect.fixed(f"<parameter={name}>\n")
-            argument = f'{opening} {self._argument(name, parameters, mask.get(name), dialect)} "\\n"'
+            argument = f'{opening} {value} "\\n"'
             pieces.append(argument if name in parameters.get("required", ()) else f"({argument})?")
         return " ".join([*pieces, dialect.fixed("</function>\n</tool_call>")])
 
@@ -210,12 +215,7 @@ class PythonCalls(KeywordSyntax):
         return plain.strip(), calls or [Call("", rest)]
 
     def _rule(self, function: Schema, dialect: Dialect, mask: ToolMask) -> str:
-        parameters = function["parameters"]
-        pairs = {
-            name: f"{dialect.fixed(name + '=')} {self._argument(name, parameters, mask.get(name), dialect)}"
-            for name in parameters.get("properties", {})
-        }
-        return f'{dialect.fixed(function["name"] + "(")} {listing(pairs, parameters.get("required", ()))} ")"'
+        return keywords_rule(function, self._arguments(function["parameters"], mask, dialect), dialect)
 
 
 def _in_json(python: re.Match[str]) -> str:
@@ -289,8 +289,7 @@ class GemmaCalls(KeywordSyntax):
 
     def _rule(self, function: Schema, dialect: Dialect, mask: ToolMask) -> str:
         parameters = function["parameters"]
-        names = parameters.get("properties", {})
-        values = {name: self._argument(name, parameters, mask.get(name), dialect) for name in names}
+        values = self._arguments(parameters, mask, dialect)
         head = dialect.fixed(f"{self.tag}call:{function['name']}")
         return f"{head} {self._object(values, parameters, dialect)} {dialect.fixed('<tool_call|>')}"
 

@@ -30,7 +30,7 @@ _ON_OWN_DATA = {
     "warm_start_batch": 12,
     "warm_start_learning_rate": 3e-4,
     "minutes": 29.5,
-    # Untrained, the model uses up all its turns and solves next to nothing. Its test would take a quarter of the time.
+    # Untrained in the terse format, the model uses up its turns and fails. Its test would take a quarter of the time.
     "test_base": False,
     "tree_tokens": 1024,
 }

@@ -93,7 +93,7 @@ def query_grammar(stored: StoredTexts, links: Links, seen: Sequence[str], failed
     """
     narrowed = scopes_for_repair(stored.database, failed) if failed else None
     scopes = narrowed or all_scopes(stored.database)
-    misplaced = misplaced_columns(stored.database, failed or "")
+    misplaced = misplaced_columns(stored.database, failed) if failed else set()
     seen_numbers = [text for text in seen if text.replace(".", "", 1).isdecimal()]
     any_run = " | QUOTED_RUN" if links.unknown is None else ""
     rules = [
