@@ -123,8 +123,11 @@ class _CallClock:
 _current_call: ContextVar[_CallClock] = ContextVar("current_call")
 
 
-async def call_async(function: Callable[[], Awaitable[Any]], seconds: float) -> Any:
-    """Await `function()` in a task of its own. Raises `Late` if that takes more than `seconds`."""
+async def call_async(function: Callable[[], Awaitable[Any]], seconds: float, must_finish: bool = False) -> Any:
+    """Await `function()` in a task of its own. Raises `Late` if that takes more than `seconds`.
+
+    With `must_finish`, a caller that is cancelled first lets the task have the rest of its time.
+    """
     loop = asyncio.get_running_loop()
     assert isinstance(loop, TimedLoop), "episodes are played through run_to_end"
     call = _CallClock(loop, seconds)
@@ -132,11 +135,19 @@ async def call_async(function: Callable[[], Awaitable[Any]], seconds: float) -> 
     context.run(_current_call.set, call)
     task = context.run(loop.create_task, call.run(function))
     task.add_done_callback(lambda _: task.cancelled() or task.exception())  # a late error is dropped without a warning
-    try:
+
+    async def until_done_or_late() -> None:
         while not task.done() and call.spent < seconds:
             await asyncio.wait([task], timeout=max(seconds - call.spent, _POLL_SECONDS))
+
+    try:
+        await until_done_or_late()
         if call.spent >= seconds:
             raise Late(seconds)
+    except asyncio.CancelledError:
+        if must_finish:
+            await until_done_or_late()
+        raise
     finally:
         if task.cancel():
             await asyncio.wait([task], timeout=call.grace)

@@ -33,10 +33,14 @@ class Caller:
         self._blocking = blocking
         self._jobs: queue.SimpleQueue[_ThreadJob | None] | None = None
 
-    async def call(self, function: Callable[[], Any], seconds: float) -> Any:
-        """Return what the sync or async function returns, if it does so within `seconds`."""
+    async def call(self, function: Callable[[], Any], seconds: float, *, must_finish: bool = False) -> Any:
+        """Return what the sync or async function returns, if it does so within `seconds`.
+
+        A cancellation, as by Ctrl-C, waits for a call that `must_finish`. Making an environment and closing it are
+        such calls, since either would leave its resources open if it were dropped.
+        """
         if inspect.iscoroutinefunction(function):
-            return await call_async(function, seconds)
+            return await call_async(function, seconds, must_finish)
         timed = partial(_timed, function, seconds)
         if self._blocking and stays_on_main_thread() and can_ring():
             try:
@@ -44,8 +48,8 @@ class Caller:
             except Alarm:
                 raise Late(seconds) from None
         else:
-            result = await self._on_thread(timed, seconds)
-        return await call_async(lambda: result, seconds) if inspect.isawaitable(result) else result
+            result = await self._on_thread(timed, seconds, must_finish)
+        return await call_async(lambda: result, seconds, must_finish) if inspect.isawaitable(result) else result
 
     def close(self) -> None:
         """Let the episode's thread end, if it has one."""
@@ -53,13 +57,14 @@ class Caller:
             self._jobs.put(None)
             self._jobs = None
 
-    async def _on_thread(self, function: Callable[[], Any], seconds: float) -> Any:
+    async def _on_thread(self, function: Callable[[], Any], seconds: float, must_finish: bool) -> Any:
         if self._jobs is None:
             jobs: queue.SimpleQueue[_ThreadJob | None] = queue.SimpleQueue()
             threading.Thread(target=_serve, args=(jobs,), name="etude-env", daemon=True).start()
             self._jobs = jobs
         future: Future[Any] = Future()
         self._jobs.put((partial(copy_context().run, function), future))
+        deadline = time.monotonic() + seconds
         try:
             if self._blocking:
                 wait([future], seconds)
@@ -69,6 +74,10 @@ class Caller:
             if not future.done():
                 raise Late(seconds)
             return future.result()
+        except asyncio.CancelledError:
+            if must_finish:
+                await _until_done(future, deadline - time.monotonic())
+            raise
         finally:
             if not future.done():
                 future.cancel()
