@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from etude.envs.email.mail import sources
 from etude.envs.email.mail.charsets import decode_header
-from etude.envs.email.mail.message import UnreadableMail, parse
-from tests.envs.email.mails import raw
+from etude.envs.email.mail.message import UnreadableMail, addresses, parse
+from tests.envs.email.mails import found, raw, store
 
 
 def encoded(text, charset, label=None):
@@ -72,6 +72,12 @@ def test_raw_bytes_in_a_header_take_the_bodys_charset():
         ("3 June 2024", "2024-06-03 00:00:00"),
         ("2024-05-03 10:00:00 UTC", "2024-05-03 10:00:00"),
         ("Friday, May 3, 2024 2:17 PM EDT", "2024-05-03 18:17:00"),
+        ("Sun, 20 Jul 1969 22:56:15 -0400", "1969-07-21 02:56:15"),
+        ("1865-04-09T15:00:00-05:00", "1865-04-09 20:00:00"),
+        ("18 Mar 65 08:34 +0000", "1965-03-18 08:34:00"),
+        ("18 Mar 2065 08:34 +0000", "2065-03-18 08:34:00"),
+        ("Mon, 3 Jan 100 08:34:00 +0000", "2000-01-03 08:34:00"),
+        ("Sun, 31 Dec 1600 16:00:00 -0800", "2001-01-01 10:00:00"),
         ("May 3", "2001-01-01 10:00:00"),
         ("soon", "2001-01-01 10:00:00"),
     ],
@@ -96,10 +102,91 @@ def multipart(kind, *parts):
     return raw(body=body, Content_Type=f"multipart/{kind}; boundary=b")
 
 
-@pytest.mark.parametrize(("plain", "expected"), [("Plain", "Plain"), (" ", "Rich")])
-def test_of_alternatives_the_plain_one_is_taken_unless_it_is_empty(plain, expected):
-    parts = "Content-Type: text/html\n\n<p>Rich</p>", f"Content-Type: text/plain\n\n{plain}"
+BILL = "The rent for the garage is due on Friday: 75 pounds"
+
+
+@pytest.mark.parametrize(
+    ("plain", "expected"),
+    [
+        (f"*{BILL}* <https://example.com/pay>", f"*{BILL}* <https://example.com/pay>"),
+        (" ", BILL),
+        ("\u200b", BILL),
+        ("The rent for the", BILL),
+        (BILL.replace("75", ""), BILL),
+        ("Your reader shows no HTML.", f"Your reader shows no HTML.\n\n{BILL}"),
+        (f"{BILL}, or 90 if late", f"{BILL}, or 90 if late"),
+    ],
+)
+def test_of_alternatives_the_plain_one_is_taken_unless_another_says_more(plain, expected):
+    calendar = "Content-Type: text/calendar\n\nBEGIN:VCALENDAR"
+    parts = calendar, f"Content-Type: text/html\n\n<p>{BILL}</p>", f"Content-Type: text/plain\n\n{plain}"
     assert parse(multipart("alternative", *parts)).body == expected
+
+
+def test_attachments_of_the_alternative_that_is_not_taken_are_kept():
+    parts = (
+        "Content-Type: text/html\n\n<p>See</p>",
+        "Content-Type: application/pdf; name=plan.pdf\n\n%PDF",
+        "Content-Disposition: attachment; filename=a.txt\n\nGate 4",
+        "Content-Type: message/rfc822\n\nSubject: Old\n\nInner",
+        "Content-Type: text/html\n\n<p>these</p>",
+    )
+    rich = "Content-Type: multipart/mixed; boundary=c\n\n" + "".join(f"--c\n{part}\n" for part in parts) + "--c--"
+    assert parse(multipart("alternative", "\nSee these", rich)).body.split("\n\n") == [
+        "See these",
+        "[attachment: plan.pdf]",
+        "[attachment: a.txt]",
+        "Gate 4",
+        "[attached message]\nSubject: Old",
+        "Inner",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "written", "seen"),
+    [
+        ("html", "In&shy;voice 2,&#8203;300&lrm;", "Invoice 2,300"),
+        ("html", "<p>Hi" + "&zwnj;&nbsp;&#847; " * 300 + "</p><p>&#8203;</p><p>Due</p>", "Hi\nDue"),
+        ("html", '<div style="DISPLAY: none"><div>a</div>b</div>D<b hidden>x</b>ue', "Due"),
+        ("html", '<img style="display:none"><p style="display:none">Open<p>Due', "Open\nDue"),
+        ("html", "<body hidden>Due</body>", "Due"),
+        ("plain", "Hi" + "\u200c\u00a0\n" * 300 + "Due", "Hi\nDue"),
+        ("plain", "Hi" + "&zwnj;&nbsp;" * 300 + "Due", "Hi Due"),
+        ("plain", "Write &zwnj; there", "Write &zwnj; there"),
+        ("plain", "pass\u2060wo\u200drd\U000e0041", "password"),
+        ("plain", "می\u200cروم 👩\u200d🔧", "می\u200cروم 👩\u200d🔧"),
+    ],
+)
+def test_what_a_reader_cannot_see_is_left_out(kind, written, seen):
+    assert parse(raw(body=written, Content_Type=f"text/{kind}; charset=utf-8")).body == seen
+
+
+@pytest.mark.parametrize(
+    ("header", "expected", "name"),
+    [
+        (r"Lee(a \) (nested) one) <lee(desk)@shop.test(eu)>", ["lee@shop.test"], "Lee"),
+        ("Lee <(x) lee . ray @ shop(y). test>", ["lee.ray@shop.test"], "Lee"),
+        ("lee(desk)@(eu)shop.test (Lee Ray)", ["lee@shop.test"], "Lee Ray"),
+        ("lee@shop . test", ["lee@shop.test"], "lee@shop.test"),
+        ("Lee (for boss@shop.test) <lee@shop.test>", ["lee@shop.test"], "Lee"),
+        ('"Lee (Sales) Ray" <lee@shop.test>', ["lee@shop.test"], "Lee (Sales) Ray"),
+        ("Lee @ Home <lee@shop.test>", ["lee@shop.test"], "Lee @ Home"),
+        ("Lee :( <lee@shop.test>, Al :) <al@shop.test>", ["lee@shop.test", "al@shop.test"], "Lee :("),
+    ],
+)
+def test_a_comment_is_no_part_of_an_address(header, expected, name):
+    mail = parse(raw(sender=header, to=header))
+    assert addresses(header) == addresses(mail.to) == expected
+    assert expected[0] in mail.sender
+    assert mail.sender_name == name
+
+
+def test_search_sees_through_comments_and_invisible_characters(tmp_path):
+    mail = raw("Sub\u00adscription", sender="<lee(desk)@shop.test>", Date="1 May 1968 09:00 +0000")
+    data = store(tmp_path, mail, raw("Subscription"))
+    assert found(data, "subscription", sender="lee@shop.test") == [1]
+    assert found(data, "subs\u200bcription", sender="lee(home)@shop.test") == [1]
+    assert found(data, "subscription", before="1969-01-01") == [1]
 
 
 def test_attachments_are_named_and_attached_mail_is_read():

@@ -6,6 +6,7 @@ import re
 from contextlib import suppress
 
 import etude
+from etude.envs.email.mail.invisible import visible
 
 # A label often names a subset of what the mailer wrote.
 _WIDER = {"ascii": "utf-8", "iso8859-1": "cp1252", "gb2312": "gb18030", "gbk": "gb18030", "euc_kr": "cp949"}
@@ -14,7 +15,7 @@ _ALIASES = {"unicode-1-1-utf-7": "utf-7", "windows-874": "cp874", "windows-31j":
 _SINGLE_BYTE = ("iso8859", "cp125", "koi8", "mac-")
 _NOT_CHARSETS = {"idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined"}
 _WORD = re.compile(r"=\?([^?\s*]+)(?:\*[^?\s]*)?\?([bBqQ])\?([^?]*)\?=")
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff\ud800-\udfff]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def decode(raw: bytes, label: str | None) -> str:
@@ -54,8 +55,8 @@ def decode_header(value: str, label: str | None = None) -> str:
 
 
 def printable(text: str) -> str:
-    """Return text with plain line ends, and without control characters or surrogates."""
-    return _CONTROL.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
+    """Return text with plain line ends, and without control characters, invisible ones or surrogates."""
+    return visible(_CONTROL.sub("", text.replace("\r\n", "\n").replace("\r", "\n")))
 
 
 def _unquote(kind: str, text: str) -> bytes:

@@ -12,7 +12,8 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from etude.envs.email.mail.message import ADDRESS, Mail
+from etude.envs.email.mail.invisible import visible
+from etude.envs.email.mail.message import Mail, addresses
 from etude.envs.email.mail.store import MAILBOX_KEYS, MailStore
 from etude.envs.email.mail.words import address_term, phrase, query_terms, stem
 
@@ -216,6 +217,7 @@ def _by_thread(hits: list[Hit]) -> list[Hit]:
 
 
 def _person(column: str, text: str) -> str:
-    address = ADDRESS.search(text[:1000])
-    words = [address_term(address[0].lower())] if address else re.split(r"[\s,]+", text[:1000].strip())[:8]
+    text = visible(text[:1000])
+    found = addresses(text)
+    words = [address_term(found[0])] if found else re.split(r"[\s,]+", text.strip())[:8]
     return f"{column}: ({' AND '.join(map(phrase, words))})"

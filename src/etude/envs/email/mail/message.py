@@ -5,7 +5,6 @@ import email.policy
 import email.utils
 import hashlib
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -13,12 +12,12 @@ from email.message import Message
 
 import dateutil.parser
 
-from etude.envs.email.mail.charsets import decode, decode_header, printable
-from etude.envs.email.mail.html import html_text
+from etude.envs.email.mail.body import MAX_DEPTH, body_text
+from etude.envs.email.mail.charsets import decode_header
+from etude.envs.email.mail.comments import with_whole_addresses, without_comments
 
 MAX_BODY_CHARS = 1_000_000
 MAX_HEADER_CHARS = 20_000
-MAX_DEPTH = 32
 
 ADDRESS = re.compile(r"[^\s<>()\[\],;:\"@]{1,100}@[\w.-]{0,200}\w")
 _BLANK_LINE = re.compile(rb"\r?\n\r?\n")
@@ -26,8 +25,8 @@ _FIELD = re.compile(rb"([!-9;-~]+)[ \t]*:")
 _IRREGULAR = re.compile(rb"(?m)^(?![!-9;-~]+:|[ \t])")
 _MAIL_FIELD = re.compile(rb"(?im)^(?:from|to|cc|subject|date|message-id|received|content-type)[ \t]*:")
 _REPLY = re.compile(r"(?i)^(?:\s*(?:re|fwd?|aw|wg|sv|tr)\s*(?:\[\d+\])?\s*:)+\s*")
-_META_CHARSET = re.compile(rb"(?i)<meta[^>]{0,200}charset=[\"']?([\w-]+)")
 _STANDARD_TIME = re.compile(r"\d:\d\d(?!.* ?[AaPp]\.?[Mm]\b)")
+_WINDOWS_ZERO = datetime(1601, 1, 1)  # what Outlook writes for no date
 
 
 class UnreadableMail(Exception):
@@ -62,7 +61,8 @@ class Mail:
     @property
     def sender_name(self) -> str:
         """The sender's name with the first name first, or the address if there is no name."""
-        name = re.sub(r"<.*", "", ADDRESS.sub("", self.sender)).strip("\"'() ")
+        written = re.sub(r"<.*", "", ADDRESS.sub("", self.sender))
+        name = " ".join(without_comments(written).split()).strip("\"' ") or written.strip("\"'() ")
         return " ".join(reversed(name.split(", ", 1))) or self.sender.strip("<>")
 
 
@@ -72,8 +72,10 @@ def topic(subject: str) -> str:
 
 
 def addresses(field: str) -> list[str]:
-    """Return the addresses in a header, in lower case."""
-    return [address.strip("'").lower() for address in ADDRESS.findall(field)]
+    """Return the addresses in a header, in lower case. One in a comment counts only if there is no other."""
+    field = with_whole_addresses(field)
+    found = ADDRESS.findall(without_comments(field)) or ADDRESS.findall(field)
+    return [address.strip("'").lower() for address in found]
 
 
 def bare_id(message_id: str) -> str:
@@ -145,8 +147,11 @@ def _mail(message: Message, envelope: str) -> Mail:
     def field(name: str) -> str:
         return decode_header(fields[name], label) if name in fields else ""
 
-    sender = field("from")
-    body = printable("\n\n".join(_texts(message, 0))).strip()
+    def people(name: str) -> str:
+        return with_whole_addresses(field(name))
+
+    sender = people("from")
+    body = body_text(message)
     if ADDRESS.fullmatch(sender) and (name := re.sub(r"[<@].*", "", field("x-from")).strip('" ')):
         sender = f"{name} <{sender}>"  # the Enron corpus keeps names apart
     if len(body) > MAX_BODY_CHARS:
@@ -155,9 +160,9 @@ def _mail(message: Message, envelope: str) -> Mail:
     return Mail(
         date=next(filter(None, map(_utc, stamps)), ""),
         sender=sender,
-        to=field("to"),
-        cc=field("cc"),
-        bcc=field("bcc") if fields.get("bcc") != fields.get("cc") else "",
+        to=people("to"),
+        cc=people("cc"),
+        bcc=people("bcc") if fields.get("bcc") != fields.get("cc") else "",
         subject=field("subject"),
         body=body,
         parent=bare_id(field("references") or field("in-reply-to")),
@@ -165,47 +170,11 @@ def _mail(message: Message, envelope: str) -> Mail:
     )
 
 
-def _texts(part: Message, depth: int) -> Iterator[str]:
-    """Yield the readable text of a MIME part, with a short note for each attachment."""
-    if depth > MAX_DEPTH:
-        raise RecursionError
-    kind = part.get_content_type()
-    payload = part.get_payload()
-    if isinstance(payload, list):
-        children = [child for child in payload if isinstance(child, Message)]
-        if kind == "multipart/alternative":
-            children.sort(key=lambda child: child.get_content_type() != "text/plain")
-            yield next(filter(str.strip, ("\n\n".join(_texts(child, depth + 1)) for child in children)), "")
-            return
-        for child in children:
-            if kind == "message/rfc822":
-                quoted = (
-                    f"{name}: {decode_header(child[name])}" for name in ("From", "Date", "Subject") if child[name]
-                )
-                yield "\n".join(["[attached message]", *quoted])
-            yield from _texts(child, depth + 1)
-        return
-    is_attached = depth > 0 and (part.get_content_disposition() == "attachment" or not kind.startswith("text/"))
-    if not kind.startswith("multipart/") and (is_attached or not kind.startswith("text/")):
-        yield f"[attachment: {decode_header(part.get_filename() or kind)}]"
-    if kind == "text/plain" or (not is_attached and kind.startswith(("text/", "multipart/"))):
-        raw = part.get_payload(decode=True)
-        assert isinstance(raw, bytes)
-        declared = _META_CHARSET.search(raw[:2000]) if kind == "text/html" else None
-        declared_charset = declared[1].decode() if declared else None
-        text = decode(raw, part.get_content_charset() or declared_charset)
-        if kind == "text/html" or text[:100].lstrip().lower().startswith(("<html", "<!doctype html")):
-            text = html_text(text)
-        elif str(part.get_param("delsp")).lower() == "yes":
-            text = re.sub(r" \r?\n", "", text)
-        if text.strip():
-            yield text
-
-
 def _utc(stamp: str) -> str:
     with suppress(ValueError, OverflowError):
         when = _moment(" ".join(stamp.split()))
-        if when and 1970 <= when.year < 2100:
+        # A stamp without a year is given the year 1.
+        if when and 1000 <= when.year < 2100 and abs(when.replace(tzinfo=None) - _WINDOWS_ZERO) > timedelta(days=1):
             return f"{when.astimezone(UTC) if when.tzinfo else when:%Y-%m-%d %H:%M:%S}"
     return ""
 
@@ -214,8 +183,15 @@ def _moment(stamp: str) -> datetime | None:
     stamp = re.sub(r" *: *", ":", re.sub(r"\([^()]*\)", "", stamp[:100]))
     stamp = re.sub(r"([+-]\d{4}) (\d{4})$", r"\2 \1", stamp)  # Gmail's separator lines end in the year
     if _STANDARD_TIME.search(stamp) and (parts := email.utils.parsedate_tz(stamp)):
-        return datetime(*parts[:5], min(parts[5], 59)) - timedelta(seconds=parts[9] or 0)
+        return datetime(_full_year(parts[0], stamp), *parts[1:5], min(parts[5], 59)) - timedelta(seconds=parts[9] or 0)
     return dateutil.parser.parse(stamp, default=datetime.min, tzinfos=_zone) if stamp else None
+
+
+def _full_year(year: int, stamp: str) -> int:
+    """Apply RFC 5322's rule for short years: 50 to 999 count from 1900. The standard parser reads 65 as 2065."""
+    if year >= 2050 and str(year) not in stamp:
+        return year - 100
+    return year + 1900 if year < 1000 else year
 
 
 def _zone(name: str | None, offset: int | None) -> int | None:

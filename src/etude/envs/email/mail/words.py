@@ -4,6 +4,8 @@ import hashlib
 import re
 import unicodedata
 
+from etude.envs.email.mail.invisible import visible
+
 MAX_TERMS = 12
 
 STOPWORDS = frozenset(
@@ -37,7 +39,7 @@ def address_term(address: str) -> str:
 
 def query_terms(query: str) -> list[str]:
     """Return a query's distinct words as they were typed. Stop words count only where there is nothing else."""
-    stripped = (_EDGES.sub("", piece) for piece in query[:1000].split())
+    stripped = (_EDGES.sub("", piece) for piece in visible(query[:1000]).split())
     words = {word.lower(): word for word in stripped if word}
     terms = [word for key, word in words.items() if key not in STOPWORDS] or list(words.values())
     return terms[:MAX_TERMS]
