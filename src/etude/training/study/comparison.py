@@ -84,7 +84,7 @@ class Study:
         titles += ["tool errors", "violations", "latency", "minutes", "FLOPs", "memory"]
         table = Table(box=None, pad_edge=False)
         for title in ("variant", *titles):
-            table.add_column(Text(title), justify="left" if title == "variant" else "right")
+            table.add_column(Text(title), justify="left" if title == "variant" else "right", overflow="fold")
         result_cells = _success_cells if self.metric == "success" else _reward_cells
         for arm in self.arms:
             cells = [

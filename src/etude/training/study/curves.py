@@ -1,5 +1,6 @@
 """A study's curves as an image: success or reward by step and by compute, as the mean over seeds with its interval."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -13,6 +14,8 @@ from etude.evaluation.statistics import mean_interval
 from etude.training.study.results import RunResult
 
 _STEP = "RL step"
+_COLOURS = 10
+_LINE_STYLES = ("solid", "dashed", "dotted", "dashdot")
 
 
 def draw_curves(variants: Mapping[str, Sequence[RunResult]], metric: str, file: Path, *, by_compute: bool) -> None:
@@ -23,13 +26,16 @@ def draw_curves(variants: Mapping[str, Sequence[RunResult]], metric: str, file: 
     panels = [(split, _STEP) for split in splits]
     if by_compute:
         panels.append((splits[0], "TFLOP"))
-    figure = Figure(figsize=(4.4 * len(panels), 3.8), dpi=120, layout="constrained")
+    width = 4.4 * len(panels)
+    legend_columns = max(1, min(6, int(width / (0.8 + 0.09 * max(map(len, variants))))))  # inches: a line and a name
+    legend_rows = math.ceil(len(variants) / legend_columns)
+    figure = Figure(figsize=(width, 3.6 + 0.22 * legend_rows), dpi=120, layout="constrained")
     row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     drawn: list[float] = []
     for axes, (split, unit) in zip(row, panels, strict=True):
         values: list[float] = []
         for number, results in enumerate(variants.values()):
-            values += _draw_variant(axes, results, split + suffix, unit, f"C{number}")
+            values += _draw_variant(axes, results, split + suffix, unit, number)
         if not values:
             axes.text(0.5, 0.5, "The results hold no such curve.", ha="center", transform=axes.transAxes)
         axes.set(title=f"{metric.capitalize()} in {split}", xlabel=unit)
@@ -43,17 +49,19 @@ def draw_curves(variants: Mapping[str, Sequence[RunResult]], metric: str, file: 
     elif drawn:
         padding = 0.3 * (max(drawn) - min(drawn)) or 0.1  # a band over two seeds is wide enough to flatten the curves
         row[0].set_ylim(min(drawn) - padding, max(drawn) + padding)
-    figure.legend(row[0].lines, list(variants), loc="outside lower center", ncols=6, frameon=False)
+    figure.legend(row[0].lines, list(variants), loc="outside lower center", ncols=legend_columns, frameon=False)
     plot.write_png(figure, file)
 
 
-def _draw_variant(axes: Axes, results: Sequence[RunResult], curve: str, unit: str, colour: str) -> list[float]:
+def _draw_variant(axes: Axes, results: Sequence[RunResult], curve: str, unit: str, number: int) -> list[float]:
     """Draw the steps that every seed has, and return each seed's values at them."""
+    colour = f"C{number % _COLOURS}"
+    style = _LINE_STYLES[number // _COLOURS % len(_LINE_STYLES)]
     curves = [{step: value for step, value in result.get(curve, ()) if value is not None} for result in results]
     steps = sorted(set.intersection(*map(set, curves)))
     values = [[own[step] for own in curves] for step in steps]
     places = steps if unit == _STEP else [_teraflops(results, step) for step in steps]
-    axes.plot(places, list(map(fmean, values)), color=colour, marker=".")
+    axes.plot(places, list(map(fmean, values)), color=colour, linestyle=style, marker=".")
     if bands := [band for band in map(mean_interval, values) if band]:
         lows, highs = zip(*bands, strict=True)
         if not curve.endswith("_reward"):

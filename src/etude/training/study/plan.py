@@ -13,6 +13,7 @@ from etude.rollout.lookup import BUILT_IN
 from etude.rollout.setup import Setup
 from etude.storage.readers.config import read_config
 from etude.training.method_choice import training_method
+from etude.training.study.grid import cross
 
 START = "start"
 
@@ -34,19 +35,17 @@ class StudyPlan:
 def read_plan(path: Path) -> StudyPlan:
     """Read and check the file. An error names the variant that is at fault."""
     config = read_config(path)
-    known = {*_INPUTS, "seeds", "settings", "variants", START}
+    known = {*_INPUTS, "seeds", "settings", "variants", "grid", START}
     if unknown_keys := config.keys() - known:
         raise EtudeError(f"{path}: {unknown('key', min(unknown_keys), known)} Settings go under [settings].")
     seeds = config.get("seeds", [0])
     if not (isinstance(seeds, list) and {type(seed) for seed in seeds} == {int} and len(set(seeds)) == len(seeds)):
         raise EtudeError(f"{path}: `seeds` must list distinct whole numbers, as in seeds = [0, 1, 2].")
     shared = config.get("settings", {})
-    tables = config.get("variants", {})
-    are_tables = isinstance(tables, dict) and all(isinstance(table, dict) for table in (shared, *tables.values()))
-    if not tables or not are_tables:
-        raise EtudeError(f"{path}: give each variant as a table of settings, under [variants.NAME].")
-    if not isinstance(config.get(START, {}), dict) or START in tables:
-        raise EtudeError(f"{path}: the common start is a table of settings under [{START}], and no variant.")
+    try:
+        tables = _variant_tables(config)
+    except EtudeError as error:
+        raise EtudeError(f"{path}: {error}") from None
     common = merge({key: config[key] for key in _INPUTS if key in config}, shared)
     variants = {name: merge(common, table) for name, table in tables.items()}
     start = merge(common, {"steps": 0}, config[START]) if START in config else {}
@@ -54,10 +53,27 @@ def read_plan(path: Path) -> StudyPlan:
     for name, given in runs.items():
         fixed = [key for key in tables.get(name, ()) if start and _is_fixed_by_start(key)]
         try:
-            _require_trainable(name, given, fixed, path.parent, min(seeds))
+            _require_trainable(given, fixed, path.parent, min(seeds))
         except EtudeError as error:
             raise EtudeError(f"{path}, variant {name!r}: {error}") from None
     return StudyPlan(variants, seeds, start)
+
+
+def _variant_tables(config: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Each variant's own settings, with those that the grid gives it."""
+    tables = config.get("variants", {})
+    grid = config.get("grid", {})
+    are_tables = isinstance(tables, dict) and all(
+        isinstance(table, dict) for table in (config.get("settings", {}), grid, *tables.values())
+    )
+    if not are_tables or not (tables or grid):
+        raise EtudeError("give each variant as a table of settings under [variants.NAME], or list values under [grid].")
+    if not isinstance(config.get(START, {}), dict) or START in tables:
+        raise EtudeError(f"the common start is a table of settings under [{START}], and no variant.")
+    for name in tables:
+        if not name or not set(name) <= _NAME_CHARS:
+            raise EtudeError(f"variant {name!r}: its name may hold only lower-case letters, digits, _ and -.")
+    return cross(tables, grid) if grid else dict(tables)
 
 
 def _is_fixed_by_start(key: str) -> bool:
@@ -65,10 +81,8 @@ def _is_fixed_by_start(key: str) -> bool:
     return key.startswith(_FIXED_BY_START) and (key in _INPUTS or key in Settings.model_fields)
 
 
-def _require_trainable(name: str, given: Mapping[str, Any], fixed: list[str], folder: Path, seed: int) -> None:
+def _require_trainable(given: Mapping[str, Any], fixed: list[str], folder: Path, seed: int) -> None:
     """`fixed` names those of the variant's own settings that the common start has decided already."""
-    if not name or not set(name) <= _NAME_CHARS:
-        raise EtudeError("its name may hold only lower-case letters, digits, _ and -.")
     if "seed" in given:
         raise EtudeError("give seeds as `seeds`, at the top of the file.")
     if fixed:
