@@ -6,7 +6,6 @@ A fault of the environment or of the policy's service ends that episode unscored
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from functools import partial
 
 from etude.core.env import Env
 from etude.core.episode import Episode
@@ -36,8 +35,13 @@ async def play(
     caller = Caller(setup.deterministic)
     seconds = setup.settings.tool_timeout
     env: Env | None = None
+
+    def make() -> None:
+        nonlocal env  # so that it is closed even if this task is cancelled meanwhile
+        env = setup.make(task)
+
     try:
-        env = await caller.call(partial(setup.make, task), seconds)
+        await caller.call(make, seconds, must_finish=True)
         assert env is not None
         started = time.perf_counter()
         opening = Opening(env, tools, setup.allows_text, temperature, seed)
@@ -58,7 +62,7 @@ async def play(
     finally:
         if env is not None:
             try:
-                await caller.call(env.close, seconds)
+                await caller.call(env.close, seconds, must_finish=True)
             except Exception as error:
                 log.warning("%s.close failed: %s", type(env).__name__, describe(error))
         caller.close()
