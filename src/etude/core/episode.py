@@ -12,7 +12,7 @@ from etude.core.constraint import Constraint
 Message = dict[str, Any]
 """One chat message, in the OpenAI format."""
 
-End = Literal["final", "reply", "max_turns", "max_tokens", "context_full", "stopped", "error"]
+End = Literal["final", "reply", "max_turns", "max_tokens", "context_full", "refused", "filtered", "stopped", "error"]
 
 Fault = Literal["error", "timeout", "empty"]
 
@@ -205,7 +205,7 @@ class Episode(BaseModel):
     returned_answer: str | None = None
     """For a user's own agent: the answer that its function returned, unless its messages end in that text."""
     end: End = "stopped"
-    """Why it ended: `final`, `reply`, `max_turns`, `max_tokens`, `context_full`, `stopped` or `error`."""
+    """`final`, `reply`, `max_turns`, `max_tokens`, `context_full`, `refused`, `filtered`, `stopped` or `error`."""
     success: bool | None = None
     reward: float | None = None
     components: dict[str, float] = {}

@@ -84,13 +84,14 @@ class Reply:
     """One turn of a policy: plain `text`, or tool `calls`, and how many tokens it read and wrote.
 
     `finish` is `stop` for a whole turn, and `length` for one that the token limit cut. With `context_full` or
-    `stopped` there is no turn, and the episode ends. `reasoning` is what the model thought first, and
-    `reasoning_tokens` its share of the `completion_tokens`.
+    `stopped` there is no turn, and the episode ends. It also ends, with no answer, where the model `refused` or its
+    maker's content filter `filtered` the turn. `reasoning` is what the model thought first, and `reasoning_tokens` its
+    share of the `completion_tokens`.
     """
 
     text: str = ""
     calls: Sequence[Call] = ()
-    finish: Literal["stop", "length", "context_full", "stopped"] = "stop"
+    finish: Literal["stop", "length", "context_full", "stopped", "refused", "filtered"] = "stop"
     prompt_tokens: int = 0
     completion_tokens: int = 0
     reasoning: str = ""

@@ -18,7 +18,7 @@ from etude.core.settings import Settings, price_names, price_of
 from etude.core.settings.api_keys import require_one_owner
 from etude.core.settings.parts import EVALUATE, LOAD_JUDGE
 from etude.core.task import Task
-from etude.evaluation.playing import ENDPOINT_LIMITS, episode_file, episode_settings, play_once, play_voted
+from etude.evaluation.playing import episode_file, episode_settings, play_once, play_voted
 from etude.evaluation.report import Report, Score, greedy_episodes
 from etude.evaluation.retention.suites import RetentionSource, Suites
 from etude.evaluation.shots import read_shots
@@ -28,12 +28,12 @@ from etude.evaluation.statistics import mean
 from etude.evaluation.votes.abstention import hold_to
 from etude.evaluation.votes.threshold import read_threshold, required_agreement
 from etude.policies.exported import Export
-from etude.policies.load import PolicyLike, load_in_job, policy_name, require_loadable, require_loaded_with
+from etude.policies.load import PolicyLike, is_hosted, load_in_job, policy_name, require_loadable, require_loaded_with
 from etude.rewards.judges.judge import Judge
 from etude.rewards.judges.load import JudgeLike, judge_name, load_judge
 from etude.rollout.gather import TaskSource, usable
 from etude.rollout.lookup import EnvLike, env_name, find_env
-from etude.rollout.setup import Setup
+from etude.rollout.setup import ENDPOINT_LIMITS, Setup
 from etude.storage.episodes import write_episodes
 from etude.storage.privacy import make_folder
 from etude.storage.run import Run, is_same_data
@@ -108,7 +108,7 @@ def evaluate(
         if folder:
             make_folder(folder, [data, tasks])
         own_setup = setup
-        if loaded.name.startswith("openai:") and not _export(loaded.name):
+        if is_hosted(loaded):
             own_setup = Setup.of(env, data, inherited, ENDPOINT_LIMITS, settings)
         if _is_prompted(item):
             own_setup = replace(own_setup, guided=setup.settings.guide, shots=shots)
@@ -276,13 +276,18 @@ def _set_costs(episodes: Sequence[Episode], policy: Policy, settings: Settings, 
 
 
 def _check_limits(setup: Setup, policy: Policy, episodes: Sequence[Episode]) -> None:
-    """Warn of a limit that cut off more than a fifth of the episodes."""
+    """Warn of a limit that cut off more than a fifth of the episodes, and of any refusal or filtered reply."""
     if setup.shots and all(episode.end == "context_full" for episode in episodes):
         raise EtudeError(f"The shots leave no room in the context of {policy.name}. Give fewer, or raise max_context.")
     ends = Counter(episode.end for episode in episodes)
     for limit in ("max_tokens", "max_turns", "context_full"):
         if ends[limit] > len(episodes) / 5:
             log.warning("%s reached %s in %d of %d episodes.", policy.name, limit, ends[limit], len(episodes))
+    for end, what in ("refused", "refused"), ("filtered", "was stopped by its content filter"):
+        if ends[end]:
+            log.warning(
+                "%s %s in %d of %d episodes, which have no answer.", policy.name, what, ends[end], len(episodes)
+            )
 
 
 def _copy_latencies(timed: Sequence[Episode], episodes: Sequence[Episode]) -> None:

@@ -16,8 +16,6 @@ from etude.rollout.batch import play_groups, require_some_scored
 from etude.rollout.setup import Setup
 from etude.storage.run import Run
 
-# Limits that suit a small trained model would cut off a large one that reasons first, and so weaken the baseline.
-ENDPOINT_LIMITS = {"max_tokens": 4096, "max_episode_tokens": None}
 EPISODE_SETTINGS = {
     "max_turns",
     "max_tokens",

@@ -1,5 +1,6 @@
 """Imitation: supervised learning on a teacher's good episodes. It is the warm start."""
 
+import logging
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -15,11 +16,14 @@ from etude.storage.run import call_format
 if TYPE_CHECKING:
     from etude.policies.local import LocalPolicy
 
+log = logging.getLogger("etude")
+
 
 class Imitation(Method):
     """The setting `teacher` plays `warm_start_batch` tasks in each step, and those that it solves are imitated."""
 
     _teacher: Policy | None = None
+    _has_warned = False
 
     def collect(self, step: Step) -> Groups:
         settings = step.settings
@@ -29,7 +33,19 @@ class Imitation(Method):
 
     def examples(self, groups: Groups, step: Step) -> list[Example]:
         good = [episode for group in groups for episode in group if _is_good(episode, step.success_steers)]
-        return imitation(good, step.policy)
+        examples = imitation(good, step.policy)
+        self._warn_of_long_turns(examples, step.settings)
+        return examples
+
+    def _warn_of_long_turns(self, examples: list[Example], settings: Settings) -> None:
+        """A teacher may have more room than its student, who would learn to write turns that are then cut off."""
+        longest = max((span.stop - span.start for example in examples for span in example.trace.spans), default=0)
+        room = settings.max_tokens + (settings.thinking_tokens if settings.thinking else 0)
+        if longest > room and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "The teacher wrote a turn of %d tokens, and its student may write %d. Raise max_tokens.", longest, room
+            )
 
 
 def imitation(episodes: Iterable[Episode], policy: "LocalPolicy") -> list[Example]:
@@ -58,7 +74,7 @@ def transcribed(episode: Episode, policy: "LocalPolicy") -> list[Trace]:
 
 def _is_good(episode: Episode, by_success: bool) -> bool:
     """Where success may not be read, it is enough that the episode ended by itself, and not on an error."""
-    if episode.reward is None:
+    if episode.reward is None or episode.end in ("refused", "filtered"):
         return False
     if by_success and episode.success is not None:
         return episode.success

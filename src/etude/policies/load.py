@@ -7,7 +7,7 @@ from typing import Any
 from etude.core.errors import EtudeError
 from etude.core.policy import Policy
 from etude.core.redaction import redacted
-from etude.core.settings import Settings
+from etude.core.settings import Settings, price_names
 from etude.core.settings.parts import LOAD_POLICY, LOCAL_POLICY
 from etude.policies.scripted import reference_policy
 
@@ -85,6 +85,15 @@ def require_loadable(policy: PolicyLike, settings: Settings) -> None:
         from etude.models.source import Source
 
         Source.find(name).context(settings)
+
+
+def is_hosted(policy: Policy) -> bool:
+    """Whether it is an endpoint, other than one that serves an export of Etude."""
+    if not policy.name.startswith("openai:"):
+        return False
+    from etude.policies.exported import Export
+
+    return not any(map(Export.exists, price_names(policy.name)))
 
 
 def _is_local(name: str) -> bool:

@@ -1,33 +1,38 @@
 """An OpenAI-compatible endpoint as a policy.
 
 A passing failure is retried with back-off, and then costs only its own episode. A failure that every request would
-meet, such as a wrong key, stops the job.
+meet, such as a wrong key or an exhausted quota, stops the job.
 
 If the model's name is the folder of an export, the server only fills in the template. Calls are then held to the
 export's grammar and read here, since a server may not know how that model spells them.
 """
 
+import logging
 import os
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl
 
 import openai
 
-from etude.core.episode import REASONING, Message
+from etude.core.episode import Message
 from etude.core.errors import EtudeError
-from etude.core.policy import Call, Chat, Opening, Policy, Reply
+from etude.core.policy import Chat, Opening, Policy, Reply
 from etude.core.redaction import redacted, remember_secrets
 from etude.core.settings import Settings
 from etude.core.settings.api_keys import is_openai, key_variable, require_usable
-from etude.core.tools import as_text
+from etude.policies import remote_errors as errors
 from etude.policies.exported import Export
+from etude.policies.remote_name import EndpointName
+from etude.policies.remote_replies import Completion, own_fields, read_completion, sendable, without_fields
 
-_SPEC = re.compile(r"openai:(?P<model>.+?)(?:@(?P<url>https?://\S+))?")
-_CONTEXT_FULL = re.compile(r"context[ _](length|size|window)|maximum context", re.IGNORECASE)
+log = logging.getLogger("etude")
+
 _UNPARSED = re.compile(r"Failed to parse input at pos \d+: [\w.-]+\(")  # llama.cpp, on a terse call
+_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
 
 
 class RemotePolicy(Policy):
@@ -36,34 +41,32 @@ class RemotePolicy(Policy):
     def __init__(self, spec: str, settings: Settings) -> None:
         require_usable(spec)
         self.name = redacted(spec)
-        parts = _SPEC.fullmatch(spec)
-        if not parts or (not parts["url"] and "@" in spec):
-            raise EtudeError(f"{spec!r}: write an endpoint as openai:MODEL@BASE_URL, with a URL that starts with http.")
-        try:
-            urlsplit(parts["url"] or "").port  # noqa: B018 - reading it checks it
-        except ValueError as error:
-            raise EtudeError(f"{spec!r}: not a valid URL: {error}.") from None
-        self.model = parts["model"]
-        self.url = parts["url"]
+        self.model, self._fields, self.url = EndpointName.parse(spec)
         self.concurrency = settings.requests
         self._settings = settings
         self._refused: set[str] = set()
+        """The fields of a request that the endpoint doesn't take."""
+        self._not_taken_back: set[str] = set()
+        """The fields of its own messages that it doesn't take."""
+        self._out_of_quota: str | None = None
         export = Export.read(self.model) if Export.exists(self.model) else None
         self._export = None if export and export.parsed_by_server else export
 
     @asynccontextmanager
     async def playing(self, deterministic: bool) -> AsyncIterator[None]:
-        async with openai.AsyncOpenAI(**client_options(self.url, self._settings)) as self._client:
+        self._out_of_quota = None
+        http = openai.DefaultAsyncHttpxClient(event_hooks={"response": [errors.forbid_retry_without_quota]})
+        async with openai.AsyncOpenAI(**client_options(self.url, self._settings), http_client=http) as self._client:
             yield
 
     def chat(self, opening: Opening) -> Chat:
         return _RemoteChat(self, opening)
 
-    async def reply(self, opening: Opening, messages: list[Message], max_tokens: int) -> Reply:
+    async def reply(self, opening: Opening, messages: list[Message], max_tokens: int) -> Completion:
         """Ask the endpoint for the next turn of a chat."""
         export = self._export
         request = {
-            "messages": list(map(_sendable, messages)),
+            "messages": messages,
             "max_tokens": max_tokens,
             "temperature": opening.temperature,
             **_form_options(opening),
@@ -73,37 +76,19 @@ class RemotePolicy(Policy):
             grammar = ""
             if is_constrained:
                 grammar = export.gbnf(opening.tools, opening.allows_text, opening.form, opening.allowed)
-            request |= {"tool_choice": "none", "extra_body": {"grammar": grammar}}
+            request |= {"tools": opening.tools, "tool_choice": "none", "grammar": grammar}
             request.pop("response_format", None)
         try:
-            response = await self.complete(request)
+            completion = await self.complete(request)
         except openai.BadRequestError as error:
-            if overflows(error):
-                return Reply(finish="context_full")
+            if errors.overflows(error):
+                return Completion(Reply(finish="context_full"), {})
             if export and error.param == "grammar":  # Etude's own server, which knows the format
                 self._export = None
                 return await self.reply(opening, messages, max_tokens)
             raise
-        if not getattr(response, "choices", None):
-            raise ValueError("the endpoint's reply is not a chat completion")
-        choice = response.choices[0]
-        made = choice.message.tool_calls or ()  # the client checks none of these types
-        calls = [Call.parse(call.function.name or "", as_text(call.function.arguments), call.id) for call in made]
-        text = as_text(choice.message.content or "")
-        reasoning = as_text(getattr(choice.message, REASONING, None) or "")
-        if export and export.reasoning and not reasoning:  # the server has left it in the text
-            is_open = export.reasoning.closing in text or choice.finish_reason == "length"
-            reasoning, text = export.reasoning.split(text, is_open)
-        if export and opening.tools and not calls:
-            text, calls = export.syntax.read(text, opening.tools)
-        return Reply(
-            text,
-            calls,
-            "length" if choice.finish_reason == "length" else "stop",
-            reported_tokens(response.usage, "prompt_tokens"),
-            reported_tokens(response.usage, "completion_tokens"),
-            reasoning,
-        )
+        # An export's turn goes back as Etude read it, which is how its template writes the calls.
+        return Completion(_read_by(export, completion.reply, opening.tools), {}) if export else completion
 
     async def served_model(self) -> list[dict[str, Any]]:
         """What the server lists for this model, which changes when another is served under its name.
@@ -117,34 +102,96 @@ class RemotePolicy(Policy):
         except (openai.OpenAIError, KeyError, TypeError, AttributeError):
             return []
 
-    async def complete(self, request: dict[str, Any]) -> Any:
-        """Send one chat completion request.
+    async def complete(self, request: dict[str, Any]) -> Completion:
+        """Send one chat completion request, with the fields of the endpoint's name.
 
-        Reasoning models refuse `temperature` and `max_tokens`. Such a refusal is remembered, and the request resent.
+        If the endpoint refuses something that the request can do without, that is remembered, and the request resent.
         """
-        sent = {name: value for name, value in request.items() if name not in self._refused}
-        if "max_tokens" in self._refused:
-            sent["max_completion_tokens"] = request["max_tokens"]
+        if self._out_of_quota:
+            raise EtudeError(self._out_of_quota)
+        sent = self._body(request)
         try:
-            return await self._client.chat.completions.create(model=self.model, **sent)
-        except openai.BadRequestError as error:
-            is_unsupported = "unsupported" in str(error.code)
-            if is_unsupported and error.param in ("temperature", "max_tokens") and error.param in sent:
-                self._refused.add(error.param)
+            body = await self._client.post("/chat/completions", body=sent, cast_to=object)
+        except openai.APIStatusError as error:
+            if errors.is_filtered(error):
+                return Completion(Reply(finish="filtered"), {})
+            if errors.is_bad_request(error) and self._learn_from(error, sent):
                 return await self.complete(request)
+            if errors.lacks_room_for_reply(error) and "max_tokens" in request:
+                # With no limit, the reply gets what the context has left, which is less.
+                return await self.complete({name: value for name, value in request.items() if name != "max_tokens"})
+            if reason := self._reason_to_stop(error, sent):
+                raise EtudeError(reason) from None
             raise
-        except openai.InternalServerError as error:
-            if "tools" in sent and not self._export and _UNPARSED.search(str(error)):
-                raise EtudeError(
-                    f"{self.name} cannot read its model's calls. If that is an export of Etude, "
-                    "name its folder as the model: openai:FOLDER@BASE_URL."
-                ) from None
-            raise
-        except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
-            advice = key_advice(self.url, self._settings)
-            raise EtudeError(f"{self.name} refused the request (HTTP {error.status_code}). {advice}") from None
-        except openai.NotFoundError:
-            raise EtudeError(f"{self.name}: no such model or route (HTTP 404). Base URLs often end in /v1.") from None
+        return read_completion(body)
+
+    def _body(self, request: dict[str, Any]) -> dict[str, Any]:
+        body = {"model": self.model, **request}
+        body["messages"] = [without_fields(message, self._not_taken_back) for message in request["messages"]]
+        if "temperature" in self._refused:
+            body.pop("temperature", None)
+        if "tool_choice" in self._refused and body.get("tool_choice") == "required":
+            body["tool_choice"] = "auto"
+        limit = body.pop("max_tokens", None)
+        if not any(name in self._fields for name in _TOKEN_LIMITS):
+            body["max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"] = limit
+        return {name: value for name, value in (body | self._fields).items() if value is not None}
+
+    def _learn_from(self, error: openai.APIStatusError, sent: dict[str, Any]) -> bool:
+        """Note what the endpoint has refused, and say whether the request may succeed without it.
+
+        Reasoning models refuse `temperature`, `max_tokens` and a forced call. What the user asked for is never dropped.
+        """
+        own = sent.keys() - self._fields
+        if error.param in own & {"temperature", "max_tokens"} and "unsupported" in str(error.code):
+            self._refused.add(str(error.param))
+            return True
+        if "tool_choice" in own and sent["tool_choice"] == "required" and errors.names(error, "tool_choice"):
+            self._refused.add("tool_choice")
+            return True
+        rejected = {name for name in own_fields(sent["messages"]) if errors.rejects(error, name)}
+        for name in sorted(rejected - self._not_taken_back):
+            log.warning("%s doesn't take back the `%s` of its own turns, so it gets them without.", self.name, name)
+        self._not_taken_back |= rejected
+        return bool(rejected)
+
+    def _reason_to_stop(self, error: openai.APIStatusError, sent: dict[str, Any]) -> str | None:
+        """The message for an error that every request would meet."""
+        status = error.status_code
+        if errors.is_out_of_quota(status, error.response.text):
+            self._out_of_quota = (
+                f"{self.name} has no quota or credit left. Add some or wait, and run the same command again. "
+                f"It said: {error.response.text:.300}"
+            )
+            return self._out_of_quota
+        if status in (401, 403):
+            return f"{self.name} refused the request (HTTP {status}). {key_advice(self.url, self._settings)}"
+        if status == 404:
+            return f"{self.name}: no such model or route (HTTP 404). Base URLs often end in /v1."
+        if status >= 500 and "tools" in sent and not self._export and _UNPARSED.search(str(error)):
+            return (
+                f"{self.name} cannot read its model's calls. If that is an export of Etude, "
+                "name its folder as the model: openai:FOLDER@BASE_URL."
+            )
+        for field in (*(self._fields.keys() & sent), "reasoning_effort"):
+            if errors.is_bad_request(error) and errors.names(error, field):
+                return (
+                    f"{self.name} needs another `{field}`. Give it after the model's name, as in "
+                    f"openai:{self.model}?reasoning_effort=none. It said: {error.response.text:.300}"
+                )
+        return None
+
+
+def _read_by(export: Export, reply: Reply, tools: Sequence[dict[str, Any]]) -> Reply:
+    """Take out of a reply's text the reasoning and the calls that the server has left there."""
+    if export.reasoning and not reply.reasoning:
+        is_open = export.reasoning.closing in reply.text or reply.finish == "length"
+        reasoning, text = export.reasoning.split(reply.text, is_open)
+        reply = replace(reply, text=text, reasoning=reasoning)
+    if tools and not reply.calls:
+        text, calls = export.syntax.read(reply.text, tools)
+        reply = replace(reply, text=text, calls=calls)
+    return reply
 
 
 def client_options(url: str | None, settings: Settings) -> dict[str, Any]:
@@ -172,35 +219,12 @@ def key_advice(url: str | None, settings: Settings) -> str:
     return "It was sent no key. Name the variable that holds its key with --set api_key_env=NAME."
 
 
-def overflows(error: Exception) -> bool:
-    """Whether the endpoint refused a request as too long for its context."""
-    return bool(_CONTEXT_FULL.search(str(error)))
-
-
-def reported_tokens(usage: object, name: str) -> int:
-    """The count `name` of a reply's usage, or 0 where the endpoint gave no sound one."""
-    count = getattr(usage, name, None)
-    return int(count) if isinstance(count, int | float) and 0 < count < 2**31 else 0
-
-
 def _model_identity(entry: dict[str, Any]) -> dict[str, Any]:
     identity = {name: entry.get(name) for name in ("id", "root", "meta")}
     # vLLM and llama.cpp give the present time as `created`, and Ollama that of the model's last change.
     if entry.get("owned_by") not in ("vllm", "llamacpp"):
         identity["created"] = entry.get("created")
     return identity
-
-
-def _sendable(message: Message) -> Message:
-    """Some servers refuse a whole history that holds a call whose arguments aren't a JSON object."""
-    if "tool_calls" not in message:
-        return message
-    calls = []
-    for call in message["tool_calls"]:
-        if not isinstance(Call.parse("", call["function"]["arguments"]).arguments, dict):
-            call = call | {"function": call["function"] | {"arguments": "{}"}}
-        calls.append(call)
-    return message | {"content": message["content"] or None, "tool_calls": calls}
 
 
 def _form_options(opening: Opening) -> dict[str, Any]:
@@ -216,15 +240,44 @@ def _form_options(opening: Opening) -> dict[str, Any]:
         options["tool_choice"] = "auto" if opening.allows_text else "required"
         if form.one_call:
             options["parallel_tool_calls"] = False
-        if form.tools is not None and len(form.tools) < len(opening.tools):
-            options["tool_choice"] = {"type": "function", "function": {"name": form.tools[0]}} if form.tools else "none"
+        callable_tools = [tool for tool in opening.tools if form.tools is None or _name(tool) in form.tools]
+        if not callable_tools:
+            options["tool_choice"] = "none"
+        elif len(callable_tools) == 1 < len(opening.tools) and not opening.allows_text:
+            options["tool_choice"] = {"type": "function", "function": {"name": _name(callable_tools[0])}}
+        else:
+            options["tools"] = callable_tools
     return options
 
 
+def _name(tool: dict[str, Any]) -> str:
+    return str(tool["function"]["name"])
+
+
 class _RemoteChat(Chat):
+    """Keeps each turn as the endpoint wrote it, to send it back so. Signatures are never stored in an episode."""
+
     def __init__(self, policy: RemotePolicy, opening: Opening) -> None:
         self._policy = policy
         self._opening = opening
+        self._by_place: dict[int, Message] = {}
+        # A user's own agent opens a new chat whenever it changes its tools or trims its history. The turns with
+        # calls, which are the signed ones, are therefore also kept for the whole episode, on its environment.
+        by_policy = vars(opening.env).setdefault("etude_received_turns", {})
+        self._by_call_ids: dict[tuple[Any, ...], Message] = by_policy.setdefault(policy.name, {})
 
     async def reply(self, messages: list[Message], max_tokens: int) -> Reply:
-        return await self._policy.reply(self._opening, messages, max_tokens)
+        history = [sendable(message, self._received(place, message)) for place, message in enumerate(messages)]
+        completion = await self._policy.reply(self._opening, history, max_tokens)
+        if completion.message:
+            self._by_place[len(messages)] = completion.message
+            if ids := tuple(call.id for call in completion.reply.calls):
+                self._by_call_ids[ids] = completion.message
+        return completion.reply
+
+    def _received(self, place: int, message: Message) -> Message | None:
+        if message["role"] != "assistant":
+            return None
+        ids = tuple(call.get("id") for call in message.get("tool_calls") or ())
+        received = self._by_place.get(place) or self._by_call_ids.get(ids)
+        return received if received and len(received.get("tool_calls") or ()) == len(ids) else None

@@ -21,7 +21,7 @@ from etude.policies.scripted import ScriptedPolicy
 from etude.rollout.gather import TaskSource, usable
 from etude.rollout.lookup import EnvLike
 from etude.rollout.play import play
-from etude.rollout.setup import Setup
+from etude.rollout.setup import ENDPOINT_LIMITS, Setup
 
 
 def roll_out(
@@ -53,6 +53,8 @@ def roll_out(
         raise EtudeError(f"group_size must be 1 or more and temperature 0 or more, not {size} and {temperature}.")
     chosen = usable(setup, tasks, "train", distinct=False)
     policy = load_policy(policy, **LOAD_POLICY.pick(settings))
+    if not settings.keys() & ENDPOINT_LIMITS:
+        setup = setup.with_room_for(policy)
     if seed is None:
         seed = random.SystemRandom().getrandbits(63)
     return play_groups(setup, chosen, policy, size, temperature, seed)

@@ -40,6 +40,8 @@ _USER_SECONDS = 600
 _USER_FAULTS = {
     "length": "was cut off. Raise options.user_max_tokens",
     "context_full": "has no room left in its context",
+    "refused": "refused to play its part",
+    "filtered": "was stopped by its endpoint's content filter",
     "stopped": "gave no reply",
 }
 

@@ -60,11 +60,13 @@ class _StoredChat(Chat):
         if not self._turns and self._successor:
             return await self._successor.reply(messages, max_tokens)
         if not self._turns:
-            return Reply(finish="context_full" if episode.end == "context_full" else "stopped")
+            return Reply(finish=episode.end if episode.end in ("context_full", "refused", "filtered") else "stopped")
         turn = self._turns.popleft()
         reply = Reply(turn.get("content") or "", calls_of(turn))
         if self._turns or self._successor:
             return reply
         # Rewards may read the token counts, which are known only for the whole episode.
         reply = replace(reply, prompt_tokens=episode.prompt_tokens, completion_tokens=episode.completion_tokens)
+        if (episode.end == "refused" or episode.end == "filtered") and turn is episode.messages[-1]:
+            return replace(reply, finish=episode.end)
         return replace(reply, finish="length") if episode.end == "max_tokens" else reply

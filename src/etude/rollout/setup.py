@@ -9,6 +9,7 @@ from typing import Any
 from etude.core.env import Env, find_hook
 from etude.core.episode import JUDGE, PROGRAM, SUCCESS, Fault, Message
 from etude.core.errors import EtudeError, SkipTask, describe
+from etude.core.policy import Policy
 from etude.core.redaction import MissingSecret, lacks_secret, remember_data, remember_environment, remember_secrets
 from etude.core.settings import Settings
 from etude.core.settings.layers import Layer, merge
@@ -17,6 +18,7 @@ from etude.core.settings.training import Stage
 from etude.core.task import Task, as_task
 from etude.core.tools import Tool
 from etude.policies.calling.exits import exits_as_errors
+from etude.policies.load import is_hosted
 from etude.rewards.programs.episode_signals import CORRECT, episode_signals
 from etude.rewards.programs.reward import Reward
 from etude.rewards.programs.signals import Signal
@@ -34,6 +36,8 @@ _AWAITED = (
 )
 ENVIRONMENT = "the environment"
 """The origin of a setting that an environment's defaults give."""
+ENDPOINT_LIMITS = {"max_tokens": 4096, "max_episode_tokens": None}
+"""Limits that suit a small trained model would cut off a large one that reasons first."""
 
 
 @dataclass(frozen=True)
@@ -121,6 +125,13 @@ class Setup:
             raise EtudeError("A stage of the schedule cannot change the judge's weight.")
         weights = self.weights | preset_weights(self.env, stage.reward) | stage.weights
         return replace(self, weights=reward_weights(self.env, self.settings.but(weights=weights)))
+
+    def with_room_for(self, policy: Policy) -> "Setup":
+        """This setup for a teacher. A hosted model gets an endpoint's token limits, and not the student's."""
+        if not is_hosted(policy):
+            return self
+        roomy = self.settings.but(**ENDPOINT_LIMITS)
+        return replace(self, settings=roomy.but(max_tokens=max(roomy.max_tokens, self.settings.max_tokens)))
 
     def prepare(self, task: Task) -> Task:
         """The task as the environment tidies it, with its topic and identity. Raises `SkipTask` to leave it out."""

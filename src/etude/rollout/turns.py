@@ -34,7 +34,7 @@ Chats = dict[str | None, Chat]
 def shown_messages(setup: "Setup", episode: Episode, agent: str | None) -> list[Message]:
     """The agent's messages as its policy gets them: with the shots after the system prompt."""
     own, _ = episode.view(agent)
-    # An endpoint may refuse a field that it doesn't know. A local model has its reasoning in its trace.
+    # A chat keeps its own reasoning: a local model's in its trace, and an endpoint's in the form that it came in.
     unsent = ("given", REASONING)
     messages = [{name: value for name, value in message.items() if name not in unsent} for message in own]
     start = 1 if messages[0]["role"] == "system" else 0
@@ -92,6 +92,10 @@ class TurnLoop:
             episode.prompt_tokens += reply.prompt_tokens
             episode.completion_tokens += reply.completion_tokens
             reasoning_tokens += reply.reasoning_tokens
+            if reply.finish == "refused" or reply.finish == "filtered":
+                if reply.text:
+                    self._say("assistant", reply.text)
+                return reply.finish
             if reply.calls:
                 end = await self._call_tools(reply, turn)
             else:

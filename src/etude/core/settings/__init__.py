@@ -109,7 +109,7 @@ def validated(kind: type[_Model], values: Mapping[str, Any], origins: Mapping[st
 
 def price_names(policy: str) -> list[str]:
     """The names under which `prices` may hold a policy: its own, and an endpoint's model."""
-    endpoint = re.fullmatch(r"openai:(.+?)(@https?://.*)?", policy)
+    endpoint = re.fullmatch(r"openai:(.+?)(\?.*|@https?://.*)?", policy)
     return [policy, endpoint[1]] if endpoint else [policy]
 
 

@@ -15,14 +15,14 @@ from etude.core.policy import Policy
 from etude.core.settings import Settings
 from etude.core.settings.layers import merge
 from etude.core.task import Task
-from etude.evaluation.playing import ENDPOINT_LIMITS, EPISODE_SETTINGS, episode_file, episode_settings, play_once
+from etude.evaluation.playing import EPISODE_SETTINGS, episode_file, episode_settings, play_once
 from etude.evaluation.report import Retention, Score
 from etude.evaluation.retention.prompts import PromptEnv, read_prompts
 from etude.evaluation.splits.splits import sample
 from etude.policies.load import PolicyLike, load_in_job, policy_name
 from etude.rollout.gather import usable
 from etude.rollout.lookup import BUILT_IN
-from etude.rollout.setup import Setup
+from etude.rollout.setup import ENDPOINT_LIMITS, Setup
 from etude.storage.episodes import write_episodes
 from etude.storage.run import Run, call_format
 

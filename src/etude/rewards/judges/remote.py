@@ -13,16 +13,21 @@ from typing import Any
 import openai
 
 from etude.core.errors import EtudeError, describe
-from etude.core.policy import Call
+from etude.core.policy import Call, Reply
 from etude.core.settings import Settings, price_of
 from etude.policies.calling.event_loop import run_to_end
-from etude.policies.remote import RemotePolicy, overflows, reported_tokens
+from etude.policies.remote import RemotePolicy
+from etude.policies.remote_errors import overflows
+from etude.policies.remote_replies import Completion
 from etude.rewards.judges.cache import VerdictCache, digest
 from etude.rewards.judges.case import Case, Lines, shortened
 from etude.rewards.judges.judge import Judge, Rating, checked
 
 _TRIES = 3
 """Replies for one group. Beneath each, the client retries a time-out or a status such as 429 with back-off."""
+
+_CUT_OFF = "its reply was cut off (give it more room, as in openai:MODEL?max_tokens=16000)"
+_NO_VERDICT = {"refused": "it refused to score the group", "filtered": "its content filter stopped the request"}
 
 _INSTRUCTIONS = """\
 You compare attempts by an AI agent at one task. The user's message is JSON. `context` is how all attempts begin, \
@@ -83,6 +88,7 @@ class RemoteJudge(Judge):
         advice = ""
         fault = ""
         for _ in range(_TRIES):
+            reply = Reply()
             order = stream.sample(range(count), count)
             context = _shown(case.context, chars)
             attempts = [_shown(attempt, chars) for attempt in case.attempts]
@@ -91,9 +97,11 @@ class RemoteJudge(Judge):
             whole = _json({"tools": case.tools, "episodes": [context + attempts[number] for number in numbers]})
             try:
                 reply = await self._ask(self._instructions + advice, shown, count, max(len(whole) - len(shown), 0))
-                ratings = [rating for _, rating in sorted(zip(order, read_ratings(reply, count), strict=True))]
+                if reply.finish in _NO_VERDICT:  # another order would be paid for, and end alike
+                    return f"{_NO_VERDICT[reply.finish]}: {reply.text[:80]!r}"
+                ratings = [rating for _, rating in sorted(zip(order, read_ratings(reply.text, count), strict=True))]
             except ValueError as error:
-                fault = str(error)
+                fault = _CUT_OFF if reply.finish == "length" else str(error)
                 advice = f"\n\nAn earlier reply could not be used. Score exactly the ids 1 to {count}, from 0 to 1."
             except openai.OpenAIError as error:
                 fault = describe(error)[:300]
@@ -106,31 +114,32 @@ class RemoteJudge(Judge):
                 return ratings
         return f"{fault}, in the last of {_TRIES} tries"
 
-    async def _ask(self, instructions: str, shown: str, count: int, saved_chars: int) -> str:
+    async def _ask(self, instructions: str, shown: str, count: int, saved_chars: int) -> Reply:
         messages = [{"role": "system", "content": instructions}, {"role": "user", "content": shown}]
         async with self._request_ended:
             await self._request_ended.wait_for(self._may_start)
             self._in_flight += 1
         try:
-            response = await self._complete({"messages": messages, "max_tokens": 4096, "temperature": 0}, count)
+            request = {"messages": messages, "max_tokens": 4096, "temperature": 0}
             try:
-                text = str(response.choices[0].message.content or "")
-            except (AttributeError, LookupError, TypeError):
-                text = ""
-            self._count(getattr(response, "usage", None), len(instructions) + len(shown), len(text), saved_chars)
-            return text
+                reply = (await self._complete(request, count)).reply
+            except ValueError:  # a reply that cannot be read is paid for too
+                self._count(Reply(), len(instructions) + len(shown), saved_chars)
+                raise
+            self._count(reply, len(instructions) + len(shown), saved_chars)
+            return reply
         finally:
             async with self._request_ended:
                 self._in_flight -= 1
                 self._request_ended.notify_all()
 
-    async def _complete(self, request: dict[str, Any], count: int) -> Any:
+    async def _complete(self, request: dict[str, Any], count: int) -> Completion:
         """Ask for structured output, unless the server has refused it. The instructions also give the format."""
         if self._takes_schema:
             try:
                 return await self._endpoint.complete(request | {"response_format": _schema(count)})
             except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
-                if not re.search("response_format|json_schema", str(error)):
+                if not re.search("response_format|json_schema", error.response.text):
                     raise
                 self._takes_schema = False
         return await self._endpoint.complete(request)
@@ -154,11 +163,11 @@ class RemoteJudge(Judge):
         most_in_flight = 1 if dearest is None else self._settings.requests
         return affordable and self._in_flight < most_in_flight
 
-    def _count(self, reported: Any, sent_chars: int, reply_chars: int, saved_chars: int) -> None:
+    def _count(self, reply: Reply, sent_chars: int, saved_chars: int) -> None:
         """An endpoint that reports no count is taken to use a token for every three characters."""
         usage = self.usage
-        prompt = reported_tokens(reported, "prompt_tokens") or sent_chars // 3
-        completion = reported_tokens(reported, "completion_tokens") or reply_chars // 3
+        prompt = reply.prompt_tokens or sent_chars // 3
+        completion = reply.completion_tokens or len(reply.reasoning + reply.text) // 3
         usage.requests += 1
         usage.prompt_tokens += prompt
         usage.completion_tokens += completion

@@ -3,13 +3,15 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from etude.core.episode import Episode, sampled_logprobs
 from etude.core.settings import Settings
 from etude.evaluation.statistics import mean, metric_values, success_rate
 from etude.learning.advantages import deviations, is_scored
-from etude.learning.learner import Update
+
+if TYPE_CHECKING:  # the viewer diagnoses a run too, and must not wait for torch
+    from etude.learning.learner import Update
 
 Row = dict[str, Any]
 
@@ -22,7 +24,7 @@ def component_means(episodes: Sequence[Episode]) -> dict[str, float | None]:
     return {name: mean(e.components.get(name, 0) for e in episodes if is_scored(e)) for name in names}
 
 
-def measure(groups: Sequence[Sequence[Episode]], update: Update, seconds: float) -> Row:
+def measure(groups: Sequence[Sequence[Episode]], update: "Update", seconds: float) -> Row:
     episodes = [episode for group in groups for episode in group]
     compared = [group for group in groups if sum(map(is_scored, group)) > 1]
     usable = sum(1 for group in compared if deviations(group).spread)
