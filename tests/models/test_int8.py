@@ -4,9 +4,10 @@ import pytest
 import torch
 
 import etude
+from etude.models import int8
 from etude.models.int8 import Int8Matmul
 from tests.engine.probes import log_probs, sample
-from tests.tiny import Colours, perturb
+from tests.tiny import perturb
 
 pytestmark = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="int8 needs x86")
 
@@ -49,9 +50,24 @@ def test_a_model_with_an_adapter_keeps_its_log_probs_and_drops_its_fp32_weights(
     assert all(episode.turns for group in sample(small) for episode in group)
 
 
-def test_it_cannot_be_trained(model, tmp_path):
-    with pytest.raises(etude.EtudeError, match="Train in fp32"):
-        etude.Learner(etude.LocalPolicy(model, precision="int8"))
-    with pytest.raises(etude.EtudeError, match="Train in fp32"):
-        etude.train(Colours, model=model, run=tmp_path / "run", precision="int8")
-    assert not (tmp_path / "run").exists()
+@pytest.mark.filterwarnings("error")
+def test_a_cpu_without_vnni_gives_the_same_products(monkeypatch):
+    torch.manual_seed(0)
+    weight, rows, grad = torch.randn(80, 576), torch.randn(9, 576), torch.randn(9, 80)
+    found = []
+    for has_vnni in True, False:
+        monkeypatch.setattr(int8, "has_vnni", lambda answer=has_vnni: answer)
+        product = Int8Matmul(weight, None)
+        found.append((product(rows), product.backward(grad)))
+    torch.testing.assert_close(*found)
+    assert error(found[0][1], grad @ weight) < 0.03
+
+
+def test_its_gradient_points_where_the_exact_one_does(model):
+    played = [episode for group in sample(etude.LocalPolicy(model)) for episode in group]
+    gradients = []
+    for precision in "fp32", "int8":
+        policy = perturb(etude.LocalPolicy(model, precision=precision))
+        etude.Learner(policy, learning_rate=1e-12).update(etude.imitation(played, policy))
+        gradients.append(torch.cat([weight.grad.flatten() for weight in policy.engine.adapter.weights.values()]))
+    assert 0.98 < torch.cosine_similarity(*gradients, dim=0) < 1 - 1e-6

@@ -54,7 +54,6 @@ class Learner:
         LEARNER.check(settings)
         if not isinstance(policy, LocalPolicy):
             raise EtudeError(f"Only a local model can be trained, and {getattr(policy, 'name', policy)!r} is not one.")
-        policy.settings.require_trainable()
         self.settings = Settings.of(policy.settings.model_dump(), settings)
         self._engine = policy.engine
         self._sampler_differs = sampler_differs

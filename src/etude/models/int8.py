@@ -1,13 +1,14 @@
-"""Multiplies by a frozen weight in 8-bit integers, on x86 CPUs. It is approximate, so nothing is trained through it.
+"""Multiplies by a frozen weight in 8-bit integers, on x86 CPUs. It is approximate.
 
 A few channels of a transformer's activations are far larger than the rest, and would use up the integers' range. So
 both factors are first rotated by a Hadamard matrix, which spreads each channel over its block and leaves the product
 as it was. Each row has a scale of its own, so no result depends on what shares its batch.
+
+The backward pass takes the rounding for the identity (the straight-through estimator), and is in integers too.
 """
 
 import math
-import warnings
-from functools import cache
+from functools import cache, cached_property
 
 import torch
 from torch import Tensor
@@ -15,23 +16,28 @@ from torch import Tensor
 from etude.core.errors import EtudeError
 from etude.models.matmul import FrozenMatmul
 
-_LARGEST_BLOCK = 128
-_LEVELS = 63  # activations get 7 bits: without VNNI, x86 adds pairs of products in 16 bits, which 8 would overflow
+_LARGEST_BLOCK = 64
+_LEVELS = 127
 
 
 def require_int8(device: torch.device) -> None:
-    """Refuse a device or a PyTorch that cannot run it."""
-    if device.type != "cpu" or torch.backends.quantized.engine not in ("x86", "fbgemm"):
+    """Refuse a device that cannot run it."""
+    if device.type != "cpu" or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         raise EtudeError("Setting precision = 'int8': it runs only on an x86 CPU. Set device=cpu, or use bf16 or fp32.")
-    if not hasattr(torch, "_make_per_channel_quantized_tensor"):
-        raise EtudeError("Setting precision = 'int8': this PyTorch has no quantised tensors. Install torch 2.13.")
+
+
+def has_vnni() -> bool:
+    """Whether the CPU has the instructions without which PyTorch multiplies integers in a plain loop."""
+    return bool(torch.cpu.get_capabilities().get("avx512_vnni"))
 
 
 @cache
 def _hadamard(size: int) -> Tensor:
-    if size == 1:
-        return torch.eye(1)
-    return torch.kron(torch.tensor([[1.0, 1], [1, -1]]) / math.sqrt(2), _hadamard(size // 2))
+    """The matrix is its own inverse."""
+    with torch.inference_mode(False):
+        if size == 1:
+            return torch.eye(1)
+        return torch.kron(torch.tensor([[1.0, 1], [1, -1]]) / math.sqrt(2), _hadamard(size // 2))
 
 
 def _rotated(rows: Tensor) -> Tensor:
@@ -39,28 +45,63 @@ def _rotated(rows: Tensor) -> Tensor:
     return (rows.reshape(-1, block) @ _hadamard(block)).view(rows.shape)
 
 
-def _scales(rows: Tensor, levels: int) -> Tensor:
-    return rows.abs().amax(1, keepdim=True).clamp_(min=1e-20).div_(levels)
+def _rounded(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The rotated rows as whole numbers, and the scale of each."""
+    rows = _rotated(rows)
+    scales = rows.abs().amax(1, keepdim=True).clamp_(min=1e-20).div_(_LEVELS)
+    return rows.div_(scales).round_(), scales
+
+
+class _VnniProduct:
+    """Multiplies whole numbers as integers."""
+
+    def __init__(self, weight: Tensor) -> None:
+        self._transposed = weight.to(torch.int8).T
+
+    def weight(self) -> Tensor:
+        return self._transposed.T.float()
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        return torch._int_mm(rows.to(torch.int8), self._transposed)  # noqa: SLF001 - it has no public form
+
+
+class _HalfProduct:
+    """Gives the same product from weights in fp16, which holds these whole numbers exactly."""
+
+    def __init__(self, weight: Tensor) -> None:
+        self._packed = torch.ops.quantized.linear_prepack_fp16(weight, None)
+
+    def weight(self) -> Tensor:
+        weight: Tensor = torch.ops.quantized.linear_unpack_fp16(self._packed)[0]
+        return weight.float()
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        product: Tensor = torch.ops.quantized.linear_dynamic_fp16.default(rows, self._packed)
+        return product
 
 
 class Int8Matmul(FrozenMatmul):
-    """`rows @ weight.T + bias`. It keeps no `weight`, and so has no backward pass."""
+    """`rows @ weight.T + bias`. It keeps only the rounded weight, unless `keep_plain` holds the given one too."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        weight = _rotated(weight)
-        scales = _scales(weight, 127)
-        integers = weight.div_(scales).round_().to(torch.int8)
-        zeros = torch.zeros(len(weight), dtype=torch.long)
-        # The only way into FBGEMM is private and deprecated. Without VNNI, oneDNN's int8 is slower than its fp32.
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "torch.quantize_per_tensor.*deprecated")
-            quantised = torch._make_per_channel_quantized_tensor(integers, scales[:, 0].double(), zeros, 0)  # noqa: SLF001
-            self._packed = torch.ops.quantized.linear_prepack(quantised, None)
+    def __init__(self, weight: Tensor, bias: Tensor | None, *, keep_plain: bool = False) -> None:
+        integers, scales = _rounded(weight)
+        self._product = _VnniProduct(integers) if has_vnni() else _HalfProduct(integers)
+        self._scales = scales[:, 0]
+        self._plain = weight if keep_plain else None
         self._bias = bias
 
+    @property
+    def weight(self) -> Tensor:
+        return _rotated(self._product.weight().mul_(self._scales[:, None])) if self._plain is None else self._plain
+
     def __call__(self, rows: Tensor) -> Tensor:
-        rows = _rotated(rows)
-        scales = _scales(rows, _LEVELS)
-        multiply = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default
-        result: Tensor = multiply(rows.div_(scales), 1.0, _LEVELS, self._packed)
-        return result.mul_(scales) if self._bias is None else torch.addcmul(self._bias, result, scales)
+        integers, scales = _rounded(rows)
+        result = self._product(integers).float().mul_(scales).mul_(self._scales)
+        return result if self._bias is None else result.add_(self._bias)
+
+    def backward(self, grad: Tensor) -> Tensor:
+        return self._transposed(grad)
+
+    @cached_property
+    def _transposed(self) -> "Int8Matmul":
+        return Int8Matmul(self.weight.T, None)

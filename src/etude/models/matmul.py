@@ -30,6 +30,10 @@ class FrozenMatmul:
     def __call__(self, rows: Tensor) -> Tensor:
         return nn.functional.linear(rows, self._weight, self._bias)
 
+    def backward(self, grad: Tensor) -> Tensor:
+        """The gradient of the rows, from that of their product."""
+        return grad @ self.weight
+
 
 class PackedMatmul(FrozenMatmul):
     """For an x86 CPU that computes in this precision. The weight is held in the layout that the kernel reads.
@@ -68,4 +72,4 @@ class InputGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return grad @ ctx.matmul.weight, None, None
+        return ctx.matmul.backward(grad), None, None

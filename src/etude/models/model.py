@@ -66,6 +66,7 @@ class Model:
         self.config = self.network.config.get_text_config()
         head = self.network.get_output_embeddings()
         self.head = Projection(head.weight, head.bias)
+        self._head_is_tied = head.weight is self.network.get_input_embeddings().weight
         self.vocabulary = self.head.out_features
         """The count of logits, which may be padded past the tokenizer's size."""
         # Granite divides its logits by `logits_scaling`, and Cohere multiplies them by `logit_scale`.
@@ -171,7 +172,7 @@ class Model:
     @property
     def has_head_rows(self) -> bool:
         """Whether `logits` can take `tokens`."""
-        return self._settings.precision != "int8"
+        return self._settings.precision != "int8" or self._head_is_tied
 
     def _forward(
         self,
@@ -257,7 +258,9 @@ class Model:
 
     @torch.no_grad()
     def _quantise(self, name: str) -> None:
-        for layer in self.head.fused, *self.fused_layers:
+        # A tied head's plain weight costs no memory, since the embeddings hold it anyway.
+        self.head.fused.convert(partial(Int8Matmul, keep_plain=self._head_is_tied))
+        for layer in self.fused_layers:
             layer.convert(Int8Matmul)
         if not self.uses_tree:
             with self.plain() as network:
