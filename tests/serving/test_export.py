@@ -219,3 +219,24 @@ def test_gguf_of_another_family_is_refused_and_leaves_nothing(tmp_path):
     with pytest.raises(etude.EtudeError, match="dense Granite models, not for gemma"):
         etude.export(run, tmp_path / "out", format="gguf")
     assert sorted(file.name for file in tmp_path.iterdir()) == ["model", "run"]
+
+
+def test_the_template_lists_the_composed_tools_of_training_as_they_were(model, tmp_path):
+    tagged = [{"properties": {"do": {"const": do}, "größe": {"type": "integer"}}, "required": ["do"]} for do in "ab"]
+
+    class Composed(Colours):
+        @classmethod
+        def outside_tools(cls, data):
+            return [{"name": "act", "parameters": {"oneOf": tagged, "description": 'A "b" \\ -%}'}}]
+
+        def call_tool(self, name, arguments):
+            return "done"
+
+    quick = {"steps": 0, "warm_start_steps": 1, "eval_limit": 1, "val_limit": 0, "test_base": False, "max_turns": 2}
+    run = etude.train(Composed, model=model, run=tmp_path / "run", **quick)
+    out = etude.export(run, tmp_path / "out").path
+    tokenizer = transformers.AutoTokenizer.from_pretrained(out)
+    question, tools = [{"role": "user", "content": "Go"}], Export.read(out).tools
+    text = tokenizer.apply_chat_template(question, tools=tools, add_generation_prompt=True, tokenize=False)
+    assert 'act(do: "a"|"b", größe?: int)' in text
+    assert text == tokenizer.decode(etude.LocalPolicy(run).renderer.template.opening(question, tools))

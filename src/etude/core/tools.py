@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar, overload
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import to_jsonable_python
+from pydantic_core import SchemaError, to_jsonable_python
 
 from etude.core.errors import EtudeError, ToolError
 
@@ -45,7 +45,7 @@ class Tool:
 
     @property
     def is_outside(self) -> bool:
-        """Whether `Env.call_tool` runs it, and checks its arguments."""
+        """Whether `Env.call_tool` runs it. Its arguments are then checked against `parameters`."""
         return self.arguments is None
 
     @property
@@ -111,7 +111,7 @@ def build_tool(name: str, method: Callable[..., Any], final: bool) -> Tool:
         hint = Annotated[hints[parameter.name], Field(alias=parameter.name)]  # type: ignore[valid-type,name-defined]
         fields[f"field_{number}"] = (hint, ... if parameter.default is parameter.empty else parameter.default)
     try:
-        arguments = create_model(name, __config__=ConfigDict(extra="forbid", coerce_numbers_to_str=True), **fields)
+        arguments = _arguments_model(name, fields)
         parameters = arguments.model_json_schema(schema_generator=_Untitled)
     except PydanticUserError as error:
         raise EtudeError(f"{where}: its type hints have no JSON form. {error.message.splitlines()[0]}") from None
@@ -119,10 +119,20 @@ def build_tool(name: str, method: Callable[..., Any], final: bool) -> Tool:
     return Tool(name, inspect.getdoc(method) or "", parameters, final, arguments)
 
 
+def _arguments_model(name: str, fields: dict[str, Any]) -> type[BaseModel]:
+    config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    try:
+        return create_model(name, __config__=config, **fields)
+    except SchemaError:  # pydantic's own patterns have no look-around, which a schema's may have
+        return create_model(name, __config__=config | ConfigDict(regex_engine="python-re"), **fields)
+
+
 def outside_tool(schema: Mapping[str, Any]) -> Tool:
     """Make a tool of an entry of `Env.outside_tools`."""
     name = schema.get("name")
     parameters = schema.get("parameters") or {"type": "object", "properties": {}}
+    if parameters is True:  # the schema that allows anything
+        parameters = {"type": "object"}
     if not (isinstance(name, str) and re.fullmatch(TOOL_NAME, name) and isinstance(parameters, dict)):
         raise EtudeError(f"The tool {name!r} needs a name of letters, digits and `_.-`, and a schema as `parameters`.")
     return Tool(name, schema.get("description") or "", parameters, bool(schema.get("final")), None)

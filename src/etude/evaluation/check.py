@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 from statistics import fmean
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from etude.core.episode import Episode, Trace
 from etude.core.errors import EtudeError
-from etude.core.policy import Policy
+from etude.core.policy import Form, Policy
 from etude.core.settings import Settings
 from etude.core.settings.layers import Layer
 from etude.core.settings.parts import CHECK
@@ -19,12 +19,19 @@ from etude.evaluation.splits.identity import task_keys
 from etude.evaluation.splits.splits import sample
 from etude.methods.load import take_method
 from etude.policies.scripted import ScriptedPolicy, reference_policy
+from etude.rendering.schemas import Schema
+from etude.rendering.signature import signature_of
 from etude.rollout.allowed import BadMask, was_refused
+from etude.rollout.arguments import schema_fault
 from etude.rollout.batch import play_groups
 from etude.rollout.gather import Gathered, TaskSource, gather
 from etude.rollout.lookup import EnvLike
 from etude.rollout.own_agent.env import is_cut_short
 from etude.rollout.setup import Setup
+
+if TYPE_CHECKING:
+    from etude.rendering.renderer import Renderer
+    from etude.rendering.template import Template
 
 _MOST_PLAYED = 1000
 _MOST_NAMED = 20
@@ -79,9 +86,9 @@ def check(
     """Test an environment and its tasks before any training.
 
     It tests that gold answers run, the reference passes and keeps to `allowed`, doing nothing fails, rewards vary,
-    prompts fit, and no task is in two splits. `tasks`, `val_tasks` and `eval_tasks` are the splits, as for `train`.
-    Every task is read, and up to 1,000 are played. Other keywords are settings. A `method` among them is loaded, and
-    its own settings are checked. The result has the `findings`, and whether it `passed`.
+    each tool has a grammar, prompts fit, and no task is in two splits. `tasks`, `val_tasks` and `eval_tasks` are the
+    splits, as for `train`. Every task is read, and up to 1,000 are played. Other keywords are settings. A `method`
+    among them is loaded, and its own settings are checked. The result has the `findings`, and whether it `passed`.
     """
     method, settings = take_method(settings.get("method") or "explore", settings)
     CHECK.check(settings)
@@ -132,7 +139,7 @@ def _check_episodes(setup: Setup, tasks: list[Task], model_named: bool) -> Itera
     if setup.has("allowed"):
         yield from _check_mask(tasks, idle, solved)
     yield from _check_rewards(setup, tasks, idle, solved)
-    yield from _check_fit(setup, tasks, solved or idle, model_named)
+    yield from _check_with_model(setup, tasks, solved or idle, model_named)
 
 
 def _play(setup: Setup, tasks: Sequence[Task], policy: Policy) -> list[Episode]:
@@ -236,20 +243,69 @@ def _check_rewards(
     )
 
 
-def _check_fit(setup: Setup, tasks: list[Task], episodes: list[Episode], model_named: bool) -> Iterator[CheckFinding]:
+def _check_with_model(
+    setup: Setup, tasks: list[Task], episodes: list[Episode], model_named: bool
+) -> Iterator[CheckFinding]:
     from etude.models.source import Source  # importing `transformers` takes seconds
-    from etude.rendering.template import Template
+    from etude.rendering.renderer import Renderer
 
     settings = setup.settings
+    # An agent of the user's own names its tools only in its requests.
+    tools = list({json.dumps(tool): tool for episode in episodes for tool in episode.tools}.values())
+    yield from _check_schemas(tools)
     try:
         source = Source.find(settings.model)
-        template = Template(source.tokenizer(), settings)
+        renderer = Renderer(source.tokenizer(), source.config().vocab_size, settings)
         context = source.context(settings)
     except EtudeError as error:
         if model_named:
             raise
-        yield CheckFinding("not_measured", "warning", f"Prompts were not measured. {error}")
+        yield CheckFinding("not_measured", "warning", f"Prompts were not measured, and no grammar was built. {error}")
         return
+    yield from _check_grammars(renderer, tools, setup.allows_text)
+    yield from _check_fit(settings, renderer.template, context, tasks, episodes)
+
+
+def _check_schemas(tools: list[Schema]) -> Iterator[CheckFinding]:
+    for function in (tool["function"] for tool in tools):
+        name = function["name"]
+        signature = signature_of(function["parameters"])
+        if fault := schema_fault(function["parameters"]):
+            message = f"The schema of the tool {name} is not valid, so no call is checked against it: {fault}."
+            yield CheckFinding("invalid_schema", "warning", message)
+        if not signature.is_possible:
+            yield CheckFinding("impossible_schema", "error", f"No arguments fit the schema of the tool {name}.")
+        elif signature.unsaid:
+            message = (
+                f"The grammar of the tool {name} cannot keep to its {', '.join(sorted(signature.unsaid))}. "
+                "So a model may write a call that is then refused."
+            )
+            yield CheckFinding("loose_grammar", "warning", message)
+
+
+def _check_grammars(renderer: "Renderer", tools: list[Schema], allows_text: bool) -> Iterator[CheckFinding]:
+    """All the tools together, and if that fails, each alone to find which is the cause."""
+
+    def fault(offered: list[Schema]) -> str | None:
+        try:
+            if grammar := renderer.grammar(offered, allows_text, Form()):
+                state = renderer.grammars.start(grammar)
+                state.mask()
+                return state.error
+        except EtudeError as error:
+            return str(error)
+        return None
+
+    if together := fault(tools):
+        alone = {f"the tool {tool['function']['name']}": fault([tool]) for tool in tools}
+        faults = {what: cause for what, cause in alone.items() if cause} or {"all the tools together": together}
+        for what, cause in faults.items():
+            yield CheckFinding("bad_grammar", "error", f"There is no grammar for {what}. {cause}")
+
+
+def _check_fit(
+    settings: Settings, template: "Template", context: int, tasks: list[Task], episodes: list[Episode]
+) -> Iterator[CheckFinding]:
     traces = [(task, trace) for task, e in zip(tasks, episodes, strict=True) for trace in template.traces(e)]
     prompts = [(task, f"{trace.spans[0].start} tokens") for task, trace in traces if trace.spans[0].start >= context]
     yield from _found("prompt_too_long", True, f"The prompt fills the context of {context} tokens", prompts, len(tasks))

@@ -3,16 +3,21 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from etude.core.allowed import ToolMask, TurnMask, is_callable
 from etude.core.policy import Call, Form
-from etude.rendering.dialects import Dialect, Schema, listing, resolve
+from etude.rendering.dialects import Dialect, either
+from etude.rendering.schemas import Schema, any_of, other_properties, resolve
+from etude.rendering.signature import Signature, signature_of
 
 _DECODER = json.JSONDecoder(strict=False)
-_KEYWORD = re.compile(r'\s*(?:,\s*)?([^\s=,()"]+)\s*=\s*')
+QUOTED_KEY = r'"(?:\\["\\bfnrt]|\\u[0-9a-f]{4}|[^"\\])*"'
+"""An argument's name as a JSON string, which is how it is written where a format cannot hold it bare."""
+_BARE_KEYWORD = re.compile(r"""[^\s=,()"']+""")
+_KEYWORD = re.compile(rf'\s*(?:,\s*)?({QUOTED_KEY}|[^\s=,()"]+)\s*=\s*')
 _CLOSE = re.compile(r"\s*\)")
 
 
@@ -47,7 +52,7 @@ class Syntax(ABC):
         """The plain text and the calls of a turn. A broken call is returned too, with its raw text as arguments."""
 
     @abstractmethod
-    def _rule(self, function: Schema, dialect: Dialect, mask: ToolMask) -> str:
+    def _rule(self, name: str, signature: Signature, dialect: Dialect, mask: ToolMask) -> str:
         """The grammar rule for a call of one tool."""
 
     @abstractmethod
@@ -71,7 +76,9 @@ class Syntax(ABC):
         """The grammar of one turn, which holds up to `most_calls` calls, or text if that is allowed."""
         functions = [t["function"] for t in tools if form.tools is None or t["function"]["name"] in form.tools]
         rules = {
-            f"tool{number}": self._rule(function, dialect, mask.get(function["name"], {}))
+            f"tool{number}": self._rule(
+                function["name"], signature_of(function["parameters"]), dialect, mask.get(function["name"], {})
+            )
             for number, function in enumerate(functions)
             if is_callable(function["name"], mask)
         }
@@ -85,7 +92,7 @@ class Syntax(ABC):
             ways.append(dialect.between(frame.before_calls + self.around[0], calls, self.around[1] + frame.calls_end))
         if allows_text:
             if form.schema is not None:
-                reply = dialect.json(form.schema, form.schema)
+                reply = dialect.reply(form.schema)
             else:
                 reply = dialect.text(self._openers(tools), self._opening(tools).pattern.removeprefix("^"))
             ways.append(dialect.between(frame.before_reply, reply, frame.reply_end))
@@ -117,29 +124,45 @@ def _value_end(text: str, start: int) -> int | None:
         return None
 
 
+def write_key(name: str, bare: re.Pattern[str] = _BARE_KEYWORD) -> str:
+    """An argument's name, in quotes unless it may be `bare`."""
+    return name if bare.fullmatch(name) else dumps(name)
+
+
+def read_key(text: str) -> str:
+    """A written name as a key of JSON."""
+    return text if re.fullmatch(QUOTED_KEY, text) else dumps(text)
+
+
 def read_keywords(name: str, text: str, start: int) -> tuple[Call, int]:
     """The call whose `key=JSON` pairs begin at `start`, and where its bracket closes. A broken one takes the rest."""
     pairs = []
     at = start
     while (keyword := _KEYWORD.match(text, at)) and (end := _value_end(text, keyword.end())):
-        pairs.append(f"{dumps(keyword[1])}: {text[keyword.end() : end]}")
+        pairs.append(f"{read_key(keyword[1])}: {text[keyword.end() : end]}")
         at = end
     if close := _CLOSE.match(text, at):
         return Call.parse(name, "{" + ", ".join(pairs) + "}"), close.end()
     return Call(name, text[start:]), len(text)
 
 
-def keywords_rule(function: Schema, values: dict[str, str], dialect: Dialect) -> str:
-    """The grammar of `name(key=VALUE, ...)`, given that of each of the `values`."""
-    pairs = {name: f"{dialect.fixed(name + '=')} {value}" for name, value in values.items()}
-    required = function["parameters"].get("required", ())
-    return f'{dialect.fixed(function["name"] + "(")} {listing(pairs, required)} ")"'
+def keywords_rule(
+    signature: Signature, order: Sequence[str], value: Callable[[Schema, str | None], str], dialect: Dialect
+) -> str:
+    """The grammar of `key=VALUE, ...`. `value` gives that of an argument, from its schema and any declared name."""
+    ways = []
+    for variant in signature.variants:
+        parts = variant.get("properties", {})
+        pairs = {n: f"{dialect.fixed(write_key(n) + '=')} {value(parts[n], n)}" for n in order if n in parts}
+        others = other_properties(variant)
+        other = None if others is None else f'{dialect.any_key()} "=" {value(others, None)}'
+        ways.append(f'{dialect.listing(pairs, variant.get("required", ()), other)} ")"')
+    return ways[0] if len(ways) == 1 else either(ways)
 
 
-def _ordered(parameters: Schema) -> list[str]:
-    """The names of the parameters, with the required ones first."""
-    required = parameters.get("required", [])
-    return sorted(parameters.get("properties", {}), key=lambda name: name not in required)
+def signature_named(name: str, tools: Sequence[Schema]) -> Signature:
+    """The signature of one of the tools. A name that none has may have any arguments."""
+    return signature_of(next((t["function"]["parameters"] for t in tools if t["function"]["name"] == name), {}))
 
 
 class Terse(Syntax):
@@ -152,18 +175,16 @@ class Terse(Syntax):
         lines = ["Tools:"]
         for tool in tools:
             function = tool["function"]
-            parameters = function["parameters"]
-            listed = ", ".join(_parameter(name, parameters) for name in _ordered(parameters))
+            listed = listed_parameters(signature_of(function["parameters"]))
             lines.append(f"{function['name']}({listed}) {' '.join(function['description'].split())}".rstrip())
         return "\n".join(lines)
 
     def write(self, call: Call, tools: Sequence[Schema]) -> str:
         if not isinstance(call.arguments, dict):
             return f"{call.name}({call.arguments})"
-        functions = [tool["function"] for tool in tools if tool["function"]["name"] == call.name]
-        order = _ordered(functions[0]["parameters"]) if functions else []
+        order = signature_named(call.name, tools).required_first
         names = sorted(call.arguments, key=lambda name: order.index(name) if name in order else len(order))
-        keywords = [f"{name}={dumps(call.arguments[name])}" for name in names]
+        keywords = [f"{write_key(name)}={dumps(call.arguments[name])}" for name in names]
         return f"{call.name}({', '.join(keywords)})"
 
     def read(self, text: str, tools: Sequence[Schema]) -> tuple[str, list[Call]]:
@@ -183,19 +204,24 @@ class Terse(Syntax):
     def _opening(self, tools: Sequence[Schema]) -> re.Pattern[str]:
         return re.compile(f"^({'|'.join(map(literally, self._openers(tools)))})", re.MULTILINE)
 
-    def _rule(self, function: Schema, dialect: Dialect, mask: ToolMask) -> str:
-        parameters = function["parameters"]
-        values = {name: dialect.argument(name, parameters, mask.get(name)) for name in _ordered(parameters)}
-        return keywords_rule(function, values, dialect)
+    def _rule(self, name: str, signature: Signature, dialect: Dialect, mask: ToolMask) -> str:
+        def value(schema: Schema, key: str | None) -> str:
+            return dialect.argument(schema, signature.whole, None if key is None else mask.get(key))
+
+        return f"{dialect.fixed(name + '(')} {keywords_rule(signature, signature.required_first, value, dialect)}"
 
 
-def _parameter(name: str, parameters: Schema) -> str:
+def listed_parameters(signature: Signature) -> str:
+    """A tool's parameters as the terse format lists them. Three dots stand for any that it doesn't declare."""
+    named = [_parameter(name, signature) for name in signature.required_first]
+    return ", ".join(named if other_properties(signature.whole) is None else [*named, "..."])
+
+
+def _parameter(name: str, signature: Signature) -> str:
     """One parameter as the system prompt shows it, such as `limit?: int (How many.)`."""
-    schema = parameters["properties"][name]
-    if not isinstance(schema, dict):
-        schema = {}
-    shown = name if name in parameters.get("required", []) else f"{name}?"
-    kind = _kind(schema, parameters, 0)
+    schema = signature.whole["properties"][name]
+    shown = write_key(name) if name in signature.required else f"{write_key(name)}?"
+    kind = _kind(schema, signature.whole, 0)
     if kind != "str":
         shown += f": {kind}"
     if "description" in schema:
@@ -203,20 +229,18 @@ def _parameter(name: str, parameters: Schema) -> str:
     return shown
 
 
-def _kind(schema: Any, root: Schema, depth: int) -> str:
-    """A schema as a short type, such as `[int]` or `"air"|"rail"`."""
+def _kind(schema: Schema, root: Schema, depth: int) -> str:
+    """A simple schema as a short type, such as `[int]` or `"air"|"rail"`."""
     if depth > 6:  # a type may contain itself
         return "..."
-    if not isinstance(schema, dict):  # a log's schema may be `true`
-        return "any"
     if "$ref" in schema:
         return _kind(resolve(schema["$ref"], root), root, depth + 1)
-    if "enum" in schema or "const" in schema:
-        return "|".join(map(dumps, schema.get("enum") or [schema.get("const")]))
+    if "enum" in schema:
+        return "|".join(map(dumps, schema["enum"]))
     if "anyOf" in schema:
-        return "|".join(_kind(s, root, depth + 1) for s in schema["anyOf"] if not _is_null(s))
-    if isinstance(kinds := schema.get("type"), list):
-        return "|".join(_kind(schema | {"type": kind}, root, depth + 1) for kind in kinds if kind != "null")
+        return "|".join(_kind(s, root, depth + 1) for s in schema["anyOf"] if s.get("type") != "null")
+    if "prefixItems" in schema:
+        return f"[{', '.join(_kind(s, root, depth + 1) for s in schema['prefixItems'])}]"
     if schema.get("type") == "array":
         return f"[{_kind(schema.get('items', {}), root, depth + 1)}]"
     if "properties" in schema:
@@ -225,10 +249,6 @@ def _kind(schema: Any, root: Schema, depth: int) -> str:
         return f"{{{', '.join(fields)}}}"
     kind = str(schema.get("type", "any"))
     return {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}.get(kind, kind)
-
-
-def _is_null(schema: Any) -> bool:
-    return isinstance(schema, dict) and schema.get("type") == "null"
 
 
 @dataclass
@@ -273,16 +293,18 @@ class Native(Syntax):
     def _opening(self, tools: Sequence[Schema]) -> re.Pattern[str]:
         return re.compile(_loosely(self._openers(tools)[0]))
 
-    def _rule(self, function: Schema, dialect: Dialect, mask: ToolMask) -> str:
-        parameters = function["parameters"]
-        head = dialect.fixed(self.before + function["name"] + self.between)
-        if not mask:
-            return f"{head} {dialect.json(parameters, parameters)} {dialect.fixed(self.after)}"
-        pairs = {
-            name: f"{dialect.fixed(dumps(name) + ': ')} {dialect.argument(name, parameters, mask.get(name))}"
-            for name in parameters["properties"]
-        }
-        return f'{head} "{{" {listing(pairs, parameters.get("required", ()))} "}}" {dialect.fixed(self.after)}'
+    def _rule(self, name: str, signature: Signature, dialect: Dialect, mask: ToolMask) -> str:
+        root = signature.whole
+        if mask:
+            ways = []
+            for variant in signature.variants:
+                parts = variant.get("properties", {})
+                values = {key: dialect.argument(part, root, mask.get(key)) for key, part in parts.items()}
+                ways.append(dialect.json_object(values, variant, root))
+            arguments = either(ways)
+        else:
+            arguments = dialect.json(any_of(signature.variants), root)
+        return f"{dialect.fixed(self.before + name + self.between)} {arguments} {dialect.fixed(self.after)}"
 
 
 class Harmony(Native):

@@ -4,17 +4,16 @@ import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from etude.core.allowed import ArgumentMask
-from etude.core.errors import EtudeError
 from etude.rendering.patterns import Quoting, pattern_rule, quoted_text, values_rule
+from etude.rendering.schemas import Schema as Schema
+from etude.rendering.schemas import json_rule, other_properties, resolve, simplified
 
-Schema = dict[str, Any]
-
-_MOST_CHARACTERS = 2**22
-_JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": True}
+_MOST_IN_ORDER = 40
+"""The grammar of optional pieces in a fixed order grows with the square of their number."""
 
 
 class Dialect(ABC):
@@ -25,8 +24,20 @@ class Dialect(ABC):
         """Exactly this text."""
 
     @abstractmethod
-    def json(self, schema: Any, root: Schema) -> str:
-        """A value on one line. `root` holds the definitions that `schema` refers to."""
+    def json(self, schema: Schema, root: Schema) -> str:
+        """A value of a simple schema, on one line. `root` holds the definitions that `schema` refers to."""
+
+    @abstractmethod
+    def reply(self, schema: Schema) -> str:
+        """A JSON reply of the schema that a client asked for."""
+
+    @abstractmethod
+    def any_key(self) -> str:
+        """The name of an argument that its tool doesn't declare."""
+
+    @abstractmethod
+    def rule(self, body: str) -> str:
+        """A name for `body`."""
 
     @abstractmethod
     def text(self, openers: Sequence[str], pattern: str) -> str:
@@ -44,14 +55,40 @@ class Dialect(ABC):
         """A rule between two fixed texts, either of which may be empty."""
         return " ".join(filter(None, [before and self.fixed(before), rule, after and self.fixed(after)]))
 
-    def argument(self, name: str, parameters: Schema, mask: ArgumentMask | None) -> str:
-        """The value of one of the `parameters`. A `mask` takes the place of its schema."""
+    def argument(self, schema: Schema, root: Schema, mask: ArgumentMask | None) -> str:
+        """The value of an argument. A `mask` takes the place of its schema."""
         value = self.choice(mask) if mask else None
         if mask is None or value is None:
-            return self.json(parameters["properties"][name], parameters)
+            return self.json(schema, root)
         if mask.each_item:
             value = array(value, mask.min_items, mask.max_items)
         return either([value, '"null"']) if mask.allows_null else value
+
+    def listing(self, pairs: Mapping[str, str], required: Collection[str], other: str | None, comma: str = ", ") -> str:
+        """The pieces in their order, joined by commas. Those that aren't `required` may be left out.
+
+        `other` is a further piece, which may come any number of times. With it, or with very many pieces, the optional
+        ones may come anywhere.
+        """
+        if other is None and len(pairs) <= _MOST_IN_ORDER:
+            return _in_order(pairs, required, comma)
+        comma = self.fixed(comma)
+        needed = [piece for name, piece in pairs.items() if name in required]
+        optional = [piece for name, piece in pairs.items() if name not in required] + ([other] if other else [])
+        if not optional:
+            return f" {comma} ".join(needed)
+        any_one = self.rule(either(optional))
+        more = f"({comma} {any_one})*"
+        if not needed:
+            return f"({any_one} {more})?"
+        return f"({any_one} {comma})* " + f" {comma} ".join(f"{piece} {more}" for piece in needed)
+
+    def json_object(self, values: Mapping[str, str], schema: Schema, root: Schema) -> str:
+        """An object of a simple schema, given the grammar of each declared property's value."""
+        pairs = {name: f"{self.fixed(json.dumps(name, ensure_ascii=False) + ': ')} {values[name]}" for name in values}
+        others = other_properties(schema)
+        other = None if others is None else f'{self.json({"type": "string"}, root)} ": " {self.json(others, root)}'
+        return f'"{{" {self.listing(pairs, schema.get("required", ()), other)} "}}"'
 
 
 class Lark(Dialect):
@@ -64,15 +101,27 @@ class Lark(Dialect):
         self._write_fixed = write_fixed
         self._controls = controls
         self._named: dict[str, str] = {}
+        self._unwritten: list[tuple[str, Callable[[], str]]] = []
 
     def fixed(self, text: str) -> str:
         return self._write_fixed(text)
 
-    def json(self, schema: Any, root: Schema) -> str:
-        schema = _as_mapping(schema)
-        if schema is not root and '"$ref"' in json.dumps(schema):
-            schema = _rerooted(schema | {"$defs": {"root": root}})
-        return "%json " + json.dumps({**schema, "x-guidance": _JSON_STYLE})
+    def json(self, schema: Schema, root: Schema) -> str:
+        definitions: dict[str, Schema] = {}
+        waiting = list(_references(schema))
+        while waiting:
+            reference = waiting.pop()
+            name = reference.rpartition("/")[2]
+            if name not in definitions:
+                definitions[name] = resolve(reference, root)
+                waiting += _references(definitions[name])
+        return json_rule(schema | {"$defs": definitions} if definitions else schema)
+
+    def reply(self, schema: Schema) -> str:
+        return json_rule(schema)  # it is not loosened, since nothing validates a reply afterwards
+
+    def any_key(self) -> str:
+        return self.rule(r"""/[^\s\x00-\x1F=:,"'()<>{}\[\]\\]+/""", is_terminal=True)
 
     def text(self, openers: Sequence[str], pattern: str) -> str:
         self._named["TEXT"] = rf"/(?s:.+)/ & ~/(?s:{pattern}.*)/"
@@ -96,13 +145,24 @@ class Lark(Dialect):
 
     def rule(self, body: str, is_terminal: bool = False) -> str:
         """A name for `body`. It comes from the content, so that tools and turns which share it store it once."""
-        name = f"allowed_{hashlib.sha256(body.encode()).hexdigest()[:12]}"
+        name = _name_for(body)
         if is_terminal:  # which llguidance matches much faster than a rule
             name = name.upper()
         self._named[name] = body
         return name
 
+    def recursive(self, key: str, body: Callable[[], str]) -> str:
+        """A name for a rule that may contain itself. `body` is called once for each `key`, when the grammar is made."""
+        name = _name_for(key)
+        if name not in self._named:
+            self._named[name] = ""
+            self._unwritten.append((name, body))
+        return name
+
     def grammar(self, start: str, rules: Mapping[str, str]) -> str:
+        while self._unwritten:
+            name, body = self._unwritten.pop()
+            self._named[name] = body()
         return "\n".join(f"{name}: {rule}" for name, rule in {"start": start, **rules, **self._named}.items())
 
 
@@ -128,28 +188,31 @@ class Gbnf(Dialect):
     def fixed(self, text: str) -> str:
         return '"' + "".join(c if c.isprintable() and c not in '"\\' else _escaped(c) for c in text) + '"'
 
-    def json(self, schema: Any, root: Schema) -> str:
-        schema = _as_mapping(schema)
+    def json(self, schema: Schema, root: Schema) -> str:
         if "$ref" in schema:
             return self._referred(resolve(schema["$ref"], root), root)
-        if "enum" in schema or "const" in schema:
-            values = schema.get("enum") or [schema.get("const")]
-            return either([self.fixed(json.dumps(value, ensure_ascii=False)) for value in values])
-        if choices := schema.get("anyOf") or schema.get("oneOf"):
-            return either([self.json(choice, root) for choice in choices])
-        kind = schema.get("type", "object" if "properties" in schema else "value")
-        if isinstance(kind, list):
-            return either([self.json(schema | {"type": each}, root) for each in kind])
-        if kind == "array" and "items" in schema:
-            item = self._referred(schema["items"], root)
-            return f'"[" ({item} (", " {item})*)? "]"'
-        if kind == "object" and "properties" in schema:
-            pairs = {
-                name: f"{self.fixed(json.dumps(name, ensure_ascii=False) + ': ')} {self.json(value, root)}"
-                for name, value in schema["properties"].items()
-            }
-            return f'"{{" {listing(pairs, schema.get("required", ()))} "}}"'
-        return str(kind) if kind in _PRIMITIVES else "value"
+        if "enum" in schema:
+            return either([self.fixed(json.dumps(value, ensure_ascii=False)) for value in schema["enum"]])
+        if "anyOf" in schema:
+            return either([self.json(choice, root) for choice in schema["anyOf"]])
+        if "items" in schema and "prefixItems" not in schema:
+            return array(self._referred(schema["items"], root), 0, None)
+        if "properties" in schema:
+            values = {name: self.json(part, root) for name, part in schema["properties"].items()}
+            return self.json_object(values, schema, root)
+        return str(schema.get("type", "value"))
+
+    def reply(self, schema: Schema) -> str:
+        root = simplified(schema)
+        return self.json(root, root)
+
+    def any_key(self) -> str:
+        return "[a-zA-Z0-9_.$-]+"
+
+    def rule(self, body: str) -> str:
+        name = f"piece{len(self._named)}"
+        self._named[name] = body
+        return name
 
     def text(self, openers: Sequence[str], pattern: str) -> str:
         firsts = sorted({opener[0] for opener in openers})
@@ -167,7 +230,7 @@ class Gbnf(Dialect):
     def choice(self, mask: ArgumentMask) -> str | None:
         return self.json({"enum": mask.values}, {}) if mask.pattern is None else None
 
-    def _referred(self, schema: Any, root: Schema) -> str:
+    def _referred(self, schema: Schema, root: Schema) -> str:
         """A rule of its own, which may contain itself."""
         key = json.dumps([schema, root])
         if key not in self._names:
@@ -177,12 +240,9 @@ class Gbnf(Dialect):
         return self._names[key]
 
 
-def listing(pairs: Mapping[str, str], required: Sequence[str], comma: str = ", ") -> str:
-    """The pieces in their order, joined by commas. Those that aren't `required` may be left out."""
+def _in_order(pairs: Mapping[str, str], required: Collection[str], comma: str) -> str:
     names = list(pairs)
     ways = []
-    if len(names) * sum(map(len, pairs.values())) > _MOST_CHARACTERS:
-        raise EtudeError("A schema is too large for a grammar. Give it fewer properties, or set grammar=false.")
     for number, first in enumerate(names):
         rest = (f'("{comma}" {pairs[name]}){"" if name in required else "?"}' for name in names[number + 1 :])
         ways.append(" ".join([pairs[first], *rest]))
@@ -191,28 +251,19 @@ def listing(pairs: Mapping[str, str], required: Sequence[str], comma: str = ", "
     return f"{either(ways)}?" if ways else ""
 
 
-def resolve(reference: str, root: Schema) -> Any:
-    """What a pointer such as `#/$defs/NAME` stands for. One that leads nowhere allows any value."""
-    found: Any = root
-    for name in reference.split("/")[1:]:
-        found = _as_mapping(found).get(name, {})
-    return found
+def _name_for(content: str) -> str:
+    return f"allowed_{hashlib.sha256(content.encode()).hexdigest()[:12]}"
 
 
-def _rerooted(value: Any) -> Any:
-    """Point each reference into `$defs/root`, where a part of a schema holds the whole one."""
-    if isinstance(value, dict):
-        moved = {name: _rerooted(item) for name, item in value.items()}
-        reference = value.get("$ref")
-        if isinstance(reference, str) and reference.startswith("#"):
-            moved["$ref"] = f"#/$defs/root{reference[1:]}"
-        return moved
-    return list(map(_rerooted, value)) if isinstance(value, list) else value
-
-
-def _as_mapping(schema: Any) -> Schema:
-    """A schema may be `true`."""
-    return schema if isinstance(schema, dict) else {}
+def _references(schema: Any) -> Iterator[str]:
+    """Each `$ref` in a simple schema. Its choices and defaults are values, and are not searched."""
+    if not isinstance(schema, dict):
+        return
+    if "$ref" in schema:
+        yield schema["$ref"]
+    parts = [*schema.get("properties", {}).values(), *schema.get("anyOf", ()), *schema.get("prefixItems", ())]
+    for part in (*parts, schema.get("items"), schema.get("additionalProperties")):
+        yield from _references(part)
 
 
 def array(item: str, fewest: int, most: int | None, comma: str = ", ") -> str:

@@ -20,6 +20,14 @@ Mask = NDArray[np.uint8]
 _FEWEST_IN_PARALLEL = 4
 _KEPT_GRAMMARS = 32  # each of a server's clients may bring its own
 _OPENING = '="'
+# About ten times llguidance's own, which an MCP server's tools can pass together though each alone is within them.
+_LIMITS = llguidance.LLParserLimits(
+    max_items_in_row=20_000,
+    initial_lexer_fuel=20_000_000,
+    step_lexer_fuel=2_000_000,
+    step_max_items=500_000,
+    max_grammar_size=5_000_000,
+)
 
 WHOLE_OPENINGS = f"\n// {_OPENING} is never split"
 """Ends a grammar under which a string argument must open with one token for its equals sign and its quote.
@@ -142,7 +150,7 @@ class Grammars:
     def start(self, grammar: str) -> GrammarState:
         """A constraint at the start of a turn."""
         pool = self._pool(grammar)
-        matcher = pool.pop() if pool else llguidance.LLMatcher(self.tokens, grammar, log_level=0)
+        matcher = pool.pop() if pool else llguidance.LLMatcher(self.tokens, grammar, log_level=0, limits=_LIMITS)
         if matcher.is_error():
             cause = matcher.get_error().splitlines()[0]
             raise EtudeError(f"The schemas cannot be made a grammar: {cause}. Simplify them, or set grammar=false.")

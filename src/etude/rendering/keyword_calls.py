@@ -1,6 +1,7 @@
 """Templates' own call formats whose arguments are not one JSON object: those of Qwen3.5, LFM2 and Gemma 4."""
 
 import json
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,28 +9,23 @@ from typing import Any
 
 from etude.core.allowed import ArgumentMask, ToolMask
 from etude.core.policy import Call
-from etude.rendering.calls import Syntax, dumps, keywords_rule, literally, read_keywords
-from etude.rendering.dialects import Dialect, Lark, Schema, array, either, listing, resolve
+from etude.rendering.calls import (
+    QUOTED_KEY,
+    Syntax,
+    dumps,
+    keywords_rule,
+    literally,
+    read_key,
+    read_keywords,
+    signature_named,
+    write_key,
+)
+from etude.rendering.dialects import Dialect, Lark, array, either
 from etude.rendering.patterns import Quoting, escaped
+from etude.rendering.schemas import Schema, any_of, json_type, other_properties, single_types
+from etude.rendering.signature import Signature
 
 _JSON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
-_JSON_TYPES = {bool: "boolean", int: "integer", float: "number", type(None): "null", list: "array", dict: "object"}
-_DEEPEST_SCHEMA = 4
-"""Gemma's grammar spells out nested values to this depth. Below it, a container is empty."""
-
-
-def _alternatives(schema: Any, root: Schema, depth: int = 0) -> list[Schema]:
-    """Schemas that each have one `type` or an `enum`, and that together allow all that `schema` does."""
-    if not isinstance(schema, dict) or depth > _DEEPEST_SCHEMA:
-        schema = {}
-    if "$ref" in schema:
-        return _alternatives(resolve(schema["$ref"], root), root, depth + 1)
-    if "enum" in schema or "const" in schema:
-        return [{"enum": schema.get("enum") or [schema.get("const")]}]
-    if choices := schema.get("anyOf") or schema.get("oneOf"):
-        return [each for choice in choices for each in _alternatives(choice, root, depth + 1)]
-    kinds = schema.get("type") or ["string", "number", "boolean", "null", "array", "object"]
-    return [schema | {"type": kind} for kind in ([kinds] if isinstance(kinds, str) else kinds)]
 
 
 class KeywordSyntax(Syntax):
@@ -56,15 +52,10 @@ class KeywordSyntax(Syntax):
             return self.constants[[True, False, None].index(value)]
         return dumps(value)
 
-    def _arguments(self, parameters: Schema, mask: ToolMask, lark: Dialect) -> dict[str, str]:
-        """The grammar of each parameter's value."""
-        names = parameters.get("properties", {})
-        return {name: self._argument(name, parameters, mask.get(name), lark) for name in names}
-
-    def _argument(self, name: str, parameters: Schema, mask: ArgumentMask | None, lark: Dialect) -> str:
+    def _argument(self, schema: Schema, root: Schema, mask: ArgumentMask | None, lark: Dialect) -> str:
         assert isinstance(lark, Lark)
         if mask is None:
-            return self._value(parameters["properties"][name], parameters, lark, 0)
+            return self._value(schema, root, lark)
         value = self._masked_items(mask, lark) if mask.each_item else self._choice(mask, lark)
         return either([value, lark.fixed(self._written(None))]) if mask.allows_null else value
 
@@ -78,9 +69,9 @@ class KeywordSyntax(Syntax):
         others = [lark.fixed(self._written(value)) for value in mask.values if not isinstance(value, str)]
         return either([lark.quoted(self.quoting, texts), *others] if texts.values else others)
 
-    def _value(self, schema: Any, root: Schema, lark: Lark, depth: int) -> str:
+    def _value(self, schema: Schema, root: Schema, lark: Lark) -> str:
         ways = []
-        for each in _alternatives(schema, root):
+        for each in single_types(schema, root):
             if "enum" in each:
                 ways.append(self._choice(ArgumentMask(tuple(each["enum"])), lark))
             elif each["type"] == "string":
@@ -89,12 +80,12 @@ class KeywordSyntax(Syntax):
                 values = (True, False) if each["type"] == "boolean" else (None,)
                 ways += [lark.fixed(self._written(value)) for value in values]
             elif each["type"] in ("array", "object"):
-                ways.append(self._container(each, root, lark, depth))
+                ways.append(self._container(each, root, lark))
             else:
                 ways.append(self._json(each, root, lark))
         return either(ways)
 
-    def _container(self, schema: Schema, root: Schema, lark: Lark, depth: int) -> str:
+    def _container(self, schema: Schema, root: Schema, lark: Lark) -> str:
         return self._json(schema, root, lark)
 
     def _json(self, schema: Schema, root: Schema, lark: Lark) -> str:
@@ -111,18 +102,18 @@ class XmlCalls(KeywordSyntax):
     separator = "\n"
     quoting = Quoting("", "\n</parameter>", None)
     _HEAD = re.compile(r"<tool_call>\s*<function=([^<>\n]*)>")
-    _PARAMETER = re.compile(r"(?s)\s*<parameter=([^<>\n]*)>\n?(.*?)\n?</parameter>")
+    _BARE_KEY = re.compile(r'(?!")[^<>\n]*')
+    _PARAMETER = re.compile(rf"(?s)\s*<parameter=({QUOTED_KEY}|[^<>\n]*)>\n?(.*?)\n?</parameter>")
     _TAIL = re.compile(r"\s*</function>")
 
     def write(self, call: Call, tools: Sequence[Schema]) -> str:
         if isinstance(call.arguments, dict):
-            body = "".join(f"<parameter={name}>\n{self._written(value)}\n" for name, value in call.arguments.items())
+            body = "".join(f"{self._opener(name)}{self._written(value)}\n" for name, value in call.arguments.items())
         else:
             body = f"{call.arguments}\n"
         return f"<tool_call>\n<function={call.name}>\n{body}</function>\n</tool_call>"
 
     def read(self, text: str, tools: Sequence[Schema]) -> tuple[str, list[Call]]:
-        schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in tools}
         at = text.find(self.tag)
         plain = text if at < 0 else text[:at].strip()
         calls: list[Call] = []
@@ -130,11 +121,12 @@ class XmlCalls(KeywordSyntax):
             head = self._HEAD.match(text, at)
             if not head:
                 return plain, [*calls, Call("", text[at + len(self.tag) :])]
-            parameters: Schema = schemas.get(head[1], {})
+            whole = signature_named(head[1], tools).whole
             pairs = []
             at = head.end()
             while found := self._PARAMETER.match(text, at):
-                pairs.append(f"{dumps(found[1])}: {_as_json(found[2], found[1], parameters)}")
+                key = read_key(found[1])
+                pairs.append(f"{key}: {_as_json(found[2], json.loads(key, strict=False), whole)}")
                 at = found.end()
             if not self._TAIL.match(text, at):
                 return plain, [*calls, Call(head[1], text[head.end() :])]
@@ -145,10 +137,13 @@ class XmlCalls(KeywordSyntax):
     def _written(self, value: Any) -> str:
         return super()._written(value) + ("" if isinstance(value, str) else self.quoting.closing)
 
-    def _argument(self, name: str, parameters: Schema, mask: ArgumentMask | None, lark: Dialect) -> str:
+    def _opener(self, name: str) -> str:
+        return f"<parameter={write_key(name, self._BARE_KEY)}>\n"
+
+    def _argument(self, schema: Schema, root: Schema, mask: ArgumentMask | None, lark: Dialect) -> str:
         if mask and mask.pattern and mask.kind != "string" and not mask.each_item:
-            return f"{lark.argument(name, parameters, mask)} {lark.fixed(self.quoting.closing)}"
-        return super()._argument(name, parameters, mask, lark)
+            return f"{lark.argument(schema, root, mask)} {lark.fixed(self.quoting.closing)}"
+        return super()._argument(schema, root, mask, lark)
 
     def _masked_items(self, mask: ArgumentMask, lark: Lark) -> str:
         return f"{super()._masked_items(mask, lark)} {lark.fixed(self.quoting.closing)}"
@@ -156,24 +151,31 @@ class XmlCalls(KeywordSyntax):
     def _json(self, schema: Schema, root: Schema, lark: Lark) -> str:
         return f"{lark.json(schema, root)} {lark.fixed(self.quoting.closing)}"
 
-    def _rule(self, function: Schema, dialect: Dialect, mask: ToolMask) -> str:
-        parameters = function["parameters"]
-        pieces = [dialect.fixed(f"<tool_call>\n<function={function['name']}>\n")]
-        for name, value in self._arguments(parameters, mask, dialect).items():
-            opening = dialect.fixed(f"<parameter={name}>\n")
-            argument = f'{opening} {value} "\\n"'
-            pieces.append(argument if name in parameters.get("required", ()) else f"({argument})?")
-        return " ".join([*pieces, dialect.fixed("</function>\n</tool_call>")])
+    def _rule(self, name: str, signature: Signature, dialect: Dialect, mask: ToolMask) -> str:
+        ways = []
+        for variant in signature.variants:
+            pieces = []
+            for key, part in variant.get("properties", {}).items():
+                value = self._argument(part, signature.whole, mask.get(key), dialect)
+                argument = f'{dialect.fixed(self._opener(key))} {value} "\\n"'
+                pieces.append(argument if key in variant.get("required", ()) else f"({argument})?")
+            if (others := other_properties(variant)) is not None:
+                value = self._argument(others, signature.whole, None, dialect)
+                pieces.append(f'("<parameter=" {dialect.any_key()} ">\\n" {value} "\\n")*')
+            ways.append(" ".join([*pieces, dialect.fixed("</function>\n</tool_call>")]))
+        head = dialect.fixed(f"<tool_call>\n<function={name}>\n")
+        return f"{head} {either(ways)}"
 
 
-def _as_json(text: str, name: str, parameters: Schema) -> str:
+def _as_json(text: str, name: str, whole: Schema) -> str:
     """A bare value is a text, unless it reads as JSON of another type that its parameter may have."""
-    schemas = _alternatives(parameters.get("properties", {}).get(name), parameters)
+    schemas = single_types(whole.get("properties", {}).get(name, other_properties(whole) or {}), whole)
     choices = [value for schema in schemas for value in schema.get("enum", ())]
-    kinds = {schema.get("type") for schema in schemas} | {_JSON_TYPES.get(type(choice)) for choice in choices}
+    kinds = {schema.get("type") for schema in schemas} | set(map(json_type, choices))
     in_json = _JSON_CONSTANTS.get(text.strip(), text)
     try:
-        kind = _JSON_TYPES.get(type(json.loads(in_json)), "text")
+        value = json.loads(in_json)
+        kind = "text" if isinstance(value, str) else json_type(value)
     except (ValueError, RecursionError):
         kind = "text"
     is_other_type = (
@@ -199,7 +201,7 @@ class PythonCalls(KeywordSyntax):
     def write(self, call: Call, tools: Sequence[Schema]) -> str:
         if not isinstance(call.arguments, dict):
             return f"{call.name}({call.arguments})"
-        keywords = [f"{name}={self._written(value)}" for name, value in call.arguments.items()]
+        keywords = [f"{write_key(name)}={self._written(value)}" for name, value in call.arguments.items()]
         return f"{call.name}({', '.join(keywords)})"
 
     def read(self, text: str, tools: Sequence[Schema]) -> tuple[str, list[Call]]:
@@ -214,8 +216,11 @@ class PythonCalls(KeywordSyntax):
             calls.append(call)
         return plain.strip(), calls or [Call("", rest)]
 
-    def _rule(self, function: Schema, dialect: Dialect, mask: ToolMask) -> str:
-        return keywords_rule(function, self._arguments(function["parameters"], mask, dialect), dialect)
+    def _rule(self, name: str, signature: Signature, dialect: Dialect, mask: ToolMask) -> str:
+        def value(schema: Schema, key: str | None) -> str:
+            return self._argument(schema, signature.whole, None if key is None else mask.get(key), dialect)
+
+        return f"{dialect.fixed(name + '(')} {keywords_rule(signature, list(signature.parameters), value, dialect)}"
 
 
 def _in_json(python: re.Match[str]) -> str:
@@ -236,6 +241,7 @@ class GemmaCalls(KeywordSyntax):
     tag = "<|tool_call>"
     separator = ""
     quoting = Quoting('<|"|>', '<|"|>', None)
+    _BARE_KEY = re.compile(r'(?!\s)[^:{}\[\],<"]+')
     _CALL = re.compile(r'(?s)<\|tool_call>(?:call:)?([^{<]*)((?:<\|"\|>.*?<\|"\|>|(?!<tool_call\|>).)*+)')
     _NOT_JSON = re.compile(
         r'(?s)<\|"\|>(?P<text>.*?)<\|"\|>|(?<=[{,])\s*(?P<key>[^:{}\[\],<"]+)(?=:)|(?<=[:,\[])None(?=[,\]}])'
@@ -256,42 +262,53 @@ class GemmaCalls(KeywordSyntax):
 
     def _written(self, value: Any) -> str:
         if isinstance(value, dict):
-            return "{" + ",".join(f"{name}:{self._written(value[name])}" for name in sorted(value, key=str.lower)) + "}"
+            pairs = (self._key(name) + self._written(value[name]) for name in sorted(value, key=str.lower))
+            return "{" + ",".join(pairs) + "}"
         if isinstance(value, list):
             return "[" + ",".join(map(self._written, value)) + "]"
         return super()._written(value)
 
-    def _argument(self, name: str, parameters: Schema, mask: ArgumentMask | None, lark: Dialect) -> str:
+    def _key(self, name: str) -> str:
+        return f"{name if self._BARE_KEY.fullmatch(name) else self._written(name)}:"
+
+    def _argument(self, schema: Schema, root: Schema, mask: ArgumentMask | None, lark: Dialect) -> str:
         """A pattern of objects describes JSON text, which this model doesn't write. The schema takes its place."""
         is_json = mask is not None and mask.pattern is not None and mask.kind == "object"
-        return super()._argument(name, parameters, None if is_json else mask, lark)
+        return super()._argument(schema, root, None if is_json else mask, lark)
 
     def _masked_items(self, mask: ArgumentMask, lark: Lark) -> str:
         return array(self._choice(mask, lark), mask.min_items, mask.max_items, ",")
 
-    def _container(self, schema: Schema, root: Schema, lark: Lark, depth: int) -> str:
-        if depth >= _DEEPEST_SCHEMA:
-            return '"[" "]"' if schema["type"] == "array" else '"{" "}"'
+    def _container(self, schema: Schema, root: Schema, lark: Lark) -> str:
+        if schema["type"] == "object":
+            values = {key: self._nested(part, root, lark) for key, part in schema.get("properties", {}).items()}
+            return self._object(values, schema, root, lark)
+        first = schema.get("prefixItems", [])
+        is_tuple = first and schema.get("maxItems", math.inf) <= len(first)
+        item = any_of(first if is_tuple else [*first, schema.get("items", {})])
+        return array(self._nested(item, root, lark), schema.get("minItems", 0), schema.get("maxItems"), ",")
 
-        def value(part: Any) -> str:
-            return lark.rule(self._value(part, root, lark, depth + 1))
+    def _nested(self, schema: Schema, root: Schema, lark: Lark) -> str:
+        """A value inside another. Its rule has a name, so that it can contain itself."""
+        return lark.recursive(json.dumps([schema, root.get("$defs")]), lambda: self._value(schema, root, lark))
 
-        if schema["type"] == "array":
-            return array(value(schema.get("items")), schema.get("minItems", 0), schema.get("maxItems"), ",")
-        if "properties" in schema:
-            return self._object({name: value(part) for name, part in schema["properties"].items()}, schema, lark)
-        pair = rf'/[^:{{}}\[\],<"\s]+/ ":" {value(schema.get("additionalProperties"))}'
-        return f'"{{" ({pair} ("," {pair})*)? "}}"'
+    def _object(self, values: dict[str, str], schema: Schema, root: Schema, lark: Dialect) -> str:
+        assert isinstance(lark, Lark)
+        pairs = {name: f"{lark.fixed(self._key(name))} {values[name]}" for name in sorted(values, key=str.lower)}
+        other = None
+        if (others := other_properties(schema)) is not None:
+            key = either([r'/[^:{}\[\],<"\s][^:{}\[\],<"\n]*/', lark.quoted(self.quoting, None)])
+            other = f'{key} ":" {self._nested(others, root, lark)}'
+        return f'"{{" {lark.listing(pairs, schema.get("required", ()), other, ",")} "}}"'
 
-    def _object(self, values: dict[str, str], schema: Schema, lark: Dialect) -> str:
-        pairs = {name: f"{lark.fixed(name + ':')} {values[name]}" for name in sorted(values, key=str.lower)}
-        return f'"{{" {listing(pairs, schema.get("required", ()), ",")} "}}"'
-
-    def _rule(self, function: Schema, dialect: Dialect, mask: ToolMask) -> str:
-        parameters = function["parameters"]
-        values = self._arguments(parameters, mask, dialect)
-        head = dialect.fixed(f"{self.tag}call:{function['name']}")
-        return f"{head} {self._object(values, parameters, dialect)} {dialect.fixed('<tool_call|>')}"
+    def _rule(self, name: str, signature: Signature, dialect: Dialect, mask: ToolMask) -> str:
+        root = signature.whole
+        ways = []
+        for variant in signature.variants:
+            parts = variant.get("properties", {})
+            values = {key: self._argument(part, root, mask.get(key), dialect) for key, part in parts.items()}
+            ways.append(self._object(values, variant, root, dialect))
+        return f"{dialect.fixed(f'{self.tag}call:{name}')} {either(ways)} {dialect.fixed('<tool_call|>')}"
 
 
 def keyword_syntaxes() -> list[KeywordSyntax]:

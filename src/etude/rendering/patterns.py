@@ -157,6 +157,15 @@ def _matcher(pattern: Pattern, kind: PatternKind) -> llguidance.LLMatcher:
     return matcher
 
 
+def can_begin(grammar: str, start: str = "") -> bool:
+    """Whether the grammar compiles, and some text under it goes on from `start`."""
+    try:
+        matcher = _compiled(grammar)
+    except ValueError:
+        return False
+    return matcher.consume_tokens(list(start.encode())) and bool(_next_bytes(matcher)) and not matcher.is_error()
+
+
 @cache
 def _byte_tokenizer() -> llguidance.LLTokenizer:
     return llguidance.LLTokenizer("byte")

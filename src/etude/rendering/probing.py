@@ -74,6 +74,10 @@ class Prober:
         )
         return text
 
+    def tool_text(self, tool: Schema) -> str:
+        """A prompt that offers this tool. It is empty if the template fails on the tool's schema."""
+        return self._try([QUESTION], [tool])
+
     def first_control(self, text: str) -> re.Match[str] | None:
         """The first control token in a text."""
         return self._controls.search(text) if self._controls else None

@@ -5,9 +5,11 @@ sampled stays as it was sampled, even under a template that rewrites earlier tur
 always text: it cannot spell a control token.
 """
 
+import json
 import re
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from etude.core.episode import REASONING, Episode, Message, Trace, is_turn
@@ -18,9 +20,11 @@ from etude.rendering.calls import Native, Syntax, Terse
 from etude.rendering.dialects import Schema
 from etude.rendering.probing import MARK, QUESTION, Prober, calling, saying
 from etude.rendering.reasoning import Parts
+from etude.rendering.shown_tools import shown_tool
 
 _BREAK = "\ufdd0"  # a Unicode non-character, put inside look-alikes of control tokens; encoding splits there
 _ENDING_TOKENS = 12
+_KEPT_TOOLS = 1024
 
 
 class Turn(NamedTuple):
@@ -47,6 +51,7 @@ class Template:
         by_length = sorted(self.controls, key=len, reverse=True)
         self.control_pattern = re.compile(f"({'|'.join(map(re.escape, by_length))})")
         self._prober = Prober(tokenizer, self.control_pattern if self.controls else None, settings.thinking)
+        self._shown_tool = lru_cache(_KEPT_TOOLS)(self._show_tool)
         self.variables = self._prober.variables
         self.has_system = self._prober.has_system
         self.reasoning = self._prober.reasoning if settings.native_turns or settings.thinking else None
@@ -222,4 +227,10 @@ class Template:
         return [id for piece in pieces for id in self.tokenizer.encode(piece, add_special_tokens=False, verbose=False)]
 
     def _native_tools(self, tools: Sequence[Schema]) -> list[Schema] | None:
-        return self._as_text(list(tools)) if tools and not self.is_terse else None
+        if not tools or self.is_terse:
+            return None
+        return [self._shown_tool(json.dumps(tool)) for tool in tools]
+
+    def _show_tool(self, text: str) -> Schema:
+        shown: Schema = self._as_text(shown_tool(json.loads(text), self._prober.tool_text))
+        return shown

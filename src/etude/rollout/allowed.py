@@ -13,14 +13,14 @@ from etude.core.episode import ToolCall
 from etude.core.errors import EtudeError, ToolError
 from etude.core.redaction import scrub_content
 from etude.core.tools import Tool, as_text
-from etude.rendering.dialects import Schema, resolve
 from etude.rendering.patterns import check_pattern, matches
+from etude.rendering.schemas import Schema, json_type, resolve
+from etude.rendering.signature import signature_of
 
 _NOT_ALLOWED = "not allowed in this turn: "
 _MOST_SHOWN = 10
 _LONGEST_SHOWN = 200
 _MOST_DECIMALS = 17
-_DEEPEST_TYPE = 6  # a type may contain itself
 _REGEX_KINDS: tuple[PatternKind, ...] = ("string", "number", "integer")
 _GRAMMAR_KINDS: tuple[PatternKind, ...] = ("string", "object")
 
@@ -31,9 +31,10 @@ class BadMask(EtudeError):
 
 def argument_mask(answer: object, tool: Tool, argument: str) -> ArgumentMask:
     """What an answer other than None means for this argument. A `ValueError` says why it cannot be used."""
-    schema = tool.parameters["properties"][argument]
-    types = _types(schema, tool.parameters)
-    is_optional = argument not in tool.parameters.get("required", ())
+    signature = signature_of(tool.parameters)
+    schema = signature.parameters[argument]
+    types = _types(schema, signature.whole)
+    is_optional = argument not in signature.required
     allows_null = is_optional and "null" in types and schema.get("default") is None
     mask = ArgumentMask(allows_null=allows_null)
     if not isinstance(answer, Pattern):
@@ -42,7 +43,7 @@ def argument_mask(answer: object, tool: Tool, argument: str) -> ArgumentMask:
     if types.keys() - {"null"} == {"array"} and not are_whole_lists:
         array = types["array"]
         mask = replace(mask, each_item=True, min_items=array.get("minItems", 0), max_items=array.get("maxItems"))
-        types = _types(array.get("items"), tool.parameters)
+        types = _types(array.get("items", {}), signature.whole)
     if isinstance(answer, Pattern):
         pattern = Pattern(_scrubbed(answer.regex), _scrubbed(answer.grammar))
         return replace(mask, pattern=pattern, kind=_checked_kind(pattern, types))
@@ -83,16 +84,13 @@ def _dumps(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _types(schema: Any, root: Schema, depth: int = 0) -> dict[str, Schema]:
-    """By JSON type, the part of the schema that allows it. A schema that names no type counts as one for text."""
-    if not isinstance(schema, dict) or depth > _DEEPEST_TYPE:
-        return {"string": {}}
+def _types(schema: Schema, root: Schema) -> dict[str, Schema]:
+    """By JSON type, the part of a simple schema that allows it. One that names no type counts as one for text."""
     if "$ref" in schema:
-        return _types(resolve(schema["$ref"], root), root, depth + 1)
-    if choices := schema.get("anyOf") or schema.get("oneOf"):
-        return {kind: part for choice in choices for kind, part in _types(choice, root, depth + 1).items()}
-    kinds = schema.get("type", "string")
-    return dict.fromkeys(kinds if isinstance(kinds, list) else [kinds], schema)
+        return _types(resolve(schema["$ref"], root), root)
+    if "anyOf" in schema:
+        return {kind: part for choice in schema["anyOf"] for kind, part in _types(choice, root).items()}
+    return dict.fromkeys(map(json_type, schema["enum"]) if "enum" in schema else [schema.get("type", "string")], schema)
 
 
 def _json_values(answer: object) -> tuple[Any, ...]:

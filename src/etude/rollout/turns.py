@@ -19,7 +19,9 @@ from etude.core.tools import Result, as_text
 from etude.policies.calling.alarm import Late
 from etude.policies.calling.deadline import Caller
 from etude.policies.calling.machinery import MachineryFault, machinery_fault
+from etude.rendering.signature import signature_of
 from etude.rollout.allowed import BadMask, argument_mask, reply_mask, require_allowed
+from etude.rollout.arguments import require_fitting
 from etude.rollout.faults import draw_fault, inject
 from etude.rollout.prompts import prompt_messages
 from etude.rollout.verdicts import as_verdict
@@ -128,7 +130,7 @@ class TurnLoop:
         self.opening.allowed.clear()
         for tool in (self.setup.tools[name] for name in self._tools):
             masks: dict[str, ArgumentMask] = {}
-            for argument in tool.parameters.get("properties", {}):
+            for argument in signature_of(tool.parameters).parameters:
                 read = partial(argument_mask, tool=tool, argument=argument)
                 likely = await self._ask("likely_values", tool.name, argument, read) if self.setup.is_narrowed else None
                 if mask := likely or await self._ask("allowed", tool.name, argument, read):
@@ -210,6 +212,8 @@ class TurnLoop:
             raise ToolError(f"no tool is named {call.name!r}. Tools: {', '.join(self._tools)}")
         tool = self.setup.tools[call.name]
         arguments = tool.bind(call.arguments)
+        if tool.is_outside:
+            require_fitting(tool, arguments)
         if self.env.refuses_disallowed:
             require_allowed(tool.name, call.arguments, arguments, self.opening.allowed)
         if fault := draw_fault(self.setup, self.episode, tool):

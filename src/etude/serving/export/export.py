@@ -17,7 +17,9 @@ from etude.core.policy import Form
 from etude.models.source import Source, load_network
 from etude.policies.exported import Export
 from etude.policies.local import LocalPolicy
-from etude.rendering.calls import Native
+from etude.rendering.calls import Native, listed_parameters
+from etude.rendering.schemas import Schema
+from etude.rendering.signature import signature_of
 from etude.serving.export.card import model_card
 from etude.serving.export.folder import require_export_folder, staging
 from etude.storage.atomic import write_json
@@ -115,7 +117,7 @@ def _write_model(folder: Path, policy: LocalPolicy, described: Export, dtype: st
     source = Source(described.base)
     end = policy.renderer.template.end
     tokenizer = source.tokenizer()
-    tokenizer.chat_template = _chat_template(policy, tokenizer)
+    tokenizer.chat_template = _chat_template(policy, tokenizer, described.tools)
     if described.kind == "adapter":
         tokenizer.save_pretrained(folder)
         policy.save(folder)
@@ -138,15 +140,23 @@ def _write_model(folder: Path, policy: LocalPolicy, described: Export, dtype: st
     return _logits(load_network(folder, dtype=torch.float32, **options), tokens)
 
 
-def _chat_template(policy: LocalPolicy, tokenizer: Any) -> str:
+def _chat_template(policy: LocalPolicy, tokenizer: Any, tools: list[Schema]) -> str:
     """A chat template that gives any program the prompts of training."""
     template = policy.renderer.template
     parts = [f"{{%- set {name} = {json.dumps(value)} -%}}" for name, value in template.variables.items()]
     if template.is_terse:
         parts.append(f"{{%- set has_system_role = {str(template.has_system).lower()} -%}}")
+        trained_tools = [_as_listed(tool["function"]["parameters"]) for tool in tools]
+        parts.append(f"{{%- set trained_tools = {json.dumps(trained_tools, ensure_ascii=False)} -%}}")
         parts.append(resources.files(__package__).joinpath("terse.jinja").read_text("utf-8"))
     own = tokenizer.get_chat_template(tools=None if template.is_terse else [{}])
     return "\n".join([*parts, _OWN + own.rpartition(_OWN)[2]])  # the base may be an export itself
+
+
+def _as_listed(parameters: Schema) -> dict[str, Any]:
+    signature = signature_of(parameters)
+    schema = json.dumps(parameters, ensure_ascii=False)
+    return {"schema": schema, "listed": listed_parameters(signature), "order": signature.required_first}
 
 
 @torch.no_grad()
