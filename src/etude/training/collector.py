@@ -96,7 +96,7 @@ class Collector(Callback):
         if policy is None or policy is self._job.policy:
             batch = _StartedBatch(self._job.sampling.start(setup, tasks, n, temperature, seed))
             return self._scored(batch.wait(), tasks)
-        groups = play_groups(setup, tasks, policy, n, temperature, seed)
+        groups = play_groups(setup.with_room_for(policy), tasks, policy, n, temperature, seed)
         require_some_scored([episode for group in groups for episode in group], tasks)
         return groups
 
