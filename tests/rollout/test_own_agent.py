@@ -1,6 +1,7 @@
 import asyncio
 import json
 import runpy
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx2
@@ -8,6 +9,7 @@ import openai
 import pytest
 
 import etude
+from etude.policies.openai_api.addresses import POLICY_URL
 from etude.rewards.judges.case import lines
 from etude.rollout.setup import Setup
 from tests.tiny import Colours, dictate, ids, perturb, text
@@ -264,7 +266,7 @@ def test_a_wrong_function_or_result_is_named():
 
     for agent, words in (
         (lambda task, client: 1, "async def"),
-        (lambda task: 1, "two arguments"),
+        (lambda: 1, "must take a task"),
         (listing, r"returned \[1\]"),
     ):
         with pytest.raises(etude.EtudeError, match=words):
@@ -281,6 +283,94 @@ def test_an_episodes_url_ends_with_it():
 
     [group] = etude.roll_out(reusing, TASKS[:1], etude.ScriptedPolicy(["hi"]), group_size=2, concurrency=1)
     assert [episode.reward for episode in group] == [200, 404]
+
+
+def questions(groups):
+    return [[message["content"] for message in each.messages if message["role"] == "user"] for [each] in groups]
+
+
+@pytest.mark.parametrize("way", ["async", "sync", "thread", "first episode's"])
+def test_each_call_of_a_shared_client_reaches_the_episode_that_made_it(way):
+    shared = {"async": openai.AsyncOpenAI(base_url=POLICY_URL, api_key="mine")}
+    blocking = openai.OpenAI(base_url=POLICY_URL, api_key="mine").responses.create
+
+    async def ask(**request):
+        if way == "sync":
+            return blocking(**request)
+        if way == "thread":
+            return await asyncio.to_thread(blocking, **request)
+        return await shared[way].responses.create(**request)
+
+    async def twice(task):
+        first = await ask(model="gpt", input=task["serial"])
+        return bool(await ask(model="gpt", input=task["colour"], previous_response_id=first.id))
+
+    async def keeping(task, base_url):
+        if way not in shared:
+            shared[way] = openai.AsyncOpenAI(base_url=base_url, api_key="mine")
+        return await twice(task)
+
+    for _ in range(2):  # each batch has a new endpoint
+        agent = keeping if way == "first episode's" else twice
+        groups = etude.roll_out(agent, TASKS[:3], etude.ScriptedPolicy(["a", "b"]), group_size=1)
+        assert questions(groups) == [[task["serial"], task["colour"]] for task in TASKS[:3]]
+        assert all(episode.success and not episode.agents for [episode] in groups)
+
+
+def test_a_client_at_another_address_is_left_alone_and_its_result_is_not_the_policys(server):
+    server.answer = lambda request: (200, {"choices": [{"message": {"content": "other"}}]})
+    other = openai.AsyncOpenAI(base_url=server.policy.partition("@")[2])
+
+    async def elsewhere(task):
+        return (await say(other, [GO])).content == "other"
+
+    async def both(task, client):
+        return await elsewhere(task) and (await say(client, [GO])).content == "own"
+
+    assert play(both, etude.ScriptedPolicy(["own"])).success
+    episode = play(elsewhere, etude.ScriptedPolicy(["own"]))
+    assert episode.reward is None and POLICY_URL in episode.error
+
+
+def test_a_policy_at_the_shared_address_is_reached_and_a_call_that_lost_its_episode_is_not_sent(server):
+    server.answer = lambda request: (200, {"choices": [{"message": {"content": "hi"}, "finish_reason": "stop"}]})
+    url = f"http://127.0.0.1:{server.server_port}/policy/v1"
+    ask = openai.OpenAI(base_url=url).chat.completions.create
+
+    async def asking(task):
+        return ask(model="gpt", messages=[GO]).choices[0].message.content == "hi"
+
+    async def losing(task):
+        with ThreadPoolExecutor(1) as pool:
+            return bool(pool.submit(ask, model="gpt", messages=[GO]).result())
+
+    assert play(asking, f"openai:big@{url}").success
+    with pytest.raises(etude.EtudeError, match="came from no episode"):
+        play(losing, etude.ScriptedPolicy(["hi"]))
+    ask(model="afterwards", messages=[GO])
+    assert [request["model"] for request in server.seen] == ["big", "afterwards"]
+
+
+def test_a_chain_of_responses_is_one_trace_with_the_reasoning_that_was_sampled(models, monkeypatch):
+    async def chaining(task, client):
+        first = await client.responses.create(model="gpt", input="Go")
+        async with client.responses.stream(model="gpt", input="Go", previous_response_id=first.id) as stream:
+            second = await stream.get_final_response()
+        return first.output[0].content[0].text == "Hm." and second.output_text == "Red."
+
+    policy = etude.LocalPolicy(models("qwen3"), thinking=True, grammar=False)
+    dictate(monkeypatch, ids(policy, "<think>\nHm.\n</think>\n\nRed.", "<|im_end|>") * 2)
+    episode = play(chaining, policy)
+    [trace] = episode.traces
+    assert episode.success and len(trace.spans) == text(policy, trace.tokens).count("Hm.") == 2
+
+
+@pytest.mark.parametrize("fields", [{"logprobs": True}, {"guided_choice": ["a"]}, {"reasoning_effort": "high"}])
+def test_a_field_that_not_every_policy_could_honour_is_refused(fields):
+    async def asking(task, client):
+        return bool(await say(client, [GO], extra_body=fields))
+
+    assert f"{next(iter(fields))} is not supported" in play(asking, etude.ScriptedPolicy(["a"])).error
 
 
 def test_training_teaches_a_plain_agent_and_picks_its_checkpoint_by_reward(model, tmp_path):

@@ -11,11 +11,11 @@ from etude.serving.server import Server
 
 
 @contextlib.contextmanager
-def served(policy, key=None, queue=256, request_mb=1, **agent):
-    bound, stop = bind("127.0.0.1", 0), threading.Event()
+def served(policy, key=None, queue=256, request_mb=1, bound=None, **more):
+    bound, stop = bound or bind("127.0.0.1", 0), threading.Event()
 
     async def serve():
-        async with Server(policy, "tiny", key, queue, request_mb, **agent).running(bound):
+        async with Server(policy, "tiny", key, queue, request_mb, **more).running(bound):
             await asyncio.to_thread(stop.wait)
 
     thread = threading.Thread(target=asyncio.run, args=(serve(),))

@@ -65,6 +65,8 @@ def test_it_is_a_listed_model_that_answers_whole_or_streamed(serving):
         chunks = [chunk.choices[0] for chunk in ask(client, EVERYONE, stream=True)]
         assert "".join(chunk.delta.content for chunk in chunks) == choice.message.content
         assert chunks[-1].agent["shown"] == choice.agent["shown"]
+        response = client.responses.create(model="agent", input=EVERYONE)
+        assert (response.output_text, response.agent["shown"]) == (choice.message.content, choice.agent["shown"])
         [unknown] = ask(client, "Who is best?").choices
         assert unknown.agent["answer"] is None and "doesn't know" in unknown.message.content
         assert ask(client, "DROP TABLE people").choices[0].agent["answer"] is None
@@ -87,6 +89,7 @@ def test_what_it_cannot_honour_is_refused(serving):
         {"tools": [{"type": "function", "function": {"name": "mine"}}]},
         {"response_format": {"type": "json_object"}},
         {"n": 2},
+        {"reasoning_effort": "high"},
         {"messages": [{"role": "assistant", "content": "Hello"}]},
         {"messages": [{"role": "user", "content": "?" * 8001}]},
     ]

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import math
+import re
 import signal
 import socket
 import subprocess
@@ -16,11 +17,11 @@ from hypothesis import given, settings
 from pydantic import BaseModel
 
 import etude
-from benchmarks.load import load
+from benchmarks.load import chats, load, responses
 from etude.rollout.setup import Setup
 from tests.serving.hosted import served
 from tests.storage.damage import mutated, varied
-from tests.tiny import FAMILIES, Colours, dictate, ids, perturb, text
+from tests.tiny import FAMILIES, Colours, dictate, ids, make_model, perturb, text
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client's word on /v1/completions
 
@@ -164,6 +165,56 @@ def test_a_response_format_holds_the_reply_to_its_schema(client):
     assert ask(client, response_format={"type": "json_object"}).choices[0].message.content.startswith("{")
 
 
+@pytest.mark.parametrize(
+    ("fields", "pattern"),
+    [
+        ({"guided_json": {"const": [7]}}, r"\[7\]"),
+        ({"guided_json": '{"const": [7]}'}, r"\[7\]"),
+        ({"guided_choice": ["yes", 'say "no"']}, 'yes|say "no"'),
+        ({"guided_regex": r"\d{3}/[a-c]"}, r"\d{3}/[a-c]"),
+        ({"structured_outputs": {"json": {"const": [7]}}}, r"\[7\]"),
+        ({"structured_outputs": {"json_object": True}}, r"(?s)\{.*"),
+        ({"structured_outputs": {"choice": ["yes", "no"], "regex": None}}, "yes|no"),
+        ({"structured_outputs": {"regex": "[xy]{2}"}}, "[xy]{2}"),
+    ],
+)
+def test_vllms_fields_for_structured_output_are_honoured(client, fields, pattern):
+    assert re.fullmatch(pattern, ask(client, extra_body=fields).choices[0].message.content)
+
+
+def test_fields_that_ask_for_nothing_leave_the_reply_as_it_is(client):
+    idle = {"user": "u", "metadata": {"a": "b"}, "store": False, "prompt_cache_key": "k", "presence_penalty": 0.0}
+    idle |= {"logit_bias": {}, "made_up": None, "verbosity": "low", "reasoning_effort": "none"}
+    idle |= {"chat_template_kwargs": {"enable_thinking": False}}
+    assert essence(ask(client, extra_body=idle)) == essence(ask(client))
+
+
+def test_a_request_switches_reasoning_as_the_setting_does(models):
+    replies = {}
+    for setting in False, True:
+        with served(etude.LocalPolicy(models("qwen3"), thinking=setting)) as client:
+            replies[setting] = [
+                essence(ask(client, tools=TOOLS, max_tokens=6, extra_body=fields))
+                for fields in ({}, {"chat_template_kwargs": {"enable_thinking": not setting}})
+            ]
+    assert replies[False] == replies[True][::-1] and replies[False][0] != replies[False][1]
+
+
+def test_a_switch_of_reasoning_that_the_model_lacks_is_refused(model, tmp_path, monkeypatch):
+    opened = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    opened += "{% if add_generation_prompt %}<|im_start|>assistant\n<think>\n{% endif %}"
+    with served(etude.LocalPolicy(make_model(tmp_path, template=opened))) as client:
+        assert ask(client, reasoning_effort="none").choices[0].message.reasoning_content
+        with pytest.raises(openai.BadRequestError, match="always reasons"):
+            ask(client, extra_body={"chat_template_kwargs": {"enable_thinking": False}})
+    monkeypatch.setattr("etude.rendering.probing.MARKS", ())  # every tiny tokenizer has <think>
+    with served(etude.LocalPolicy(model)) as client:
+        with pytest.raises(openai.BadRequestError, match="reasoning_effort is not supported"):
+            ask(client, reasoning_effort="high")
+        with pytest.raises(openai.BadRequestError, match=r"reasoning\.effort is not supported"):
+            client.responses.create(model="any", input="Go", reasoning={"effort": "high"})
+
+
 @pytest.mark.parametrize("role", ["system", "developer", "user", "assistant", "tool"])
 def test_text_parts_are_read_in_order_for_every_role(client, role):
     parts = [{"type": "text", "text": "red"}, {"type": "text", "text": "blue"}]
@@ -197,6 +248,14 @@ def tool(**function):
         ({"tool_choice": "required"}, "not among the tools"),
         ({"top_logprobs": 2}, "needs logprobs"),
         ({"grammar": 'root ::= "a"'}, "not supported"),
+        ({"made_up": 0}, "made_up is not supported"),
+        ({"store": True}, "store is not supported"),
+        ({"chat_template_kwargs": {"persona": "x"}}, "chat_template_kwargs.persona is not supported"),
+        ({"structured_outputs": {"grammar": "a"}}, "structured_outputs.grammar is not supported"),
+        ({"guided_json": {}, "response_format": {"type": "json_object"}}, "Send one of them"),
+        ({"guided_choice": ["a"], "tools": TOOLS}, "no room for a call"),
+        ({"guided_regex": "("}, "regex"),
+        ({"messages": [{"role": "assistant", "function_call": {"name": "f"}}]}, "messages.0.function_call"),
         ({"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "nope"}}}}, "grammar"),
         (tool(name="a b"), "tools.0.function.name"),
         (tool(parameters={"properties": {f"p{n}": {} for n in range(2000)}}), "too large"),
@@ -219,7 +278,7 @@ def test_a_bad_request_gets_an_error_in_openais_shape(client, change, words, str
         ("chat/completions", b"[" * 100_000, 400),
         ("chat/completions", b" " * (2**20 + 1), 413),
         ("completions", b'{"prompt": [99999999]}', 400),
-        ("responses", b"{}", 404),
+        ("embeddings", b"{}", 404),
         ("models", b"{}", 405),
     ],
     ids=range(7),
@@ -273,8 +332,9 @@ def test_the_queue_is_bounded_and_a_client_that_leaves_frees_its_place(model, st
         assert ask(client).choices
 
 
-def test_many_clients_each_get_their_own_reply(client, policy):
-    assert asyncio.run(load(client.base_url, range(128))) == 128
+@pytest.mark.parametrize("api", [chats, responses])
+def test_many_clients_each_get_their_own_reply(client, policy, api):
+    assert asyncio.run(load(client.base_url, api, range(64))) == 64
     assert health(client)["active"] == 0 and policy.renderer.grammars.kept <= 32
 
 
@@ -363,7 +423,7 @@ def test_a_damaged_request_is_answered_or_refused_and_is_never_the_servers_failu
     def check(requests):
         [request] = requests
         request = request | {"max_tokens": 3} if isinstance(request, dict) else request
-        reply = httpx2.post(f"{client.base_url}{route}", content=json.dumps(request), timeout=60)
+        reply = http.post(f"{client.base_url}{route}", content=json.dumps(request))
         statuses.append(reply.status_code)
         assert reply.status_code in (200, 400), reply.text
         if reply.headers["content-type"].startswith("text/event-stream"):
@@ -371,8 +431,9 @@ def test_a_damaged_request_is_answered_or_refused_and_is_never_the_servers_failu
         else:
             assert ("choices" if reply.is_success else "error") in reply.json()
 
-    for damage in varied, mutated:
-        settings(max_examples=30)(given(damage([sound | _SAMPLING]))(check))()
+    with httpx2.Client(timeout=60) as http:
+        for damage in varied, mutated:
+            settings(max_examples=30)(given(damage([sound | _SAMPLING]))(check))()
     assert statuses.count(200) >= 8 and statuses.count(400) >= 5
 
 

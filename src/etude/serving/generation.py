@@ -6,18 +6,21 @@ import random
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import jinja2
 
+from etude.core.allowed import REPLY
+from etude.core.env import Env
 from etude.core.errors import EtudeError, describe
-from etude.core.policy import call_message
+from etude.core.policy import Opening, call_message
 from etude.core.seeds import derive_seed
 from etude.engine.sampler import TurnInProgress
 from etude.policies.local import LocalPolicy
+from etude.policies.openai_api.bodies import Refusal, unsupported
 from etude.policies.openai_api.exchange import Pieces
 from etude.policies.openai_api.replies import Piece, Token, finish_reason
-from etude.policies.openai_api.requests import ChatRequest, Refusal, Request, TextRequest
+from etude.policies.openai_api.requests import ChatRequest, Request, TextRequest
 from etude.rendering.dialects import Schema
 from etude.rendering.reasoning import Parts
 from etude.rendering.renderer import Renderer
@@ -27,6 +30,7 @@ from etude.rendering.renderer import Renderer
 class _EncodedRequest:
     """A request in the model's own tokens."""
 
+    renderer: Renderer
     prompts: list[list[int]]
     grammar: str | None
     tools: Sequence[Schema]
@@ -92,20 +96,36 @@ class Generator:
 
     def _chat_job(self, request: ChatRequest) -> _EncodedRequest:
         tools = request.schemas
-        form = request.form
-        renderer = self.policy.renderer
+        is_as_set = request.thinking in (None, self.policy.settings.thinking)
+        renderer = self.policy.renderer if is_as_set else self._other_renderer
         with _blaming_the_request():
             prompt = renderer.template.opening(request.history, tools)
-            grammar = renderer.after_reasoning(renderer.grammar(tools, request.allows_text, form), prompt)
+            grammar = renderer.after_reasoning(_grammar(renderer, request), prompt)
+        may_reason = renderer.reasoning_tokens(prompt) > 0
+        if request.thinking and not may_reason:
+            raise unsupported(request.thinking_field, "This model has no reasoning.")
+        # The effort `none` passes, since the OpenAI Agents SDK sends it unasked, and the model trained with reasoning.
+        if request.chat_template_kwargs.enable_thinking is False and may_reason:
+            raise unsupported(request.thinking_field, "This model always reasons.")
         alternatives = request.top_logprobs if request.logprobs else None
-        return _EncodedRequest([prompt], grammar, () if form.tools == () else tools, alternatives, is_chat=True)
+        callable_tools = () if request.form.tools == () else tools
+        return _EncodedRequest(renderer, [prompt], grammar, callable_tools, alternatives, is_chat=True)
+
+    @cached_property
+    def _other_renderer(self) -> Renderer:
+        """For a request that asks for the opposite of the setting `thinking`."""
+        own = self.policy.renderer
+        settings = self.policy.settings.model_copy(update={"thinking": not self.policy.settings.thinking})
+        other = Renderer(own.template.tokenizer, self.policy.engine.model.vocabulary, settings, own.template.stops)
+        other.grammars = own.grammars
+        return other
 
     def _text_job(self, request: TextRequest) -> _EncodedRequest:
         tokenizer = self.policy.renderer.template.tokenizer
         prompts = [tokenizer.encode(p, verbose=False) if isinstance(p, str) else p for p in request.prompt]
         if not all(prompt and min(prompt) >= 0 and max(prompt) < len(tokenizer) for prompt in prompts):
             raise Refusal("A prompt is empty, or has an id that is no token.", param="prompt")
-        return _EncodedRequest(prompts, None, (), request.logprobs)
+        return _EncodedRequest(self.policy.renderer, prompts, None, (), request.logprobs)
 
     async def _write(
         self, request: Request, job: _EncodedRequest, index: int, ready: asyncio.Queue[Piece | Exception]
@@ -122,7 +142,7 @@ class Generator:
             turn.top_p = request.top_p
             turn.alternatives = job.alternatives or 0
             turn.until = policy.renderer.until(request.stop)
-            text = _TextStream(policy.renderer, job, request.stop, turn, index)
+            text = _TextStream(job, request.stop, turn, index)
             turn.on_progress = partial(text.report, ready) if request.stream else None
             try:
                 await policy.engine.generate(turn)
@@ -136,15 +156,13 @@ class Generator:
 class _TextStream:
     """Holds back text that may yet become a call, a stop or another character, so that nothing sent is taken back."""
 
-    def __init__(
-        self, renderer: Renderer, job: _EncodedRequest, stop: Sequence[str], turn: TurnInProgress, index: int
-    ) -> None:
-        self._renderer = renderer
+    def __init__(self, job: _EncodedRequest, stop: Sequence[str], turn: TurnInProgress, index: int) -> None:
+        self._renderer = job.renderer
         self._job = job
         self._stop = stop
         self._turn = turn
         self._index = index
-        self._is_open = renderer.template.opens_reasoning(turn.cursor.tokens)
+        self._is_open = job.renderer.template.opens_reasoning(turn.cursor.tokens)
         self._sent = Parts("", "")
         self._sent_tokens = 0
 
@@ -166,6 +184,7 @@ class _TextStream:
         piece.calls = [call_message(f"call_{uuid.uuid4().hex[:24]}", call) for call in calls]
         piece.finish = finish_reason(not turn.ended, calls)
         piece.completion_tokens = len(turn.logprobs)
+        piece.reasoning_tokens = self._renderer.template.reasoning_length(turn.written, self._is_open)
         piece.prompt_tokens = len(turn.cursor.tokens) - len(turn.logprobs)
         return piece
 
@@ -190,6 +209,16 @@ class _TextStream:
         likeliest = self._turn.likeliest.get(number, {id: 0.0} if self._job.alternatives else {})
         alternatives = [Token(bytes_of([other]), logprob) for other, logprob in likeliest.items()]
         return Token(bytes_of([id]), self._turn.logprobs[number] or 0.0, alternatives)
+
+
+def _grammar(renderer: Renderer, request: ChatRequest) -> str | None:
+    if request.reply_mask is None:
+        return renderer.grammar(request.schemas, request.allows_text, request.form)
+    plain_reply = Opening(Env(), tools=[], allows_text=True, temperature=0, seed=0)
+    grammar = renderer.grammar_of(plain_reply, {REPLY: {REPLY: request.reply_mask}})
+    if grammar is None:
+        raise unsupported(next(iter(request.shapes)), "This server runs with mask=false.")
+    return grammar
 
 
 @contextlib.contextmanager

@@ -9,18 +9,21 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 from functools import partial
-from typing import Any
 
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
-from starlette.routing import Route
+from starlette.routing import Mount, Route
 
 from etude.policies.local import LocalPolicy
-from etude.policies.openai_api.addresses import names_loopback, url_of
+from etude.policies.openai_api.addresses import POLICY_PATH, names_loopback, url_of
+from etude.policies.openai_api.bodies import Refusal, parse
 from etude.policies.openai_api.exchange import HANDLERS, Exchange, Pieces, read_body
 from etude.policies.openai_api.listening import listening
-from etude.policies.openai_api.requests import ChatRequest, Refusal, TextRequest, parse
+from etude.policies.openai_api.replies import CompletionAnswer
+from etude.policies.openai_api.requests import ChatRequest, TextRequest
+from etude.policies.openai_api.response_requests import ResponsesRequest
+from etude.policies.openai_api.response_store import ResponseStore
 from etude.serving.agent.page import question_page
 from etude.serving.agent.served import AGENT, ServedAgent
 from etude.serving.documents import PAGE_HEADERS
@@ -51,6 +54,7 @@ class Server:
     ) -> None:
         self.policy = policy
         self._generator = Generator(policy, queue, temperature)
+        self._responses = ResponseStore()
         self._key = key
         self._request_mb = request_mb
         self._name = name
@@ -62,11 +66,17 @@ class Server:
     @asynccontextmanager
     async def running(self, bound: socket.socket) -> AsyncIterator[None]:
         """Serve on the socket while the block runs."""
+        api = [
+            Route("/chat/completions", partial(self._complete, ChatRequest), methods=["POST"]),
+            Route("/completions", partial(self._complete, TextRequest), methods=["POST"]),
+            Route("/responses", self._respond, methods=["POST"]),
+            Route("/responses/{id}", self._stored_response, methods=["GET", "DELETE"]),
+            Route("/models", self._models),
+            Route("/models/{name:path}", self._models),
+        ]
         routes = [
-            Route("/v1/chat/completions", partial(self._complete, ChatRequest), methods=["POST"]),
-            Route("/v1/completions", partial(self._complete, TextRequest), methods=["POST"]),
-            Route("/v1/models", self._models),
-            Route("/v1/models/{name:path}", self._models),
+            Mount("/v1", routes=api),
+            Mount(POLICY_PATH, routes=api),
             Route("/health", self._health),
             Route("/", self._page),
         ]
@@ -90,14 +100,32 @@ class Server:
 
     async def _complete(self, kind: type[ChatRequest | TextRequest], http: Request) -> Response:
         self._admit(http)
-        request: Any = parse(kind, await read_body(http, self._request_mb))
+        request = parse(kind, await read_body(http, self._request_mb))
+        return Exchange(CompletionAnswer(request, self._name_for(request.model)), self._pieces(request))
+
+    async def _respond(self, http: Request) -> Response:
+        self._admit(http)
+        request = parse(ResponsesRequest, await read_body(http, self._request_mb))
+        chat, answer = self._responses.begin(request, self._name_for(request.model))
+        return Exchange(answer, self._pieces(chat))
+
+    async def _stored_response(self, http: Request) -> Response:
+        self._admit(http)
+        return self._responses.route(http)
+
+    def _name_for(self, model: object) -> str:
+        return AGENT if model == AGENT and self._agent else self._name
+
+    def _pieces(self, request: ChatRequest | TextRequest) -> Pieces:
         if request.model == AGENT and self._agent:
             if not isinstance(request, ChatRequest):
-                raise Refusal("The model `agent` answers only at /v1/chat/completions.", param="model")
-            return Exchange(request, AGENT, self._agents_pieces(self._agent, request))
+                raise Refusal(
+                    "The model `agent` answers only at /v1/chat/completions and /v1/responses.", param="model"
+                )
+            return self._agents_pieces(self._agent, request)
         if request.model == AGENT and self._why_no_agent and self._name != AGENT:
             raise Refusal(f"The agent is not offered. {self._why_no_agent}", status=404, code="model_not_found")
-        return Exchange(request, self._name, self._generator.pieces(request))
+        return self._generator.pieces(request)
 
     async def _agents_pieces(self, agent: ServedAgent, request: ChatRequest) -> Pieces:
         """One piece, since no word of an answer is certain before its vote is over."""

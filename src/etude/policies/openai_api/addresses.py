@@ -6,6 +6,10 @@ import socket
 
 from etude.core.errors import EtudeError
 
+POLICY_PATH = "/policy/v1"
+POLICY_URL = f"http://127.0.0.1:8000{POLICY_PATH}"
+"""The base URL for an agent's own client. In an episode it leads to the policy in play, and else to `etude serve`."""
+
 
 def bind(host: str, port: int) -> socket.socket:
     """Open a listening socket. The port 0 takes a free one."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import logging
 from collections.abc import AsyncGenerator, Callable, Mapping
 from typing import Any
@@ -14,8 +13,8 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from etude.core.errors import describe
+from etude.policies.openai_api.bodies import Refusal
 from etude.policies.openai_api.replies import Answer, Piece
-from etude.policies.openai_api.requests import Refusal, Request
 
 log = logging.getLogger("etude")
 
@@ -47,10 +46,9 @@ HANDLERS: Mapping[Any, Callable[[HttpRequest, Exception], Response]] = dict.from
 class Exchange(Response):
     """The response to a completion request. It sends nothing before the first piece, so a refusal keeps its status."""
 
-    def __init__(self, request: Request, model: str, pieces: Pieces) -> None:
+    def __init__(self, answer: Answer, pieces: Pieces) -> None:
         super().__init__()
-        self._request = request
-        self._answer = Answer(request, model)
+        self._answer = answer
         self._pieces = pieces
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -65,7 +63,7 @@ class Exchange(Response):
     async def _reply(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with contextlib.aclosing(self._pieces):
             try:
-                if self._request.stream:
+                if self._answer.is_streamed:
                     events = self._events(await anext(self._pieces))
                     headers = {"cache-control": "no-cache"}
                     await StreamingResponse(events, 200, headers, "text/event-stream").stream_response(send)
@@ -74,29 +72,25 @@ class Exchange(Response):
                     self._answer.add(piece)
                 response = JSONResponse(self._answer.whole())
             except Exception as error:
-                response = refused(error)
+                response = refused(self._answer.worded(_as_refusal(error)))
             await response(scope, receive, send)
 
     async def _events(self, first: Piece) -> AsyncGenerator[str, None]:
+        refusal = None
         try:
-            for chunk in *self._answer.openings(), self._answer.chunk(first):
-                yield _event(chunk)
+            self._answer.add(first)
+            yield "".join(self._answer.events())
             async for piece in self._pieces:
-                yield _event(self._answer.chunk(piece))
-            if self._request.stream_options.include_usage:
-                yield _event(self._answer.usage_chunk())
+                self._answer.add(piece)
+                yield "".join(self._answer.events())
         except Exception as error:
-            yield _event(_as_refusal(error).body)
-        yield "data: [DONE]\n\n"
+            refusal = _as_refusal(error)
+        yield "".join(self._answer.ending(refusal))
 
 
 async def _departure(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
-
-
-def _event(data: Mapping[str, Any]) -> str:
-    return f"data: {json.dumps(data)}\n\n"
 
 
 def _as_refusal(error: Exception) -> Refusal:
@@ -105,7 +99,7 @@ def _as_refusal(error: Exception) -> Refusal:
     if isinstance(error, ClientDisconnect):
         return Refusal("The request was cut short.")
     if isinstance(error, HTTPException):
-        hint = "Of OpenAI's APIs, this endpoint speaks Chat Completions, under a base URL that ends in /v1."
+        hint = "Of OpenAI's APIs, this endpoint speaks Chat Completions and Responses, under a URL that ends in /v1."
         return Refusal(f"{error.detail}. {hint}", status=error.status_code)
     log.error("A request failed: %s", describe(error), exc_info=log.isEnabledFor(logging.DEBUG))
     return Refusal(f"The server failed: {describe(error)}", status=500)

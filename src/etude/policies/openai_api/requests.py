@@ -1,61 +1,44 @@
-"""What clients send, checked. An option that would change the reply is honoured or refused, and never ignored."""
+"""The requests of Chat Completions and of Completions, with vLLM's fields for structured output and reasoning."""
 
-import json
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, ValidationError, field_validator, model_validator
+from pydantic import Field, Json, StrictInt, field_validator, model_validator
 
-from etude.core.episode import Message
+from etude.core.allowed import ArgumentMask, Pattern
+from etude.core.episode import REASONING, Message
 from etude.core.policy import Call, Form, call_message
-from etude.core.tools import TOOL_NAME, as_text
+from etude.core.tools import TOOL_NAME
+from etude.policies.openai_api.bodies import Options, Part, Refusal
 
-MAX_DEPTH = 64
-_UNSUPPORTED = (
-    *("frequency_penalty", "presence_penalty", "logit_bias", "functions", "function_call"),
-    *("audio", "web_search_options", "echo", "suffix", "min_p"),
-)
-_NEUTRAL = {"repetition_penalty": (1,), "top_k": (0, -1)}
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Verbosity = Literal["low", "medium"]
+"""`medium` is OpenAI's default, and the OpenAI Agents SDK sends `low` unasked. Neither changes a reply."""
+
+_THINKING = {"none": False, "high": True, "xhigh": True, "max": True}
+"""Frameworks send the other efforts unasked, so those leave the model as it was trained."""
 _Name = Annotated[str, Field(pattern=f"^{TOOL_NAME}$")]
-_Request = TypeVar("_Request", bound="Request")
+_Schema = dict[str, Any] | Json[dict[str, Any]]
+_Choices = Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1)]
 
 
-class Refusal(Exception):
-    """Becomes an error in OpenAI's shape."""
-
-    def __init__(self, message: str, *, status: int = 400, param: str | None = None, code: str | None = None) -> None:
-        super().__init__(message)
-        kind = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error"}.get(status)
-        self.status = status
-        self.body = {
-            "error": {"message": message, "type": kind or "invalid_request_error", "param": param, "code": code}
-        }
-
-
-class _Part(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_nulls(cls, given: Any) -> Any:
-        return {name: value for name, value in given.items() if value is not None} if isinstance(given, dict) else given
-
-
-class _Called(_Part):
+class _Called(Part):
     name: str
     arguments: str | dict[str, Any] = "{}"
 
 
-class _ToolCall(_Part):
+class _ToolCall(Part):
     id: str = ""
     function: _Called
 
 
-class _Message(_Part):
+class _Message(Part):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str = ""
-    tool_calls: list[_ToolCall] = []
+    reasoning_content: str = ""
+    tool_calls: list[_ToolCall] = Field([])
     tool_call_id: str = ""
+    audio: None = None
+    function_call: None = None
 
     @field_validator("content", mode="before")
     @classmethod
@@ -69,6 +52,8 @@ class _Message(_Part):
 
     def plain(self) -> Message:
         message: Message = {"role": "system" if self.role == "developer" else self.role, "content": self.content}
+        if self.role == "assistant" and self.reasoning_content:
+            message[REASONING] = self.reasoning_content
         if self.role == "assistant" and self.tool_calls:
             calls = ((call.id, Call.parse(call.function.name, call.function.arguments)) for call in self.tool_calls)
             message["tool_calls"] = [call_message(*call) for call in calls]
@@ -77,35 +62,53 @@ class _Message(_Part):
         return message
 
 
-class _Function(_Part):
+class _Function(Part):
     name: _Name
     description: str = ""
-    parameters: dict[str, Any] = {}
+    parameters: dict[str, Any] = Field({})
 
 
-class _Tool(_Part):
+class _Tool(Part):
     type: Literal["function"] = "function"
     function: _Function
 
 
-class _Named(_Part):
-    function: _Function
+class _AllowedTools(Options):
+    mode: Literal["auto", "required"]
+    tools: list[_Tool]
 
 
-class _JsonSchema(_Part):
+class _ToolSubset(Options):
+    type: Literal["allowed_tools"]
+    allowed_tools: _AllowedTools
+
+
+class _JsonSchema(Part):
     schema_: dict[str, Any] = Field({}, alias="schema")
 
 
-class _ResponseFormat(_Part):
+class _ResponseFormat(Options):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: _JsonSchema | None = None
 
 
-class _StreamOptions(_Part):
+class _StructuredOutputs(Options):
+    json_: _Schema | None = Field(None, alias="json")
+    json_object: bool = False
+    choice: _Choices | None = None
+    regex: str | None = None
+
+
+class _TemplateVariables(Options):
+    enable_thinking: bool | None = None
+
+
+class _StreamOptions(Options):
     include_usage: bool = False
+    include_obfuscation: Literal[False] = False
 
 
-class Request(_Part):
+class Request(Options):
     """What both routes share. The `model` may have any name, so that a client's code need not change."""
 
     model: Any = None
@@ -113,7 +116,6 @@ class Request(_Part):
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float = Field(1, ge=0, le=1)
     n: int = Field(1, ge=1, le=128)
-    best_of: Literal[1] = 1
     seed: int | None = None
     stop: list[Annotated[str, Field(min_length=1, max_length=256)]] = Field([], max_length=16)
     stream: bool = False
@@ -147,13 +149,20 @@ class TextRequest(Request):
 
 
 class ChatRequest(Request):
-    """A request to `/v1/chat/completions`."""
+    """A request to `/v1/chat/completions`. A request of the Responses API becomes one too."""
 
     messages: list[_Message] = Field(min_length=1, max_length=2048)
     tools: list[_Tool] = Field([], max_length=128)
-    tool_choice: Literal["auto", "none", "required"] | _Named = "auto"
+    tool_choice: Literal["auto", "none", "required"] | _Tool | _ToolSubset = "auto"
     parallel_tool_calls: bool = True
     response_format: _ResponseFormat = _ResponseFormat(type="text")
+    structured_outputs: _StructuredOutputs = _StructuredOutputs()
+    guided_json: _Schema | None = None
+    guided_choice: _Choices | None = None
+    guided_regex: str | None = None
+    chat_template_kwargs: _TemplateVariables = _TemplateVariables()
+    reasoning_effort: Effort | None = None
+    verbosity: Verbosity = "medium"
     max_completion_tokens: int | None = Field(None, ge=1)
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=20)
@@ -163,10 +172,17 @@ class ChatRequest(Request):
         names = [tool.function.name for tool in self.tools]
         if len(set(names)) < len(names):
             raise Refusal("Two tools have the same name.", param="tools")
-        if not self.allows_text and not (self.form.tools and set(self.form.tools) <= set(names)):
+        chosen = set(self.form.tools or ())
+        if not chosen <= set(names) or not (chosen or self.allows_text):
             raise Refusal("tool_choice asks for a tool that is not among the tools.", param="tool_choice")
         if self.response_format.type == "json_schema" and not self.response_format.json_schema:
             raise Refusal("The type json_schema needs a `json_schema`.", param="response_format")
+        if len(self.shapes) > 1:
+            first, second, *_ = self.shapes
+            raise Refusal(f"{first} and {second} both give the reply's form. Send one of them.", param=second)
+        if self.reply_mask and self.tools and self.tool_choice != "none":
+            [name] = self.shapes
+            raise Refusal(f"{name} leaves no room for a call. Send it without tools.", param=name)
         if self.top_logprobs and not self.logprobs:
             raise Refusal("top_logprobs needs logprobs=true.", param="top_logprobs")
         self.max_tokens = self.max_completion_tokens or self.max_tokens
@@ -188,48 +204,67 @@ class ChatRequest(Request):
     @property
     def allows_text(self) -> bool:
         """Whether the reply may be text, and need not be a call."""
+        if isinstance(self.tool_choice, _ToolSubset):
+            return self.tool_choice.allowed_tools.mode == "auto"
         return self.tool_choice in ("auto", "none")
 
     @property
     def form(self) -> Form:
         """What the request asks of the reply's form: its tools, its schema and its stops."""
-        choice = self.tool_choice
+        schema = next((shape for shape in self.shapes.values() if isinstance(shape, dict)), None)
+        return Form(self._callable_tools(), not self.parallel_tool_calls, schema, tuple(self.stop))
+
+    @property
+    def reply_mask(self) -> ArgumentMask | None:
+        """The choices or the regular expression that the reply must keep to, if it has them."""
+        return next((shape for shape in self.shapes.values() if isinstance(shape, ArgumentMask)), None)
+
+    @property
+    def shapes(self) -> dict[str, dict[str, Any] | ArgumentMask]:
+        """By the field that asks for it, the JSON schema or the mask of a plain reply. Only one may be given."""
         wanted = self.response_format
-        by_word = {"auto": None, "none": (), "required": tuple(tool.function.name for tool in self.tools)}
+        outputs = self.structured_outputs
         schemas = {"json_object": {"type": "object"}, "json_schema": (wanted.json_schema or _JsonSchema()).schema_}
-        tools = by_word[choice] if isinstance(choice, str) else (choice.function.name,)
-        return Form(tools, not self.parallel_tool_calls, schemas.get(wanted.type), tuple(self.stop))
+        shapes = {
+            "response_format": schemas.get(wanted.type),
+            "structured_outputs.json": outputs.json_,
+            "structured_outputs.json_object": schemas["json_object"] if outputs.json_object else None,
+            "structured_outputs.choice": _one_of(outputs.choice),
+            "structured_outputs.regex": _matching(outputs.regex),
+            "guided_json": self.guided_json,
+            "guided_choice": _one_of(self.guided_choice),
+            "guided_regex": _matching(self.guided_regex),
+        }
+        return {name: shape for name, shape in shapes.items() if shape is not None}
+
+    @property
+    def thinking(self) -> bool | None:
+        """Whether the model is to reason first. None leaves that to the setting `thinking`."""
+        if self.chat_template_kwargs.enable_thinking is not None:
+            return self.chat_template_kwargs.enable_thinking
+        return _THINKING.get(self.reasoning_effort or "")
+
+    @property
+    def thinking_field(self) -> str:
+        """The field that decides `thinking`."""
+        return "reasoning_effort" if self.chat_template_kwargs.enable_thinking is None else "chat_template_kwargs"
+
+    def _callable_tools(self) -> tuple[str, ...] | None:
+        choice = self.tool_choice
+        if choice == "auto":
+            return None
+        if isinstance(choice, _Tool):
+            tools = [choice]
+        elif isinstance(choice, _ToolSubset):
+            tools = choice.allowed_tools.tools
+        else:
+            tools = self.tools if choice == "required" else []
+        return tuple(tool.function.name for tool in tools)
 
 
-def parse(kind: type[_Request], body: bytes) -> _Request:
-    """Read a body as a request of this `kind`, or raise a `Refusal` that names the fault."""
-    try:
-        given = _tidied(json.loads(body), MAX_DEPTH)
-    except (ValueError, RecursionError) as error:
-        raise Refusal(f"The body is not JSON, or is nested over {MAX_DEPTH} levels deep: {error}.") from None
-    if not isinstance(given, Mapping):
-        raise Refusal("The body must be a JSON object.")
-    changed = [name for name, neutral in _NEUTRAL.items() if given.get(name) not in (None, *neutral)]
-    unsupported = [name for name in _UNSUPPORTED if given.get(name)] + changed
-    if "grammar" in given:
-        unsupported.append("grammar")
-    if unsupported:
-        name = unsupported[0]
-        raise Refusal(f"{name} is not supported. Leave it out.", param=name, code="unsupported_parameter")
-    try:
-        return kind.model_validate(given)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        param = ".".join(map(str, fault["loc"]))
-        raise Refusal(f"{param}: {fault['msg']}.", param=param) from None
+def _one_of(choices: list[str] | None) -> ArgumentMask | None:
+    return None if choices is None else ArgumentMask(values=tuple(choices))
 
 
-def _tidied(value: Any, depth: int) -> Any:
-    """JSON can spell half of a surrogate pair, which no tokenizer takes."""
-    if depth < 0:
-        raise RecursionError("too deep")
-    if isinstance(value, dict):
-        return {as_text(name): _tidied(item, depth - 1) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_tidied(item, depth - 1) for item in value]
-    return as_text(value) if isinstance(value, str) else value
+def _matching(regex: str | None) -> ArgumentMask | None:
+    return None if regex is None else ArgumentMask(pattern=Pattern(regex))

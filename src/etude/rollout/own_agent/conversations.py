@@ -61,7 +61,7 @@ class Conversations:
         conversation.busy = True
         reply = await conversation.chat.reply(history, allowed)
         self._record_history(conversation, history, said)
-        if reply.finish == "context_full" or reply.finish == "stopped":
+        if reply.finish != "stop" and reply.finish != "length":
             raise self._reached(reply.finish)
         message = self._record_reply(reply)
         self._episode.messages.append(message | {"agent": conversation.name})

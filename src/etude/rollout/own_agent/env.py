@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast
 
 from etude.core.env import Env, reward
 from etude.core.episode import Episode
@@ -22,8 +22,8 @@ from etude.rollout.verdicts import unboxed
 if TYPE_CHECKING:
     from etude.rollout.setup import Setup
 
-AgentFunction = Callable[[Any, Any], Awaitable[Any]]
-"""Takes a task and an `openai.AsyncOpenAI`, or a URL if that parameter is named `base_url`."""
+AgentFunction = Callable[..., Awaitable[Any]]
+"""Takes a task, and may take an `openai.AsyncOpenAI`, or a URL if that parameter is named `base_url`."""
 
 RETURNED = "reward"
 """The component that holds the number which the function returned."""
@@ -86,7 +86,8 @@ class OwnAgent(Env):
     etude_driver = OwnAgentDriver
 
     function: ClassVar[AgentFunction]
-    takes_url: ClassVar[bool]
+    takes: ClassVar[Literal["client", "base_url", "nothing"]]
+    """What the function takes beside its task."""
     defaults: ClassVar[Mapping[str, Any]] = {"max_tokens": 256}
 
     returned: Mapping[str, Any] = {}
@@ -131,12 +132,21 @@ class OwnAgent(Env):
 def as_env(function: AgentFunction) -> type[OwnAgent]:
     """The environment class of an agent's function."""
     name = getattr(function, "__name__", "agent")
-    try:
-        inspect.signature(function).bind(None, None)
-    except (TypeError, ValueError):
-        raise EtudeError(f"The agent {name} must take two arguments: a task, and a `client` or a `base_url`.") from None
+    if _can_take(function, 2):
+        takes = "base_url" if "base_url" in list(inspect.signature(function).parameters)[1:2] else "client"
+    elif _can_take(function, 1):
+        takes = "nothing"
+    else:
+        raise EtudeError(f"The agent {name} must take a task, and beside it may take only a `client` or a `base_url`.")
     if not inspect.iscoroutinefunction(function):
         raise EtudeError(f"The agent {name} must be an `async def`.")
-    takes_url = "base_url" in list(inspect.signature(function).parameters)[1:2]
-    members = {"function": staticmethod(function), "takes_url": takes_url, "__module__": function.__module__}
+    members = {"function": staticmethod(function), "takes": takes, "__module__": function.__module__}
     return type(name, (OwnAgent,), members)
+
+
+def _can_take(function: AgentFunction, arguments: int) -> bool:
+    try:
+        inspect.signature(function).bind(*[None] * arguments)
+    except (TypeError, ValueError):
+        return False
+    return True

@@ -19,9 +19,9 @@ import openai
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
+from starlette.routing import Mount, Route
 
-from etude.core.episode import End, Episode
+from etude.core.episode import REASONING, End, Episode
 from etude.core.errors import EtudeError, describe
 from etude.core.policy import Opening, Policy
 from etude.core.settings import Settings
@@ -29,21 +29,33 @@ from etude.core.tools import as_text
 from etude.policies.calling.async_calls import call_async
 from etude.policies.calling.event_loop import run_to_end
 from etude.policies.calling.machinery import machinery_fault
-from etude.policies.openai_api.addresses import bind, url_of
+from etude.policies.openai_api.addresses import POLICY_PATH, POLICY_URL, bind, url_of
+from etude.policies.openai_api.bodies import Refusal, parse, unsupported
 from etude.policies.openai_api.exchange import HANDLERS, Exchange, Pieces, read_body
 from etude.policies.openai_api.listening import listening
-from etude.policies.openai_api.replies import Piece, finish_reason
-from etude.policies.openai_api.requests import ChatRequest, Refusal, parse
+from etude.policies.openai_api.replies import CompletionAnswer, Piece, finish_reason
+from etude.policies.openai_api.requests import ChatRequest
+from etude.policies.openai_api.response_requests import ResponsesRequest
+from etude.policies.openai_api.response_store import ResponseStore
 from etude.rollout.own_agent.conversations import Conversations, Limit
 from etude.rollout.own_agent.env import CUT_SHORT, RETURNED, OwnAgent
+from etude.rollout.own_agent.routing import leave_unrouted, routed_to
 from etude.rollout.turns import Chats
 
 _REQUEST_MB = 8
+_MODEL = "etude"
+
+
+class NeverCalled(Exception):
+    """An agent with a client of its own never reached the policy. Its episode is unscored."""
 
 
 @dataclass
 class _HostedEpisode:
     conversations: Conversations
+    thinking: bool
+    responses: ResponseStore = field(default_factory=ResponseStore)
+    has_called: bool = False
     calls: set[asyncio.Task[object]] = field(default_factory=set)
     fault: EtudeError | None = None
     """An error that must stop the job, whatever the agent makes of the refusal."""
@@ -57,7 +69,13 @@ class _Endpoint:
     loop: Future[asyncio.AbstractEventLoop] = field(default_factory=Future)
 
     async def serve(self, bound: socket.socket, policy: Policy, over: Future[None]) -> None:
-        routes = [Route("/{secret}/v1/chat/completions", self.complete, methods=["POST"])]
+        leave_unrouted()
+        api = [
+            Route("/chat/completions", self.complete, methods=["POST"]),
+            Route("/responses", self.respond, methods=["POST"]),
+            Route("/responses/{id}", self.stored_response, methods=["GET", "DELETE"]),
+        ]
+        routes = [Mount("/{secret}" + POLICY_PATH, routes=api)]
         async with policy.playing(False), listening(Starlette(routes=routes, exception_handlers=HANDLERS), bound, 0):
             self.loop.set_result(asyncio.get_running_loop())
             await asyncio.wrap_future(over)
@@ -70,27 +88,43 @@ class _Endpoint:
 
     async def complete(self, http: Request) -> Response:
         request = parse(ChatRequest, await read_body(http, _REQUEST_MB))
-        if request.logprobs:
-            raise Refusal("While Etude plays an agent, its endpoint gives no `logprobs`.", param="logprobs")
-        return Exchange(request, "etude", self._pieces(http.path_params["secret"], request))
+        return Exchange(CompletionAnswer(request, _MODEL), self._pieces(http, request))
 
-    async def _pieces(self, secret: str, request: ChatRequest) -> Pieces:
-        hosted = self.episodes.get(secret)
-        call = asyncio.current_task()
-        if hosted is None or call is None:
+    async def respond(self, http: Request) -> Response:
+        request = parse(ResponsesRequest, await read_body(http, _REQUEST_MB))
+        chat, answer = self._episode(http).responses.begin(request, _MODEL)
+        return Exchange(answer, self._pieces(http, chat))
+
+    async def stored_response(self, http: Request) -> Response:
+        return self._episode(http).responses.route(http)
+
+    def _episode(self, http: Request) -> _HostedEpisode:
+        hosted = self.episodes.get(http.path_params["secret"])
+        if hosted is None:
             raise Refusal("No episode is in play at this URL. Use the client or URL of the task at hand.", status=404)
+        return hosted
+
+    async def _pieces(self, http: Request, request: ChatRequest) -> Pieces:
+        hosted = self._episode(http)
+        hosted.has_called = True
+        _require_playable(request, hosted.thinking)
+        call = asyncio.current_task()
+        assert call is not None
         hosted.calls.add(call)
+        # A trace holds the reasoning that its model wrote, and an endpoint may refuse the field.
+        history = [{name: value for name, value in each.items() if name != REASONING} for each in request.history]
         opening = replace(
             hosted.conversations.opening, tools=request.schemas, allows_text=request.allows_text, form=request.form
         )
         pieces = []
         try:
             for index in range(request.n):
-                reply, message = await hosted.conversations.reply(opening, request.history, request.max_tokens)
+                reply, message = await hosted.conversations.reply(opening, history, request.max_tokens)
                 finish = finish_reason(reply.finish == "length", reply.calls)
                 calls = message.get("tool_calls", ())
                 counts = reply.prompt_tokens, reply.completion_tokens
-                pieces.append(Piece(index, reply.text, [], calls, finish, *counts, reasoning=reply.reasoning))
+                piece = Piece(index, reply.text, [], calls, finish, *counts)
+                pieces.append(replace(piece, reasoning=reply.reasoning, reasoning_tokens=reply.reasoning_tokens))
         except Limit as limit:
             code = "context_length_exceeded" if limit.end == "context_full" else limit.end
             raise Refusal(f"No reply: {limit}.", code=code) from None
@@ -103,6 +137,17 @@ class _Endpoint:
             hosted.calls.discard(call)
         for piece in pieces:
             yield piece
+
+
+def _require_playable(request: ChatRequest, thinking: bool) -> None:
+    """Refuse what `etude serve` honours, and not every policy could."""
+    if request.logprobs:
+        raise unsupported("logprobs", "While Etude plays an agent, its endpoint gives no log-probs.")
+    if request.reply_mask:
+        raise unsupported(next(iter(request.shapes)), "While Etude plays an agent, give a JSON schema in its place.")
+    if request.thinking not in (None, thinking):
+        advice = f"It asks for the opposite of the setting thinking={str(thinking).lower()}. Change one of them."
+        raise unsupported(request.thinking_field, advice)
 
 
 _host: ContextVar[_Endpoint] = ContextVar("host")
@@ -136,15 +181,13 @@ async def run_agent(env: OwnAgent, policy: Policy, opening: Opening, settings: S
     host = _host.get()
     secret = secrets.token_urlsafe(16)
     conversations = Conversations(policy, opening, settings, episode)
-    hosted = _HostedEpisode(conversations)
+    hosted = _HostedEpisode(conversations, settings.thinking)
     host.episodes[secret] = hosted
-    url = f"{host.url}/{secret}/v1"
-    # The copy shares its connections with all the others, so an agent's `async with` must not close them.
-    client = host.client.with_options(base_url=url)
-    client.close = _stay_open  # type: ignore[method-assign]
+    url = f"{host.url}/{secret}{POLICY_PATH}"
     try:
-        playing = partial(type(env).function, env.task, url if env.takes_url else client)
-        env.hand_in(await call_async(playing, settings.agent_timeout))
+        playing = partial(type(env).function, env.task, *_further_arguments(env, host, url))
+        with routed_to(url):
+            env.hand_in(await call_async(playing, settings.agent_timeout))
     except Exception as error:
         if fault := hosted.fault or machinery_fault(error):
             raise fault from None
@@ -158,12 +201,24 @@ async def run_agent(env: OwnAgent, policy: Policy, opening: Opening, settings: S
         chats = await asyncio.wrap_future(closing)
     if hosted.fault:
         raise hosted.fault
+    if env.takes == "nothing" and not hosted.has_called:
+        # Its client may be at another model, whose results must not pass for the policy's.
+        raise NeverCalled(f"The agent made no call to the policy. Give its client the base URL {POLICY_URL}.")
     last = conversations.last
     episode.end = _limit_reached(conversations) or ("final" if last.calls else "reply")
     episode.answer = env.answer or last.text or None
     if env.answer is not None and env.answer != last.text:
         episode.returned_answer = env.answer
     return chats
+
+
+def _further_arguments(env: OwnAgent, host: _Endpoint, url: str) -> list[object]:
+    if env.takes != "client":
+        return [url] if env.takes == "base_url" else []
+    # The copy shares its connections with all the others, so an agent's `async with` must not close them.
+    client = host.client.with_options(base_url=url)
+    client.close = _stay_open  # type: ignore[method-assign]
+    return [client]
 
 
 def _limit_reached(conversations: Conversations) -> End | None:

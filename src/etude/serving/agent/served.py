@@ -1,4 +1,4 @@
-"""The whole agent behind chat completions.
+"""The whole agent behind chat completions and responses.
 
 Its episodes and tools run on threads, so a slow query holds up no other request. Only its turns go to the server's
 event loop, where they share one batch and one token tree with the plain model's.
@@ -14,8 +14,9 @@ from etude.core.episode import Message
 from etude.core.errors import EtudeError
 from etude.core.policy import Chat, Opening, Policy, Reply
 from etude.evaluation.votes.voting import is_safe_to_repeat
+from etude.policies.openai_api.bodies import Refusal
 from etude.policies.openai_api.replies import Piece
-from etude.policies.openai_api.requests import ChatRequest, Refusal
+from etude.policies.openai_api.requests import ChatRequest
 from etude.serving.agent.asking import Asking
 
 AGENT = "agent"
@@ -72,7 +73,8 @@ def _question(request: ChatRequest) -> str:
     """The last message. An option that asks for another form of reply is refused."""
     given = {
         "tools": bool(request.tools),
-        "response_format": request.response_format.type != "text",
+        **dict.fromkeys(request.shapes, True),
+        request.thinking_field: bool(request.thinking),
         "logprobs": request.logprobs,
         "stop": bool(request.stop),
         "n": request.n > 1,
