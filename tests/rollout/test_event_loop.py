@@ -4,6 +4,7 @@ import asyncio
 import signal
 import sqlite3
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -152,6 +153,40 @@ def test_ctrl_c_closes_the_episodes_and_the_next_batch_finds_everything_working(
         signal.signal(signal.SIGINT, handler)
     assert (len(closed), lock.locked()) == (3, False)
     assert results(play(searching(contended))) == ["held"] * 3
+
+
+@pytest.mark.parametrize("moment", ["making", "closing", "closing async"])
+def test_an_environment_is_closed_though_ctrl_c_comes_while_it_is_being_made_or_closed(moment):
+    closed = []
+
+    def interrupt():
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    class Slow(Library):
+        def __init__(self):
+            if moment == "making":
+                interrupt()
+                time.sleep(0.1)
+
+        def close(self):
+            if moment == "closing":
+                interrupt()
+                time.sleep(0.1)
+            closed.append(True)
+
+    class SlowAsync(Library):
+        async def close(self):
+            interrupt()
+            await asyncio.sleep(0.1)
+            closed.append(True)
+
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            play(SlowAsync if moment == "closing async" else Slow, group_size=1, deterministic=False)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert closed == [True]
 
 
 def test_a_fault_of_the_machinery_leaves_the_episode_unscored_and_is_not_shown():
