@@ -278,10 +278,11 @@ def test_a_bad_request_gets_an_error_in_openais_shape(client, change, words, str
         ("chat/completions", b"[" * 100_000, 400),
         ("chat/completions", b" " * (2**20 + 1), 413),
         ("completions", b'{"prompt": [99999999]}', 400),
+        ("responses", b'{"input": "Go", "tools": [{"type": "function", "name": "f", "strict": 1e999}]}', 400),
         ("embeddings", b"{}", 404),
         ("models", b"{}", 405),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_body_or_route_does_too(client, path, body, status):
     response = httpx2.post(f"{client.base_url}{path}", content=body)

@@ -1,6 +1,7 @@
 """Reads a request's body. Each field is honoured, asks for nothing, or is refused with its name."""
 
 import json
+import math
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -94,11 +95,13 @@ def validated(kind: type[_Body], given: dict[str, Any]) -> _Body:
 
 
 def _tidied(value: Any, depth: int) -> Any:
-    """JSON can spell half of a surrogate pair, which no tokenizer takes."""
+    """JSON can spell half of a surrogate pair, which no tokenizer takes, and numbers that no reply could repeat."""
     if depth < 0:
         raise RecursionError("too deep")
     if isinstance(value, dict):
         return {as_text(name): _tidied(item, depth - 1) for name, item in value.items()}
     if isinstance(value, list):
         return [_tidied(item, depth - 1) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        raise Refusal("The body holds a number that is not finite.")
     return as_text(value) if isinstance(value, str) else value
