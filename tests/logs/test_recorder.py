@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import json
 
 import openai
@@ -124,3 +125,52 @@ def test_a_failure_to_log_never_reaches_the_agent(tmp_path, url, caplog, ask, fi
     client = etude.Recorder(tmp_path / file, redact=redact).wrap(openai.OpenAI(base_url=url))
     assert [ask(client, request) for request in requests()][1] == "Two words"
     assert (caplog.text.count("was not written"), list(tmp_path.iterdir())) == (1, [])
+
+
+def piece(index=None, id=None, name=None, arguments=""):
+    fields = {"index": index, "id": id, "function": {"name": name, "arguments": arguments}}
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+OSLO = '{"at": {"city": "Oslo"}}'
+LIMA = '{"at": {"city": "Lima"}}'
+STREAMS = {
+    "no index": [piece(None, "a", "f", OSLO), piece(None, "b", "f", LIMA[:7]), piece(arguments=LIMA[7:])],
+    "0 for all": [piece(0, "a", "f"), piece(0, arguments=OSLO), piece(0, "b", "f"), piece(0, arguments=LIMA)],
+    "no ids either": [piece(0, "", "f", OSLO), piece(0, "", "f", LIMA)],
+    "one id for all": [piece(0, "a", "f", OSLO), piece(1, "a", "f", LIMA)],
+    "from 1, with a gap": [piece(1, "a", "f", OSLO), piece(3, "b", "f", LIMA)],
+    "interleaved": [piece(0, "a", "f"), piece(1, "b", "f"), piece(0, arguments=OSLO), piece(1, arguments=LIMA)],
+    "interleaved by id": [piece(0, "a", "f"), piece(0, "b", "f"), piece(0, "a", None, OSLO), piece(0, "b", None, LIMA)],
+    "an index a piece": [piece(0, "a", "f"), piece(1, arguments=OSLO), piece(2, "b", "f"), piece(3, arguments=LIMA)],
+    "an id a piece": [piece(0, "a", "f"), piece(0, "x", None, OSLO), piece(1, "b", "f"), piece(1, "y", None, LIMA)],
+    "repeated heads": [piece(0, "a", "f", OSLO[:7]), piece(0, "a", "f", OSLO[7:]), piece(1, "b", "f", LIMA)],
+    "all so far": [piece(0, "a", "f", OSLO[:12]), piece(0, "a", "f", OSLO), piece(1, "b", "f", LIMA)],
+    "all again": [
+        piece(0, "a", "f", "{}"),
+        piece(0, arguments=OSLO),
+        piece(0, "a", "f", OSLO),
+        piece(1, "b", "f", LIMA),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", STREAMS)
+def test_a_streams_calls_are_told_apart_however_it_numbers_them(tmp_path, server, url, name):
+    choices = [{"delta": {"tool_calls": [each]}} for each in STREAMS[name]] + [{"delta": {}, "finish_reason": "stop"}]
+    chunks = [*({"id": "1", "choices": [choice]} for choice in choices), {"choices": [], "usage": {"prompt_tokens": 9}}]
+    server.answer = lambda _: (200, "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks).encode())
+    client = etude.Recorder(tmp_path / "log.jsonl").wrap(openai.OpenAI(base_url=url))
+    assert len(list(client.chat.completions.create(**requests()[0], stream=True))) == len(chunks)
+    [episode] = episodes(tmp_path)
+    assert [(step.tool, json.dumps(step.arguments)) for step in episode.steps] == [("f", OSLO), ("f", LIMA)]
+    assert episode.prompt_tokens == 9
+
+
+def test_a_stream_that_is_left_before_its_end_is_not_logged(tmp_path, url):
+    client = etude.Recorder(tmp_path / "log.jsonl").wrap(openai.OpenAI(base_url=url))
+    with client.chat.completions.create(**requests()[1], stream=True) as stream:
+        next(stream)
+    del stream
+    gc.collect()
+    assert list(tmp_path.iterdir()) == []

@@ -1,14 +1,18 @@
 import json
 import math
+import tracemalloc
 from pathlib import Path
 
 import pytest
 import torch
 
 import etude
+from etude.core.episode import ToolCall
 from etude.learning.losses import truncated
 from etude.learning.objective import Objective
-from etude.methods.offline import advantage_weighted, best_episodes
+from etude.methods.logged_episodes import LoggedEpisodes
+from etude.methods.offline import Pools, advantage_weighted, best_episodes
+from etude.training.judged_logs import judged_logs
 from tests.tiny import Colours, text
 from tests.training.test_judged import LikesGreen
 
@@ -80,7 +84,8 @@ def test_logs_without_rewards_or_of_held_out_tasks_are_refused(command, tmp_path
 def test_only_the_best_are_imitated_and_a_logged_call_is_trained(tmp_path, model):
     etude.import_logs(logs(tmp_path), tmp_path / "out.jsonl")
     policy = etude.LocalPolicy(model)
-    [example] = etude.imitation(best_episodes(list(etude.read_episodes(tmp_path / "out.jsonl"))), policy)
+    episodes = LoggedEpisodes.kept(etude.read_episodes(tmp_path / "out.jsonl"))
+    [example] = etude.imitation([episodes[place] for place in best_episodes(episodes)], policy)
     assert text(policy, [example.trace.tokens[n] for n in example.targets]).startswith('say(colour="green")')
 
 
@@ -117,5 +122,43 @@ def test_complaints_and_turns_of_weight_0_are_not_imitated(tmp_path, model):
     cut["messages"][-1]["finish_reason"] = "length"
     (tmp_path / "log.jsonl").write_text(json.dumps(cut) + "\n" + json.dumps(record("green")))
     etude.import_logs(tmp_path / "log.jsonl", tmp_path / "out.jsonl")
-    episodes = list(etude.read_episodes(tmp_path / "out.jsonl"))
+    episodes = LoggedEpisodes.kept(etude.read_episodes(tmp_path / "out.jsonl"))
     assert (best_episodes(episodes), len(etude.imitation(episodes, etude.LocalPolicy(model)))) == ([], 1)
+
+
+def test_the_logs_stay_on_disk_and_are_read_as_a_list_is(tmp_path):
+    def episode(number):
+        messages = [
+            {"role": "user", "content": f"{number % 50}?"},
+            {"role": "assistant", "content": f"{number}" * 9000},
+        ]
+        return etude.Episode(task_id="t", messages=messages, reward=number)
+
+    tracemalloc.start()
+    kept = LoggedEpisodes.kept(map(episode, range(200)), tmp_path)
+    chosen = best_episodes(kept), Pools.of(kept, 4, 0).groups[1]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (chosen, kept.tasks) == ((list(range(150, 200)), [1, 51, 101, 151]), 50)
+    assert peak < 2**20 and list(tmp_path.iterdir()) == []  # their text has 4.4 MB
+    assert (kept[-1], kept[3:5], len(list(kept))) == (episode(199), [episode(3), episode(4)], 200)
+
+
+def test_episodes_of_one_total_form_a_group_if_their_turns_earned_differently():
+    def episode(*rewards):
+        steps = [ToolCall(turn=turn, tool="f", arguments={}, result="", reward=r) for turn, r in enumerate(rewards)]
+        return etude.Episode(task_id="t", messages=[{"role": "assistant", "content": ""}] * 2, steps=steps, reward=1)
+
+    for last, groups in (episode(1, 0), 0), (episode(0, 1), 1):
+        assert len(Pools.of(LoggedEpisodes.kept([*[episode(1, 0)] * 70, last]), 4, 0).groups) == groups
+
+
+def test_logs_are_judged_a_part_at_a_time_and_only_once(tmp_path, monkeypatch):
+    monkeypatch.setattr("etude.training.judged_logs._EPISODES_AT_ONCE", 4)
+    etude.import_logs(logs(tmp_path, rewarded=False), tmp_path / "out.jsonl")
+    episodes = list(etude.read_episodes(tmp_path / "out.jsonl"))
+    whole = etude.score(episodes, LikesGreen()).episodes
+    judge = LikesGreen()
+    for _ in range(2):
+        assert list(judged_logs(episodes, judge, tmp_path / "judged.jsonl")) == whole
+    assert judge.usage.episodes == 12

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from etude.core.episode import STEPS, SUCCESS, End, Episode, Message, ToolCall, is_turn
 from etude.core.policy import calls_of
 from etude.logs.chat import LoggedChat
-from etude.logs.messages import UnreadableRecord
+from etude.logs.gaps import MISSING
+from etude.logs.values import UnreadableRecord
 
 LOGGED = "logged"
 """The component that holds a log's own reward."""
@@ -37,11 +38,13 @@ def as_episode(chat: LoggedChat, id: str) -> Episode:
         prompt_tokens=int(chat.spent.get("prompt_tokens", 0)),
         completion_tokens=int(chat.spent.get("completion_tokens", 0)),
     )
+    if chat.gaps:
+        setattr(episode, MISSING, chat.gaps)
     return rate(episode, chat.reward, chat.success)
 
 
 def _take_steps(messages: Sequence[Message]) -> tuple[list[ToolCall], bool]:
-    """The policy's calls with their results, and whether any has a reward. Rewards are taken off the messages."""
+    """The policy's calls with their results, and whether any has a reward. Such marks are taken off the messages."""
     steps: list[ToolCall] = []
     by_id: dict[str, ToolCall] = {}
     turn = 0
@@ -56,11 +59,12 @@ def _take_steps(messages: Sequence[Message]) -> tuple[list[ToolCall], bool]:
             turn += 1
         elif message["role"] == "tool":
             reward = message.pop("reward", None)
+            is_error = message.pop("is_error", False)
             step = by_id.get(message["tool_call_id"])
             if step is None:  # the result of a given call
                 continue
             step.result = message["content"]
-            step.error = step.result.lstrip().lower().startswith("error")
+            step.error = is_error or step.result.lstrip().lower().startswith("error")
             if reward is not None:
                 step.reward = reward
                 has_rewards = True

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -12,21 +12,22 @@ from typing import Any
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError, describe
 from etude.core.tools import as_text
-from etude.logs.chat import read_chat, truth
-from etude.logs.messages import UnreadableRecord, mapping, number
-from etude.logs.otel import chat_records, holds_spans, spans
+from etude.logs.chains import Chains
+from etude.logs.chat import as_id
+from etude.logs.database import temporary_database
+from etude.logs.files import LogSource, log_files, values_of
+from etude.logs.gaps import Gap, gaps_of
+from etude.logs.records import holds_conversation, read_record
 from etude.logs.spool import Spool
+from etude.logs.traces.conversations import traced_records
+from etude.logs.traces.spans import holds_spans, spans
+from etude.logs.traces.store import TraceStore
+from etude.logs.values import MALFORMED, UnreadableRecord, fields_of, mapping, number, parsed, truth
 from etude.storage.atomic import writing
 from etude.storage.episodes import is_episode, require_episode_file
 from etude.storage.output import Output
-from etude.storage.readers.stream import read_values
-from etude.storage.run import Run, episode_files
 
 MAX_FAULTS = 1000
-
-LogSource = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-
-_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
 @dataclass
@@ -46,6 +47,20 @@ class LogImport:
     """Assistant messages that are context, such as few-shot examples, and no turns."""
     skipped: int = 0
     faults: list[str] = field(default_factory=list)
+    missing: dict[Gap, int] = field(default_factory=dict)
+    """By kind of gap, such as `schemas`: how many episodes were imported without something that the log lacks."""
+
+    def count(self, episode: Episode, is_new_task: bool) -> None:
+        """Count an episode that was imported."""
+        self.imported += 1
+        self.tool_calls += len(episode.steps)
+        self.given += sum(1 for message in episode.messages if message.get("given"))
+        if episode.reward is not None:
+            self.rewarded += 1
+        if is_new_task:
+            self.tasks += 1
+        for gap in sorted(gaps_of(episode)):
+            self.missing[gap] = self.missing.get(gap, 0) + 1
 
     def skip(self, fault: str) -> None:
         """Count something that was left out, with its place and the cause."""
@@ -57,14 +72,16 @@ class LogImport:
 def import_logs(sources: LogSource, out: str | os.PathLike[str], *, force: bool = False) -> LogImport:
     """Turn an agent's logs into episodes, and write them to the file `out`.
 
-    `sources` are files or folders of OpenAI chat records, tau-bench trajectories, OpenTelemetry spans, or what a
-    `Recorder` wrote. Records of one conversation are merged, and the episodes of a task are written together. If `out`
-    holds other episodes, only `force` replaces them.
+    `sources` are files or folders, of JSON or Parquet. They hold OpenAI's or Anthropic's messages, tau-bench
+    trajectories, traces (OpenTelemetry, OpenInference, LangSmith or Jaeger), or what a `Recorder` wrote. Records of one
+    conversation are merged, and the episodes of a task are written together. If `out` holds other episodes, only
+    `force` replaces them.
 
     The result counts the episodes in `imported`, and their `tasks` and `tool_calls`. A record that cannot be read is
-    counted in `skipped` and named in `faults`. If no episode can be read, an `EtudeError` says why.
+    counted in `skipped` and named in `faults`. `missing` counts the episodes that lack something, such as their tools'
+    schemas. If no episode can be read, an `EtudeError` says why.
     """
-    files = _files(sources)
+    files = log_files(sources)
     out = Path(out)
     counts = LogImport()
     if out.exists() and any(file.exists() and file.samefile(out) for file in files):
@@ -74,54 +91,26 @@ def import_logs(sources: LogSource, out: str | os.PathLike[str], *, force: bool 
         out.parent.mkdir(parents=True, exist_ok=True)
     # Beside the output, since the temporary folder is often in memory.
     scratch = out.parent if out.is_file() or not out.exists() else None
-    with contextlib.closing(_episodes(files, counts, scratch)) as episodes:
+    with contextlib.closing(logged_episodes(files, counts, scratch)) as episodes:
         Output(out, files, force).write_episodes(episodes)
     return counts
 
 
-def read_logs(sources: LogSource) -> tuple[list[Episode], LogImport]:
-    """The episodes of these logs in memory, and the counts of their import."""
-    counts = LogImport()
-    return list(_episodes(_files(sources), counts, None)), counts
+def logged_episodes(files: list[Path], counts: LogImport, scratch: Path | None) -> Generator[Episode, None, None]:
+    """Yield the episodes of these logs task by task, and fill in `counts`.
 
-
-def _files(sources: LogSource) -> list[Path]:
-    files: list[Path] = []
-    if isinstance(sources, str | os.PathLike):
-        sources = [sources]
-    for source in map(Path, sources):
-        if Run.exists(source):
-            files += episode_files(Run(source))
-        elif source.is_dir():
-            files += sorted(filter(_is_log, source.rglob("*")))
-        else:
-            files.append(source)
-    if not files:
-        raise EtudeError(f"There is no log to read. In a folder, their names hold {', '.join(_SUFFIXES)}.")
-    return list({file.resolve(): file for file in files}.values())
-
-
-def _is_log(path: Path) -> bool:
-    """Any of its suffixes may say so, as in `chat.jsonl.1.gz`."""
-    return path.is_file() and any(suffix in _SUFFIXES for suffix in path.suffixes)
-
-
-def _episodes(files: list[Path], counts: LogImport, scratch: Path | None) -> Generator[Episode, None, None]:
+    The records wait on disk, in the folder `scratch` or else in the temporary one.
+    """
     folder = scratch or Path(tempfile.gettempdir())
-    with writing(folder), contextlib.closing(Spool(folder)) as spool:
-        _fill(spool, files, counts)
+    with writing(folder), contextlib.closing(temporary_database(folder)) as database:
+        spool = Spool(database)
+        _Reader(spool, Chains(database, spool), TraceStore(database), counts).read(files)
         counts.merged = spool.merge()
         spool.group()
         task = None
         for episode in _built(spool, counts):
-            counts.imported += 1
-            counts.tool_calls += len(episode.steps)
-            counts.given += sum(1 for message in episode.messages if message.get("given"))
-            if episode.reward is not None:
-                counts.rewarded += 1
-            if episode.task_id != task:
-                counts.tasks += 1
-                task = episode.task_id
+            counts.count(episode, is_new_task=episode.task_id != task)
+            task = episode.task_id
             yield episode
         for fault in spool.unused_feedback():
             counts.skip(fault)
@@ -140,21 +129,55 @@ def _built(spool: Spool, counts: LogImport) -> Iterator[Episode]:
             yield episode
 
 
-def _fill(spool: Spool, files: list[Path], counts: LogImport) -> None:
-    for place, value, fault in chain.from_iterable(map(read_values, files)):
-        if fault:
-            counts.skip(f"{place}: {fault}")
-            continue
-        for record in _records(value):
-            with _skipping(place, counts):
-                _add(spool, record, place)
-    for place, trace in spool.traces():
-        with _skipping(place, counts):
-            records = list(chat_records(trace))
-            if not records:
-                raise UnreadableRecord("no span holds a model's messages. Turn on the capture of content")
-            for record in records:
-                spool.add_chat(read_chat(record, is_request=True), place)
+@dataclass(frozen=True)
+class _Reader:
+    """Brings every record into the spool. Spans wait for the rest of their trace, and requests for their history."""
+
+    spool: Spool
+    chains: Chains
+    traces: TraceStore
+    counts: LogImport
+
+    def read(self, files: list[Path]) -> None:
+        for place, value, fault in chain.from_iterable(map(values_of, files)):
+            if fault:
+                self.counts.skip(f"{place}: {fault}")
+                continue
+            for record in _records(value):
+                with _skipping(place, self.counts):
+                    self._add(record, place)
+        for place, trace in self.traces.traces():
+            faults: list[str] = []
+            with _skipping(place, self.counts):
+                self.traces.add_records(traced_records(trace, faults), len(trace), place)
+            for cause in dict.fromkeys(faults):
+                self.counts.skip(f"{place}: {cause}")
+        for place, record in self.traces.distinct_records():
+            with _skipping(place, self.counts):
+                self.chains.add(record, place)
+        for place, record in self.chains.completed():
+            with _skipping(place, self.counts):
+                self.chains.add_whole(record, place)
+        for fault in self.chains.broken():
+            self.counts.skip(fault)
+
+    def _add(self, logged: Any, place: str) -> None:
+        logged = parsed(logged)
+        if not isinstance(logged, dict):
+            raise UnreadableRecord("it is not an object")
+        record = fields_of(logged)
+        if is_episode(logged):
+            self.spool.add_episode(logged, place)
+        elif "messages" not in record and "traj" not in record and holds_spans(record):
+            for span in spans(record):
+                self.traces.add_span(span, place)
+        elif "episode_id" in record and not holds_conversation(record):
+            read = {"reward": number(record.get("reward")), "success": truth(record.get("success"))}
+            if not fields_of(read):
+                raise UnreadableRecord("it has no messages, and no `reward` or `success` that would make it feedback")
+            self.spool.add_feedback(as_id(record["episode_id"]), fields_of(read), place)
+        else:
+            self.chains.add(read_record(record), place)
 
 
 def _records(value: Any) -> list[Any]:
@@ -166,24 +189,6 @@ def _records(value: Any) -> list[Any]:
     return value
 
 
-def _add(spool: Spool, record: Any, place: str) -> None:
-    if not isinstance(record, dict):
-        raise UnreadableRecord("it is not an object")
-    if is_episode(record):
-        spool.add_episode(record, place)
-    elif "messages" not in record and "traj" not in record and holds_spans(record):
-        for span in spans(record):
-            spool.add_span(span, place)
-    elif "episode_id" in record and {"messages", "traj", "request"}.isdisjoint(record):
-        read = {"reward": number(record.get("reward")), "success": truth(record.get("success"))}
-        given = {name: value for name, value in read.items() if value is not None}
-        if not given:
-            raise UnreadableRecord("it has no messages, and no `reward` or `success` that would make it feedback")
-        spool.add_feedback(as_text(record["episode_id"]), given, place)
-    else:
-        spool.add_chat(read_chat(record), place)
-
-
 @contextlib.contextmanager
 def _skipping(place: str, counts: LogImport) -> Iterator[None]:
     """Count an error in this block as a skipped record, and go on."""
@@ -193,5 +198,5 @@ def _skipping(place: str, counts: LogImport) -> Iterator[None]:
         counts.skip(str(error).rstrip("."))
     except UnreadableRecord as error:
         counts.skip(f"{place}: {error}")
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+    except MALFORMED as error:
         counts.skip(f"{place}: it is malformed ({describe(error)[:200]})")

@@ -4,27 +4,20 @@ import hashlib
 import json
 import math
 import sqlite3
-import sys
-import tempfile
 from collections.abc import Iterator
-from itertools import groupby
-from operator import itemgetter
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from etude.core.episode import Episode
+from etude.core.episode import Episode, Message
 from etude.core.task import fingerprint
 from etude.core.tools import as_text
 from etude.logs.chat import OPENS_ALIKE, LoggedChat
+from etude.logs.database import as_json
 from etude.logs.episodes import as_episode, rate
 from etude.logs.examples import mark_given, questions
-from etude.logs.otel import OtelSpan
 from etude.storage.atomic import json_line
 from etude.storage.episodes import parse_episode
 
 _SCHEMA = """
-PRAGMA synchronous = OFF;
-PRAGMA cache_size = -32000;
 CREATE TABLE records (
     number INTEGER PRIMARY KEY, first, task_id, id, place, size DEFAULT 0, time DEFAULT 0, digest, prefixes DEFAULT x'',
     link, follows, task, is_last DEFAULT 1
@@ -41,8 +34,6 @@ CREATE TABLE facts (number INTEGER PRIMARY KEY, facts);
 CREATE TABLE tasks (number INTEGER PRIMARY KEY, id UNIQUE);
 CREATE INDEX by_task ON records (task) WHERE is_last;
 CREATE INDEX by_episode ON records (id, size) WHERE is_last;
-CREATE TABLE spans (trace, start, place, span);
-CREATE INDEX by_trace ON spans (trace, start);
 CREATE TABLE feedback (number INTEGER PRIMARY KEY, id, place, given, is_used DEFAULT 0);
 CREATE INDEX by_id ON feedback (id);
 CREATE TABLE ids (id PRIMARY KEY, uses) WITHOUT ROWID;
@@ -74,34 +65,23 @@ class _Record(NamedTuple):
 
 
 class Spool:
-    """A temporary SQLite database of a log's records. Add them all, then `merge` and `group`, and then read each
-    `episode`.
+    """A log's records in a database. Add them all, then `merge` and `group`, and then read each `episode`."""
 
-    Its file is in `folder`, and has lost its name before it holds anything. So not even a kill leaves it behind.
-    """
-
-    def __init__(self, folder: Path) -> None:
-        with tempfile.NamedTemporaryFile(prefix="etude-", dir=folder) as file:
-            # Windows cannot take an open file's name away. There SQLite makes its own, in the temporary folder.
-            self._db = sqlite3.connect("" if sys.platform == "win32" else file.name)
-            self._db.execute("PRAGMA journal_mode = OFF")  # a journal would need the name
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._db = database
         self._db.executescript(_SCHEMA)
 
-    def close(self) -> None:
-        """Close the database, which frees its space on disk."""
-        self._db.close()
-
-    def add_chat(self, chat: LoggedChat, place: str) -> None:
-        """Add a chat, with a digest of each of its prefixes, by which `merge` finds the records that it extends."""
-        chain = hashlib.blake2b(_json([chat.id, chat.task_id, chat.user]).encode(), digest_size=_DIGEST_BYTES)
+    def add_chat(self, chat: LoggedChat, place: str) -> int:
+        """Add a chat, and return its number. By digests of its prefixes, `merge` finds the records that it extends."""
+        chain = hashlib.blake2b(as_json([chat.id, chat.task_id, chat.user]).encode(), digest_size=_DIGEST_BYTES)
         digests = []
         for message in chat.messages:
             calls = [(call["id"], *call["function"].values()) for call in message.get("tool_calls", ())]
-            chain.update(_json([message["role"], message["content"], calls]).encode())
+            chain.update(as_json([message["role"], message["content"], calls]).encode())
             digests.append(chain.digest())
         # Under one id, an equal record is the same episode again. Without one, it is another try at the task.
         prefixes = digests if chat.id else digests[:-1]
-        number = self._add(chat.task_id, chat.id, place, _json(chat.messages))
+        number = self._add(chat.task_id, chat.id, place, as_json(chat.messages))
         self._db.execute(
             "UPDATE records SET size = ?, time = ?, digest = ?, prefixes = ?, link = ?, follows = ? WHERE number = ?",
             (len(digests), chat.time, digests[-1], b"".join(prefixes), chat.link, chat.follows, number),
@@ -112,25 +92,22 @@ class Spool:
                 task = chat.task_id or (fingerprint(chat.task) if chat.task else question.text)
                 row = question.history, question.text, task
                 self._db.execute("INSERT OR IGNORE INTO questions VALUES (?, ?, ?)", row)
+        return number
+
+    def messages(self, number: int) -> list[Message]:
+        """The messages of a chat that was added."""
+        messages: list[Message] = json.loads(self._body(number))
+        return messages
 
     def add_episode(self, record: dict[str, Any], place: str) -> None:
         """Add one of Etude's own episodes. It is checked only when `episode` reads it."""
         self._add(as_text(record["task_id"]), as_text(record.get("id", "")), place, json_line(record))
 
-    def add_span(self, span: OtelSpan, place: str) -> None:
-        """Add a span, for `traces` to return with the others of its trace."""
-        self._db.execute("INSERT INTO spans VALUES (?, ?, ?, ?)", (span.trace, span.start, _json(place), _json(span)))
-
     def add_feedback(self, id: str, given: dict[str, Any], place: str) -> None:
         """Add a reward or a success for the episode or completion with this id."""
-        self._db.execute("INSERT INTO feedback (id, place, given) VALUES (?, ?, ?)", (id, _json(place), _json(given)))
-
-    def traces(self) -> Iterator[tuple[str, list[OtelSpan]]]:
-        """Each trace's place, and its spans by their start."""
-        rows = self._db.execute("SELECT trace, place, span FROM spans ORDER BY trace, start, rowid")
-        for trace, members in groupby(rows, itemgetter(0)):
-            _, places, spans = zip(*members, strict=True)
-            yield f"{json.loads(places[0])}, trace {trace}", [OtelSpan(*json.loads(span)) for span in spans]
+        self._db.execute(
+            "INSERT INTO feedback (id, place, given) VALUES (?, ?, ?)", (id, as_json(place), as_json(given))
+        )
 
     def merge(self) -> int:
         """Shortest first, each record takes in the longest one that it extends. Returns how many were taken in."""
@@ -191,13 +168,13 @@ class Spool:
         for number, task_id in self._db.execute("SELECT number, task_id FROM records WHERE is_last ORDER BY first"):
             group = task_id
             if chat := self._facts(number):
-                messages = json.loads(self._body(number))
+                messages = self.messages(number)
                 prompt = mark_given(messages, chat.given, self._count_questions)
                 group = task_id or fingerprint([chat.task, prompt])
                 chat.group = group
                 self._keep_facts(number, chat)
                 if any(message.get("given") for message in messages):
-                    self._db.execute("UPDATE bodies SET body = ? WHERE number = ?", (_json(messages), number))
+                    self._db.execute("UPDATE bodies SET body = ? WHERE number = ?", (as_json(messages), number))
             self._db.execute("INSERT OR IGNORE INTO tasks (id) VALUES (?)", [group])
             self._db.execute(
                 "UPDATE records SET task = (SELECT number FROM tasks WHERE id = ?) WHERE number = ?", (group, number)
@@ -241,7 +218,7 @@ class Spool:
         [(number,)] = self._db.execute("INSERT INTO bodies (body) VALUES (?) RETURNING number", [body])
         self._db.execute(
             "INSERT INTO records (number, first, task_id, id, place) VALUES (?, ?, ?, ?, ?)",
-            (number, number, task_id, id, _json(place)),
+            (number, number, task_id, id, as_json(place)),
         )
         return int(number)
 
@@ -253,7 +230,7 @@ class Spool:
         return int(found[0]) if found else 0
 
     def _keep_facts(self, number: int, chat: LoggedChat) -> None:
-        self._db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (number, _json(vars(chat) | {"messages": []})))
+        self._db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (number, as_json(vars(chat) | {"messages": []})))
 
     def _facts(self, number: int) -> LoggedChat | None:
         found = self._db.execute("SELECT facts FROM facts WHERE number = ?", [number]).fetchone()
@@ -264,7 +241,3 @@ class Spool:
         query = "UPDATE feedback SET is_used = 1 WHERE id = ? RETURNING number, given"
         rows = sorted(row for id in ids for row in self._db.execute(query, [id]))
         return {name: value for _, given in rows for name, value in json.loads(given).items()}
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, separators=(",", ":"))

@@ -6,28 +6,32 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import TYPE_CHECKING, Literal
 
+import numpy as np
+
 from etude.core.episode import Episode, Trace
 from etude.core.seeds import derive_seed
-from etude.learning.advantages import assign_advantages, deviations, is_scored
+from etude.learning.advantages import assign_advantages, deviations
 from etude.learning.examples import Example
 from etude.methods.imitation import imitation, transcribed
+from etude.methods.logged_episodes import LoggedEpisodes
 from etude.methods.method import Method
 from etude.methods.step import Groups, Step
-from etude.rewards.groups import by_task
-from etude.rewards.judges.case import lines
 
 if TYPE_CHECKING:
     from etude.policies.local import LocalPolicy
+
+_TIE = 1e-9
+_READ_AT_ONCE = 64
 
 
 class ImitateBest(Method):
     """The warm start on logs. It imitates `warm_start_batch` of the best episodes in each step."""
 
-    _best: list[Episode] | None = None
+    _best: list[int] | None = None
 
     def collect(self, step: Step) -> Groups:
-        self._best = self._best or best_episodes(step.logs)
-        return [[self._best[number]] for number in _next_numbers(len(self._best), step.settings.warm_start_batch, step)]
+        best = self._best = self._best or best_episodes(LoggedEpisodes.of(step.logs))
+        return [[step.logs[best[number]]] for number in _next_numbers(len(best), step.settings.warm_start_batch, step)]
 
     def examples(self, groups: Groups, step: Step) -> list[Example]:
         return imitation([episode for (episode,) in groups], step.policy)
@@ -41,18 +45,18 @@ class OfflineRL(Method):
     def collect(self, step: Step) -> Groups:
         settings = step.settings
         if self._pools is None:
-            self._pools = Pools.of(step.logs, settings.group_size, settings.seed)
+            self._pools = Pools.of(LoggedEpisodes.of(step.logs), settings.group_size, settings.seed)
         pools = self._pools
         stream = random.Random(derive_seed(settings.seed, "logged", step.number))
-        groups: Groups = []
-        alone: list[Episode] = []
+        groups: list[list[int]] = []
+        alone: list[int] = []
         for number in _next_numbers(len(pools.groups) + len(pools.batches), settings.groups, step):
             if number < len(pools.groups):
                 group = pools.groups[number]
                 groups.append(stream.sample(group, min(len(group), settings.group_size)))
             else:
                 alone += pools.batches[number - len(pools.groups)]
-        return [*groups, alone] if alone else groups
+        return [[step.logs[place] for place in group] for group in [*groups, alone] if group]
 
     def examples(self, groups: Groups, step: Step) -> list[Example]:
         return advantage_weighted(groups, step.policy, step.settings.advantage_scale, step.settings.negative_weight)
@@ -60,37 +64,57 @@ class OfflineRL(Method):
 
 @dataclass(frozen=True)
 class Pools:
-    """Each of `groups` is one task's episodes, whose rewards differ. Each of `batches` is of distinct tasks."""
+    """Places in the logs. Each of `groups` is one task's episodes, whose rewards differ, and each of `batches` is of
+    distinct tasks."""
 
-    groups: Groups
-    batches: Groups
+    groups: list[list[int]]
+    batches: list[list[int]]
 
     @classmethod
-    def of(cls, episodes: Sequence[Episode], size: int, seed: int) -> "Pools":
-        tasks = by_task(filter(is_scored, episodes))
-        alone = [task[0] for task in tasks if len(task) == 1]
+    def of(cls, logs: LoggedEpisodes, size: int, seed: int) -> "Pools":
+        groups = []
+        alone = []
+        for task in logs.by_task(logs.scored):
+            if len(task) == 1:
+                alone += task
+            elif _rewards_differ(logs, task):
+                groups.append(task)
         random.Random(seed).shuffle(alone)
         batches = [alone[start : start + size] for start in range(0, len(alone), size)]
-        return cls([task for task in tasks if deviations(task).spread], batches if deviations(alone).spread else [])
+        return cls(groups, batches if alone and _rewards_differ(logs, alone) else [])
 
 
-def best_episodes(episodes: Sequence[Episode]) -> list[Episode]:
-    """The distinct episodes that are the best of their task, and no worse than the average. Without rewards, all."""
-    scored = [episode for episode in episodes if is_scored(episode)]
-    if not scored:
-        return _distinct(episodes)
-    rewards = [episode.reward or 0.0 for episode in scored]
-    average = fmean(rewards)
-    only_complaints = len(set(rewards)) == 1 and average <= 0 and not any(episode.success for episode in scored)
+def _rewards_differ(logs: LoggedEpisodes, places: list[int]) -> bool:
+    """Episodes with one total may still differ in what their turns earned. Only then are they read."""
+    rewards = logs.rows["reward"][places]
+    if np.ptp(rewards) > _TIE * np.abs(rewards).max():
+        return True
+    if not logs.rows["has_turn_rewards"][places].any():
+        return False
+    parts = ([places[0], *places[start : start + _READ_AT_ONCE]] for start in range(1, len(places), _READ_AT_ONCE))
+    return any(deviations([logs[place] for place in part]).spread for part in parts)
+
+
+def best_episodes(logs: LoggedEpisodes) -> list[int]:
+    """The places of the distinct episodes that are the best of their task, and no worse than the average.
+
+    Without rewards, all are the best.
+    """
+    scored = logs.scored
+    if not len(scored):
+        return logs.distinct(range(len(logs)))
+    rewards = logs.rows["reward"]
+    average = fmean(rewards[scored])
+    only_complaints = not np.ptp(rewards[scored]) and average <= 0 and not logs.rows["has_succeeded"][scored].any()
     if only_complaints:
         return []
-    best: list[Episode] = []
-    for task in by_task(scored):
-        top = max(episode.reward or 0.0 for episode in task)
-        if top >= average - 1e-9:
-            # Under a judge, success steers nothing.
-            best += [e for e in task if e.reward == top and (e.success is not False or e.verdict)]
-    return _distinct(best)
+    has_failed = logs.rows["has_failed"]
+    best: list[int] = []
+    for task in logs.by_task(scored):
+        top = max(rewards[place] for place in task)
+        if top >= average - _TIE:
+            best += [place for place in task if rewards[place] == top and not has_failed[place]]
+    return logs.distinct(best)
 
 
 def advantage_weighted(
@@ -122,10 +146,6 @@ def _is_in_same_tokens(stored: Trace, transcription: Trace, context: int) -> boo
     start = transcription.spans[0].start
     fits = stored.temperature > 0 and start < len(stored.tokens) <= context
     return fits and stored.tokens[:start] == transcription.tokens[:start]
-
-
-def _distinct(episodes: Sequence[Episode]) -> list[Episode]:
-    return list({lines(episode): episode for episode in episodes}.values())
 
 
 def _next_numbers(total: int, count: int, step: Step) -> list[int]:

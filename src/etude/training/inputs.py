@@ -14,8 +14,9 @@ from etude.core.task import Task
 from etude.evaluation.splits.seeded import seeded_splits
 from etude.evaluation.splits.splits import Splits
 from etude.learning.launch import learners
-from etude.logs.importer import LogSource
+from etude.logs.files import LogSource
 from etude.methods.load import MethodLike
+from etude.methods.logged_episodes import LoggedEpisodes
 from etude.methods.method import Method
 from etude.rewards.judges.load import JudgeLike, judge_name
 from etude.rollout.gather import TaskSource
@@ -72,7 +73,7 @@ class Inputs:
     path: Path
     setup: Setup
     splits: Splits
-    logs: list[Episode]
+    logs: Sequence[Episode]
     method: Method
 
     @classmethod
@@ -87,11 +88,11 @@ class Inputs:
             given = _completed(given, resumed, stored)
         named = given.method or _environments_method(given)
         method, layers = _method_and_layers(given, named, stored)
-        logs: list[Episode] = []
+        logs: LoggedEpisodes | None = None
         if given.from_logs is not None:
             if given.env is None and (given.data is not None or given.has_tasks):
                 raise EtudeError("Data and tasks are for an environment. Name one, to test in it what the logs taught.")
-            setup, logs = offline_inputs(given.from_logs, given.env, given.data, layers)
+            setup, logs = offline_inputs(given.from_logs, given.env, given.data, layers, Path(given.run or "runs"))
         else:
             assert given.env is not None
             setup = Setup.of(given.env, given.data, *layers)
@@ -108,7 +109,7 @@ class Inputs:
             Curriculum(setup, splits.train, CurriculumState())  # making one checks the tasks' difficulty
         _require_local_model(setup.settings)
         _require_scalable(setup.settings)
-        return cls(given, path, setup, splits, logs, method)
+        return cls(given, path, setup, splits, logs or (), method)
 
 
 def _run_to_resume(given: TrainArguments) -> Run | None:
@@ -193,7 +194,6 @@ def _require_something_to_learn(setup: Setup) -> None:
 
 
 def _require_local_model(settings: Settings) -> None:
-    settings.require_trainable()
     if settings.model == "reference" or settings.model.startswith("openai:"):
         raise EtudeError(
             f"Only a local model can be trained, and {settings.model} is not one. It can be the `teacher`."

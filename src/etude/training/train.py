@@ -7,7 +7,7 @@ from typing import Any
 
 from etude.core.settings import Settings
 from etude.learning.launch import is_follower
-from etude.logs.importer import LogSource
+from etude.logs.files import LogSource
 from etude.methods.load import MethodLike
 from etude.rewards.judges.load import JudgeLike
 from etude.rollout.gather import TaskSource

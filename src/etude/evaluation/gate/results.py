@@ -11,8 +11,7 @@ from etude.core.episode import Episode
 from etude.core.errors import EtudeError
 from etude.core.tools import as_text
 from etude.evaluation.statistics import outcome
-from etude.logs.chat import truth
-from etude.logs.messages import MAX_NUMBER, mapping, number
+from etude.logs.values import MAX_NUMBER, mapping, number, truth
 from etude.storage.atomic import json_line
 from etude.storage.episodes import is_episode, parse_episode
 from etude.storage.readers.stream import read_values
