@@ -47,9 +47,11 @@ class Turns:
         self._mine.acquire()
         self._since = time.perf_counter()
 
-    def hand_over(self, *_: object) -> None:
-        """End this turn, and sleep until the next."""
+    def hand_over(self, *_: object, untimed: Callable[[], object] | None = None) -> None:
+        """End this turn, do what is `untimed` while the other sides still sleep, and sleep until the next."""
         self.laps.append(time.perf_counter() - self._since)
+        if untimed:
+            untimed()
         self._theirs.release()
         self.wait()
 

@@ -1,7 +1,8 @@
-"""`etude serve` beside llama.cpp's server, both in fp32, on a trained run's held-out tasks.
+"""`etude serve` beside llama.cpp's server, on a trained run's held-out tasks.
 
     python -m benchmarks.serving RUN --llama-server PATH
 
+llama.cpp runs Q8_0 and Q4_K_M files, which the `llama-quantize` beside its server makes from the exported one.
 Each side gets a fresh server for each count of clients, and plays the same tasks through the same client.
 """
 
@@ -9,6 +10,7 @@ import argparse
 import contextlib
 import json
 import os
+import shutil
 import socket
 import statistics
 import subprocess
@@ -16,6 +18,7 @@ import sys
 import tempfile
 import time
 import urllib.request
+from pathlib import Path
 
 import etude
 
@@ -69,15 +72,19 @@ def main():
     threads = len(os.sched_getaffinity(0))
     os.environ.setdefault("MKL_THREADING_LAYER", "GNU")  # the fastest of those tried for llama.cpp's MKL build
     with tempfile.TemporaryDirectory() as folder:
-        model = etude.export(run, folder, format="gguf").path
+        exported = etude.export(run, folder, format="gguf").path
+        quantize = Path(shutil.which(arguments.llama_server)).with_name("llama-quantize")
+        models = {kind: Path(exported).with_name(f"{kind}.gguf") for kind in ("Q8_0", "Q4_K_M")}
+        for kind, model in models.items():
+            subprocess.run([quantize, exported, model, kind], check=True, capture_output=True)
         for clients, tasks in (1, 24), (16, 100):
-            llama = [arguments.llama_server, "-m", model, "-t", threads, "-np", clients, "-c", 512 * clients + 512]
+            serve = [sys.executable, "-m", "etude", "serve", run.path]
+            llama = [arguments.llama_server, "-t", threads, "-np", clients, "-c", 512 * clients + 512]
             llama += ["--kv-unified"]  # so that its slots share prefixes
-            sides = {
-                "etude": ([sys.executable, "-m", "etude", "serve", run.path], "any", {}),
-                "llama.cpp": (llama, folder, {}),
-                "llama.cpp, no grammar": (llama, folder, {"grammar": False}),
-            }
+            sides = {f"etude {kind}": ([*serve, "--set", f"precision={kind}"], "any", {}) for kind in ("fp32", "int8")}
+            for kind, model in models.items():
+                sides[f"llama.cpp {kind}"] = [*llama, "-m", model], folder, {}
+                sides[f"llama.cpp {kind}, no grammar"] = [*llama, "-m", model], folder, {"grammar": False}
             for side, (command, name, settings) in sides.items():
                 with started(command) as (_, url):
                     figures = play(run, f"openai:{name}@{url}", clients, tasks, **settings)

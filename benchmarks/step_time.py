@@ -1,6 +1,10 @@
 """The time of one GRPO step, in Etude and in TRL: the median of 3 steps after a warm-up.
 
 The sides take their steps in turn, on the same tasks in the same order. Run nothing else meanwhile.
+
+The floor is the time that the step's least arithmetic takes at the rate of a large fp32 product, which is measured
+between the steps. That arithmetic is one forward and one backward product with each frozen weight: for each distinct
+token in the layers, and for each sampled token in the output layer.
 """
 
 import argparse
@@ -11,8 +15,12 @@ from functools import partial
 from statistics import median
 from typing import Any
 
+import torch
+import transformers
+
 import etude
 from benchmarks import workload as work
+from benchmarks.engine import matrix_rate
 from benchmarks.process import Figures, Turns, alternately
 from etude.core.task import as_task
 from etude.training.task_sampler import SamplerState, TaskSampler
@@ -23,15 +31,33 @@ def _timing(turns: Turns, sampled: list[int]) -> Figures:
 
 
 def etude_side(
-    platform: work.Platform, case: str, tasks: list[dict[str, Any]], spare: dict[str, Any], turns: Turns
+    platform: work.Platform, case: str, tasks: list[dict[str, Any]], spare: dict[str, Any], precision: str, turns: Turns
 ) -> Figures:
     """`etude.train` itself, so a step includes writing its episodes, its checkpoint and its adapter."""
     env = work.OneTurnSql if work.CASES[case].turns == 1 else work.ThreeTurnSql
-    settings = platform.settings | {"steps": len(tasks) // work.GROUPS}
+    settings = platform.settings | {"steps": len(tasks) // work.GROUPS, "precision": precision, "test_base": False}
+    rates: list[float] = []
+
+    def after_step(_: object) -> None:
+        turns.hand_over(untimed=lambda: rates.append(matrix_rate()))
+
     with tempfile.TemporaryDirectory() as folder:
-        run = etude.train(env, tasks, eval_tasks=[spare], run=folder, on_step=turns.hand_over, **settings)
+        run = etude.train(env, tasks, eval_tasks=[spare], run=folder, on_step=after_step, **settings)
         rows, order = run.metrics(), [episode.task for episode in run.episodes()][:: work.GROUP_SIZE]
-    return _timing(turns, [row["sampled_tokens"] for row in rows]) | {"tasks": order}
+    figures = _timing(turns, [row["sampled_tokens"] for row in rows]) | {"tasks": order}
+    if platform.is_cpu:
+        layers, head = _weight_counts(platform.model)
+        least = median(4 * (row["computed_tokens"] * layers + row["sampled_tokens"] * head) for row in rows[1:])
+        figures |= {"matrix_gflops": median(rates), "floor": least / median(rates) / 1e9}
+    return figures
+
+
+def _weight_counts(model: str) -> tuple[int, int]:
+    """The frozen weights that multiply in the layers, and in the output layer."""
+    with torch.device("meta"):
+        network = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.from_pretrained(model))
+    head = network.get_output_embeddings().weight.numel()
+    return sum(layer.weight.numel() for layer in network.modules() if isinstance(layer, torch.nn.Linear)) - head, head
 
 
 def trl_side(
@@ -83,12 +109,15 @@ def measure(platform: work.Platform, case: str, steps: int, micro_batch: int | N
     order = [task.stored() for task in sampler.pick(len(tasks))]
     if micro_batch is None:
         micro_batch = work.CASES[case].micro_batch if platform.is_cpu else work.GROUPS * work.GROUP_SIZE
-    ours, theirs = alternately(
-        partial(etude_side, platform, case, tasks, spare),
+    precisions = ("fp32", "int8") if platform.is_cpu else ("bf16",)
+    *ours, theirs = alternately(
+        *(partial(etude_side, platform, case, tasks, spare, precision) for precision in precisions),
         partial(trl_side, platform, order, work.CASES[case].turns, micro_batch),
     )
-    assert ours.pop("tasks") == order
-    result = {"ratio": theirs["seconds"] / ours["seconds"], "etude": ours, "trl": theirs}
+    result = {"trl": theirs}
+    for precision, side in zip(precisions, ours, strict=True):
+        assert side.pop("tasks") == order
+        result[f"etude {precision}"] = side | {"ratio": theirs["seconds"] / side["seconds"]}
     print(f"{case}: {json.dumps(result)}", file=sys.stderr)
     return result
 
@@ -115,12 +144,13 @@ def main() -> None:
     if arguments.json:
         print(json.dumps(results))
         return
-    print(f"{'case':<12}{'side':<8}{'seconds':>9}{'tokens':>8}{'peak GB':>9}{'ratio':>8}")
+    print(f"{'case':<12}{'side':<12}{'seconds':>9}{'tokens':>8}{'peak GB':>9}{'ratio':>8}{'floor':>8}{'share':>7}")
     for case, result in results.items():
-        for name in ("trl", "etude"):
-            side, ratio = result[name], f"{result['ratio']:.1f}x" if name == "etude" else ""
+        for name, side in result.items():
             tokens = median(side["sampled_tokens"])
-            print(f"{case:<12}{name:<8}{side['seconds']:>9.2f}{tokens:>8.0f}{side['peak_gb']:>9.1f}{ratio:>8}")
+            ratio = f"{side['ratio']:>7.1f}x" if "ratio" in side else ""
+            floor = f"{side['floor']:>8.2f}{side['floor'] / side['seconds']:>7.0%}" if "floor" in side else ""
+            print(f"{case:<12}{name:<12}{side['seconds']:>9.2f}{tokens:>8.0f}{side['peak_gb']:>9.1f}{ratio}{floor}")
 
 
 if __name__ == "__main__":

@@ -46,6 +46,12 @@ def no_remembered_secrets(monkeypatch):
     monkeypatch.setattr("etude.core.redaction._reported", set())
 
 
+@pytest.fixture(autouse=True)
+def no_reranker(monkeypatch):
+    """The email agent's would be downloaded, and run for each question."""
+    monkeypatch.setattr("etude.envs.email.EmailEnv.reranker", "")
+
+
 @pytest.fixture
 def no_curve(monkeypatch):
     """Drawing takes longer than a tiny run does. The command's tests cover it."""

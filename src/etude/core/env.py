@@ -153,7 +153,7 @@ class Env:
 
     @optional
     def call_tool(self, name: str, arguments: dict[str, Any]) -> Any:
-        """Check the arguments of one of the `outside_tools`, run it, and return its result."""
+        """Run a call of one of the `outside_tools`, whose arguments fit its schema, and return its result."""
         raise NotImplementedError(f"{type(self).__name__} has no `call_tool` method")
 
     # Scoring
@@ -270,6 +270,14 @@ class Env:
         Tasks that differ only in `id` and `split` are the same too.
         """
         return None
+
+    @classmethod
+    def written_from(cls, task: Any, data: Any) -> Iterable[Any]:
+        """The documents that a task is about, as JSON values. Tasks that share one are never on different sides.
+
+        So no training question is about the mail of a test question, though the two questions differ.
+        """
+        return ()
 
     @classmethod
     def is_generated(cls, task: Any, data: Any) -> bool:

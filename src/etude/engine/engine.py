@@ -93,7 +93,8 @@ class Engine:
                 written = self.model.tokenizer.decode(turn.written[:-1])
                 raise EtudeError(f"A pattern of the environment allows a start that nothing can follow: {written!r}.")
             if cause := turn.constraint.error:
-                raise EtudeError(f"The grammar of the schemas is too complex: {cause}. Simplify them.")
+                # Only this episode is lost, since other turns may well stay within the limits.
+                raise RuntimeError(f"the grammar of the schemas is too complex: {cause}")
             turn.constraint.release()
 
     def score(

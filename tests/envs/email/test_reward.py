@@ -46,8 +46,10 @@ def test_the_rubric(data, moves, reward):
 
 def test_every_field_is_logged(data):
     metrics = play(data, *FIND, answer("May 4", ["1", "9"]), task=TASK).metrics
-    assert len(metrics) == 19
+    assert len(metrics) == 21
     assert {name: value for name, value in metrics.items() if value} == {
+        "answer_unsupported": 1,
+        "right_email_looked_up": 1,
         **dict.fromkeys(["attempted_answer", "sources_correct", "hallucination_rate", "num_wrong_sources"], 1),
         **dict.fromkeys(["ever_found_right_email", "ever_read_right_email", "ever_read_email"], 1),
         "num_turns": 3,
@@ -132,7 +134,7 @@ def test_a_named_judge_decides_only_what_the_match_leaves_open(data, server):
 
 def test_the_reference_answers_only_from_what_it_was_shown(data):
     def solved(**changes):
-        return etude.roll_out("email", [TASK | changes], "reference", data=data, group_size=1)[0][0]
+        return etude.roll_out("email", [TASK | changes], "reference", data=data, group_size=1, hints=False)[0][0]
 
     assert solved().reward == pytest.approx(1.47)
     assert solved(message_ids=[]).success

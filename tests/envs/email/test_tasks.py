@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 import etude
-from etude.envs.email import EmailEnv, material
+from etude.envs.email import EmailEnv, material, small_models
 from etude.envs.email.mail.store import MailStore
+from etude.envs.email.small_models import Reading
 from etude.envs.email.vetting import Vetting
 from tests.envs.email.mails import ANN, raw, reply, store
 
@@ -106,7 +107,8 @@ def test_each_rejection_has_its_reason(command, data, server):
     server.answer = answer
     status, written, _ = command("tasks", "email", "--data", data, "--out", "t", "--writer", server.policy, "--json")
     calls = len(server.seen)
-    assert (status, written["written"], max(len(shown(request)) for request in server.seen)) == (0, calls, 20)
+    answered = [task for task in rows("t") if task["answer"]]
+    assert (status, len(answered), max(len(shown(request)) for request in server.seen)) == (0, calls, 20)
     assert list(written["reasons"].values()) == [calls] * 9
     assert {"question", "answer", "message_ids", "inbox_address", "query_date"} <= set(rows("t")[0])
     assert "2024-04-10" <= rows("t")[0]["query_date"] <= "2024-05-09"
@@ -128,16 +130,33 @@ def test_a_writer_resumes_and_a_batch_is_halved_until_it_fits(command, data, ser
         journal.write('[{"cut": ')
     server.seen.clear()
     assert command(*write, "--json")[1]["rejected"] == 0
-    assert len(first) == 16 < len(rows("t")) and rows("t")[:16] == first
+    assert sum(bool(task["answer"]) for task in first) == 16 < len(first) < len(rows("t"))
+    assert rows("t")[: len(first)] == first
     assert not {mail["id"] for request in server.seen for mail in shown(request)} & {task["shown"][0] for task in first}
     assert "split was 'train'" in command(*write, "--split", "test")[2]
 
 
-def test_a_local_writer_takes_one_mail_a_call(command, data, model):
-    write = ["tasks", "email", "--data", data, "--out", "t", "--writer", model, "--minutes", 1e-6, "--json"]
-    status, written, _ = command(*write)
-    assert (status, written["written"], written["rejected"]) == (0, 0, 8)
-    assert [len(record["shown"]) for record in rows("t.journal")[1]] == [1] * 8
+def test_a_span_is_asked_about_and_kept_if_a_reader_finds_it_again(command, data, server, monkeypatch):
+    def answer(request):
+        topic = request["messages"][-1]["content"].partition(", on ")[2].partition(":")[0]
+        return reply(f"How big is the {topic}?")
+
+    def read(name, questions, texts):
+        amounts = [text.split()[-1].strip(".") for text in texts]
+        return [
+            Reading("the plan" if "Ka" in text else amount, 0.9) for text, amount in zip(texts, amounts, strict=True)
+        ]
+
+    server.answer = answer
+    monkeypatch.setattr(small_models, "read", read)
+    options = ["--set", "options.batch=1", "--set", f"options.writer={server.policy}", "--set", "options.questions=30"]
+    status, written, _ = command("tasks", "email", "--data", data, "--out", "t", *options, "--json")
+    assert (status, written["written"], [reason[:14] for reason in written["reasons"]]) == (0, 30, ["not answerable"])
+    for task in rows("t"):
+        number = NAMES.index(task["message_ids"][0][1:-3]) + 1
+        assert "Ka" not in task["question"]
+        assert task["answer"] == (None if "withheld" in task else f"${number}50")
+    assert 5 <= sum("withheld" in task for task in rows("t")) <= 15
 
 
 def test_a_spreadsheets_tasks_read_like_json(command, data):

@@ -83,7 +83,7 @@ def test_a_short_mail_is_listed_whole(tmp_path, words, shown):
 def test_the_reference_reads_a_threads_first_mail_and_cites_a_reply_that_corrects_it(tmp_path, gold, source):
     data = store(tmp_path, raw("Orion demo", "On May 3, for $40."), raw("Re: Orion demo", "Make it May 9.", day=2))
     task = {"question": "What about the Orion demo?", "answer": gold}
-    [[episode]] = etude.roll_out("email", [task], "reference", data=data, group_size=1)
+    [[episode]] = etude.roll_out("email", [task], "reference", data=data, group_size=1, hints=False)
     assert [step.arguments for step in episode.steps[1:]] == [{"id": "1"}, {"text": gold, "sources": [source]}]
 
 
@@ -91,7 +91,7 @@ def test_the_reference_searches_by_name_and_then_with_all_words(tmp_path):
     others = [raw(f"Zephyr lease {n}", "No news. " * 9) for n in range(5)]
     data = store(tmp_path, raw("Flat", "Our Zephyr lease will expire on May 3, I hear."), *others)
     task = {"question": "When does the Zephyr lease expire?", "answer": "May 3"}
-    [[episode]] = etude.roll_out("email", [task], "reference", data=data, group_size=1)
+    [[episode]] = etude.roll_out("email", [task], "reference", data=data, group_size=1, hints=False)
     asked = [step.arguments.get("query") for step in episode.steps]
     assert asked == ["Zephyr lease", None, None, "Zephyr lease expire", None, None]
     assert episode.success

@@ -9,11 +9,13 @@ import etude
 from etude.envs.email.mail.mailbox import Hit
 from etude.envs.email.mail.message import Mail
 from etude.envs.email.mail.words import query_terms, stem
+from etude.envs.email.retrieval import Passage
 
 NO_HITS = "No mail found."
 PARTIAL = "No mail has all the words."
 REPEATED = "Same search, same result."
 CUT = "..."
+LIKELY = "Mail that may answer it:"
 
 _SNIPPET_WORDS = 8
 _WHOLE_WORDS = 16
@@ -42,6 +44,11 @@ class Listed:
         """The piece of the mail's text that the line shows."""
         return self.text.partition(" | ")[2]
 
+    @property
+    def quotable(self) -> list[str]:
+        """The line's heading, and its piece of the mail."""
+        return self.text.split(" | ")[:2]
+
 
 def day(stamp: str, today: str = "") -> str:
     """Return a date as mail programs write it, without the year if that is today's."""
@@ -58,13 +65,28 @@ def listing(hits: Sequence[Hit], query: str, today: str, filtered: bool) -> str:
     stems = [stem(term) for term in query_terms(query)]
     lines = [PARTIAL] if all(hit.missing for hit in hits) else []
     for hit in hits:
-        mail = hit.mail
-        heading = f"{_clipped(mail.sender_name, 40)}, {day(mail.date, today)}: {_clipped(mail.subject, 80)}"
-        cells = [heading, _snippet(mail.body, stems)]
+        cells = [_heading(hit.mail, today), _snippet(hit.mail.body, stems)]
         if hit.missing:
             cells.append(f"lacks {' '.join(hit.missing)}")
-        lines.append(f"{hit.id}. " + " | ".join(cell.replace("|", "/") for cell in cells))
+        lines.append(_line(hit.id, cells))
     return "\n".join(lines)
+
+
+def passage_listing(passages: Sequence[Passage], today: str) -> str:
+    """Return the passages that were looked up for a question, with a line for each."""
+    lines = [LIKELY if passages else NO_HITS]
+    for passage in passages:
+        verdict = [] if passage.match is None else [f"match {passage.match}"]
+        lines.append(_line(passage.id, [_heading(passage.mail, today), passage.text, *verdict]))
+    return "\n".join(lines)
+
+
+def _heading(mail: Mail, today: str) -> str:
+    return f"{_clipped(mail.sender_name, 40)}, {day(mail.date, today)}: {_clipped(mail.subject, 80)}"
+
+
+def _line(id: int, cells: Sequence[str]) -> str:
+    return f"{id}. " + " | ".join(cell.replace("|", "/") for cell in cells)
 
 
 def read_listing(text: str) -> list[Listed]:
@@ -92,6 +114,12 @@ def page(mail: Mail, number: int, chars: int, owner: str, today: str) -> str:
     if number < len(pages):
         lines.append(f"[Clipped. Read page {number + 1} of {len(pages)} for more.]")
     return "\n".join(lines)
+
+
+def whole(mail: Mail) -> str:
+    """Return all that the agent can be shown of a mail."""
+    sent = f"{day(mail.date)} {mail.date[11:16]}"
+    return "\n".join([mail.sender, mail.to, mail.cc, mail.bcc, sent, mail.subject, mail.body])
 
 
 def next_page(text: str) -> int | None:

@@ -11,12 +11,14 @@ from datetime import date
 from typing import Any, ClassVar
 
 import etude
-from etude.envs.email import checker, display, inbox, questions, reference, synthesis
+from etude.envs.email import checker, display, inbox, material, reference, retrieval, synthesis, templates
 from etude.envs.email.mail.importer import open_store, owner_name
 from etude.envs.email.mail.mailbox import Filter, Mailbox
 from etude.envs.email.mail.store import MailStore
+from etude.envs.email.quoting import quotations, stands_in
 from etude.envs.email.rubric import Conduct, Rubric
 from etude.envs.email.task import last_moment, moment, tidy
+from etude.envs.email.vetting import PassageVetting, Vetting
 
 log = logging.getLogger("etude")
 
@@ -46,6 +48,34 @@ search(query="Zephyr van")
 No mail has all the words.
 41. Ines, Feb 2: Zephyr lease | We signed it today, and it costs $900... | lacks van
 give_up()"""
+
+
+_PASSAGES_GUIDE = """\
+The question comes with passages that may answer it. Each starts with its mail's id. If one states the fact that is \
+asked for, answer with its words and give that id. Otherwise search, or give up: a wrong answer is worse than none.
+
+When does the Zephyr lease end?
+Mail that may answer it:
+41. Ines, Feb 2: Zephyr lease | We signed it today, and it costs $900. It runs until June 30.
+Question: When does the Zephyr lease end?
+answer(text="June 30", sources=["41"])
+
+How much was the Quartz van?
+Mail that may answer it:
+62. Theo, Mar 4: Quartz van | It leaves at 7 am from the yard. Mona drives.
+Question: How much was the Quartz van?
+give_up()"""
+
+# People's mail needs a model that can read. Its episodes take one turn, so a batch holds more of them.
+_ON_OWN_MAIL = {
+    "model": "ibm-granite/granite-4.0-350m",
+    "tool_format": "terse",
+    "warm_start_steps": 48,
+    "warm_start_batch": 8,
+    "warm_start_learning_rate": 3e-4,
+    "test_base": False,
+    "tree_tokens": 1024,
+}
 
 
 class EmailEnv(etude.Env):
@@ -80,37 +110,60 @@ class EmailEnv(etude.Env):
     """The most mails that a search lists."""
     page_chars: int = 1200
     """Characters of a mail's text on one page."""
+    passages: int = 3
+    """The most passages that are looked up for a question, in your own mail."""
+    reranker: str = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    """The cross-encoder that orders them. Without one, keywords do."""
     checker: str = ""
     """A policy that decides the answers which the normalised match leaves open. Without one they are wrong."""
     batch: int = 0
     """Mails in one call to the writer of questions. With 0, it is 20 for an endpoint and 1 for a local model."""
+    reader: str = "distilbert/distilbert-base-cased-distilled-squad"
+    """The extractive reader that must find a local writer's answer again."""
+    writer: str = ""
+    """A policy that writes the questions where no tasks are given. Without one, templates do."""
+    questions: int = 1000
+    """How many training questions that `writer` writes. It writes a fifth as many for a test."""
 
     def __init__(self, task: Mapping[str, Any], data: Any = None) -> None:
         super().__init__(task, data)
-        if not (self.results >= 1 and self.page_chars >= 100):
-            raise etude.EtudeError("The option results must be at least 1, and page_chars at least 100.")
+        if not (self.results >= 1 and self.passages >= 1 and self.page_chars >= 100):
+            raise etude.EtudeError("The options results and passages must be at least 1, and page_chars at least 100.")
         self.mailbox = _mailbox(task, data)
         self.today: str = task.get("query_date", _default_day(task, data))
         cited = (id for name in task.get("message_ids", ()) for id in self.mailbox.store.find(name))
         self.conduct = Conduct(gold=set(cited))
         self._searches: set[tuple[str, Filter]] = set()
+        self._looked_up = ""
+        self._shown: list[str] = []
 
     def system(self) -> str:
         today = f" Today is {display.day(moment(self.today))}." if self.today else ""
         return f"Answer from the mail of {self.mailbox.owner}.{today}"
 
     def guide(self) -> str:
-        return _GUIDE
+        return _GUIDE if self.data is None else _PASSAGES_GUIDE
 
     def prompt(self) -> str:
         return str(self.task["question"])
 
-    def allowed(self, tool: str, argument: str) -> list[str] | list[list[str]] | None:
-        """Limit an id to those that a search has listed or the question states."""
+    def prompt_hints(self) -> str:
+        """Look up the passages that are likeliest to answer the question. The generated mail is short, and has none."""
+        if self.data is not None:
+            found = self.best_passages(self.reranker, self.passages)
+            self.conduct.looked_up.update(passage.id for passage in found)
+            self._looked_up = self._show(display.passage_listing(found, self.today))
+        # A small model reads better when it also sees the question just before it answers.
+        return self._looked_up and f"{self._looked_up}\nQuestion: {self.prompt()}"
+
+    def allowed(self, tool: str, argument: str) -> list[str] | list[list[str]] | etude.Pattern | None:
+        """Limit an answer to words that were shown, and an id to those that were listed or that the question states."""
+        if (tool, argument) == ("answer", "text"):
+            return quotations(tuple(self._shown))
         if (tool, argument) not in (("read", "id"), ("answer", "sources")):
             return None
         stated = (word for word in re.findall(r"<[^<>\s]+>|\b[0-9]+\b", self.prompt()) if self.mailbox.find(word))
-        ids = [*map(str, self.conduct.found | self.conduct.read), *stated]
+        ids = [*map(str, self.conduct.looked_up | self.conduct.found | self.conduct.read), *stated]
         if tool == "answer" and not ids:
             no_sources: list[str] = []
             return [no_sources]
@@ -136,7 +189,7 @@ class EmailEnv(etude.Env):
         hits = self.mailbox.search(query, self.results, only)
         self._searches.add((query, only))
         self.conduct.found.update(hit.id for hit in hits)
-        return display.listing(hits, query, self.today, filtered=only != Filter())
+        return self._show(display.listing(hits, query, self.today, filtered=only != Filter()))
 
     @etude.tool
     def read(self, id: str, page: int = 1) -> str:
@@ -146,6 +199,7 @@ class EmailEnv(etude.Env):
             raise etude.ToolError("no mail has this id")
         text = display.page(self.mailbox.store.mail(found), page, self.page_chars, self.mailbox.owner, self.today)
         self.conduct.read.add(found)
+        self._shown.append(text)
         return text
 
     @etude.tool(final=True)
@@ -156,6 +210,8 @@ class EmailEnv(etude.Env):
         else:
             self.conduct.answer = text
             self.conduct.cited = {self.mailbox.find(name) or name for name in sources}
+            mails = [self.mailbox.store.mail(id) for id in self.conduct.cited if isinstance(id, int)]
+            self.conduct.is_supported = stands_in(self.prompt(), text, map(display.whole, mails))
 
     @etude.tool(final=True)
     def give_up(self) -> None:
@@ -179,9 +235,9 @@ class EmailEnv(etude.Env):
 
     @etude.reward(weight=0.1)
     def brevity(self, episode: etude.Episode) -> float:
-        """Pay a success for taking few turns. Giving up without a search is right only by luck, and earns nothing."""
+        """Pay a success for taking few turns. Giving up without looking is right only by luck, and earns nothing."""
         rubric = self._rubric(episode)
-        if self.conduct.gave_up and not self._searches:
+        if self.conduct.gave_up and not (self._searches or self._looked_up):
             return 0.0
         return rubric.brevity
 
@@ -204,13 +260,17 @@ class EmailEnv(etude.Env):
         return self._rubric(episode).fields(episode.success is not None)
 
     def reference(self) -> reference.Moves:
-        return reference.solve(self.prompt(), self.task["answer"])
+        """It is a generator, so it starts only after the passages have been looked up."""
+        yield from reference.solve(self.prompt(), self.task["answer"], self._looked_up)
 
     def outcome(self, episode: etude.Episode) -> tuple[str, ...] | None:
-        """Return the answer's words. Giving up is an outcome with none, so that it can outvote a guess."""
+        """Return the answer's words. Giving up is an outcome with none, so that it can outvote a guess.
+
+        An answer that its cited mail doesn't bear out counts as giving up.
+        """
         if episode.end != "final":
             return None
-        if episode.answer is None or checker.abstains(episode.answer):
+        if episode.answer is None or not self.conduct.is_supported:
             return ()
         return tuple(episode.answer.casefold().strip().removesuffix(".").split())
 
@@ -231,7 +291,10 @@ class EmailEnv(etude.Env):
 
     @classmethod
     def tasks(cls, data: Any, split: str) -> list[dict[str, Any]]:
-        return inbox.tasks(split) if data is None else questions.tasks(cls, data, _store(data), split)
+        if cls.writer:
+            wanted = cls.questions if split == "train" else max(cls.questions // 5, 1)
+            return synthesis.first(wanted, split, cls.write_tasks(data, split, synthesis.load(cls.writer), []))
+        return inbox.tasks(split) if data is None else templates.tasks(cls, data, _store(data), split)
 
     @classmethod
     def write_tasks(
@@ -240,7 +303,14 @@ class EmailEnv(etude.Env):
         if not 0 <= cls.batch <= synthesis.MAX_BATCH:
             raise etude.EtudeError(f"The option batch must be from 0 to {synthesis.MAX_BATCH}.")
         owners = inbox.owners(split) if data is None else None
-        return synthesis.write(cls, data, _store(data), split, owners, writer, cls.batch, earlier)
+        done = {id for record in earlier for id in record["shown"]}
+        fresh = (source for source in material.sources(_store(data), split, owners) if source.id not in done)
+        vetting = Vetting if data is None else PassageVetting
+        return synthesis.write(vetting(cls, data, earlier), fresh, writer, cls.batch, cls.reader)
+
+    @classmethod
+    def defaults_for(cls, data: Any) -> Mapping[str, Any]:
+        return {} if data is None else _ON_OWN_MAIL
 
     @classmethod
     def prepare(cls, task: Any, data: Any) -> dict[str, Any]:
@@ -258,8 +328,24 @@ class EmailEnv(etude.Env):
         return [task["question"], _mailbox(task, data).owner]
 
     @classmethod
+    def written_from(cls, task: Any, data: Any) -> list[list[str]]:
+        """Name each cited mail in a way that holds in any store."""
+        store = _store(data)
+        ids = [] if data is None else [id for name in task.get("message_ids", ()) for id in store.find(name)]
+        return [[mail.date, mail.sender, mail.subject, mail.body[:200]] for mail in map(store.mail, ids)]
+
+    @classmethod
     def topic(cls, task: Any) -> str:
         return str(task.get("inbox_address", ""))
+
+    def best_passages(self, reranker: str, limit: int) -> list[retrieval.Passage]:
+        """Return the passages that are likeliest to answer the question."""
+        today = date.fromisoformat(moment(self.today)[:10]) if self.today else None
+        return retrieval.best_passages(self.mailbox, self.prompt(), today, reranker, limit)
+
+    def _show(self, listing: str) -> str:
+        self._shown += [cell for line in display.read_listing(listing) for cell in line.quotable]
+        return listing
 
     def _require_solvable(self) -> None:
         """Leave the episode unscored if no agent could solve its task.
@@ -289,7 +375,8 @@ def _mailbox(task: Mapping[str, Any], data: Any) -> Mailbox:
                 f"{data} holds {len(owners)} mailboxes, so the task needs an `inbox_address`{listed}."
             )
         owner = owners[0]
-    return Mailbox(store, owner, last_moment(task.get("query_date", "")))
+    withheld = [id for name in task.get("withheld", ()) for id in store.find(name)]
+    return Mailbox(store, owner, last_moment(task.get("query_date", "")), withheld)
 
 
 def _default_day(task: Mapping[str, Any], data: Any) -> str:
@@ -311,7 +398,7 @@ def _why_unsolvable(task: Mapping[str, Any], mailbox: Mailbox) -> str | None:
         return f"no mailbox is {mailbox.owner}'s. The store has: {', '.join(owners[:5])}"
     names = _gold_mails(task)
     if names and not any(map(mailbox.find, names)):
-        return "the cited mail is in another mailbox, or after the query_date"
+        return "the cited mail is in another mailbox, withheld, or after the query_date"
     return None
 
 

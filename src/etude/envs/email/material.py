@@ -2,15 +2,19 @@
 
 import random
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cached_property
 from typing import Any
 
+from etude.envs.email.mail.mailbox import Mailbox
 from etude.envs.email.mail.message import Mail, addresses, topic
 from etude.envs.email.mail.store import MAILBOX_KEYS, MailStore
+from etude.envs.email.passages import sentences
 
+_TELLING_WORDS = 8
+"""A mail that repeats a sentence of this length quotes it."""
 _QUOTED = re.compile(
     r"(?m)^(?:[ \t]*>|.{0,200}--- ?(?:Original Message|Forwarded|Inline attachment)|On .{5,200}wrote:|[ \t]*To:\s|-- ?$"
     r"|.{0,200}\d\d/\d\d/\d{2,4} \d\d:\d\d(?::\d\d)? [AP]M[ \t]*$)"  # as Lotus Notes opens a quotation
@@ -27,10 +31,15 @@ class SourceMail:
     mail: Mail
 
     @cached_property
-    def text(self) -> str:
-        """What the sender wrote, without quoted mail, on one line."""
+    def own_text(self) -> str:
+        """What the sender wrote, without quoted mail."""
         quoted = _QUOTED.search(self.mail.body[:20_000])
-        return " ".join(self.mail.body[: quoted.start() if quoted else 20_000].split())
+        return self.mail.body[: quoted.start() if quoted else 20_000]
+
+    @cached_property
+    def text(self) -> str:
+        """The sender's own text on one line."""
+        return " ".join(self.own_text.split())
 
     @property
     def is_own(self) -> bool:
@@ -47,6 +56,18 @@ class SourceMail:
         if last:
             task["query_date"] = str(date.fromisoformat(last[:10]) + timedelta(days))
         return task
+
+
+def without_its_mail(task: Mapping[str, Any], mailbox: Mailbox) -> dict[str, Any]:
+    """Return the same question with no answer. Its mails are withheld, and so is each mail that quotes one of them."""
+    withheld = {id for name in task["message_ids"] for id in mailbox.store.find(name)}
+    for id in sorted(withheld):
+        mail = mailbox.store.mail(id)
+        texts = (SourceMail(id, mailbox.owner, mail).own_text, mail.body)
+        longest = (max(sentences(text), key=len, default=[]) for text in texts)
+        if telling := next((words for words in longest if len(words) >= _TELLING_WORDS), None):
+            withheld.update(mailbox.holding(" ".join(telling)))
+    return {**task, "answer": None, "withheld": list(map(str, sorted(withheld)))}
 
 
 def sources(store: MailStore, split: str, owners: Collection[str] | None = None) -> Iterator[SourceMail]:

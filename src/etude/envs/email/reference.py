@@ -13,6 +13,7 @@ from etude.envs.email.checker import is_grounded
 from etude.envs.email.display import Listed
 from etude.envs.email.mail.message import topic
 from etude.envs.email.mail.words import query_terms
+from etude.envs.email.quoting import quote
 
 Moves = Generator[tuple[str, dict[str, Any]], str, None]
 
@@ -46,8 +47,22 @@ def queries(question: str) -> list[list[str]]:
     return [words]
 
 
-def solve(question: str, gold: str | None) -> Moves:
-    """Yield the calls that find and give the answer `gold`, or that search and give up if it is None or not found."""
+def solve(question: str, gold: str | None, passages: str = "") -> Moves:
+    """Yield the calls that find and give the answer `gold`, or that give up if it is None or not found.
+
+    `passages` is the listing of those that were looked up for the question. It searches only if they lack the answer.
+    """
+    for line in display.read_listing(passages):
+        if gold and is_grounded(question, gold, line.text):
+            yield "answer", {"text": quote(question, gold, line.text), "sources": [line.id]}
+            return
+    if passages and not gold:
+        yield "give_up", {}
+    else:
+        yield from _search(question, gold)
+
+
+def _search(question: str, gold: str | None) -> Moves:
     searches = queries(question) if gold else queries(question)[:1]
     moves = 0
     read: set[str] = set()
@@ -61,14 +76,14 @@ def solve(question: str, gold: str | None) -> Moves:
             if gold and first and is_grounded(question, gold, hit.snippet):
                 if moves < most:
                     yield "read", {"id": first.id}
-                yield "answer", {"text": gold, "sources": [hit.id]}
+                yield "answer", {"text": quote(question, gold, hit.snippet), "sources": [hit.id]}
                 return
             page: int | None = None if hit.id in read else 1
             while page and moves < most:
                 arguments: dict[str, Any] = {"id": hit.id, "page": page} if page > 1 else {"id": hit.id}
                 text = yield "read", arguments
                 if gold and is_grounded(question, gold, text):
-                    yield "answer", {"text": gold, "sources": [hit.id]}
+                    yield "answer", {"text": quote(question, gold, text), "sources": [hit.id]}
                     return
                 read.add(hit.id)
                 moves += 1

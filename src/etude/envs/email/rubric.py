@@ -14,12 +14,16 @@ class Conduct:
     """What the agent did, which the environment records as its tools are called. Ids are those of stored mails."""
 
     gold: Collection[int]
+    looked_up: set[int] = field(default_factory=set)
+    """The mails whose passages came with the question."""
     found: set[int] = field(default_factory=set)
     read: set[int] = field(default_factory=set)
     read_invalid: bool = False
     cited: set[int | str] = field(default_factory=set)
     """A source that names no mail in the mailbox stays as its text."""
     answer: str | None = None
+    is_supported: bool = False
+    """Whether the cited mails hold the answer's names and figures."""
     gave_up: bool = False
 
 
@@ -43,6 +47,8 @@ class Rubric:
     prompt_tokens: int
     completion_tokens: int
     num_wrong_sources: int
+    answer_unsupported: bool
+    right_email_looked_up: bool
     ever_read_email: bool
     ever_read_listed_email: bool
 
@@ -69,6 +75,8 @@ class Rubric:
             prompt_tokens=episode.prompt_tokens,
             completion_tokens=episode.completion_tokens,
             num_wrong_sources=len(conduct.cited - gold),
+            answer_unsupported=conduct.answer is not None and not conduct.is_supported,
+            right_email_looked_up=bool(gold & conduct.looked_up),
             ever_read_email=bool(conduct.read),
             ever_read_listed_email=bool(conduct.read & conduct.found),
         )

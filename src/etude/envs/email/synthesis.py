@@ -3,24 +3,27 @@ own.
 """
 
 import json
+import logging
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 import etude
-from etude.envs.email.mail.store import MailStore
-from etude.envs.email.material import SourceMail, sources
+from etude.envs.email.material import SourceMail
 from etude.envs.email.vetting import Draft, Vetting
+from etude.envs.generated import GeneratedTasks
+
+log = logging.getLogger("etude")
 
 MAX_BATCH = 20
 
 _CALLS_AT_ONCE = 8
 _SHORTEST_TEXT = 60
-_CHARS_ALONE = 500
-_CHARS_IN_BATCH = 3000
+_MAILS_AT_ONCE = 96
+_CHARS_SHOWN = 3000
 _LIMITS: dict[str, Any] = {"max_turns": 1, "group_size": 1, "temperature": 0.5}
 
 
@@ -49,49 +52,47 @@ class _FromBatch(etude.Env):
         """Hand in the questions."""
 
 
-class _FromOne(etude.Env):
-    """Write one short question about one fact in the mail: a date, a time, a place, a name or a number. Name the topic
-    in the question. Copy the answer from the mail, in five words or fewer.
-
-    Mail from Ines: Zephyr lease. We signed it today. It runs until June 30, and Karl has the keys.
-    write(question="When does the Zephyr lease end?", answer="June 30")
-
-    Mail from Theo: Visit. Prof. Lund is coming on Friday. I booked her into the Linden Hotel.
-    write(question="Which hotel did Theo book for Prof. Lund?", answer="Linden Hotel")"""
-
-    def prompt(self) -> str:
-        [mail] = self.task["mails"]
-        return f"Mail from {mail['from']}: {mail['subject']}. {mail['text']}"
-
-    @etude.tool(final=True)
-    def write(self, question: str, answer: str) -> None:
-        pass
-
-
 def write(
-    env: type[etude.Env],
-    data: Any,
-    store: MailStore,
-    split: str,
-    owners: Collection[str] | None,
-    writer: etude.Policy,
-    size: int,
-    earlier: Sequence[Mapping[str, Any]],
+    vetting: Vetting, mails: Iterable[SourceMail], writer: etude.Policy, size: int, reader: str
 ) -> Iterator[list[dict[str, Any]]]:
     """Yield the records of a few calls at a time. Each names the mails that its call was `shown`, for a resume."""
-    if not size:
-        size = 1 if writer.batched else MAX_BATCH
-    done = {id for record in earlier for id in record["shown"]}
-    vetting = Vetting(env, data, earlier)
-    fresh = (source for source in sources(store, split, owners) if source.id not in done)
-    batches = _batches((source for source in fresh if len(source.text) >= _SHORTEST_TEXT), size)
-    while calls := list(islice(batches, _CALLS_AT_ONCE)):
+    size = size or (1 if writer.batched else MAX_BATCH)
+    batches = _batches((source for source in mails if len(source.text) >= _SHORTEST_TEXT), size)
+    while calls := list(islice(batches, _MAILS_AT_ONCE if size == 1 else _CALLS_AT_ONCE)):
+        if size == 1:
+            from etude.envs.email import span_questions  # it imports torch
+
+            written = [
+                (draft[1], [draft], []) for draft in span_questions.drafts([s for (s,) in calls], writer, reader)
+            ]
+        else:
+            written = [(batch, *_drafts(batch, episode)) for batch, episode in _played(calls, writer)]
         records = []
-        for batch, episode in _played(calls, writer, size == 1):
-            drafts, faults = _drafts(batch, episode)
+        for batch, drafts, faults in written:
             found = vetting.vet(drafts) + [{"rejected": fault} for fault in faults]
             records += [record | {"shown": [source.id for source in batch]} for record in found]
         yield records
+
+
+def load(writer: str) -> etude.Policy:
+    """Load a writer. A local one runs in int8 where it can, since its questions are checked anyway."""
+    try:
+        return etude.load_policy(writer, precision="int8", speculate=False)
+    except etude.EtudeError:
+        return etude.load_policy(writer)
+
+
+def first(count: int, split: str, written: Iterable[list[dict[str, Any]]]) -> GeneratedTasks:
+    """Return the first tasks that are kept. No more are written than that takes."""
+    kept: list[dict[str, Any]] = []
+    reasons = []
+    for records in written:
+        kept += [record for record in records if "rejected" not in record]
+        reasons += [record["rejected"] for record in records if "rejected" in record]
+        log.info("%d of %d questions written", len(kept), count)
+        if len(kept) >= count:
+            break
+    return GeneratedTasks(({"id": f"{split}-written-{n}"} | task for n, task in enumerate(kept[:count])), reasons)
 
 
 def _batches(found: Iterator[SourceMail], size: int) -> Iterator[list[SourceMail]]:
@@ -104,30 +105,26 @@ def _batches(found: Iterator[SourceMail], size: int) -> Iterator[list[SourceMail
     yield from filling.values()
 
 
-def _played(
-    calls: list[list[SourceMail]], writer: etude.Policy, alone: bool
-) -> Iterator[tuple[list[SourceMail], etude.Episode]]:
+def _played(calls: list[list[SourceMail]], writer: etude.Policy) -> Iterator[tuple[list[SourceMail], etude.Episode]]:
     """Yield each batch with the writer's episode.
 
     A batch that overflows the writer's context is halved. A call that fails is left for a resume.
     """
-    tasks = [{"owner": batch[0].owner, "mails": [_shown(source, alone) for source in batch]} for batch in calls]
+    tasks = [{"owner": batch[0].owner, "mails": list(map(_shown, batch))} for batch in calls]
     tokens = 80 * max(map(len, calls)) if writer.batched else 4096
-    env = _FromOne if alone else _FromBatch
-    groups = etude.roll_out(env, tasks, writer, seed=calls[0][0].id, max_tokens=tokens, **_LIMITS)
+    groups = etude.roll_out(_FromBatch, tasks, writer, seed=calls[0][0].id, max_tokens=tokens, **_LIMITS)
     if all(episode.end == "error" for (episode,) in groups):
         raise etude.EtudeError(f"The writer {writer.name} fails: {groups[0][0].error}. Run the same command to go on.")
     for batch, (episode,) in zip(calls, groups, strict=True):
         if episode.end == "context_full" and len(batch) > 1:
-            yield from _played([batch[: len(batch) // 2], batch[len(batch) // 2 :]], writer, alone)
+            yield from _played([batch[: len(batch) // 2], batch[len(batch) // 2 :]], writer)
         elif episode.end != "error":
             yield batch, episode
 
 
-def _shown(source: SourceMail, alone: bool) -> dict[str, Any]:
+def _shown(source: SourceMail) -> dict[str, Any]:
     mail = source.mail
-    chars = _CHARS_ALONE if alone else _CHARS_IN_BATCH
-    text = source.text if len(source.text) <= chars else source.text[:chars].rpartition(" ")[0] + " ..."
+    text = source.text if len(source.text) <= _CHARS_SHOWN else source.text[:_CHARS_SHOWN].rpartition(" ")[0] + " ..."
     return {
         "id": source.id,
         "date": mail.date[:10],

@@ -24,13 +24,19 @@ def tidy(task: Any) -> dict[str, Any]:
     if "answer" in fields:
         fields["answer"] = None if answer is None or str(answer).strip() in _NO_ANSWER else str(answer).strip()
     message_ids = _ids(fields.pop("message_ids", None))
+    withheld = _ids(fields.pop("withheld", None))
     inbox_address = owner_name(str(fields.pop("inbox_address", None) or ""))
     query_date = str(fields.pop("query_date", None) or "").strip()
     try:
         last_moment(query_date)
     except ValueError:
         raise etude.EtudeError(f"the query_date {query_date!r} is not a date like 2024-05-31.") from None
-    optional = {"message_ids": message_ids, "inbox_address": inbox_address, "query_date": query_date}
+    optional = {
+        "message_ids": message_ids,
+        "withheld": withheld,
+        "inbox_address": inbox_address,
+        "query_date": query_date,
+    }
     return fields | {"question": question.strip()} | {name: value for name, value in optional.items() if value}
 
 

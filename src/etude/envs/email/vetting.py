@@ -1,19 +1,25 @@
 """Keeps a written question only if it is realistic, grounded in its mail, findable, and new."""
 
+import random
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import etude
 from etude.envs.email.checker import abstains, is_grounded, repeats_question
 from etude.envs.email.display import read_listing
 from etude.envs.email.facts import facts
-from etude.envs.email.material import SourceMail
+from etude.envs.email.material import SourceMail, without_its_mail
+from etude.envs.email.quoting import stands_in
 from etude.envs.email.reference import keywords, queries, suspects
+
+if TYPE_CHECKING:
+    from etude.envs.email.env import EmailEnv
 
 Draft = tuple[dict[str, Any], Sequence[SourceMail]]
 """A task, and the mails that it cites."""
 
+_TWINS = 0.4
 _LEAST_REALISM = 0.6
 _MOST_ANSWER_WORDS = 25
 _SECOND_QUESTION = re.compile(r"(?i)\band (?:what|when|where|which|who|why|how)\b")
@@ -34,28 +40,62 @@ _AMOUNT_WORD = re.compile(r"(?i)(?:teen|ty)\b|\b(?:none?|free|half|dozen|hundred
 class Vetting:
     """Checks written questions. `earlier` are the records of an earlier run, whose questions count as seen."""
 
-    def __init__(self, env: type[etude.Env], data: Any, earlier: Iterable[Mapping[str, Any]] = ()) -> None:
+    def __init__(self, env: "type[EmailEnv]", data: Any, earlier: Iterable[Mapping[str, Any]] = ()) -> None:
         self._env = env
         self._data = data
         self._seen = {key for task in earlier if "rejected" not in task for key in _keys(task)}
 
     def vet(self, drafts: Sequence[Draft]) -> list[dict[str, Any]]:
         """Return the drafts' tasks, with the reason under `rejected` in each that fails."""
-        faults = [_fault(task, cited) for task, cited in drafts]
+        faults = [task.get("rejected") or _fault(task, cited) for task, cited in drafts]
         sound = [task for (task, _), fault in zip(drafts, faults, strict=True) if not fault]
-        groups = etude.roll_out(self._env, sound, "reference", data=self._data, group_size=1) if sound else []
-        played = iter(groups)
+        unsolved = iter(self._why_unsolved(sound) if sound else [])
         records = []
         for (task, _), fault in zip(drafts, faults, strict=True):
-            fault = fault or _unsolved(task, next(played)[0])
+            fault = fault or next(unsolved)
             if not fault and self._seen & _keys(task):
                 fault = "a duplicate of an earlier question"
             if fault:
                 records.append(task | {"rejected": fault})
             else:
                 self._seen |= _keys(task)
-                records.append(task)
+                records += [task, *self._companions(task)]
         return records
+
+    def _why_unsolved(self, tasks: list[dict[str, Any]]) -> list[str | None]:
+        """Have the reference solver search for each answer."""
+        groups = etude.roll_out(self._env, tasks, "reference", data=self._data, group_size=1, hints=False)
+        return [_unsolved(task, episode) for task, (episode,) in zip(tasks, groups, strict=True)]
+
+    def _companions(self, task: dict[str, Any]) -> list[dict[str, Any]]:
+        """Return further tasks that are made from one that is kept."""
+        return []
+
+
+class PassageVetting(Vetting):
+    """Keeps a question only if the passages that are looked up for it answer it.
+
+    Some get a twin whose mail is withheld. The two differ only in the passages, so they teach when to give up.
+    """
+
+    def _why_unsolved(self, tasks: list[dict[str, Any]]) -> list[str | None]:
+        fault = "not findable: the passages that are looked up for it don't lead to the cited mail"
+        return [None if self._is_found(task) else fault for task in tasks]
+
+    def _companions(self, task: dict[str, Any]) -> list[dict[str, Any]]:
+        if random.Random(f"twin {task['question']}").random() >= _TWINS:
+            return []
+        twin = without_its_mail(task, self._env(task, self._data).mailbox)
+        return [] if self._answering_mail(twin, task["answer"], 2 * self._env.passages) else [twin]
+
+    def _is_found(self, task: dict[str, Any]) -> bool:
+        found = self._answering_mail(task, task["answer"], self._env.passages)
+        return found in self._env(task, self._data).conduct.gold
+
+    def _answering_mail(self, task: dict[str, Any], answer: str, count: int) -> int | None:
+        """Return the mail of the first passage that has the answer. It asks no reranker, which would take most time."""
+        passages = self._env(task, self._data).best_passages("", count)
+        return next((each.id for each in passages if is_grounded(task["question"], answer, each.with_heading)), None)
 
 
 def _fault(task: Mapping[str, Any], cited: Sequence[SourceMail]) -> str | None:
@@ -77,6 +117,9 @@ def _fault(task: Mapping[str, Any], cited: Sequence[SourceMail]) -> str | None:
     if _misfits(question, answer):
         return "unrealistic: the answer is not the kind of fact that is asked for"
     text = "\n".join(f"{source.mail.sender}\n{source.mail.subject}\n{source.mail.body[:20_000]}" for source in cited)
+    headers = [f"{source.mail.to} {source.mail.cc} {source.mail.date}" for source in cited]
+    if not stands_in("", question, [text, *headers]):
+        return "not grounded: the question has a name or a figure that its mail lacks"
     return None if is_grounded(question, answer, text) else "not grounded: the answer is not in the cited mail"
 
 

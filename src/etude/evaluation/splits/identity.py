@@ -2,7 +2,7 @@
 
 A task has a few keys, and two tasks that share any are the same. One is of all its fields. Another is what
 `Env.identity` returns. Without that method, the others are of the prompts, and of the fields that tools can
-reveal later.
+reveal later. Each document that `Env.written_from` names is a key too.
 """
 
 import inspect
@@ -31,6 +31,11 @@ _FEWEST_KINDS = 10
 
 def task_keys(setup: Setup, tasks: Sequence[Task]) -> list[Keys]:
     """The keys of each prepared task."""
+    documents = ([text_key(["document", each]) for each in setup.env.written_from(t.value, setup.data)] for t in tasks)
+    return [(*own, *shared) for own, shared in zip(_own_keys(setup, tasks), documents, strict=True)]
+
+
+def _own_keys(setup: Setup, tasks: Sequence[Task]) -> list[Keys]:
     by_fields = [fields_key(task or {"id": task.id}) for task in tasks]
     if "id" in _fields_read(_reachable_words(setup.env, ["system", "prompt"]), "task"):  # the model may be shown it
         by_fields = [text_key([key, task.get("id")]) for key, task in zip(by_fields, tasks, strict=True)]

@@ -9,6 +9,7 @@ import heapq
 import json
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -59,9 +60,9 @@ class _Candidate(NamedTuple):
 
 
 class Mailbox:
-    """One owner's mail up to the moment `until`. Mail without a date is always shown."""
+    """One owner's mail up to the moment `until`, but for the ids in `withheld`. Undated mail is always shown."""
 
-    def __init__(self, store: MailStore, owner: str, until: str = "9999") -> None:
+    def __init__(self, store: MailStore, owner: str, until: str = "9999", withheld: Iterable[int] = ()) -> None:
         self.store = store
         self.owner = owner
         self._until = until
@@ -70,11 +71,23 @@ class Mailbox:
         self._first = self._number * MAILBOX_KEYS
         self._mean_length = characters / max(self._size, 1) + 1
         self._keys = self._first, self._first + MAILBOX_KEYS - 1
+        self._withheld = json.dumps([self._first + id for id in withheld])
 
     def find(self, name: str) -> int | None:
         """Return the id of the mail that a short id or a Message-ID names, if this mailbox shows it."""
-        shown = "SELECT 1 FROM holdings WHERE key = ? AND date <= ?"
-        return next((id for id in self.store.find(name) if self.store.rows(shown, self._first + id, self._until)), None)
+        conditions, values = self._shown(Filter())
+        shown = f"SELECT 1 FROM holdings WHERE key = ? AND {conditions}"
+        return next((id for id in self.store.find(name) if self.store.rows(shown, self._first + id, *values)), None)
+
+    def holding(self, text: str) -> list[int]:
+        """Return the ids of the mails that have these words in this order, whether the mailbox shows them or not."""
+        return [key - self._first for key in self._matching(_MATCHES, [phrase(text)])]
+
+    def likely(self, query: str, limit: int, only: Filter) -> tuple[dict[str, float], list[int]]:
+        """Return the weight of each of the query's terms, and the ids of the mails that hold the most of that."""
+        weights, holders, candidates = self._candidates(query_terms(query), [], only)
+        coverage = {key: sum(weights[term] for term in weights if key in holders[term]) for key in candidates}
+        return weights, [key - self._first for key in self._best(limit, coverage, candidates)]
 
     def search(self, query: str, limit: int, only: Filter | None = None) -> list[Hit]:
         """Return up to `limit` hits, the best first, except that a thread's hits stand together, newest first.
@@ -93,10 +106,6 @@ class Mailbox:
         held = {key: [term for term in weights if key in holders[term]] for key in candidates}
         coverage = {key: sum(weights[term] for term in held[key]) for key in candidates}
 
-        def rough_rank(key: int) -> tuple[float, str, int]:
-            date, length = candidates[key]
-            return coverage[key] / self._length_norm(length) ** 0.2, date, key
-
         def hit(key: int) -> Hit:
             id = key - self._first
             return Hit(id, self.store.mail(id), [term for term in terms if term not in held[key]])
@@ -106,7 +115,7 @@ class Mailbox:
             return score, hit.mail.date, hit.id
 
         least = _NEAR_BEST * max(coverage.values(), default=0)
-        likely = heapq.nlargest(max(_FINALISTS, limit), (key for key in coverage if coverage[key] >= least), rough_rank)
+        likely = self._best(max(_FINALISTS, limit), {key: c for key, c in coverage.items() if c >= least}, candidates)
         hits = sorted(map(hit, likely), key=rank, reverse=True)
         if hits and _is_named(hits[0], terms):
             hits = [hit for hit in hits if not hit.missing]
@@ -118,10 +127,19 @@ class Mailbox:
             replies = [reply for reply in later if reply.mail.topic == topic and reply.mail.subject != topic]
             hits[1:1] = sorted(replies, key=rank, reverse=True)[: limit // 2]
         hits = list({hit.id: hit for hit in hits}.values())[:limit]
-        whole = [key for key in held if len(held[key]) == len(terms)]
+        whole = {key: coverage[key] for key in held if len(held[key]) == len(terms)}
         if whole and all(hit.missing for hit in hits):
-            hits[limit - 1 :] = [hit(max(whole, key=rough_rank))]
+            hits[limit - 1 :] = map(hit, self._best(1, whole, candidates))
         return _by_thread(hits)
+
+    def _best(self, count: int, coverage: dict[int, float], candidates: dict[int, _Candidate]) -> list[int]:
+        """Return the keys that hold the most of a query for their length. It reads no mail."""
+
+        def rank(key: int) -> tuple[float, str, int]:
+            date, length = candidates[key]
+            return coverage[key] / self._length_norm(length) ** 0.2, date, key
+
+        return heapq.nlargest(count, coverage, rank)
 
     def _candidates(
         self, terms: list[str], people: list[str], only: Filter
@@ -138,8 +156,8 @@ class Mailbox:
             if len(pool) + len(listed[term]) <= _CANDIDATES:
                 anchors.append(term)
                 pool.update(listed[term])
-        dates, bounds = self._dates(only)
-        among = f"SELECT key, date, characters FROM holdings WHERE key IN (SELECT value FROM json_each(?)) AND {dates}"
+        shown, bounds = self._shown(only)
+        among = f"SELECT key, date, characters FROM holdings WHERE key IN (SELECT value FROM json_each(?)) AND {shown}"
         found = self.store.rows(among, json.dumps(list(pool)), *bounds)
         holders = {term: set(listed[term]) for term in counts}
         if found:
@@ -161,26 +179,28 @@ class Mailbox:
         return [key for (key,) in self.store.rows(sql, " AND ".join(conditions), *self._keys)]
 
     def _joined(self, conditions: list[str], only: Filter, order: str) -> list[tuple[int, str, int]]:
-        dates, bounds = self._dates(only)
+        shown, bounds = self._shown(only)
         sql = (
             "SELECT key, date, characters FROM words CROSS JOIN holdings ON key = words.rowid "
-            f"WHERE words MATCH ? AND words.rowid BETWEEN ? AND ? AND {dates} ORDER BY {order}"
+            f"WHERE words MATCH ? AND words.rowid BETWEEN ? AND ? AND {shown} ORDER BY {order}"
         )
         return self.store.rows(sql, " AND ".join(conditions), *self._keys, *bounds)
 
     def _newest(self, people: list[str], only: Filter, limit: int) -> list[Hit]:
-        dates, bounds = self._dates(only)
+        shown, bounds = self._shown(only)
         order = f"date DESC LIMIT {limit:d}"
         if people:
             rows = self._joined(people, only, order)
         else:
-            listing = f"SELECT key FROM holdings WHERE mailbox = ? AND {dates} ORDER BY {order}"
+            listing = f"SELECT key FROM holdings WHERE mailbox = ? AND {shown} ORDER BY {order}"
             rows = self.store.rows(listing, self._number, *bounds)
         return [Hit(key - self._first, self.store.mail(key - self._first), []) for key, *_ in rows]
 
-    def _dates(self, only: Filter) -> tuple[str, tuple[str, ...]]:
+    def _shown(self, only: Filter) -> tuple[str, tuple[str, ...]]:
+        """Return the SQL condition for a holding that is shown and within the filter's dates, and its values."""
         earliest = only.after or ("0" if only.before else "")  # undated mail passes no filter by date
-        return "date >= ? AND date < ? AND date <= ?", (earliest, only.before or "9999", self._until)
+        condition = "date >= ? AND date < ? AND date <= ? AND key NOT IN (SELECT value FROM json_each(?))"
+        return condition, (earliest, only.before or "9999", self._until, self._withheld)
 
     def _count(self, latest: list[int]) -> float:
         """Count a term's matches. For a common term it is an estimate, from how far back its latest matches reach."""

@@ -5,28 +5,22 @@ import re
 from collections import defaultdict
 from datetime import date, timedelta
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import etude
 from etude.envs.email.mail.store import MailStore
 from etude.envs.email.material import SourceMail, sources
+from etude.envs.email.spans import FIGURES
 from etude.envs.email.vetting import Draft, Vetting
 from etude.envs.generated import GeneratedTasks
+
+if TYPE_CHECKING:
+    from etude.envs.email.env import EmailEnv
 
 _MOST_MAILS = {"train": 4000, "test": 800}
 _UNANSWERABLE = 0.1
 _SENDER_SHARE = 0.2
 """The share of threads whose sender is asked for."""
 _LEAST_SENDER_QUESTIONS = 20
-_MONTH = "(?:Jan|Febr)uary|March|April|May|June|July|August|(?:Septem|Octo|Novem|Decem)ber"
-_FIGURES = {
-    "amount": r"[$€£]\d(?:[\d,]*\d)?(?:\.\d+)?(?: ?(?:million|billion|[kK])\b)?",
-    "percentage": r"\b\d+(?:\.\d+)?%",
-    "phone number": r"(?:\(\d{3}\) ?|\b\d{3}[-. ])\d{3}[-. ]\d{4}\b",
-    "time": r"\b\d\d?(?::\d\d)? ?[AaPp]\.?[Mm]\b",
-    "date": rf"\b(?:(?:{_MONTH}) \d\d?(?:st|nd|rd|th)?|\d\d? (?:{_MONTH})|\d{{4}}-\d\d-\d\d)\b",
-    "reference number": r"\b[A-Z]{2,5}-?\d{3,10}\b",
-}
 _WORDINGS = (
     "What {figure} did {sender} mention about {topic}?",
     "Which {figure} did {sender} give for {topic}?",
@@ -43,7 +37,7 @@ class _Question(NamedTuple):
     figure: str = ""
 
 
-def tasks(env: type[etude.Env], data: Any, store: MailStore, split: str) -> GeneratedTasks:
+def tasks(env: "type[EmailEnv]", data: Any, store: MailStore, split: str) -> GeneratedTasks:
     """Write the questions of a split, and keep those that pass vetting."""
     stream = random.Random(split)
     answers = _answers(store, split)
@@ -78,7 +72,7 @@ def _answers(store: MailStore, split: str) -> dict[_Question, list[tuple[SourceM
         if not (1 <= len(topic.split()) <= 8 and name):
             continue
         sender = "I" if source.is_own else name[0]
-        for figure, pattern in _FIGURES.items():
+        for figure, pattern in FIGURES.items():
             values = set(re.findall(pattern, source.text))
             if len(values) == 1:
                 answers[_Question(source.owner, topic, sender, figure)].append((source, values.pop()))

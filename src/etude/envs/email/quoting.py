@@ -1,0 +1,56 @@
+"""An answer is quoted from mail: the mask that allows only quotations, and the check of a finished answer."""
+
+import functools
+import json
+import re
+from collections.abc import Iterable
+
+import etude
+from etude.envs.email.checker import match
+from etude.envs.email.facts import facts
+from etude.envs.email.passages import sentences
+
+_PIECE = re.compile(r"(\w+|\S)(\s?)")
+_MOST_QUOTED_WORDS = 15
+
+
+@functools.lru_cache(64)
+def quotations(texts: tuple[str, ...]) -> etude.Pattern | list[str]:
+    """Return a pattern for each run of words within a sentence of the texts. If they have no words, nothing is allowed.
+
+    Each piece of a sentence is a terminal that may go on to the next, so the grammar grows only with the texts' length.
+    """
+    starts = []
+    rules = []
+    for number, sentence in enumerate(dict.fromkeys(" ".join(words) for text in texts for words in sentences(text))):
+        pieces = _PIECE.findall(sentence)
+        for place, (piece, space) in enumerate(pieces):
+            name = f"S{number}_{place}"
+            rest = f" ({json.dumps(space) if space else ''} S{number}_{place + 1})?" if place + 1 < len(pieces) else ""
+            rules.append(f"{name}: {json.dumps(piece, ensure_ascii=False)}{rest}")
+            if piece[0].isalnum() or (place + 1 < len(pieces) and not space):
+                starts.append(name)
+    if not starts:
+        return []
+    return etude.Pattern(grammar="\n".join(["start: QUOTED", f"QUOTED: {' | '.join(starts)}", *rules]))
+
+
+def stands_in(question: str, answer: str, texts: Iterable[str]) -> bool:
+    """Return whether the texts hold each name and figure that the answer adds to the question."""
+    text = " ".join("\n".join(texts).split())
+    if not text or answer in text:
+        return bool(text)
+    known = facts(f"{question}\n{text}", fillers=True)
+    return all(any(map(fact.agrees, known)) for fact in facts(answer) if fact.is_figure or fact.kind == "name")
+
+
+def quote(question: str, gold: str, text: str) -> str:
+    """Return the shortest run of the text's words that is a right answer, or else the gold answer as it is."""
+    if gold in text:
+        return gold
+    for length in range(1, _MOST_QUOTED_WORDS + 1):
+        for words in sentences(text):
+            for start in range(len(words) - length + 1):
+                if match(question, gold, run := " ".join(words[start : start + length]).strip(".,;:")):
+                    return run
+    return gold
