@@ -13,7 +13,7 @@ from tests.tiny import Colours
 
 ROOT = Path(__file__).parents[2]
 MODULES = (
-    "accelerate duckdb gguf jsonschema langdetect mcp mpe2 openpyxl pettingzoo psycopg pyarrow pymysql ray starlette "
+    "accelerate datasets duckdb gguf langdetect mcp mpe2 openpyxl pettingzoo psycopg pyarrow pymysql ray starlette "
     "tensorboard reasoning_gym textarena uvicorn"
 ).split()
 WITHOUT = f"""
@@ -24,6 +24,7 @@ for line in sys.argv[1:]:
     print(f"status {{main(shlex.split(line))}}", file=sys.stderr)
 """
 NEEDS = [
+    ("datasets", "check lockers --tasks owner/name"),
     ("duckdb", "check sql --data shop.duckdb"),
     ("excel", "check lockers --tasks tasks.xlsx"),
     ("export", "export run --out out --format gguf"),

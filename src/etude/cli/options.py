@@ -49,7 +49,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
 
 def add_splits(parser: argparse.ArgumentParser) -> None:
     """Add the options that name the training, validation and test tasks."""
-    parser.add_argument("--tasks", metavar="FILE", help="training tasks: JSON Lines, JSON or CSV (default: generated)")
+    parser.add_argument("--tasks", metavar="FILE", help="training tasks: a file or a dataset (default: generated)")
     parser.add_argument("--val-tasks", metavar="FILE", help="validation tasks (default: a tenth of the training tasks)")
     parser.add_argument("--eval-tasks", metavar="FILE", help="test tasks (default: generated, or a tenth of --tasks)")
 

@@ -35,6 +35,7 @@ from etude.rollout.gather import TaskSource, usable
 from etude.rollout.lookup import EnvLike, env_name, find_env
 from etude.rollout.setup import ENDPOINT_LIMITS, Setup
 from etude.storage.episodes import write_episodes
+from etude.storage.hub import model_folder
 from etude.storage.privacy import make_folder
 from etude.storage.run import Run, is_same_data
 from etude.storage.sides import Sides, sides_of
@@ -180,7 +181,7 @@ def _held_out(setup: Setup, tasks: list[Task], policies: Sequence[str]) -> list[
     sides = Sides()
     for policy in policies:
         for name in price_names(policy):  # an endpoint's model may be an export's folder
-            sides |= sides_of(name)
+            sides |= sides_of(name, download=name == policy)
     kept = [task for task, seen in zip(tasks, trained_on(setup, tasks, sides), strict=True) if not seen]
     if not kept:
         raise EtudeError(
@@ -203,13 +204,14 @@ def _is_prompted(policy: PolicyLike) -> bool:
     """Whether the policy is a model that was not trained here, and so gets the guide and the few-shot examples."""
     if isinstance(policy, Policy) or os.fspath(policy) == "reference":
         return False
-    is_adapter = os.path.isfile(Path(policy) / "adapter_config.json")  # noqa: PTH113
+    is_adapter = os.path.isfile(model_folder(policy) / "adapter_config.json")  # noqa: PTH113
     return not (Run.exists(policy) or is_adapter or _export(os.fspath(policy)))
 
 
 def _export(policy: str) -> Export | None:
-    """The export that a policy names, as a folder or as the model of an endpoint."""
-    return next((Export.read(name) for name in price_names(policy) if Export.exists(name)), None)
+    """The export that a policy names, as a folder, by its hub name or as the model of an endpoint."""
+    folders = (model_folder(policy), *price_names(policy)[1:])
+    return next((Export.read(folder) for folder in folders if Export.exists(folder)), None)
 
 
 def _score(setup: Setup, tasks: list[Task], policy: Policy, baseline: Sequence[Episode], file: Path | None) -> Score:

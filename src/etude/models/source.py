@@ -16,6 +16,7 @@ from transformers.utils.hub import cached_file
 
 from etude.core.errors import EtudeError, describe
 from etude.core.settings import Settings
+from etude.storage.hub import model_folder
 from etude.storage.run import Run
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -40,14 +41,14 @@ class Source:
 
     @classmethod
     def find(cls, name: str) -> "Source":
-        """From a hub name, or a model, adapter or run folder."""
-        folder = Run(name).adapter if Run.exists(name) else Path(name)
+        """From the hub name or the folder of a model or an adapter, or from a run's folder."""
+        folder = Run(name).adapter if Run.exists(name) else model_folder(name)
         if not os.path.isdir(folder):  # noqa: PTH112 - `Path.is_dir` raises on an overlong name
             if name.startswith(("/", ".", "~")) or name.count("/") > 1 or os.path.exists(folder):  # noqa: PTH110
                 raise EtudeError(f"Cannot load the model {name!r}: there is no such folder.")
             return cls(name)
         if not (folder / ADAPTER_CONFIG).is_file():
-            return cls(str(folder.resolve()))
+            return cls(str(folder.resolve()) if Path(name).is_dir() else name)
         try:
             config = json.loads((folder / ADAPTER_CONFIG).read_bytes())
             plain = config["peft_type"] == "LORA" and config["base_model_name_or_path"] and config["r"]

@@ -83,7 +83,7 @@ def find_task(setup: Setup, files: Sequence[str], id: str) -> Task:
 
 def _read(setup: Setup, source: TaskSource, split: str, rejected: Counter[str]) -> list[Task]:
     if isinstance(source, str | os.PathLike):
-        return read_tasks(source)
+        return read_tasks(source, split)
     label = "task"
     if source is None:
         source = _generate(setup, split, rejected)

@@ -15,6 +15,7 @@ from etude.core.redaction import redacted, without_secrets
 from etude.core.settings import Settings
 from etude.storage.atomic import PARTIAL, append_json_line, write_json, write_json_lines, writing
 from etude.storage.episodes import read_episodes
+from etude.storage.hub import model_folder
 from etude.storage.lock import exclusive_lock
 
 RUN_FORMAT = 1
@@ -168,7 +169,7 @@ def call_format(model: str) -> dict[str, Any]:
         "thinking",
         "thinking_tokens",
     }
-    if model and os.path.isfile(file := Path(model) / EXPORT_FILE):  # noqa: PTH113
+    if model and os.path.isfile(file := model_folder(model) / EXPORT_FILE):  # noqa: PTH113
         if not isinstance(stored := read_json(file).get("settings"), dict):
             raise EtudeError(f"{file} is damaged: it has no `settings`.")
         return Settings.of(_RELEASE_0_1, stored).model_dump(include=names)

@@ -13,6 +13,7 @@ from etude.core.episode import Episode, is_turn
 from etude.core.errors import EtudeError
 from etude.storage.atomic import write_json
 from etude.storage.episodes import read_episodes
+from etude.storage.hub import model_folder
 from etude.storage.readers.tasks import read_tasks
 from etude.storage.run import RUN_FORMAT, Run, read_json
 from etude.storage.task_keys import fields_key, text_key
@@ -69,9 +70,12 @@ def prompt_key(episode: Episode) -> str:
     return text_key(asked)
 
 
-def sides_of(model: str | os.PathLike[str], visited: frozenset[Path] = frozenset()) -> Sides:
-    """The record of a run, its adapter's folder or an export. Any other model has an empty record."""
-    folder = Path(model)
+def sides_of(model: str | os.PathLike[str], visited: frozenset[Path] = frozenset(), *, download: bool = True) -> Sides:
+    """The record of a run, its adapter's folder or an export. Any other model has an empty record.
+
+    Without `download`, an export on the Hub counts only if it is in the cache.
+    """
+    folder = model_folder(model, download=download)
     if folder.suffix == ".gguf" or (folder.name == "adapter" and Run.exists(folder.parent)):
         folder = folder.parent
     if os.path.isfile(folder / SIDES_FILE):  # noqa: PTH113

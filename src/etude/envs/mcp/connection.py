@@ -11,7 +11,7 @@ import re
 import shlex
 import sys
 import threading
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from functools import cache
@@ -21,6 +21,7 @@ from urllib.parse import urlsplit
 import httpx2
 import mcp
 from mcp import types
+from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
@@ -29,6 +30,7 @@ import etude
 T = TypeVar("T")
 
 _START_SECONDS = 60
+_SSE_IDLE_SECONDS = 7 * 24 * 3600
 _MOST_PAGES = 100
 _KEY = "MCP_API_KEY"
 
@@ -108,27 +110,44 @@ class Connection:
 
     async def _hold(self, opened: asyncio.Future[mcp.Client]) -> None:
         """Keep a session open until this task is cancelled. The SDK's session must end in the task that began it."""
+        causes = []
         try:
-            async with asyncio.timeout(_START_SECONDS) as deadline, contextlib.AsyncExitStack() as stack:
-                client = await stack.enter_async_context(mcp.Client(await self._transport(stack)))
-                deadline.reschedule(None)
-                opened.set_result(client)
-                await asyncio.Event().wait()
-        except Exception as error:
-            if not opened.done():
-                opened.set_exception(etude.EtudeError(f"{self._name} cannot be reached: {_cause(error)}."))
+            for open_client in self._ways_in():
+                try:
+                    async with asyncio.timeout(_START_SECONDS) as deadline, contextlib.AsyncExitStack() as stack:
+                        client = await stack.enter_async_context(await open_client(stack))
+                        deadline.reschedule(None)
+                        opened.set_result(client)
+                        await asyncio.Event().wait()
+                except Exception as error:
+                    causes.append(_cause(error))
+                if opened.done():
+                    return
+            opened.set_exception(etude.EtudeError(f"{self._name} cannot be reached: {causes[0]}."))
         finally:
             opened.cancel()
 
-    async def _transport(self, stack: contextlib.AsyncExitStack) -> Any:
-        if self._is_url:
-            headers = {"Authorization": f"Bearer {os.environ[_KEY]}"} if os.environ.get(_KEY) else {}
-            http = await stack.enter_async_context(httpx2.AsyncClient(headers=headers, timeout=None))
-            return streamable_http_client(self._server, http_client=http)
+    def _ways_in(self) -> list[Callable[[contextlib.AsyncExitStack], Awaitable[mcp.Client]]]:
+        """A URL doesn't say which transport it has, so both are tried, as MCP's specification advises."""
+        if not self._is_url:
+            return [self._over_stdio]
+        is_likely_sse = urlsplit(self._server).path.rstrip("/").endswith("/sse")
+        return [self._over_sse, self._over_http] if is_likely_sse else [self._over_http, self._over_sse]
+
+    async def _over_http(self, stack: contextlib.AsyncExitStack) -> mcp.Client:
+        http = await stack.enter_async_context(httpx2.AsyncClient(headers=_headers(), timeout=None))
+        return mcp.Client(streamable_http_client(self._server, http_client=http))
+
+    async def _over_sse(self, stack: contextlib.AsyncExitStack) -> mcp.Client:
+        """Such a server may predate the newer handshake. Its stream is silent for as long as a step takes to learn."""
+        transport = sse_client(self._server, _headers(), _START_SECONDS, _SSE_IDLE_SECONDS)
+        return mcp.Client(transport, mode="legacy")
+
+    async def _over_stdio(self, stack: contextlib.AsyncExitStack) -> mcp.Client:
         words = _command(self._server)
         command, *arguments = [sys.executable, *words] if words[0].endswith(".py") else words
         started = mcp.StdioServerParameters(command=command, args=arguments, env=dict(os.environ))
-        return stdio_client(started, sys.__stderr__ or sys.stderr)  # a notebook's stream has no file
+        return mcp.Client(stdio_client(started, sys.__stderr__ or sys.stderr))  # a notebook's stream has no file
 
     async def _close(self) -> None:
         session = self._session
@@ -155,6 +174,10 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 def _start(work: Coroutine[Any, Any, T]) -> Future[T]:
     return asyncio.run_coroutine_threadsafe(work, _loop())
+
+
+def _headers() -> dict[str, str]:
+    return {"Authorization": f"Bearer {os.environ[_KEY]}"} if os.environ.get(_KEY) else {}
 
 
 def _command(server: str) -> list[str]:

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import jsonschema
-import referencing
 from mcp import types
 
 import etude
@@ -43,7 +41,6 @@ class Offer:
 
         A lost server is never a result that the model learns from. Only a read-only call is safe to send again.
         """
-        self._check(name, arguments)
         connection = connection or shared(self.server)
         try:
             result = await asyncio.wrap_future(connection.call(name, arguments))
@@ -57,21 +54,13 @@ class Offer:
 
     def objection(self, name: str, arguments: dict[str, Any]) -> str | None:
         """Return why a call that a writer made up is of no use, or None. Only a read-only tool is really called."""
+        if not _hints(self.tools[name]).read_only_hint:
+            return None
         try:
-            self._check(name, arguments)
-            if not _hints(self.tools[name]).read_only_hint:
-                return None
             result = shared(self.server).call(name, arguments).result(_SAMPLE_SECONDS)
         except (etude.ToolError, TimeoutError):
             return "its call fails"
         return "its call fails" if result.is_error else None
-
-    def _check(self, name: str, arguments: dict[str, Any]) -> None:
-        schema = self.tools[name].input_schema
-        # With a registry of its own, a `$ref` to a URL is never fetched.
-        validator = jsonschema.validators.validator_for(schema)(schema, registry=referencing.Registry())
-        if fault := jsonschema.exceptions.best_match(validator.iter_errors(arguments)):
-            raise etude.ToolError(f"bad arguments for {name}: {fault.message:.200}")
 
     def samples(self) -> dict[str, str]:
         """Return the results of a few read-only tools that need no argument."""
@@ -114,10 +103,42 @@ def _hints(tool: types.Tool) -> types.ToolAnnotations:
 
 
 def _text(result: types.CallToolResult) -> str:
-    if not result.content and result.structured_content is not None:
-        return json.dumps(result.structured_content, ensure_ascii=False)
-    parts = []
-    for part in result.content:
-        content = getattr(part, "resource", part)
-        parts.append(getattr(content, "text", f"[{part.type}]"))
-    return "\n".join(parts)
+    """Each part on its own line, and then the structured content, unless the text already is that."""
+    lines = list(map(_part_text, result.content))
+    structured = result.structured_content
+    if structured is not None and not _repeats(structured, lines):
+        lines.append(json.dumps(structured, ensure_ascii=False))
+    return "\n".join(lines)
+
+
+def _part_text(part: types.ContentBlock) -> str:
+    if isinstance(part, types.TextContent):
+        return part.text
+    if isinstance(part, types.ResourceLink):
+        about = ", ".join(filter(None, [part.title or part.name, part.mime_type, part.description]))
+        return f"[link: {part.uri}] {about}".rstrip()
+    if isinstance(part, types.EmbeddedResource):
+        return (
+            f"[resource: {part.resource.uri}] {getattr(part.resource, 'text', part.resource.mime_type or '')}".rstrip()
+        )
+    return f"[{part.type}]"
+
+
+def _repeats(structured: Any, lines: list[str]) -> bool:
+    """Servers should give it as text too. The SDK puts a plain value under `result`, and gives a list by item."""
+    if isinstance(structured, dict) and structured.keys() == {"result"} and not _is_among(structured, lines):
+        value = structured["result"]
+        is_by_item = isinstance(value, list) and len(value) == len(lines) > 0 and all(map(_is_text_of, value, lines))
+        return is_by_item or _is_among(value, lines)
+    return _is_among(structured, lines)
+
+
+def _is_among(value: Any, lines: list[str]) -> bool:
+    return any(_is_text_of(value, line) for line in lines)
+
+
+def _is_text_of(value: Any, line: str) -> bool:
+    try:
+        return bool(line == value or json.loads(line) == value)
+    except (ValueError, RecursionError):
+        return False

@@ -30,7 +30,7 @@ def provenance(candidate: Evaluation, attempts: Sequence[Attempt]) -> Iterator[G
             )
     sides = Sides()
     for model in models:
-        sides |= sides_of(model)
+        sides |= sides_of(model, download=False)
     held_out = {episode.task_id for episode in held_out_episodes(episodes, sides)}
     seen = dict.fromkeys(episode.task_id for episode in episodes if episode.task_id not in held_out)
     if seen:

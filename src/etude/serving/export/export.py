@@ -1,6 +1,7 @@
 """`etude.export`: writes the model, loads what it wrote, and compares that with the run."""
 
 import json
+import logging
 import os
 from dataclasses import dataclass
 from importlib import resources
@@ -22,10 +23,13 @@ from etude.rendering.schemas import Schema
 from etude.rendering.signature import signature_of
 from etude.serving.export.card import model_card
 from etude.serving.export.folder import require_export_folder, staging
+from etude.serving.export.push import Destination
 from etude.storage.atomic import write_json
 from etude.storage.privacy import is_private
 from etude.storage.run import EXPORT_FILE, Run, call_format, latest_episodes
 from etude.storage.sides import SIDES_FILE, sides_of
+
+log = logging.getLogger("etude")
 
 _DTYPES = {"adapter": ("fp32",), "merged": ("fp32", "bf16", "fp16"), "gguf": ("fp32", "bf16", "fp16", "q8_0")}
 _TORCH_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -40,11 +44,13 @@ class Exported:
     """What `etude.export` wrote.
 
     `path` is what to load: the folder, or the GGUF file in it. `max_logit_gap` is the largest difference between the
-    run's logits and those of the written model, loaded again, on the start of one episode.
+    run's logits and those of the written model, loaded again, on the start of one episode. `url` is the address of the
+    repository that it was pushed to, if any.
     """
 
     path: Path
     max_logit_gap: float
+    url: str | None = None
 
 
 def export(
@@ -54,12 +60,17 @@ def export(
     format: str = "adapter",
     dtype: str = "fp32",
     force: bool = False,
+    push: str | None = None,
+    public: bool = False,
 ) -> Exported:
     """Write a run's best checkpoint to the folder `out`, as an `adapter`, `merged` safetensors, or `gguf`.
 
     `dtype` is the type of the weights. An adapter is `fp32`, a merged model may also be `bf16` or `fp16`, and GGUF also
     `q8_0`. The folder must be new or empty, or hold the same export. With `force`, another of this format is replaced.
     It returns the path to load, and how far the written model's logits lie from the run's.
+
+    With `push`, the export is also uploaded to that repository of the Hugging Face Hub, which is private unless
+    `public`. A repository that already holds files needs `force`.
     """
     trained = Run(run)
     out = Path(out)
@@ -74,6 +85,9 @@ def export(
         with needing("export", "GGUF"):
             import accelerate  # noqa: F401 - `transformers` reads GGUF with it
             import gguf  # noqa: F401
+    if public and push is None:
+        raise EtudeError("--public is for an upload. Name its repository with --push.")
+    destination = None if push is None else Destination.find(push, public=public, force=force)
     policy = _plain(trained.path)
     episode = next(reversed(latest_episodes(trained, 1)), None)
     template = policy.renderer.template
@@ -101,7 +115,10 @@ def export(
         if not gap < torch.inf:
             raise EtudeError(f"In {dtype} the model's logits are not finite, so nothing was written. Use fp32.")
         (folder / "README.md").write_text(model_card(trained, described, dtype, gap), "utf-8")
-    return Exported(out / _GGUF if format == "gguf" else out, gap)
+        written = [out / file.name for file in sorted(folder.iterdir())]  # and none of the user's files beside them
+    if destination and format == "adapter" and Path(described.base).is_absolute():
+        log.warning("The adapter loads only where its base is in %s. --format merged loads anywhere.", described.base)
+    return Exported(out / _GGUF if format == "gguf" else out, gap, destination.upload(written) if destination else None)
 
 
 def _write_format(folder: Path, policy: LocalPolicy, described: Export) -> None:

@@ -11,7 +11,7 @@ from etude.storage.atomic import remove_abandoned, replace, scratch_folder, writ
 from etude.storage.run import EXPORT_FILE
 
 _UNFINISHED = "unfinished-export."
-_VARYING = ("grammar.gbnf", "grammar.lark", "model.safetensors", "model.safetensors.index.json", "model-*.safetensors")
+VARYING = ("grammar.gbnf", "grammar.lark", "model.safetensors", "model.safetensors.index.json", "model-*.safetensors")
 """Files that one export has and the next may lack. Left in place, they would be loaded with the new one."""
 
 
@@ -41,7 +41,7 @@ def staging(out: Path, *, force: bool, private: bool) -> Iterator[Path]:
 def _move(folder: Path, out: Path, force: bool, private: bool) -> None:
     # The description goes first, so that after a kill the folder is known as an export, and may be written again.
     files = sorted(folder.iterdir(), key=lambda file: file.name != EXPORT_FILE)
-    stale = [old for pattern in _VARYING for old in out.glob(pattern) if not (folder / old.name).exists()]
+    stale = [old for pattern in VARYING for old in out.glob(pattern) if not (folder / old.name).exists()]
     changed = [
         file for file in files if (out / file.name).exists() and not filecmp.cmp(file, out / file.name, shallow=False)
     ]

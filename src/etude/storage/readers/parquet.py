@@ -33,10 +33,14 @@ def read_parquet(path: Path, max_mb: int) -> Iterator[tuple[str, dict[str, Any]]
                 raise ValueError(f"unpacked, it is larger than the limit of {max_mb} MB")
             for row in batch.select(names).to_pylist(maps_as_pydicts="strict"):
                 number += 1
-                fields = {name: _json_value(f"{path}, row {number}", name, value) for name, value in row.items()}
-                yield f"{path}, row {number}", fields
+                yield f"{path}, row {number}", json_fields(f"{path}, row {number}", row)
     except (pyarrow.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
         raise EtudeError(f"{path}: cannot be read as Parquet: {str(error).strip().rstrip('.')}.") from None
+
+
+def json_fields(place: str, row: dict[str, Any]) -> dict[str, Any]:
+    """A row of a columnar table, as JSON values."""
+    return {name: _json_value(place, name, value) for name, value in row.items()}
 
 
 def _json_value(place: str, name: str, value: Any) -> Any:

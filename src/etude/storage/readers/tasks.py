@@ -1,4 +1,4 @@
-"""Reads task files: JSON Lines, JSON, CSV, Excel or Parquet. Each task remembers its place, for later errors."""
+"""Reads task files: JSON Lines, JSON, CSV, Excel or Parquet, and datasets. A task remembers its place, for errors."""
 
 import json
 import os
@@ -9,6 +9,7 @@ from typing import Any
 
 from etude.core.errors import EtudeError
 from etude.core.task import Task, as_task, without_repeats
+from etude.storage.readers.datasets import DatasetSource
 from etude.storage.readers.delimited import read_delimited
 from etude.storage.readers.excel import read_excel
 from etude.storage.readers.layouts import unwrap
@@ -22,8 +23,11 @@ MAX_TASKS = 1_000_000
 _GAP = re.compile(r"[\s,\ufeff]*")
 
 
-def read_tasks(file: str | os.PathLike[str]) -> list[Task]:
+def read_tasks(file: str | os.PathLike[str], split: str = "train") -> list[Task]:
     """Read a file of tasks: JSON Lines, JSON, CSV or TSV, Excel or Parquet, of at most 256 MB and a million tasks.
+
+    `file` may also be a Hugging Face dataset: its id or its saved folder, and then perhaps `:SPLIT` or `:CONFIG:SPLIT`.
+    `split` is the one to read where it has several and names none.
 
     Each task is a dictionary with an `id` attribute. A row with no id has its number, from 0. A row that repeats an
     earlier one, id and all, is read once. A file that is damaged, or that could be read in two ways, raises an
@@ -31,7 +35,8 @@ def read_tasks(file: str | os.PathLike[str]) -> list[Task]:
     """
     path = Path(file)
     tasks: list[Task] = []
-    for place, row in _rows(path):
+    dataset = DatasetSource.of(file)
+    for place, row in dataset.read(split, MAX_FILE_MB) if dataset else _rows(path):
         if len(tasks) == MAX_TASKS:
             raise EtudeError(f"{path}: more than the limit of {MAX_TASKS:,} tasks.")
         tasks.append(as_task(row, len(tasks), place))
