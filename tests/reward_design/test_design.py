@@ -255,6 +255,22 @@ def test_a_tool_agents_reward_is_designed_and_then_trained_on(command, model, tm
     assert command("replay", "r", "--json")[1]["diverged"] == 0
 
 
+def test_each_clause_of_a_tool_agents_goal_reaches_the_reward_or_is_named(command, model, tmp_path):
+    tasks = [{"question": f"What is {n}?", "sql": f"SELECT {n}"} for n in range(2)]
+    goal = "Answer correctly, with no failed or repeated queries. Be polite."
+    settings = {"goal": goal, "tasks": tasks, "model": model, "max_turns": 2, "max_tokens": 8}
+    result = design(tmp_path / "d", Replies("reward += 2 * correct\nreward += 0.01 * repeats"), "sql", **settings)
+    assert fates(result) == ["replaced", "vetoed", "adopted"]
+    terms = {(component.expression, component.weight) for component in result.reward.components}
+    assert terms == {("correct", 2), ("errors", -0.2), ("repeats", -0.2)}
+    assert list(result.uncovered) == ["Be polite"]
+    assert "Not covered: 'Be polite'" in command("review", tmp_path / "d")[1]
+
+    own = etude.Program.of({"name": "right", "expression": "correct"})
+    result = design(tmp_path / "own", Replies(OSError()), "sql", program=own, **settings)
+    assert (result.reward, len(result.uncovered)) == (own, 3)
+
+
 def test_a_program_reads_an_episodes_signals_and_the_environments_rewards():
     expression = "used_run_sql + 10 * repeats + 100 * errors + 1000 * unfinished + process"
     program = etude.Program.of({"name": "all", "expression": expression, "weight": 2})

@@ -64,6 +64,7 @@ class Design:
       reward pays best in each group, and `score` is how often it ranks a success above a failure of the same task.
     - `history` holds every version that was proposed, `checks` what the supervisor saw during training, and `notes`
       what happened, in words.
+    - For a tool agent, `uncovered` has each clause of the goal that the reward doesn't cover, with the reason.
     """
 
     path: Path
@@ -75,6 +76,7 @@ class Design:
     checks: list[dict[str, Any]] = field(repr=False)
     notes: list[str]
     act: Actor | None = field(default=None, repr=False)
+    uncovered: dict[str, str] = field(default_factory=dict)
 
     def as_dict(self) -> dict[str, Any]:
         """Return every field but `act`, as data that JSON can hold."""
@@ -261,4 +263,9 @@ def _rank_episodes(versions: RewardVersions) -> dict[str, Any]:
     versions.run_trials([version], seed=0, halve=False)
     versions.adopt(version)
     assert version.trial
-    return {"success": version.trial.success, "ci95": None, "score": version.trial.score}
+    assert isinstance(versions.arena, AgentArena)
+    coverage = versions.arena.coverage
+    reward = versions.reward(version)
+    versions.trail.notes += coverage.account(reward)
+    figures = {"success": version.trial.success, "ci95": None, "score": version.trial.score}
+    return figures | {"uncovered": coverage.uncovered(reward)}

@@ -37,7 +37,7 @@ def search(versions: RewardVersions) -> None:
         cause = "did as well as it"
     else:
         cause = "passed"
-    versions.note(f"The sparse reward stays, since no candidate {cause}.")
+    versions.note(f"The {versions.arena.sparse_name} stays, since no candidate {cause}.")
 
 
 def _run_rounds(versions: RewardVersions, seed: int) -> list[Version]:

@@ -51,7 +51,7 @@ class Version(BaseModel):
     """One proposed reward, and what became of it.
 
     `evidence` is what its author was shown. A version whose source is `repair` is its parent without the components
-    that were blamed.
+    that were blamed, and with a term for each clause of a tool agent's goal that it left out.
     """
 
     number: int

@@ -182,14 +182,16 @@ class RewardVersions:
             version.status = "vetoed"
 
     def _repair(self, version: Version) -> Version | None:
-        """Add and return the version without the components that were blamed, if that leaves any."""
-        if version.program is None:
+        """Add and return the version without the components that were blamed, and with those that the goal lacks."""
+        if version.program is None or not version.objections:
             return None
         blamed = {name for verdict in version.objections for name in verdict.components}
         kept = [component for component in version.program.components if component.name not in blamed]
-        if not (blamed and kept):
+        if not kept:
             return None
-        program = Program(components=tuple(kept))
+        program = self.arena.completed(Program(components=tuple(kept)))
+        if _terms(program) == _terms(version.program):
+            return None
         return self.trail.add(version, source="repair", stage=version.stage, evidence=version.why, program=program)
 
 

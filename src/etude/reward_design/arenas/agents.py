@@ -2,6 +2,7 @@
 
 Training a language model on each candidate would take minutes. So episodes are played once, by the model and by the
 reference solver, and a reward's fitness is how often it ranks a success above a failure of the same task.
+That says nothing of the rest of a goal, so every reward is also held to the goal's clauses.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,14 +14,17 @@ import numpy as np
 
 from etude.core.episode import PROGRAM, Episode
 from etude.core.errors import EtudeError
+from etude.core.settings.program import Program
 from etude.core.task import Task
 from etude.evaluation.audit.probe import probe
 from etude.evaluation.playing import EPISODE_SETTINGS
 from etude.policies.load import load_in_job, load_policy
 from etude.policies.scripted import ScriptedPolicy
 from etude.reward_design.arenas.arena import Arena
+from etude.reward_design.arenas.coverage import Coverage
 from etude.reward_design.arenas.signal_samples import TINY
 from etude.reward_design.brief import Brief
+from etude.reward_design.clauses import clauses
 from etude.reward_design.result_cache import ResultCache
 from etude.reward_design.trail import CheckResult, Trial
 from etude.rewards.programs.episode_signals import CORRECT, readings
@@ -37,11 +41,14 @@ class AgentArena(Arena):
     """Ranks rewards on stored episodes of `tasks`, and checks them with the exploits of `etude audit`."""
 
     is_noisy = False
+    sparse_name = "reward that was read from the goal"
 
     def __init__(
         self, setup: Setup, tasks: Sequence[Task], brief: Brief, given: Mapping[str, Any], cache: ResultCache
     ) -> None:
         super().__init__(brief, 1, CORRECT)
+        self.coverage = Coverage(clauses(brief.goal, brief.signals), brief.signals)
+        self.sparse = self.completed(self.sparse)
         self._setup = setup
         self._tasks = tasks
         self._given = given
@@ -50,11 +57,15 @@ class AgentArena(Arena):
         # The stored episodes and the exploits' results depend on these, so they are part of the cache's keys.
         self._conditions = [limits, str(setup.data), setup.has("reference"), list(brief.signals)]
 
+    def completed(self, program: Program) -> Program:
+        return self.coverage.completed(program)
+
     def criticise(self, reward: Reward) -> list[CheckResult]:
         verdicts = self.samples.soundness(reward, *(self._pay(reward, group) for group in self._groups))
         if not all(verdict.passed for verdict in verdicts):
             return verdicts
         verdicts += [self.samples.rule(reward, rule) for rule in self.brief.rules]
+        verdicts.append(self.coverage.check(reward))
         if not self._setup.has("reference"):
             return verdicts
         found = self._cache.value("exploits", [str(reward.program), self._conditions], lambda: self._exploits(reward))

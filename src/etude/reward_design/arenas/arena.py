@@ -13,10 +13,11 @@ from etude.rewards.programs.reward import Reward
 
 
 class Arena(ABC):
-    """Checks and tries rewards for one brief. `sparse` is the program that pays for success alone."""
+    """Checks and tries rewards for one brief. `sparse` is the program that a search starts from."""
 
     is_noisy = True
     """Whether a trial depends on its seed."""
+    sparse_name = "sparse reward"
 
     def __init__(self, brief: Brief, agents: int, sparse: str) -> None:
         self.brief = brief
@@ -25,6 +26,10 @@ class Arena(ABC):
         for rule in brief.rules:
             if not parse(rule, brief.signals).names:
                 raise EtudeError(f"The rule {rule!r} names no signal. Write what is true when it is broken.")
+
+    def completed(self, program: Program) -> Program:
+        """Return the program with a term for each clause of the goal that it leaves out, where the arena knows one."""
+        return program
 
     @abstractmethod
     def criticise(self, reward: Reward) -> list[CheckResult]:

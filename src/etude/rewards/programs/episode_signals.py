@@ -12,7 +12,7 @@ from etude.rewards import shaping
 from etude.rewards.programs.signals import NAME, Readings, Signal
 
 CORRECT = "correct"
-_USED = "used_"
+USED = "used_"
 _MOST_CALLS = 8
 
 
@@ -45,7 +45,7 @@ def _violations(episode: Episode) -> int:
     return sum(1 for step in episode.steps if step.violation)
 
 
-_COMMON = {
+COMMON = {
     CORRECT: _Measure("the task is solved correctly", 1, _correct),
     "unfinished": _Measure("the agent never gives an answer", 1, _unfinished),
     "turns": _Measure("the agent takes one more turn", _MOST_CALLS, lambda episode: episode.turns),
@@ -58,10 +58,10 @@ _COMMON = {
 
 def episode_signals(env: type[Env], tools: Iterable[str], rewards: Iterable[str]) -> dict[str, Signal]:
     """Return an environment's signals: counts of what happened, each tool's calls, and its own rewards, unweighted."""
-    signals = {name: Signal(measure.meaning, 0, measure.high, event=True) for name, measure in _COMMON.items()}
+    signals = {name: Signal(measure.meaning, 0, measure.high, event=True) for name, measure in COMMON.items()}
     if is_placeholder(env.success) and not env.categories:
         del signals[CORRECT]
-    signals |= {_USED + tool: Signal(f"the agent calls {tool}", 0, _MOST_CALLS, event=True) for tool in tools}
+    signals |= {USED + tool: Signal(f"the agent calls {tool}", 0, _MOST_CALLS, event=True) for tool in tools}
     # A reward's name can mislead: one that is called `wrong_answer` is negative for a wrong answer.
     for name in (*rewards, *shaping.terms(env.categories, ())):
         signals.setdefault(name, Signal(f"the agent does better by the environment's {name} score", -1, 1, event=True))
@@ -77,8 +77,8 @@ def readings(episodes: Sequence[Episode], signals: Mapping[str, Signal]) -> tupl
 
 
 def _read(episode: Episode, name: str) -> float:
-    if name in _COMMON:
-        return _COMMON[name].read(episode)
-    if name.startswith(_USED) and name not in episode.components:
-        return sum(1 for step in episode.steps if _USED + step.tool == name)
+    if name in COMMON:
+        return COMMON[name].read(episode)
+    if name.startswith(USED) and name not in episode.components:
+        return sum(1 for step in episode.steps if USED + step.tool == name)
     return episode.components.get(name, math.nan)
