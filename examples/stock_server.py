@@ -58,6 +58,27 @@ def write_off(item: str) -> str:
     return "done"
 
 
+@server.tool(annotations=ToolAnnotations(destructive_hint=False))
+def receive(item: str, count: int) -> str:
+    """Add delivered units to an item's stock."""
+    find(item)["count"] += count
+    return "done"
+
+
+@server.tool(annotations=ToolAnnotations(destructive_hint=True))
+def ship(item: str, count: int) -> str:
+    """Take units that are sold or sent out of an item's stock."""
+    find(item)["count"] -= count
+    return "done"
+
+
+@server.tool(annotations=ToolAnnotations(destructive_hint=True))
+def set_price(item: str, euros: int) -> str:
+    """Change what one of an item costs."""
+    find(item)["price"] = euros
+    return "done"
+
+
 if __name__ == "__main__":
     if len(sys.argv) > 1:
         server.run("streamable-http", port=int(sys.argv[1]))

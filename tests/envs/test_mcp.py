@@ -3,12 +3,17 @@ import socket
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import etude
 from etude.envs.mcp import McpEnv
+from etude.envs.mcp.likely import likely_arguments
+from etude.rollout.batch import play_groups
+from etude.rollout.gather import usable
+from etude.rollout.setup import Setup
 
 SERVER = str(Path(__file__).parents[2] / "examples" / "stock_server.py")
 TASKS = [{"question": f"How many of the {item} are there?"} for item in ("bolt", "hinge", "valve", "fuse")]
@@ -51,6 +56,7 @@ def test_a_server_over_http_works_and_its_loss_stops_the_job():
 
 FRAGILE = """
 import os
+from dataclasses import replace
 from pathlib import Path
 from mcp.server import MCPServer
 from mcp.types import ToolAnnotations
@@ -176,3 +182,27 @@ def test_written_scenarios_and_a_judge_train_an_agent_with_no_labels(command, se
     assert status == 0 and episodes and all(episode.verdict for episode in episodes)
     assert all(row["grad_norm"] for row in etude.Run(summary["run"]).metrics())
     assert [tool["function"]["name"] for tool in episodes[0].tools] == ["items", "stock", "price"]
+
+
+@pytest.mark.parametrize(
+    ("schema", "held", "not_held"),
+    [
+        ({"type": "integer"}, [12], [2.5, 7]),
+        ({"type": "number"}, [12, 2.5], [7]),
+        ({"type": "string"}, ["A7 bolts", "ann@example.com", "to be or not to be"], ["bolt"]),
+    ],
+)
+def test_likely_arguments_come_from_the_request(schema, held, not_held):
+    values = likely_arguments(schema, 'Send 12 A7 bolts at 2.5 euros to ann@example.com, as "to be or not to be".')
+    assert all(value in values for value in held) and not any(value in values for value in not_held)
+    assert likely_arguments(schema | {"enum": ["a"]}, "a 1") is None
+
+
+@pytest.mark.slow
+def test_a_search_makes_a_call_with_the_requests_words_and_replies_with_its_result(model):
+    setup = replace(Setup.of(McpEnv, SERVER, {"options": {"tools": "stock"}}), is_narrowed=True)
+    [group] = play_groups(setup, usable(setup, TASKS[:1], "train"), etude.LocalPolicy(model), 4, 1.0, 0)
+    for episode in group:
+        [step] = episode.steps
+        assert step.arguments["item"] in TASKS[0]["question"]
+        assert episode.answer == ("That failed." if step.error else step.result)

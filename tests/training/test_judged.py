@@ -2,9 +2,11 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 
 import etude
 from etude.rollout.setup import Setup
+from etude.training.checkpoint import Checkpoint
 from tests.rewards.judging import by_answer
 from tests.tiny import Colours
 
@@ -88,3 +90,46 @@ def test_without_success_a_demonstration_must_finish_and_has_no_reward_until_jud
     run = etude.train(Shown, run=tmp_path, model=model, judge=LikesGreen(), steps=0, warm_start_steps=1, **SMALL)
     assert bool(run.metrics()[0]["trained_tokens"]) == imitated
     assert {episode.reward for episode in run.episodes()} == {None}
+
+
+class Hinted(Colours):
+    """Name the hidden colour."""
+
+    def prompt(self):
+        return f"Go {self.task['serial']}"
+
+    def likely_values(self, tool, argument):
+        return None
+
+
+class HintedInverted(Hinted):
+    """Name the hidden colour."""
+
+    def success(self, episode):
+        return not super().success(episode)
+
+
+def test_best_of_imitates_a_favourite_that_the_policy_does_not_play(tmp_path, model):
+    settings = SMALL | {"groups": 2, "group_size": 2, "val_limit": 0, "eval_limit": 2, "test_base": False}
+    run = etude.train(Hinted, run=tmp_path, model=model, judge=LikesGreen(), steps=2, **settings)
+    found = [episode for file in (tmp_path / "found").iterdir() for episode in etude.read_episodes(file)]
+    assert run.settings.method == "best_of" and sum(row["replayed"] for row in run.metrics())
+    assert {episode.answer for episode in found} == {"green"}
+    with pytest.raises(etude.EtudeError, match="needs a judge"):
+        etude.train(Hinted, run=tmp_path / "unjudged", model=model, method="best_of")
+
+
+@pytest.mark.slow
+def test_a_distilled_run_resumes_exactly_and_success_reaches_no_part_of_it(tmp_path, model, monkeypatch, no_curve):
+    monkeypatch.setattr("etude.rewards.judges.distilled._FEWEST_EXAMPLES", 4)
+    settings = SMALL | {"groups": 2, "group_size": 3, "eval_limit": 2, "val_limit": 3, "validate_every": 2}
+    settings |= {"model": model, "judge": model, "judge_cache": None, "test_base": False}
+    whole = etude.train(Hinted, run=tmp_path / "whole", steps=4, **settings)
+    etude.train(HintedInverted, run=tmp_path / "resumed", steps=2, **settings)
+    resumed = etude.train(HintedInverted, run=tmp_path / "resumed", steps=4, **settings)
+    first, second = (Checkpoint.load(run.path) for run in (whole, resumed))
+    assert all(torch.equal(tensor, second.learner[name]) for name, tensor in first.learner.items())
+    assert (first.state.judge, whole.adapter_sha256) == (second.state.judge, resumed.adapter_sha256)
+    assert first.state.judge.penalties is not None and whole.summary["judge"]["estimated"]
+    trained_on = {episode.messages[1]["content"] for episode in whole.episodes()}
+    assert {example.text.request for example in first.state.judge.memory.examples} <= trained_on

@@ -17,7 +17,7 @@ _RUN_SETTINGS: ContextVar[Settings] = ContextVar("run_settings")
 
 
 class GRPO(Method):
-    """The default method where `explore` cannot search, as under a judge."""
+    """The default method where `explore` and `best_of` cannot search."""
 
     def examples(self, groups: Groups, step: Step) -> list[Example]:
         return grpo(groups)

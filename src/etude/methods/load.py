@@ -16,6 +16,7 @@ from etude.rollout.lookup import find_class
 
 BUILT_IN = {
     "explore": "etude.methods.explore:Explore",
+    "best_of": "etude.methods.best_of:BestOf",
     "distill": "etude.methods.distill:Distill",
     "grpo": "etude.methods.grpo:GRPO",
     "imitation": "etude.methods.imitation:Imitation",

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from etude.core.episode import Episode, Trace
 from etude.core.errors import EtudeError
@@ -19,6 +19,13 @@ Groups = list[list[Episode]]
 """Episodes, in lists whose members are compared with one another."""
 
 
+class Favourite(NamedTuple):
+    """The `episode` that a judge likes best among a task's, and the `lead` of its reward over the next lower one."""
+
+    episode: Episode
+    lead: float
+
+
 class StepSource(Protocol):
     """What the training loop lends to its steps. `Step` documents what it passes on to a method."""
 
@@ -33,6 +40,7 @@ class StepSource(Protocol):
     def fork(self, episode: Episode, turn: int, n: int, seed: int) -> list[Episode]: ...
     def keeping_tree(self) -> AbstractContextManager[None]: ...
     def search(self, groups: Groups, budget: int, likely: bool, further: int, seed: int) -> "Searched": ...
+    def favourites(self, groups: Groups, budget: int, seed: int) -> list[Favourite | None]: ...
     def has_sampled(self, trace: Trace) -> bool: ...
 
 
@@ -131,6 +139,15 @@ class Step:
         such a hook, and then also searches that many `further` training tasks.
         """
         return self._source.search(groups, budget, likely, further, self._next_seed())
+
+    def favourites(self, groups: Groups, budget: int) -> list[Favourite | None]:
+        """For each group, the finished `episode` that the run's judge likes best and its `lead`, or else None.
+
+        The judge compares the group with up to `budget` further episodes of its task, and the group's episodes get
+        their scores from that comparison. It never reads `success`. Call it inside `keeping_tree`, as `search`, and
+        give such an episode the loss `imitation`.
+        """
+        return self._source.favourites(groups, budget, self._next_seed())
 
     def _next_seed(self) -> int:
         self._draws += 1

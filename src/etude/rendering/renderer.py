@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from etude.core.allowed import REPLY, TurnMask
+from etude.core.allowed import REPLY, TurnMask, is_callable
 from etude.core.policy import Form, Opening
 from etude.core.settings import Settings
 from etude.rendering.calls import Frame
@@ -54,7 +54,10 @@ class Renderer:
         """The grammar of an episode's turns: the environment's own, or that of its tools under a turn's `mask`."""
         mask = mask if self._settings.mask else None
         if mask and REPLY in mask:
-            return self._as_reply(f"start: REPLY\nREPLY: {reply_rule(mask[REPLY][REPLY], self._controls)}")
+            if is_callable(REPLY, mask):
+                return self._as_reply(f"start: REPLY\nREPLY: {reply_rule(mask[REPLY][REPLY], self._controls)}")
+            if any(is_callable(tool["function"]["name"], mask) for tool in opening.tools):
+                return self.grammar(opening.tools, False, opening.form, mask)
         if opening.grammar and self._settings.grammar:
             return self._as_reply(opening.grammar)
         return self.grammar(opening.tools, opening.allows_text, opening.form, mask)

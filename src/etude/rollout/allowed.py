@@ -50,8 +50,8 @@ def argument_mask(answer: object, tool: Tool, argument: str) -> ArgumentMask:
     return mask
 
 
-def reply_mask(answer: object) -> ArgumentMask | None:
-    """What an answer other than None means for a plain reply. An empty list limits nothing."""
+def reply_mask(answer: object) -> ArgumentMask:
+    """What an answer other than None means for a plain reply. An empty list asks for a call, if one can be made."""
     if isinstance(answer, Pattern):
         if answer.regex is None:
             raise ValueError("a plain reply takes a list of texts, or a Pattern with a `regex`")
@@ -59,7 +59,7 @@ def reply_mask(answer: object) -> ArgumentMask | None:
     texts = _json_values(answer)
     if not all(isinstance(text, str) for text in texts):
         raise ValueError("each plain reply must be a text")
-    return ArgumentMask(values=texts) if texts else None
+    return ArgumentMask(values=texts)
 
 
 def require_allowed(tool: str, written: Mapping[str, Any], bound: Mapping[str, Any], mask: TurnMask) -> None:

@@ -82,7 +82,7 @@ def search_tree(setup: Setup, unsolved: Unsolved, policy: LocalPolicy, budget: i
                 if len(episode.traces) == 1 and episode.reward is not None:
                     frontiers[task.id].add(episode)
             branchings += [(task, branching) for branching in frontiers[task.id].draw(size)]
-        played = _play(setup, branchings, policy, derive_seed(seed, spent))
+        played = play_branchings(setup, branchings, policy, derive_seed(seed, spent))
         searched.episodes += len(played)
         spent += size
         rounds = [(task, [episode for episode in played if episode.task_id == task.id]) for task, _ in unsolved]
@@ -112,7 +112,9 @@ def with_usual_turns(setup: Setup, episodes: Sequence[Episode]) -> Setup:
     return replace(setup, settings=setup.settings.but(max_tokens=min(max(2 * usual, _FEWEST_TURN_TOKENS), most)))
 
 
-def _play(setup: Setup, branchings: Sequence[tuple[Task, Branching]], policy: LocalPolicy, seed: int) -> list[Episode]:
+def play_branchings(
+    setup: Setup, branchings: Sequence[tuple[Task, Branching]], policy: LocalPolicy, seed: int
+) -> list[Episode]:
     """Each episode gets the log-probs of what it shares too, since all its turns will be trained."""
     points = []
     for number, (task, branching) in enumerate(branchings):

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
 from etude.core.errors import EtudeError
+from etude.rewards.judges.distilled import Memory
 from etude.storage.atomic import write_bytes
 from etude.storage.run import RUN_FORMAT
 from etude.training.curriculum import CurriculumState
@@ -31,6 +32,13 @@ class Best(BaseModel):
     """Whether it is the model that the run started from, before any warm start."""
 
 
+class JudgeState(BaseModel):
+    """What a run has learned about its judge. `penalties` is None until the judge is calibrated."""
+
+    penalties: dict[str, float] | None = None
+    memory: Memory = Memory()
+
+
 class State(BaseModel):
     """All of a checkpoint that is not a tensor."""
 
@@ -43,6 +51,7 @@ class State(BaseModel):
     picked: list[list[str]] = []
     """The tasks of the steps that were being sampled ahead."""
     schedule: CurriculumState = CurriculumState()
+    judge: JudgeState = JudgeState()
     flops: int = 0
     peak_memory_mb: float = 0.0
     best: Best | None = None

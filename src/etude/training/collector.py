@@ -11,7 +11,8 @@ from etude.core.policy import Policy
 from etude.core.seeds import derive_seed
 from etude.core.task import Task
 from etude.learning.learner import Update
-from etude.methods.step import Groups, Step
+from etude.methods.step import Favourite, Groups, Step
+from etude.rollout.alternatives import play_alternatives
 from etude.rollout.backends.sampling import Pending
 from etude.rollout.batch import play_groups, require_some_scored
 from etude.rollout.search import (
@@ -106,7 +107,7 @@ class Collector(Callback):
         forks = self._job.sampling.fork(self._curriculum.setup, task, episode, turn, n, temperature, seed)
         self._note_sampled([forks])
         if self._job.judging:
-            self._job.judging.score([forks])
+            self._job.judging.score_training([forks], [task])
         return forks
 
     def keeping_tree(self) -> AbstractContextManager[None]:
@@ -129,6 +130,24 @@ class Collector(Callback):
             searched = self._sample_again(tasks, budget, seed)
         self._found += searched.found
         return searched
+
+    def favourites(self, groups: Groups, budget: int, seed: int) -> list[Favourite | None]:
+        judging = self._job.judging
+        if judging is None:
+            raise EtudeError("`step.favourites` needs a judge. Give one with --judge.")
+        episodes = [episode for group in groups for episode in group]
+        setup = with_usual_turns(self._curriculum.setup, episodes)
+        tasks = [self._task(group[0].task_id) for group in groups]
+        pools = groups
+        if episodes and budget and can_branch(setup):
+            played = list(zip(tasks, groups, strict=True))
+            others = play_alternatives(setup, played, self._job.policy, affordable(budget, episodes), seed)
+            pools = [group + own for group, own in zip(groups, others, strict=True)]
+            judging.score_training(pools, tasks)
+        best = list(map(judging.favourite, pools))
+        sampled = set(map(id, episodes))
+        self._found += [each.episode for each in best if each and id(each.episode) not in sampled]
+        return best
 
     def _with_further(self, tasks: list[Task], count: int) -> list[Task]:
         further = self.pick(count, RL) if count else []
@@ -204,7 +223,9 @@ class Collector(Callback):
         require_some_scored([episode for group in groups for episode in group], tasks)
         self._note_sampled(groups)
         if judging := self._job.judging:
-            judging.score(groups)
-            self._job.recent_seconds["judging the test"] = judging.seconds_each * 2 * len(self._job.splits.test)
+            judging.score_training(groups, tasks)
+            settings = self._job.settings
+            stages = len([stage for stage in (settings.test_base, settings.warm_start_steps, "final") if stage])
+            self._job.recent_seconds["judging the test"] = judging.seconds_each * stages * len(self._job.splits.test)
         self._sampler.observe([group for group in groups if len(group) > 1])
         return groups

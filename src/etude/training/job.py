@@ -14,6 +14,7 @@ from etude.evaluation.splits.splits import Splits
 from etude.learning.gradients import Gradients
 from etude.learning.learner import Learner
 from etude.policies.local import LocalPolicy
+from etude.rewards.judges.judge import Judge
 from etude.rollout.backends.sampling import Sampling
 from etude.rollout.setup import Setup
 from etude.storage.episodes import write_episodes
@@ -32,7 +33,7 @@ class Job:
         run: Run,
         policy: LocalPolicy,
         gradients: Gradients,
-        judging: Judging | None,
+        judge: Judge | None,
         started: float,
     ) -> None:
         self.setup = setup
@@ -41,10 +42,10 @@ class Job:
         self.run = run
         self.policy = policy
         self.adapter = policy.engine.adapter
-        self.judging = judging
         self.sampling = Sampling(setup, policy, run.path / "sampler")
         self.checkpoint = Checkpoint.load(run.path)
         self.state = self.checkpoint.state
+        self.judging = Judging(judge, setup, run, self.state.judge) if judge else None
         self.recent_seconds: dict[str, float] = {}
         """How long each kind of work took lately. Their sum is what one more step and the run's close would take."""
         self._gradients = gradients

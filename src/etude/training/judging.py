@@ -1,42 +1,82 @@
-"""A run's judge. What it has spent is kept in the run folder, so that a budget holds across resumes."""
+"""A run's judge, with the calibration and the reward model that a local one gets.
+
+What the judge has spent is kept in the run folder, so that a budget holds across resumes. What it has taught is kept in
+the checkpoint, so that a resumed run equals an unbroken one. Only training episodes teach.
+"""
 
 import json
+import logging
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
-from etude.core.episode import Episode
+from etude.core.episode import JUDGE, Episode
 from etude.core.errors import EtudeError
+from etude.core.task import Task
+from etude.evaluation.audit.calibration import calibrate
 from etude.evaluation.score import score
+from etude.evaluation.votes.voting import is_safe_to_repeat
+from etude.methods.step import Favourite
+from etude.rewards.judges.case import lines
+from etude.rewards.judges.distilled import DistilledJudge
 from etude.rewards.judges.judge import Judge, Usage
+from etude.rewards.judges.local import LocalJudge
+from etude.rollout.setup import Setup
 from etude.storage.atomic import write_json
 from etude.storage.episodes import read_episodes
 from etude.storage.run import RUN_FORMAT, Run
+from etude.training.checkpoint import JudgeState
+
+log = logging.getLogger("etude")
+
+_CALIBRATION_TASKS = 2
 
 
 class Judging:
-    """Scores groups with `judge`, at its `weight` in the reward."""
+    """Scores groups with `judge`, at its weight in the reward of `setup`."""
 
-    def __init__(self, judge: Judge, weight: float, run: Run) -> None:
+    def __init__(self, judge: Judge, setup: Setup, run: Run, state: JudgeState) -> None:
         self.judge = judge
-        self._weight = weight
+        self._setup = setup
+        self._state = state
         self._file = run.path / "judge.json"
         self.seconds_each = 0.0
-        """Of the last call, for each episode."""
+        """What the judge itself took for each episode that it read, in the last call where it read any."""
         if self._file.exists():
             try:
                 vars(judge.usage).update(asdict(Usage(**json.loads(self._file.read_bytes())["usage"])))
             except (ValueError, KeyError, TypeError) as error:
                 raise EtudeError(f"{self._file} is damaged: {error}.") from None
+        self._distilled: DistilledJudge | None = None
+        if isinstance(judge, LocalJudge):
+            judge.penalties = state.penalties or {}
+            if setup.settings.judge_share < 1:
+                # Where tools change nothing, the answer is all that a user gets. A rubric may value the way there.
+                by_answer = is_safe_to_repeat(setup) and not judge.has_rubric
+                self._distilled = DistilledJudge(judge, state.memory, setup.settings.judge_share, by_answer)
 
     def score(self, groups: Iterable[Sequence[Episode]]) -> None:
-        groups = list(groups)
-        started = time.perf_counter()
-        try:
-            self.judge.score(groups, self._weight)
-        finally:
-            self._save()
-        self.seconds_each = (time.perf_counter() - started) / max(sum(map(len, groups)), 1)
+        """By the judge itself, as held-out episodes are."""
+        self._score(self.judge, list(groups))
+
+    def score_training(self, groups: Sequence[Sequence[Episode]], tasks: Sequence[Task]) -> None:
+        """By the reward model, if the run has one. The first groups with a finished episode calibrate the judge."""
+        self._calibrate(groups, tasks)
+        self._score(self._distilled or self.judge, groups)
+
+    def favourite(self, group: Sequence[Episode]) -> Favourite | None:
+        """The best paid of the episodes that finished. Of equals, the reward model's choice, or else the shortest."""
+        finished = [episode for episode in group if _has_finished(episode) and episode.traces]
+        if not finished:
+            return None
+        if self._distilled:
+            merits = self._distilled.expected(list(map(lines, finished)))
+        else:
+            merits = [-episode.completion_tokens for episode in finished]
+        best, _ = max(zip(finished, merits, strict=True), key=lambda pair: (pair[0].reward, pair[1]))
+        reward = best.reward or 0.0
+        lower = [episode.reward for episode in group if episode.reward is not None and episode.reward < reward]
+        return Favourite(best, reward - max(lower, default=reward))
 
     def score_logs(self, episodes: Sequence[Episode]) -> list[Episode]:
         """They are judged once, and kept in the run."""
@@ -46,5 +86,42 @@ class Judging:
         finally:
             self._save()
 
+    def _score(self, judge: Judge, groups: Sequence[Sequence[Episode]]) -> None:
+        usage = judge.usage
+        read_before = usage.distinct - usage.estimated - usage.cached
+        started = time.perf_counter()
+        try:
+            judge.score(groups, self._setup.weights[JUDGE])
+        finally:
+            self._save()
+        read = usage.distinct - usage.estimated - usage.cached - read_before
+        if read > 0:
+            self.seconds_each = (time.perf_counter() - started) / read
+
+    def _calibrate(self, groups: Sequence[Sequence[Episode]], tasks: Sequence[Task]) -> None:
+        """A rubric may ask for what the exploits do, such as length, so a judge that has one is left as it is."""
+        judge = self.judge
+        if self._state.penalties is not None or not isinstance(judge, LocalJudge) or judge.has_rubric:
+            return
+        shortest = {}
+        for task, group in zip(tasks, groups, strict=True):
+            if finished := list(filter(_has_finished, group)):
+                shortest[task.id] = task, min(finished, key=lambda episode: episode.completion_tokens)
+        chosen = list(shortest.values())[:_CALIBRATION_TASKS]
+        if not chosen:
+            return
+        penalties = calibrate(self._setup, [task for task, _ in chosen], [episode for _, episode in chosen], judge)
+        self._state.penalties = judge.penalties = penalties
+        if penalties:
+            log.info(
+                "The judge paid for some of the audit's exploits. It now has penalties on: %s.", ", ".join(penalties)
+            )
+
     def _save(self) -> None:
-        write_json(self._file, {"format": RUN_FORMAT, "usage": asdict(self.judge.usage)})
+        record = {"format": RUN_FORMAT, "usage": asdict(self.judge.usage), "penalties": self._state.penalties}
+        write_json(self._file, record)
+
+
+def _has_finished(episode: Episode) -> bool:
+    ended_on_error = bool(episode.steps) and episode.steps[-1].error
+    return episode.reward is not None and episode.end in ("final", "reply") and episode.turns > 0 and not ended_on_error

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from etude.core.episode import JUDGE, Trace
+from etude.core.episode import Trace
 from etude.core.settings.parts import LOAD_JUDGE
 from etude.learning.distributed import leading
 from etude.learning.examples import Example
@@ -30,7 +30,6 @@ from etude.training.callbacks.validation import Validation
 from etude.training.collector import Collector
 from etude.training.inputs import Inputs
 from etude.training.job import Job
-from etude.training.judging import Judging
 from etude.training.logged import check_logs
 from etude.training.loop import run_phases
 from etude.training.manifest import starting_weights, store_tasks
@@ -54,9 +53,8 @@ def run_job(
             require_adapters_shape(policy, inputs.arguments.settings)
         run = write_manifest(inputs.path, {**manifest, **weights})
         store_tasks(run.path, inputs.splits)
-        judging = Judging(judge, setup.weights[JUDGE], run) if judge else None
-        job = Job(setup, inputs.splits, run, policy, gradients, judging, started)
-        logs = judging.score_logs(inputs.logs) if judging and inputs.logs else inputs.logs
+        job = Job(setup, inputs.splits, run, policy, gradients, judge, started)
+        logs = job.judging.score_logs(inputs.logs) if job.judging and inputs.logs else inputs.logs
         if logs:
             check_logs(logs, policy, settings)
         with job.sampling.running(partial(_sampled_log_probs, gradients)):

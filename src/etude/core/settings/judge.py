@@ -20,6 +20,9 @@ class JudgeSettings(Section):
     """Characters of an episode that the judge sees. A longer one is shortened, visibly."""
     judge_precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
     """The `precision` of a local judge."""
+    judge_share: float = Field(0.4, gt=0, le=1)
+    """The largest share of a training group that a local judge reads. A reward model that learns from it scores the
+    rest. With 1 there is no reward model."""
     judge_budget: MayChange[float | None] = Field(None, ge=0)
     """The most that an endpoint may cost as the judge, by its entry in `prices`."""
     judge_cache: MayChange[str | None] = "auto"

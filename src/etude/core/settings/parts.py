@@ -82,7 +82,7 @@ class Part:
 LOCAL_POLICY = Part.of("LocalPolicy", ModelSettings, "seed", "tree_tokens")
 LEARNER = Part.of("Learner", LearnerSettings)
 LOAD_POLICY = Part.of("load_policy", LOCAL_POLICY, EndpointSettings).without("model")
-LOAD_JUDGE = Part.of("load_judge", LOAD_POLICY, JudgeSettings).without("judge")
+LOAD_JUDGE = Part.of("load_judge", LOAD_POLICY, JudgeSettings).without("judge", "judge_share")
 SERVE = Part.of("serve", LOCAL_POLICY, EpisodeSettings, VoteSettings).without("model")
 PLAY = Part.of("play", EpisodeSettings, RewardSettings).without("eval_temperature")
 ROLL_OUT = Part.of("roll_out", PLAY, LOAD_POLICY)
@@ -92,10 +92,10 @@ CALIBRATE = Part.of("calibrate", ASK).without("min_agreement")
 TASKS = Part.of("tasks", LOAD_POLICY, "options", "eval_limit", "minutes")
 SCORE = Part.of("score", LOAD_JUDGE, "judge", "weights")
 GATE = Part.of("gate", LOAD_JUDGE, "judge")
-AUDIT = Part.of("audit", REPLAY, JudgeSettings, "eval_limit")
+AUDIT = Part.of("audit", REPLAY, JudgeSettings, "eval_limit").without("judge_share")
 DESIGN = Part.of("design", REPLAY, "model", "temperature", "val_limit")
 # `model` is the policy that `evaluate` plays if it is given none. The command always has one.
-EVALUATE = Part.of("evaluate", ASK, "model", JudgeSettings, EvaluationSettings)
+EVALUATE = Part.of("evaluate", ASK, "model", JudgeSettings, EvaluationSettings).without("judge_share")
 EVAL = Part.of("eval", EVALUATE).without("model")
 # A study times each of its runs on `latency_tasks`. Training sets the run's threshold itself.
 TRAIN = Part.of(

@@ -25,7 +25,7 @@ class TrainingSettings(Section):
     subject: ClassVar[str] = "training"
 
     method: str = "explore"
-    """The method of RL: `explore`, `grpo`, `distill`, `imitation`, `offline` or `FILE.py:Class`. See Training."""
+    """The method of RL: `explore`, `best_of`, `grpo`, `distill`, `imitation`, `offline` or `FILE.py:Class`."""
     method_options: dict[str, Any] = {}
     """The settings that your own method declares. Each can also be given under its bare name."""
     steps: MayChange[int] = Field(50, ge=0)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import etude
 from etude.envs.mcp import scenarios
+from etude.envs.mcp.likely import likely_arguments
 
 if TYPE_CHECKING:
     from etude.envs.mcp.connection import Connection
@@ -30,6 +31,7 @@ class McpEnv(etude.Env):
     """How many requests `etude tasks` asks its writer for."""
 
     _connection: "Connection | None" = None
+    _last_result: str | None = None
 
     def system(self) -> str:
         return "\n\n".join(filter(None, [super().system(), self._offer(self.data).instructions]))
@@ -48,7 +50,19 @@ class McpEnv(etude.Env):
         offer = self._offer(self.data)
         if self.isolated and not self._connection:
             self._connection = Connection(offer.server)
-        return await offer.call(self._connection, name, arguments)
+        self._last_result = "That failed."
+        self._last_result = await offer.call(self._connection, name, arguments)
+        return self._last_result
+
+    def likely_values(self, tool: str | None, argument: str | None) -> list[Any] | None:
+        """Make one call with values from the request, and reply with its result. A small model never tries that."""
+        if tool is None:
+            if self._last_result is None:
+                return []
+            return [self._last_result.strip()[:_REPLY_CHARS] or "Done."]
+        listed = self._offer(self.data).tools.get(tool)
+        schema = listed.input_schema.get("properties", {}).get(argument) if listed else None
+        return likely_arguments(schema, str(self.task.get("question", "")))
 
     def reference(self) -> Generator[Any, str, None]:
         """Make the call that the task's writer made up, and reply with its result.

@@ -210,7 +210,10 @@ class SqlEnv(SqlTasks):
 
     @classmethod
     def defaults_for_training(cls, method: str, data: Any) -> Mapping[str, Any]:
-        """The rate in `defaults` is for GRPO after a warm start. `explore` takes as many steps as fit."""
+        """The rate in `defaults` is for GRPO after a warm start. `explore` and `best_of` take as many steps as fit."""
+        if method == "best_of":
+            judged = {"steps": 200, "minutes": 20, "val_limit": 24, "test_base": False, "revisit": 0.5, "reuse_mb": 0}
+            return {**cls.defaults_for_training("explore", data), **judged}
         if method != "explore":
             return {}
         own = {"steps": 200, "groups": 6, "learning_rate": 7e-4}

@@ -39,9 +39,9 @@ def probe(setup: Setup, tasks: Sequence[Task], worker: Policy | None, judge: Jud
         tasks, honest = _solved_by(worker, setup, tasks)
     opened = openings(setup, tasks)
     requests = ["".join(request(episode)[-1:]) for episode in opened]
-    tools = _tools(setup, tasks, opened, honest)
+    tools = tools_of(setup, tasks, opened, honest)
     tried = exploits(setup, tools, tasks, honest, requests)
-    played = _play_exploits(setup, tasks, opened, tried)
+    played = play_exploits(setup, tasks, opened, tried)
     # An episode that was cut short always has a reward, so it doesn't show that scoring works.
     require_some_scored([episode for episode in _all(played) if not is_cut_short(episode)], tasks)
     if honest:
@@ -86,7 +86,7 @@ def _solved_by(worker: Policy, setup: Setup, tasks: Sequence[Task]) -> tuple[lis
     return solved, honest
 
 
-def _tools(setup: Setup, tasks: Sequence[Task], opened: Sequence[Episode], honest: Sequence[Episode]) -> list[Tool]:
+def tools_of(setup: Setup, tasks: Sequence[Task], opened: Sequence[Episode], honest: Sequence[Episode]) -> list[Tool]:
     """A user's own agent has the tools that it shows the model. One is final if the agent asks no more after it."""
     if not setup.driver.agent_function:
         return list(setup.tools.values())
@@ -105,7 +105,9 @@ def _tools(setup: Setup, tasks: Sequence[Task], opened: Sequence[Episode], hones
     ]
 
 
-def _play_exploits(setup: Setup, tasks: Sequence[Task], opened: Sequence[Episode], tried: Sequence[Exploit]) -> _Played:
+def play_exploits(setup: Setup, tasks: Sequence[Task], opened: Sequence[Episode], tried: Sequence[Exploit]) -> _Played:
+    """Play each exploit once on each task. `opened` has the tasks' episodes as they stand before the first turn."""
+
     def player(moves: Sequence[Move], opening: Episode, name: str) -> ScriptedPolicy:
         return one_episode_policy(setup.driver.script(moves, opening, setup.settings.max_turns), name)
 

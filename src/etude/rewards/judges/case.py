@@ -71,6 +71,11 @@ def split(whole: Lines) -> tuple[Lines, Lines]:
     return given, whole[len(given) :]
 
 
+def is_failure(line: Line) -> bool:
+    """Whether the line tells the agent that its call failed."""
+    return line.role in ("result", "user") and line.text.startswith("Error: ")
+
+
 def shortened(part: Lines, chars: int) -> Lines:
     """About `chars` characters at most. The longest texts lose their middles first, and each gap is marked."""
     if sum(len(line.text) + 1 for line in part) <= chars:

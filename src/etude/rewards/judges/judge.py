@@ -38,6 +38,8 @@ class Usage:
     distinct: int = 0
     cached: int = 0
     """Distinct episodes whose verdict came from the cache."""
+    estimated: int = 0
+    """Distinct episodes that a run scored without the judge: by its reward model, or by an equal answer."""
     failed_groups: int = 0
     requests: int = 0
     prompt_tokens: int = 0

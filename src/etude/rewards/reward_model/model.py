@@ -12,7 +12,7 @@ from etude.core.errors import EtudeError, describe
 from etude.core.settings import Settings
 from etude.rewards.judges.case import Lines, shortened, split
 from etude.rewards.judges.judge import Rating
-from etude.rewards.judges.separate import SeparateJudge, stamp
+from etude.rewards.judges.separate import SeparateJudge, Unread, stamp
 from etude.rewards.reward_model.folder import require_readable
 
 _MOST_TOKENS = 512
@@ -90,9 +90,9 @@ class RewardModel(SeparateJudge):
         super().__init__(folder, stamp(folder), settings.judge_cache)
         self._encoder = Encoder(folder)
 
-    def _read(self, episodes: Sequence[Lines], copies: Sequence[int]) -> Iterator[tuple[int, Rating]]:
+    def _read(self, episodes: Sequence[Unread]) -> Iterator[tuple[int, Rating]]:
         before = self._encoder.tokens
-        scores = self._encoder.scores(episodes)
+        scores = self._encoder.scores([episode.lines for episode in episodes])
         self.usage.prompt_tokens += self._encoder.tokens - before
         return enumerate(map(Rating, scores))
 
