@@ -258,9 +258,7 @@ def tool(**function):
         ({"messages": [{"role": "assistant", "function_call": {"name": "f"}}]}, "messages.0.function_call"),
         ({"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "nope"}}}}, "grammar"),
         (tool(name="a b"), "tools.0.function.name"),
-        (tool(parameters={"properties": {f"p{n}": {} for n in range(2000)}}), "too large"),
-        (tool(parameters={"properties": 3}), "schemas"),
-        (tool(parameters={"properties": {"a": {"$ref": 1}}}), "schemas"),
+        (tool(parameters={"properties": {f"p{n}": {} for n in range(2000)}}), "maximum context length"),
     ],
 )
 @pytest.mark.parametrize("stream", [False, True])
@@ -298,6 +296,8 @@ def test_odd_but_sound_requests_are_answered(client):
     linked = tool(parameters={"properties": {"a": {"const": 7}, "b": {"$ref": "#/properties/a"}}, "required": ["b"]})
     [call] = ask(client, **linked, tool_choice="required").choices[0].message.tool_calls
     assert json.loads(call.function.arguments)["b"] == 7
+    for unreadable in {"properties": 3}, {"properties": {"a": {"$ref": 1}}}:  # these get a looser grammar
+        assert ask(client, **tool(parameters=unreadable)).choices
     body = b'{"messages": [{"role": "system", "content": "\\ud800"}], "max_tokens": 1, "tools": null, "user": "u"}'
     assert httpx2.post(f"{client.base_url}chat/completions", content=body).status_code == 200
     assert [card.id for card in client.models.list()] == [client.models.retrieve("tiny").id] == ["tiny"]
