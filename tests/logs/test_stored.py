@@ -240,3 +240,18 @@ def test_fields_that_only_look_like_a_request_or_a_body(episodes_of):
     feedback = {"episode_id": "e", "input": "Question 0?", "output": "Done.", "reward": 1}
     counts, (first, second) = episodes_of([{"messages": ASKED[:1], "response": answer}, whole, feedback])
     assert (counts.skipped, first.answer, first.success, second.turns, second.reward) == (0, answer, None, 2, 1)
+
+
+def test_fields_of_arrows_json_type_that_pandas_has_left_as_text(episodes_of):
+    def as_stored(record):
+        messages = [message | {"content": json.dumps(message["content"])} for message in record["request"]["messages"]]
+        schema = SCHEMA | {"properties": json.dumps(SCHEMA["properties"]), "type": '"object"'}
+        request = record["request"] | {"messages": messages, "tools": [{"name": "weather", "input_schema": schema}]}
+        return {
+            "request": request,
+            "response": record["response"] | {"content": each_as_text(record["response"]["content"])},
+        }
+
+    records = [anthropic(ASKED[:1], ASKED[1]["content"]), anthropic(ASKED, [{"type": "text", "text": "Down."}])]
+    counts, episodes = episodes_of(map(as_stored, records))
+    assert (counts.imported, essence(episodes)) == (1, essence(episodes_of(records)[1]))

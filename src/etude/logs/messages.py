@@ -8,7 +8,7 @@ from etude.core.policy import Call, call_message
 from etude.core.tools import as_text
 from etude.logs.gaps import Gap
 from etude.logs.langchain import from_langchain
-from etude.logs.parts import CALL_PARTS, RESULT_PARTS, read_content
+from etude.logs.parts import read_content, with_parts_parsed
 from etude.logs.tools import Tool, schemas_by_name, unpadded
 from etude.logs.values import UnreadableRecord, fields_of, first_of, is_null, items_of, mapping, number, parsed
 from etude.policies.openai_api.items import messages_of
@@ -40,25 +40,7 @@ def listed_messages(logged: Any, gaps: list[Gap]) -> list[Message]:
     messages = [item if "role" in fields_of(item) else from_langchain(item) or {} for item in listed]
     if not (messages or parsed(logged) == []) or not all(message.get("role") for message in messages):
         raise UnreadableRecord("its messages are not a list of objects with a `role`")
-    if any(map(_holds_calls_as_text, messages)):  # a column has one type, so lists of parts were stored as text
-        return [message | {"content": parts_in(message)} for message in messages]
     return messages
-
-
-def parts_in(message: Mapping[str, Any]) -> Any:
-    """The message's content, parsed if it is a list of parts as JSON text. A tool's text stays as the model saw it."""
-    content = message.get("content")
-    if not isinstance(content, str) or not content.startswith("[") or role_of(message) == "tool":
-        return content
-    parts = items_of(content)
-    return parts if parts and all("type" in mapping(part) for part in parts) else content
-
-
-def _holds_calls_as_text(message: Message) -> bool:
-    parts = parts_in(message)
-    if parts is message.get("content"):
-        return False
-    return any(part["type"] in CALL_PARTS + RESULT_PARTS and first_of(part, "id", "tool_use_id") for part in parts)
 
 
 def plain_messages(listed: list[Message], tools: list[Tool], gaps: list[Gap]) -> Iterator[tuple[int, Message]]:
@@ -66,6 +48,7 @@ def plain_messages(listed: list[Message], tools: list[Tool], gaps: list[Gap]) ->
 
     A call's `arguments` are None if the log doesn't have them. The messages read the same when they are given again.
     """
+    listed = with_parts_parsed(listed)
     schemas = schemas_by_name(tools) if any(map(_is_padded, listed)) else None
     for place, given in enumerate(listed, 1):
         for message in _split(given, gaps):

@@ -9,12 +9,14 @@ from typing import Any
 
 from etude.core.policy import Call
 from etude.core.tools import as_text
-from etude.logs.values import fields_of, first_of, is_null, items_of, mapping, parsed
+from etude.logs.values import fields_of, first_of, is_null, items_of, mapping, parsed, unquoted
 
 Tool = dict[str, Any]
 
 _SCHEMAS = ("parameters", "input_schema", "inputSchema")
 _MAY_BE_NULL = ("default", "const", "example", "examples")
+_OF_SCHEMAS = ("items", "prefixItems", "anyOf", "oneOf", "allOf", "not", "additionalProperties")
+_OF_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _NONE = ("", "null", "none", "nan")
 
 
@@ -32,7 +34,7 @@ def tidy_tools(logged: Any, faults: list[str]) -> list[Tool]:
         if not isinstance(function.get("name"), str):
             faults.append(f"tool {place} has no name")
             continue
-        parameters = Call.parse("", as_text({} if schema is None else parsed(schema))).arguments
+        parameters = Call.parse("", as_text({} if schema is None else _decoded(schema))).arguments
         if not isinstance(parameters, dict):
             faults.append(f"the schema of the tool {function['name']!r:.40} is not a JSON object")
             continue
@@ -71,6 +73,24 @@ def _choices(schema: Any, root: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     definitions = mapping(first_of(root, "$defs", "definitions"))
     names = [str(choice["$ref"]).rpartition("/")[2] for choice in choices if "$ref" in choice]
     return choices + [mapping(definitions.get(name)) for name in names]
+
+
+def _decoded(schema: Any) -> Any:
+    """The schema with its inner parts parsed. A store keeps as JSON text whichever of them differ from row to row."""
+    schema = parsed(schema)
+    if isinstance(schema, list):
+        return list(map(_decoded, schema))
+    if not isinstance(schema, dict):
+        return schema
+    decoded = dict(schema)
+    for keyword, value in schema.items():
+        if keyword in _OF_SCHEMAS:
+            decoded[keyword] = _decoded(value)
+        elif keyword in _OF_NAMED_SCHEMAS and isinstance(parsed(value), dict):
+            decoded[keyword] = {name: _decoded(item) for name, item in parsed(value).items()}
+        elif keyword in ("type", "required", "enum"):
+            decoded[keyword] = parsed(unquoted(value))
+    return decoded
 
 
 def _has_padding(schema: Any) -> bool:

@@ -46,6 +46,14 @@ def parsed(value: Any) -> Any:
     return value
 
 
+def unquoted(value: Any) -> Any:
+    """The text that a JSON string stands for. Any other value stays as it is."""
+    if isinstance(value, str) and value.startswith('"'):
+        with contextlib.suppress(ValueError):
+            return json.loads(value)
+    return value
+
+
 def is_null(value: Any) -> bool:
     """pandas fills an empty cell with NaN."""
     return value is None or (isinstance(value, float) and math.isnan(value))

@@ -12,8 +12,8 @@ from etude.core.tools import as_text
 from etude.logs.exchange import Exchange, read_exchange, token_counts
 from etude.logs.gaps import Gap
 from etude.logs.langchain import from_langchain
-from etude.logs.messages import INSTRUCTIONS, listed_messages, parts_in, plain_messages
-from etude.logs.parts import CALL_PARTS, NOT_CAPTURED
+from etude.logs.messages import INSTRUCTIONS, listed_messages, plain_messages
+from etude.logs.parts import CALL_PARTS, NOT_CAPTURED, parts_in
 from etude.logs.tools import Tool, tidy_tools
 from etude.logs.traces.spans import Span
 from etude.logs.values import UnreadableRecord, fields_of, first_of, items_of, mapping, number, parsed
