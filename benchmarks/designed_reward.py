@@ -16,7 +16,6 @@ from benchmarks.saved import saved
 from etude.evaluation.statistics import mean_interval, paired_difference
 
 GOAL = "Answer correctly, with no failed or repeated queries"
-_WARM_START_STEPS = 16
 _RL = {"method": "grpo", "warm_start_steps": 0, "groups": 10, "group_size": 4, "learning_rate": 1e-4, "reuse_mb": 640}
 
 
@@ -27,7 +26,8 @@ def trained(folder: Path, **settings: Any) -> dict[str, Any]:
     for episode in etude.read_episodes(folder / "eval" / "final.jsonl"):
         calls = [(step.tool, repr(step.arguments)) for step in episode.steps]
         failed = sum(1 for step in episode.steps if step.error)
-        by_task.append({"success": bool(episode.success), "failed": failed, "repeated": len(calls) - len(set(calls))})
+        counts = {"failed": failed, "any_failed": failed > 0, "repeated": len(calls) - len(set(calls))}
+        by_task.append({"success": bool(episode.success), **counts})
     means = {name: fmean(task[name] for task in by_task) for name in by_task[0]}
     return means | {"minutes": run.summary["seconds"] / 60, "by_task": by_task}
 
@@ -54,6 +54,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="a folder for the runs and their results")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--warm-start-steps", type=int, default=6, help="after 16, few episodes have a failed query")
     parser.add_argument("--steps", type=int, default=12, help="of RL in each run")
     parser.add_argument(
         "--rounds", type=int, default=1, help="of the writer. With 0, the goal's clauses are the reward"
@@ -61,7 +62,7 @@ def main() -> None:
     arguments = parser.parse_args()
     out = arguments.out
     start = out / "start"
-    saved(out, "start", partial(trained, start, steps=0, warm_start_steps=_WARM_START_STEPS))
+    saved(out, "start", partial(trained, start, steps=0, warm_start_steps=arguments.warm_start_steps))
     saved(out, "design", partial(designed, out / "design", start, arguments.rounds))
     arms = {"success": {"reward": "outcome"}, "designed": {"program": etude.read_program(out / "design")}}
     results: dict[str, list[dict[str, Any]]] = {arm: [] for arm in arms}
@@ -69,7 +70,7 @@ def main() -> None:
         for arm, reward in arms.items():
             settings = {"model": str(start), "steps": arguments.steps, "seed": seed, **_RL, **reward}
             results[arm].append(saved(out, f"{arm}-{seed}", partial(trained, out / f"{arm}-{seed}", **settings)))
-    for name in "failed", "repeated", "success":
+    for name in "failed", "any_failed", "repeated", "success":
         print(json.dumps(compared(name, results["success"], results["designed"])))
 
 
