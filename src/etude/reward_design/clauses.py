@@ -69,7 +69,7 @@ def clauses(goal: str, signals: Mapping[str, Signal]) -> list[Clause]:
     """Split the goal. A negation reaches through a list, as in "no failed or repeated queries"."""
     pieces = _BREAK.split(goal)
     found = []
-    sense = None
+    sense: str | None = None
     for separator, text in zip(["", *pieces[1::2]], pieces[::2], strict=True):
         words = re.findall(r"\w+", re.sub(r"n['\u2019]t\b", " not", text.casefold()))
         if separator.strip().casefold() not in (",", "and", "or", "nor"):

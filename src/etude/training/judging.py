@@ -14,7 +14,6 @@ from etude.core.episode import JUDGE, Episode
 from etude.core.errors import EtudeError
 from etude.core.task import Task
 from etude.evaluation.audit.calibration import calibrate
-from etude.evaluation.score import score
 from etude.evaluation.votes.voting import is_safe_to_repeat
 from etude.methods.step import Favourite
 from etude.rewards.judges.case import lines
@@ -23,9 +22,9 @@ from etude.rewards.judges.judge import Judge, Usage
 from etude.rewards.judges.local import LocalJudge
 from etude.rollout.setup import Setup
 from etude.storage.atomic import write_json
-from etude.storage.episodes import read_episodes
 from etude.storage.run import RUN_FORMAT, Run
 from etude.training.checkpoint import JudgeState
+from etude.training.judged_logs import judged_logs
 
 log = logging.getLogger("etude")
 
@@ -78,11 +77,10 @@ class Judging:
         lower = [episode.reward for episode in group if episode.reward is not None and episode.reward < reward]
         return Favourite(best, reward - max(lower, default=reward))
 
-    def score_logs(self, episodes: Sequence[Episode]) -> list[Episode]:
+    def score_logs(self, episodes: Sequence[Episode]) -> Sequence[Episode]:
         """They are judged once, and kept in the run."""
-        file = self._file.with_name("judged-logs.jsonl")
         try:
-            return list(read_episodes(file)) if file.exists() else score(episodes, self.judge, out=file).episodes
+            return judged_logs(episodes, self.judge, self._file.with_name("judged-logs.jsonl"))
         finally:
             self._save()
 

@@ -51,7 +51,7 @@ class SeparateJudge(Judge):
 
     def _rate_all(self, cases: Sequence[tuple[Case, list[int]]]) -> list[list[Rating] | str]:
         copies = Counter[Lines]()
-        tools = {}
+        tools: dict[Lines, Tools] = {}
         for case, numbers in cases:
             copies.update(case.context + case.attempts[number] for number in numbers)
             tools |= {case.context + attempt: case.tools for attempt in case.attempts}
