@@ -87,7 +87,7 @@ INTERNAL = {
     "Episode": ("renumber",),
     "LocalPolicy": ("row", "new_turn"),
     "LogImport": ("skip",),
-    "Settings": ("uses_ray", "require_trainable"),
+    "Settings": ("uses_ray",),
     "Step": ("__init__",),
     "Trace": ("add_context", "add_turn"),
 }

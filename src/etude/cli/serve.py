@@ -40,6 +40,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
     from etude.core.settings.parts import LOCAL_POLICY
     from etude.policies.exported import Export
     from etude.policies.openai_api.addresses import bind, is_loopback
+    from etude.storage.hub import model_folder
 
     key = arguments.api_key or os.environ.get(_KEY)
     settings = options.settings(arguments)
@@ -57,8 +58,8 @@ def run(arguments: argparse.Namespace) -> Outcome:
     asking, why_no_agent = _agent(arguments, name, settings)
     if etude.Run.exists(arguments.model):
         settings = {"max_context": etude.Run(arguments.model).settings.max_context} | settings
-    elif Export.exists(arguments.model):
-        context = Export.read(arguments.model).limits.get("max_context")
+    elif Export.exists(folder := model_folder(arguments.model)):
+        context = Export.read(folder).limits.get("max_context")
         if context:
             settings = {"max_context": context} | settings
     with bind(arguments.host, arguments.port) as bound:

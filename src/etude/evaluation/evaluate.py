@@ -210,7 +210,7 @@ def _is_prompted(policy: PolicyLike) -> bool:
 
 def _export(policy: str) -> Export | None:
     """The export that a policy names, as a folder, by its hub name or as the model of an endpoint."""
-    folders = (model_folder(policy), *price_names(policy)[1:])
+    folders = [os.fspath(model_folder(policy)), *price_names(policy)[1:]]
     return next((Export.read(folder) for folder in folders if Export.exists(folder)), None)
 
 
@@ -281,7 +281,7 @@ def _check_limits(setup: Setup, policy: Policy, episodes: Sequence[Episode]) -> 
     """Warn of a limit that cut off more than a fifth of the episodes, and of any refusal or filtered reply."""
     if setup.shots and all(episode.end == "context_full" for episode in episodes):
         raise EtudeError(f"The shots leave no room in the context of {policy.name}. Give fewer, or raise max_context.")
-    ends = Counter(episode.end for episode in episodes)
+    ends = Counter[str](episode.end for episode in episodes)
     for limit in ("max_tokens", "max_turns", "context_full"):
         if ends[limit] > len(episodes) / 5:
             log.warning("%s reached %s in %d of %d episodes.", policy.name, limit, ends[limit], len(episodes))

@@ -76,11 +76,6 @@ class Settings(
         values = self.model_dump(mode="json")
         return values | {name: redacted(values[name]) for name in _MAY_HOLD_SECRETS}
 
-    def require_trainable(self) -> None:
-        """Refuse a precision in which no gradient can be computed."""
-        if self.precision == "int8":
-            raise EtudeError("Setting precision = 'int8' is for evaluation and serving. Train in fp32 or bf16.")
-
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Settings) and self.model_dump() == other.model_dump()
 

@@ -54,7 +54,7 @@ class Destination:
         with _asking(self.name):
             if self.is_new:  # this fails if another has made it meanwhile, which might then be public
                 api.create_repo(self.name, private=self.is_private)
-            operations = [
+            operations: list[huggingface_hub.CommitOperation] = [
                 *(huggingface_hub.CommitOperationAdd(file.name, file) for file in files),
                 *map(huggingface_hub.CommitOperationDelete, stale),
             ]

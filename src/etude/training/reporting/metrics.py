@@ -9,6 +9,7 @@ from etude.core.episode import Episode, sampled_logprobs
 from etude.core.settings import Settings
 from etude.evaluation.statistics import mean, metric_values, success_rate
 from etude.learning.advantages import deviations, is_scored
+from etude.training.reporting.learning_rate import misjudged_rate
 
 if TYPE_CHECKING:  # the viewer diagnoses a run too, and must not wait for torch
     from etude.learning.learner import Update
@@ -61,7 +62,9 @@ def one_line(row: Row) -> str:
 
 
 def diagnose(rows: Sequence[Row], settings: Settings) -> str | None:
-    """Why the last RL steps taught nothing, or None if there is no sign of that."""
+    """Why the last steps taught nothing or did harm, or None if there is no sign of that."""
+    if misjudged := misjudged_rate(rows):
+        return misjudged
     rl = [row for row in rows if row["phase"] == "rl"]
     if not rl:
         unfinished = len(rows) < settings.warm_start_steps
