@@ -1,6 +1,7 @@
-"""A trip planner on TravelPlanner's sandbox, and the scoring and export of its plans."""
+"""Two trip planners on TravelPlanner's sandbox, and the scoring and export of their plans."""
 
+from etude.envs.travel.booking.env import BookingEnv
 from etude.envs.travel.env import TravelEnv
 from etude.envs.travel.plans.submission import export_plans, score_plans
 
-__all__ = ["TravelEnv", "export_plans", "score_plans"]
+__all__ = ["BookingEnv", "TravelEnv", "export_plans", "score_plans"]

@@ -10,15 +10,13 @@ from typing import Any, ClassVar
 
 import etude
 from etude.envs.travel import tasks
+from etude.envs.travel.base import TripEnv, sandbox_for
 from etude.envs.travel.calculator import calculate
-from etude.envs.travel.data import embedded
-from etude.envs.travel.data.files import open_sandbox
-from etude.envs.travel.data.sandbox import DRIVING, TAXI, P, Place, Sandbox, plain
+from etude.envs.travel.data.sandbox import DRIVING, TAXI, P, Place, plain
 from etude.envs.travel.plans import checker
 from etude.envs.travel.plans.found import FoundPlaces
-from etude.envs.travel.plans.plan import Entry, Plan, as_entries
+from etude.envs.travel.plans.plan import Plan, as_entries
 from etude.envs.travel.plans.research import Research
-from etude.envs.travel.query import Query, tidy
 from etude.envs.travel.reference.notes import with_notes
 from etude.envs.travel.reference.solver import solve
 
@@ -65,7 +63,7 @@ def _weights(micro: float, macro: float, own: float) -> dict[str, float]:
     return weights
 
 
-class TravelEnv(etude.Env):
+class TravelEnv(TripEnv):
     """Plan the trip. Prices are for one person, room or car. A stay's min is in nights."""
 
     defaults: ClassVar[Mapping[str, Any]] = {
@@ -85,7 +83,6 @@ class TravelEnv(etude.Env):
         "reuse_mb": 3072,
         "min_agreement": 0,  # many plans are right, so a plan that the others don't repeat may be right too
     }
-    categories: ClassVar[Sequence[str]] = (checker.COMMONSENSE, checker.HARD)
     presets: ClassVar[Mapping[str, Mapping[str, float]]] = {
         "grounded": _weights(micro=1, macro=1, own=1),
         "dense": _weights(micro=1, macro=1, own=0),
@@ -93,28 +90,13 @@ class TravelEnv(etude.Env):
         "sparse": _weights(micro=0, macro=0, own=0),
     }
     judged_defaults: ClassVar[Mapping[str, Any]] = {"reward": "sparse"}
-    label = "budget"
     refuses_disallowed = False
-    safe_to_repeat = True
 
-    levels: str = "1"
-    """The difficulty of generated tasks, from 1 to 6. Several, as in "1,2,3", take turns."""
-    train_tasks: int = 2000
-    """How many training tasks are generated."""
-    test_tasks: int = 100
-    """How many test tasks are generated."""
-    task_seed: int = 0
-    """Another one generates other tasks."""
-    strict: bool = True
-    """Whether plans are checked in strict mode, or as the benchmark checks them."""
     notes: bool = True
     """Whether the reference weighs each stay in its plan's notes, below level 4."""
 
     def __init__(self, task: Mapping[str, Any], data: Any = None) -> None:
         super().__init__(task, data)
-        self.query = Query.of(task)
-        self.sandbox = _sandbox(data).narrowed(self.query.choices, self.query.seed)
-        self.plan: list[Entry] | None = None
         self._research = Research(self.query, self.sandbox)
         self._found = FoundPlaces(cities={self.query.org} if self.query.to_state else {self.query.org, self.query.dest})
 
@@ -196,9 +178,6 @@ class TravelEnv(etude.Env):
         self.plan = as_entries(plan, self.sandbox)
         return json.dumps(self.plan, ensure_ascii=False)
 
-    def constraints(self, episode: etude.Episode) -> list[etude.Constraint]:
-        return checker.check(self.plan, self.query, self.sandbox, strict=self.strict)
-
     @etude.reward
     def unearned(self, episode: etude.Episode) -> float:
         """Takes back the constraints' terms of a failed plan, unless it is complete and all of it was looked up."""
@@ -255,33 +234,7 @@ class TravelEnv(etude.Env):
     @classmethod
     def tasks(cls, data: Any, split: str) -> list[dict[str, Any]]:
         count = cls.test_tasks if split == "test" else cls.train_tasks
-        return tasks.generate(_sandbox(data), split, cls._levels(), count, cls.task_seed)
-
-    @classmethod
-    def prepare(cls, task: Any, data: Any) -> dict[str, Any]:
-        tidied = tidy(task)
-        if not tidied.get("query"):
-            raise etude.EtudeError("query: Field required.")
-        hint = " Give TravelPlanner's database folder as --data." if data is None else ""
-        Query.of(tidied).require_in(_sandbox(data).states, hint)
-        if data is None and "idx" in tidied:
-            raise etude.EtudeError("the benchmark's queries need its database folder as --data.")
-        return tidied
-
-    @classmethod
-    def identity(cls, task: Any, data: Any) -> list[Any]:
-        return [task.get(name) for name in ("org", "dest", "date", "people_number", "local_constraint", "budget")]
-
-    @classmethod
-    def _levels(cls) -> list[int]:
-        names = [name.strip() for name in cls.levels.split(",")]
-        if not set(names) <= set(map(str, tasks.LEVELS)):
-            raise etude.EtudeError(f'The option levels is {cls.levels!r}. Give some of 1 to 6, as in "1" or "1,2,3".')
-        return list(map(int, names))
-
-
-def _sandbox(data: Any) -> Sandbox:
-    return embedded.sandbox() if data is None else open_sandbox(data)
+        return tasks.generate(sandbox_for(data), split, cls._levels(), count, cls.task_seed)
 
 
 def _bookable(places: Sequence[P]) -> list[P]:

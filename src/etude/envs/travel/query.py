@@ -65,6 +65,8 @@ class Query(BaseModel):
     query: str = ""
     choices: int | None = Field(None, ge=1)
     """In a generated task, the most rows that a search has."""
+    made_up_flights: bool = False
+    """In a generated task, whether made-up flights take the place of the sandbox's."""
 
     @classmethod
     def of(cls, task: Mapping[str, Any]) -> "Query":

@@ -84,12 +84,16 @@ def generate(sandbox: Sandbox, split: str, levels: list[int], count: int, seed: 
     return tasks
 
 
+def is_test_route(origin: str, destination: str) -> bool:
+    """Return whether a route, in either direction, is among the quarter that are kept for generated test tasks."""
+    return zlib.crc32(" ".join(sorted((origin, destination))).encode()) % 4 == 0
+
+
 def _trip(sandbox: Sandbox, level: Level, split: str, stream: random.Random) -> dict[str, Any] | None:
     """Draw a query without a budget, or return None if its route lies in one state or belongs to the other split."""
     origin, city = stream.sample(list(sandbox.states), 2)
     destination = sandbox.states[city] if level.days > 3 else city
-    is_test = zlib.crc32(" ".join(sorted((origin, destination))).encode()) % 4 == 0
-    if sandbox.states[origin] == sandbox.states[city] or is_test != (split == "test"):
+    if sandbox.states[origin] == sandbox.states[city] or is_test_route(origin, destination) != (split == "test"):
         return None
     first = datetime.date(2022, 3, stream.randint(1, 32 - level.days))
     people = stream.randint(1, level.most_people)

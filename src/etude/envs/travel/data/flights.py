@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 
 class Flight(NamedTuple):
@@ -16,6 +16,16 @@ class Flight(NamedTuple):
     date: str
     origin: str
     destination: str
+
+
+class Flights(Protocol):
+    """Where a sandbox looks its flights up."""
+
+    def between(self, origin: str, destination: str, date: str) -> list[Flight]:
+        """Return a route's flights on a date."""
+
+    def numbered(self, number: str) -> list[Flight]:
+        """Return the flights that have this number, on any date."""
 
 
 class Timetable:

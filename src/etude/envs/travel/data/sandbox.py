@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from etude.envs.travel.data.flights import Flight, Timetable
+from etude.envs.travel.data.flights import Flight, Flights
 
 DRIVING = "self-driving"
 TAXI = "taxi"
@@ -62,7 +62,7 @@ class Sandbox:
 
     states: Mapping[str, str]
     """By city."""
-    timetable: Timetable
+    timetable: Flights
     roads: Mapping[tuple[str, str], Road]
     all_stays: Mapping[str, Sequence[Stay]]
     all_restaurants: Mapping[str, Sequence[Restaurant]]
@@ -104,3 +104,13 @@ class Sandbox:
 def plain(name: str) -> str:
     """Return a name on one line, with single spaces."""
     return " ".join(name.split())
+
+
+def nameable(places: Sequence[P], everything: Sequence[P]) -> list[P]:
+    """Return the places that their name books. The benchmark takes the first of `everything` whose name contains it."""
+    names = [(plain(row.name), row) for row in everything]
+
+    def first_match(name: str) -> P:
+        return next(row for own, row in names if name in own)
+
+    return [place for place in places if ";" not in place.name and first_match(plain(place.name)) is place]

@@ -8,6 +8,7 @@ from typing import Any
 
 import etude
 from etude.envs.travel.data.files import open_sandbox
+from etude.envs.travel.data.made_up import sandbox_of
 from etude.envs.travel.plans import checker
 from etude.envs.travel.query import Query, decoded, index_of
 
@@ -52,7 +53,7 @@ def score_plans(data: File, tasks: File, plans: File, *, strict: bool = False) -
         except etude.EtudeError as error:
             raise etude.EtudeError(f"{row.origin}: {error}") from None
         plan = decoded(given.get(index, {}).get("plan"))
-        verdicts[index] = checker.check(plan, query, sandbox.narrowed(query.choices, query.seed), strict=strict)
+        verdicts[index] = checker.check(plan, query, sandbox_of(query, sandbox), strict=strict)
         delivered[index] = bool(plan)
     metrics = {"delivery_rate": fmean(delivered.values())}
     for category in checker.COMMONSENSE, checker.HARD:

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from etude.envs.travel.data.sandbox import DRIVING, FLIGHT, TAXI, P, Restaurant, Sandbox, Stay, plain
+from etude.envs.travel.data.sandbox import DRIVING, FLIGHT, TAXI, Restaurant, Sandbox, Stay, nameable, plain
 from etude.envs.travel.plans import checker
 from etude.envs.travel.plans.itinerary import SEATS, night_price
 from etude.envs.travel.plans.plan import FLIGHT_NUMBER, MEALS, Day, as_entries
@@ -84,7 +84,7 @@ class _Search:
         self.stays = functools.cache(self._stays)
         self.cities = sandbox.cities(query.dest) if query.to_state else [query.dest]
         self.restaurants = functools.cache(self._restaurants)
-        self.sights = functools.cache(lambda city: _nameable(sandbox.attractions(city), sandbox.all_attractions[city]))
+        self.sights = functools.cache(lambda city: nameable(sandbox.attractions(city), sandbox.all_attractions[city]))
 
     def routes(self) -> Iterator[_Route]:
         """Yield every route, by car alone and then without a car, since the two cannot be mixed."""
@@ -139,7 +139,7 @@ class _Search:
         food = self.people * sum(meal.price for meal in meals)
         stays = [
             _Lodging(nights * night_price(stay, self.people) + food, stay)
-            for stay in _nameable(self.sandbox.stays(city), self.sandbox.all_stays.get(city, ()))
+            for stay in nameable(self.sandbox.stays(city), self.sandbox.all_stays.get(city, ()))
             if stay.minimum_nights <= nights
             and wishes.allows_room(stay.room_type)
             and wishes.allows_rules(stay.house_rules)
@@ -147,7 +147,7 @@ class _Search:
         return sorted(stays, key=lambda lodging: lodging.price)
 
     def _restaurants(self, city: str) -> list[Restaurant]:
-        found = _nameable(self.sandbox.restaurants(city), self.sandbox.all_restaurants.get(city, ()))
+        found = nameable(self.sandbox.restaurants(city), self.sandbox.all_restaurants.get(city, ()))
         return sorted(found, key=lambda restaurant: restaurant.price)
 
     def as_solution(self, route: _Route) -> Solution | None:
@@ -209,12 +209,3 @@ class _Search:
             chosen.append(min(useful, key=lambda meal: meal.price / len(served(meal))))
             lacking -= served(chosen[-1])
         return chosen
-
-
-def _nameable(places: Sequence[P], everything: Sequence[P]) -> list[P]:
-    """Return the places that their name books. The benchmark takes the first row whose name contains it."""
-
-    def first_match(place: P) -> P:
-        return next(row for row in everything if plain(place.name) in plain(row.name))
-
-    return [place for place in places if ";" not in place.name and first_match(place) is place]

@@ -1,0 +1,105 @@
+"""The booking agent's final pass rate in official mode, by the trip's days, beside two policies that read no request.
+
+Both play under the agent's mask. `random` draws each argument. `cheapest` sets no filter and books the first rows, so
+it shows what the tools achieve alone.
+"""
+
+import argparse
+import random
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import fmean
+from typing import Any, get_args
+
+import etude
+from etude.envs.travel import BookingEnv
+from etude.envs.travel.booking.env import Room
+from etude.evaluation.statistics import task_interval
+
+Move = tuple[str, dict[str, Any]]
+
+_BOOKINGS = {"book": ("way", "stay", "meals", "sights"), "finish": ("way", "home", "stay", "meals", "sights")}
+_MOST_PEOPLE = 8
+_MOST_CUISINES = 4
+
+
+def _allowed(env: BookingEnv, tool: str, argument: str) -> list[Any]:
+    return list(env.allowed(tool, argument) or ())
+
+
+def _open_tools(env: BookingEnv) -> list[str]:
+    """The tools that can be called, with a booking before a further search."""
+    needs = _BOOKINGS | {"search": ("city", "nights")}
+    return [tool for tool, arguments in needs.items() if all(_allowed(env, tool, name) for name in arguments)]
+
+
+def random_picks(env: BookingEnv, stream: random.Random) -> Iterator[Move]:
+    """Draw every argument evenly from what is allowed. It books whenever it can."""
+    while tools := _open_tools(env):
+        tool = tools[0]
+        names = _BOOKINGS.get(tool, ("city", "nights", "allows"))
+        arguments = {name: stream.choice(_allowed(env, tool, name)) for name in names}
+        if tool == "search":
+            arguments["people"] = stream.randint(1, _MOST_PEOPLE)
+            arguments["room"] = stream.choice(get_args(Room))
+            arguments["cuisines"] = stream.sample(_allowed(env, tool, "cuisines"), stream.randint(0, _MOST_CUISINES))
+        yield tool, arguments
+
+
+def cheapest_picks(env: BookingEnv) -> Iterator[Move]:
+    """Search with no filter for two people and two nights, and book the first of each kind of row."""
+    while tools := _open_tools(env):
+        tool = tools[0]
+        arguments = {name: _allowed(env, tool, name)[0] for name in _BOOKINGS.get(tool, ("city",))}
+        if tool == "search":
+            nights = min(_allowed(env, tool, "nights"), key=lambda count: abs(count - 2))
+            arguments |= {"nights": nights, "people": 2, "room": "any", "allows": "any", "cuisines": []}
+        yield tool, arguments
+
+
+def _random_policy(draw: int) -> etude.Policy:
+    return etude.ScriptedPolicy(lambda env: random_picks(env, random.Random(f"{draw} {env.query.seed}")), "random")
+
+
+def _print_rates(name: str, episodes: list[etude.Episode]) -> None:
+    """Print a line for each length of trip. A task that was played several times counts once, with its mean."""
+    passes: defaultdict[int, defaultdict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
+    for episode in episodes:
+        passes[episode.task["days"]][episode.task_id].append(bool(episode.success))
+    for days, by_task in sorted(passes.items()):
+        rates = list(map(fmean, by_task.values()))
+        low, high = task_interval(rates) or (0, 1)
+        print(f"{name}, {days} days: {fmean(rates):.1%} ({100 * low:.0f} to {100 * high:.0f}) of {len(rates)} queries")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="TravelPlanner's database folder")
+    parser.add_argument("--tasks", type=Path, help="a file of queries; by default, generated test tasks")
+    parser.add_argument("--levels", default="4", help="the levels of generated tasks")
+    parser.add_argument("--policy", action="append", default=[], help="a model or a run; may be repeated")
+    parser.add_argument("--draws", type=int, default=10, help="how often `random` plays each query")
+    parser.add_argument("--strict", action="store_true", help="check plans in strict mode, as training does")
+    parser.add_argument("--out", type=Path, help="a folder for the episodes of each --policy")
+    arguments = parser.parse_args()
+    options = {"levels": arguments.levels, "strict": arguments.strict}
+
+    def play(policies: list[Any], out: Path | None = None) -> list[list[etude.Episode]]:
+        settings = {"data": arguments.data, "options": options, "latency_tasks": 0}
+        report = etude.evaluate(BookingEnv, arguments.tasks, policies, out=out, **settings)
+        return [score.played for score in report.policies]
+
+    *draws, cheapest, solved = play(
+        [*map(_random_policy, range(arguments.draws)), etude.ScriptedPolicy(cheapest_picks, "cheapest"), "reference"]
+    )
+    _print_rates("random", [episode for episodes in draws for episode in episodes])
+    _print_rates("cheapest", cheapest)
+    _print_rates("reference", solved)
+    if arguments.policy:
+        for name, episodes in zip(arguments.policy, play(arguments.policy, arguments.out), strict=True):
+            _print_rates(name, episodes)
+
+
+if __name__ == "__main__":
+    main()

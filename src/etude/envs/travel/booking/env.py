@@ -1,0 +1,118 @@
+"""The booking agent: for each city it makes one search with filters, and books from the few rows that come back.
+
+The docstrings of the class and its tools are shown to the model, so a change to one changes the prompt.
+"""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
+
+import etude
+from etude.envs.travel.base import TripEnv, sandbox_for
+from etude.envs.travel.booking import reference, tasks
+from etude.envs.travel.booking.trip import ANY, Trip
+from etude.envs.travel.data.sandbox import Sandbox
+from etude.envs.travel.query import CUISINES, HOUSE_RULES, Query
+
+_GUIDE = """\
+Give each search the request's wishes, and "any" where it has none. Prices are for the whole party. A row ends in its \
+letter, and a stay's min is the fewest nights that it takes. Meals and sights are letters in order, such as "A B D"."""
+
+Room = Literal["any", "entire", "private", "shared", "not shared"]
+People = Annotated[int, Field(ge=1, le=1000)]
+Cuisines = Annotated[list[str], Field(max_length=len(CUISINES))]
+
+
+class BookingEnv(TripEnv):
+    """Book the trip."""
+
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "max_turns": 12,  # two for each of three cities, and searches that find nothing
+        "max_tokens": 128,
+        "warm_start_steps": 100,
+        "method": "grpo",
+        "steps": 0,
+        "advantage_scale": "step",
+        "learning_rate": 5e-5,
+        "val_limit": 60,
+        "tree_tokens": 1024,
+        "min_agreement": 0,  # many plans are right, so a plan that the others don't repeat may be right too
+    }
+
+    levels: str = "4"
+    """The difficulty of generated tasks, from 1 to 6. Several, as in "4,4,5", take turns."""
+    held_out: str = ""
+    """A file of queries. No task is generated on one of their routes."""
+
+    def __init__(self, task: Mapping[str, Any], data: Any = None) -> None:
+        super().__init__(task, data)
+        self._trip = Trip(self.query, self.sandbox)
+
+    def guide(self) -> str:
+        return _GUIDE
+
+    def prompt(self) -> str:
+        cities = f"\nCities: {', '.join(self._trip.destinations)}" if self.query.to_state else ""
+        return self.query.query + cities
+
+    def allowed(self, tool: str, argument: str) -> Sequence[Any] | None:
+        """Limit a search to the trip's cities and calendar, and a booking to the rows of the last search."""
+        trip = self._trip
+        if tool == "search":
+            limits: dict[str, Sequence[Any]] = {
+                "city": trip.open_cities(),
+                "nights": trip.possible_nights(),
+                "allows": (ANY, *HOUSE_RULES),
+                "cuisines": CUISINES,
+            }
+            return limits.get(argument)
+        offers = trip.offers
+        if offers is None or trip.is_at_last_city != (tool == "finish"):
+            return []
+        if argument in ("meals", "sights"):
+            return offers.meal_sets() if argument == "meals" else offers.sight_sets()
+        rows: dict[str, Mapping[str, object]] = {
+            "way": offers.ways,
+            "home": offers.ways_home or {},
+            "stay": offers.stays,
+        }
+        return list(rows[argument])
+
+    @etude.tool
+    def search(self, city: str, nights: int, people: People, room: Room, allows: str, cuisines: Cuisines) -> str:
+        """Offers for the next city."""
+        return self._trip.search(city, nights, people, room, allows, cuisines).text()
+
+    @etude.tool
+    def book(self, way: str, stay: str, meals: str, sights: str) -> str:
+        self._trip.book(way, stay, meals, sights)
+        return f"Booked. Cities: {', '.join(self._trip.open_cities())}"
+
+    @etude.tool(final=True)
+    def finish(self, way: str, home: str, stay: str, meals: str, sights: str) -> str:
+        """Book the last city."""
+        self.plan = self._trip.finish(way, home, stay, meals, sights)
+        return json.dumps(self.plan, ensure_ascii=False)
+
+    def reference(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Books the cheapest rows that meet the wishes, even if they are over the budget."""
+        yield from reference.moves(self._trip, self.query.people_number, self.query.local_constraint)
+
+    @classmethod
+    def tasks(cls, data: Any, split: str) -> list[dict[str, Any]]:
+        sandbox = sandbox_for(data)
+        count = cls.test_tasks if split == "test" else cls.train_tasks
+        held_out = tasks.routes_of(cls._held_out_queries(sandbox), sandbox)
+        return tasks.generate(sandbox, split, cls._levels(), count, cls.task_seed, held_out)
+
+    @classmethod
+    def _held_out_queries(cls, sandbox: Sandbox) -> Iterator[Query]:
+        for row in etude.read_tasks(cls.held_out) if cls.held_out else ():
+            try:
+                query = Query.of(row)
+                query.require_in(sandbox.states)
+            except etude.EtudeError as error:
+                raise etude.EtudeError(f"{row.origin}: {error}") from None
+            yield query

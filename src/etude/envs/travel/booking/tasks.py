@@ -1,0 +1,156 @@
+"""Generated queries for the booking agent, with the sandbox's own places and roads, and made-up flights.
+
+From level 4 they are constrained as the benchmark's are. The reference solver books a plan for each that passes in both
+of the checker's modes. A route is for training or for testing, and never for both.
+"""
+
+import datetime
+import logging
+import math
+import random
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from etude.envs.generated import GeneratedTasks
+from etude.envs.travel.booking import reference
+from etude.envs.travel.booking.trip import Trip
+from etude.envs.travel.booking.wording import worded
+from etude.envs.travel.data.made_up import sandbox_of
+from etude.envs.travel.data.sandbox import Sandbox
+from etude.envs.travel.plans import checker
+from etude.envs.travel.plans.itinerary import PlanReader, cost
+from etude.envs.travel.plans.plan import Entry
+from etude.envs.travel.query import CUISINES, HOUSE_RULES, Query, Wishes
+from etude.envs.travel.tasks import is_test_route
+
+log = logging.getLogger("etude")
+
+Route = frozenset[str]
+"""Two cities, in either direction."""
+
+
+@dataclass(frozen=True)
+class Level:
+    """What the generated queries of one difficulty are like."""
+
+    days: int
+    wishes: tuple[int, ...]
+    """How many constraints a query has beside its budget."""
+    slack: tuple[float, float]
+    """The least and the most that the budget is, as a multiple of the cost of the reference's plan."""
+    choices: int | None = None
+    """In a practice level, the most rows of each kind that a city has."""
+
+
+LEVELS = {
+    1: Level(2, (1,), (1.2, 2.5), choices=6),
+    2: Level(2, (2,), (1.2, 2.5), choices=6),
+    3: Level(3, (1, 2), (1.2, 2.5), choices=6),
+    4: Level(3, (0, 1, 1, 3, 3, 3), (1.02, 2.5)),
+    5: Level(5, (0, 1, 1, 3, 3, 3), (1.1, 4)),
+    6: Level(7, (0, 1, 1, 3, 3, 3), (1.1, 4)),
+}
+
+_TRIES_FOR_EACH = 2000
+_ROOMS = ("entire room",) * 3 + ("private room",) * 3 + ("not shared room",) * 2 + ("shared room",)
+_PARTIES = (2, 2, 2, 2, 3, 3, 4, 5, 6, 7, 8)
+_MOST_VAIN_SEARCHES = 2
+
+
+def routes_of(queries: Iterable[Query], sandbox: Sandbox) -> set[Route]:
+    """Return the routes of these queries. A trip to a state has one for each of the state's cities."""
+    return {
+        frozenset((query.org, city))
+        for query in queries
+        for city in (sandbox.cities(query.dest) if query.to_state else [query.dest])
+    }
+
+
+def generate(
+    sandbox: Sandbox, split: str, levels: list[int], count: int, seed: int, held_out: Collection[Route]
+) -> GeneratedTasks:
+    """Generate a split's tasks, with the levels in turn, and none on a route that is `held_out`."""
+    stream = random.Random(f"booking {split} {seed}")
+    tasks = GeneratedTasks()
+    seen = set[str]()
+    for number in range(count):
+        difficulty = levels[number % len(levels)]
+        level = LEVELS[difficulty]
+        for _ in range(_TRIES_FOR_EACH):
+            task = _trip(sandbox, level, split, stream)
+            if task is None:
+                continue
+            query = Query.of(task)
+            if query.seed in seen or any(route in held_out for route in routes_of([query], sandbox)):
+                continue
+            if fault := _set_budget(task, query, sandbox_of(query, sandbox), level, stream):
+                tasks.rejected[fault] += 1
+                continue
+            seen.add(query.seed)
+            name = f"{split}-{seed}-{number}"
+            tasks.append({"id": name, "query": worded(Query.of(task), stream), "difficulty": difficulty} | task)
+            break
+        else:
+            log.warning("The sandbox gave only %d of %d %s tasks.", number, count, split)
+            break
+    return tasks
+
+
+def _trip(sandbox: Sandbox, level: Level, split: str, stream: random.Random) -> dict[str, Any] | None:
+    """Draw a query without a budget, or return None if its route lies in one state or belongs to the other split."""
+    origin, city = stream.sample(list(sandbox.states), 2)
+    destination = sandbox.states[city] if level.days > 3 else city
+    if sandbox.states[origin] == sandbox.states[city] or is_test_route(origin, destination) != (split == "test"):
+        return None
+    first = datetime.date(2022, 3, stream.randint(1, 32 - level.days))
+    count = stream.choice(level.wishes)
+    possible: dict[str, Any] = {"house rule": stream.choice(HOUSE_RULES), "room type": stream.choice(_ROOMS)}
+    if level.days > 2:
+        possible["cuisine"] = stream.sample(CUISINES, 4 if count == 3 else 2)
+    if count > 1:
+        possible["transportation"] = stream.choice(("no flight", "no self-driving"))
+    task = {
+        "org": origin,
+        "dest": destination,
+        "days": level.days,
+        "visiting_city_number": level.days // 2,
+        "date": [str(first + datetime.timedelta(day)) for day in range(level.days)],
+        "people_number": stream.choice(_PARTIES) if count else 1,
+        "local_constraint": {kind: possible[kind] for kind in stream.sample(list(possible), count)},
+        "made_up_flights": True,
+    }
+    if level.choices:
+        task["choices"] = level.choices
+    return task
+
+
+def _set_budget(task: dict[str, Any], query: Query, sandbox: Sandbox, level: Level, stream: random.Random) -> str:
+    """Give the task a budget that the reference's plan meets. Return why the task is of no use, or nothing."""
+    plan, moves = _played(query, sandbox, query.local_constraint)
+    if not all(checker.passes(checker.check(plan, query, sandbox, strict=strict)) for strict in (True, False)):
+        return "the reference finds no plan"
+    if len(moves) > 2 * query.cities + _MOST_VAIN_SEARCHES:
+        return "the reference searches too many cities"
+    if level.choices:
+        if moves[-1][1]["stay"] != "A":
+            return "minimum nights rule out the cheapest stay"
+        heedless, _ = _played(query, sandbox, Wishes.model_validate({}))
+        if checker.passes(checker.check(heedless, query, sandbox, strict=True)):
+            return "the wishes rule nothing out"
+    spent = cost(PlanReader(query, sandbox, strict=True).stops(plan), query.people_number)
+    slack = math.exp(stream.uniform(*map(math.log, level.slack)))
+    task["budget"] = 100 * math.ceil(spent * slack / 100)
+    return ""
+
+
+def _played(query: Query, sandbox: Sandbox, wishes: Wishes) -> tuple[list[Entry] | None, list[reference.Move]]:
+    """Return the plan that the reference books for these wishes, if it finishes one, and its moves."""
+    trip = Trip(query, sandbox)
+    moves = []
+    for tool, arguments in reference.moves(trip, query.people_number, wishes):
+        moves.append((tool, arguments))
+        result = getattr(trip, tool)(**arguments)
+        if tool == "finish":
+            return result, moves
+    return None, moves
