@@ -14,14 +14,12 @@ from typing import Any, get_args
 
 import etude
 from etude.envs.travel import BookingEnv
-from etude.envs.travel.booking.env import Room
+from etude.envs.travel.booking.env import Room, Rule
 from etude.evaluation.statistics import task_interval
 
 Move = tuple[str, dict[str, Any]]
 
 _BOOKINGS = {"book": ("way", "stay", "meals", "sights"), "finish": ("way", "home", "stay", "meals", "sights")}
-_MOST_PEOPLE = 8
-_MOST_CUISINES = 4
 
 
 def _allowed(env: BookingEnv, tool: str, argument: str) -> list[Any]:
@@ -38,23 +36,25 @@ def random_picks(env: BookingEnv, stream: random.Random) -> Iterator[Move]:
     """Draw every argument evenly from what is allowed. It books whenever it can."""
     while tools := _open_tools(env):
         tool = tools[0]
-        names = _BOOKINGS.get(tool, ("city", "nights", "allows"))
+        names = _BOOKINGS.get(tool, ("city", "nights"))
         arguments = {name: stream.choice(_allowed(env, tool, name)) for name in names}
         if tool == "search":
-            arguments["people"] = stream.randint(1, _MOST_PEOPLE)
+            arguments["people"] = env.query.people_number
             arguments["room"] = stream.choice(get_args(Room))
-            arguments["cuisines"] = stream.sample(_allowed(env, tool, "cuisines"), stream.randint(0, _MOST_CUISINES))
+            arguments["allows"] = stream.choice(get_args(Rule))
+            arguments["cuisines"] = [name for name in _allowed(env, tool, "cuisines") if name and stream.random() < 0.5]
         yield tool, arguments
 
 
 def cheapest_picks(env: BookingEnv) -> Iterator[Move]:
-    """Search with no filter for two people and two nights, and book the first of each kind of row."""
+    """Search with no filter for two nights, and book the first of each kind of row."""
     while tools := _open_tools(env):
         tool = tools[0]
         arguments = {name: _allowed(env, tool, name)[0] for name in _BOOKINGS.get(tool, ("city",))}
         if tool == "search":
             nights = min(_allowed(env, tool, "nights"), key=lambda count: abs(count - 2))
-            arguments |= {"nights": nights, "people": 2, "room": "any", "allows": "any", "cuisines": []}
+            people = env.query.people_number
+            arguments |= {"nights": nights, "people": people, "room": "any", "allows": "any", "cuisines": []}
         yield tool, arguments
 
 

@@ -22,6 +22,7 @@ BUILT_IN = {
     "sql": "etude.envs.sql:SqlEnv",
     "email": "etude.envs.email:EmailEnv",
     "travel": "etude.envs.travel:TravelEnv",
+    "booking": "etude.envs.travel:BookingEnv",
     "mcp": "etude.envs.mcp:McpEnv",
     "lockers": "etude.envs.lockers:LockersEnv",
 }
@@ -85,7 +86,7 @@ def env_name(env: type[Env]) -> str:
         return str(vars(env)["etude_name"])
     dotted = f"{env.__module__}:{env.__name__}"
     for name, target in BUILT_IN.items():
-        if dotted.startswith((f"etude.envs.{name}.", f"etude.envs.{name}:")) and env is find_env(target):
+        if dotted.startswith(target.partition(":")[0]) and env is find_env(target):
             return name
     try:
         return dotted if "." in env.__module__ else f"{Path(inspect.getfile(env)).resolve()}:{env.__name__}"

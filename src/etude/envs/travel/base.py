@@ -19,6 +19,7 @@ class TripEnv(etude.Env):
 
     categories: ClassVar[Sequence[str]] = (checker.COMMONSENSE, checker.HARD)
     label = "budget"
+    refuses_disallowed = False
     safe_to_repeat = True
 
     levels: str = "1"

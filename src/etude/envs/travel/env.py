@@ -90,7 +90,6 @@ class TravelEnv(TripEnv):
         "sparse": _weights(micro=0, macro=0, own=0),
     }
     judged_defaults: ClassVar[Mapping[str, Any]] = {"reward": "sparse"}
-    refuses_disallowed = False
 
     notes: bool = True
     """Whether the reference weighs each stay in its plan's notes, below level 4."""

@@ -12,15 +12,16 @@ from pydantic import Field
 import etude
 from etude.envs.travel.base import TripEnv, sandbox_for
 from etude.envs.travel.booking import reference, tasks
-from etude.envs.travel.booking.trip import ANY, Trip
+from etude.envs.travel.booking.trip import Trip
 from etude.envs.travel.data.sandbox import Sandbox
-from etude.envs.travel.query import CUISINES, HOUSE_RULES, Query
+from etude.envs.travel.query import CUISINES, HouseRule, Query
 
 _GUIDE = """\
 Give each search the request's wishes, and "any" where it has none. Prices are for the whole party. A row ends in its \
 letter, and a stay's min is the fewest nights that it takes. Meals and sights are letters in order, such as "A B D"."""
 
 Room = Literal["any", "entire", "private", "shared", "not shared"]
+Rule = Literal["any", HouseRule]
 People = Annotated[int, Field(ge=1, le=1000)]
 Cuisines = Annotated[list[str], Field(max_length=len(CUISINES))]
 
@@ -58,16 +59,10 @@ class BookingEnv(TripEnv):
         return self.query.query + cities
 
     def allowed(self, tool: str, argument: str) -> Sequence[Any] | None:
-        """Limit a search to the trip's cities and calendar, and a booking to the rows of the last search."""
+        """Limit a search to the trip's facts and the cuisines that the request names, and a booking to its rows."""
         trip = self._trip
         if tool == "search":
-            limits: dict[str, Sequence[Any]] = {
-                "city": trip.open_cities(),
-                "nights": trip.possible_nights(),
-                "allows": (ANY, *HOUSE_RULES),
-                "cuisines": CUISINES,
-            }
-            return limits.get(argument)
+            return self._search_limits().get(argument)
         offers = trip.offers
         if offers is None or trip.is_at_last_city != (tool == "finish"):
             return []
@@ -80,13 +75,26 @@ class BookingEnv(TripEnv):
         }
         return list(rows[argument])
 
+    def _search_limits(self) -> dict[str, Sequence[Any] | None]:
+        query = self.query
+        named = [cuisine for cuisine in CUISINES if cuisine.lower() in query.query.lower()]
+        return {
+            "city": self._trip.open_cities(),
+            "nights": self._trip.possible_nights(),
+            # The benchmark's test split states the party only in the request.
+            "people": [query.people_number] if "people_number" in query.model_fields_set else None,
+            "cuisines": named or [[]],
+        }
+
     @etude.tool
-    def search(self, city: str, nights: int, people: People, room: Room, allows: str, cuisines: Cuisines) -> str:
+    def search(self, city: str, nights: int, people: People, room: Room, allows: Rule, cuisines: Cuisines) -> str:
         """Offers for the next city."""
         return self._trip.search(city, nights, people, room, allows, cuisines).text()
 
     @etude.tool
     def book(self, way: str, stay: str, meals: str, sights: str) -> str:
+        if self._trip.is_at_last_city:
+            raise etude.ToolError("this is the last city, so call finish")
         self._trip.book(way, stay, meals, sights)
         return f"Booked. Cities: {', '.join(self._trip.open_cities())}"
 

@@ -39,14 +39,14 @@ class Level:
     """How many constraints a query has beside its budget."""
     slack: tuple[float, float]
     """The least and the most that the budget is, as a multiple of the cost of the reference's plan."""
-    choices: int | None = None
-    """In a practice level, the most rows of each kind that a city has."""
+    is_practice: bool = False
+    """Whether the wishes always matter and minimum nights never do, so that reading the request is all it takes."""
 
 
 LEVELS = {
-    1: Level(2, (1,), (1.2, 2.5), choices=6),
-    2: Level(2, (2,), (1.2, 2.5), choices=6),
-    3: Level(3, (1, 2), (1.2, 2.5), choices=6),
+    1: Level(2, (1,), (1.02, 1.3), is_practice=True),
+    2: Level(2, (2,), (1.02, 1.3), is_practice=True),
+    3: Level(3, (1, 2), (1.02, 1.3), is_practice=True),
     4: Level(3, (0, 1, 1, 3, 3, 3), (1.02, 2.5)),
     5: Level(5, (0, 1, 1, 3, 3, 3), (1.1, 4)),
     6: Level(7, (0, 1, 1, 3, 3, 3), (1.1, 4)),
@@ -110,7 +110,7 @@ def _trip(sandbox: Sandbox, level: Level, split: str, stream: random.Random) -> 
         possible["cuisine"] = stream.sample(CUISINES, 4 if count == 3 else 2)
     if count > 1:
         possible["transportation"] = stream.choice(("no flight", "no self-driving"))
-    task = {
+    return {
         "org": origin,
         "dest": destination,
         "days": level.days,
@@ -120,9 +120,6 @@ def _trip(sandbox: Sandbox, level: Level, split: str, stream: random.Random) -> 
         "local_constraint": {kind: possible[kind] for kind in stream.sample(list(possible), count)},
         "made_up_flights": True,
     }
-    if level.choices:
-        task["choices"] = level.choices
-    return task
 
 
 def _set_budget(task: dict[str, Any], query: Query, sandbox: Sandbox, level: Level, stream: random.Random) -> str:
@@ -132,7 +129,7 @@ def _set_budget(task: dict[str, Any], query: Query, sandbox: Sandbox, level: Lev
         return "the reference finds no plan"
     if len(moves) > 2 * query.cities + _MOST_VAIN_SEARCHES:
         return "the reference searches too many cities"
-    if level.choices:
+    if level.is_practice:
         if moves[-1][1]["stay"] != "A":
             return "minimum nights rule out the cheapest stay"
         heedless, _ = _played(query, sandbox, Wishes.model_validate({}))

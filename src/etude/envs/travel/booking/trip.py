@@ -1,7 +1,6 @@
 """A trip that is booked one city at a time. It keeps the calendar, and lays the bookings out as a plan's days.
 
-It knows the route and the dates, which every split of the benchmark states. It never sees the budget, the size of the
-party or the wishes, which the agent must read in the request.
+It knows the route and the dates. It never sees the budget or the wishes, which the agent must read in the request.
 """
 
 from collections.abc import Mapping, Sequence
@@ -96,7 +95,10 @@ class Trip:
 
     def finish(self, way: str, home: str, stay: str, meals: str, sights: str) -> list[Entry]:
         """Add the last visit and the way home, and return the plan in the submission format."""
-        fare = _offered(self._last_offers().ways_home or {}, home)
+        ways_home = self._last_offers().ways_home
+        if ways_home is None:
+            raise etude.ToolError("the trip has more cities, so call book")
+        fare = _offered(ways_home, home)
         self.book(way, stay, meals, sights)
         days = [*self._days, self._leg(self._home, fare)]
         return as_entries(list(map(Day.model_validate, days)), self._sandbox)
