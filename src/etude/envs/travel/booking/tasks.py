@@ -39,13 +39,15 @@ class Level:
     """How many constraints a query has beside its budget."""
     slack: tuple[float, float]
     """The least and the most that the budget is, as a multiple of the cost of the reference's plan."""
+    kinds: tuple[str, ...] = ("house rule", "room type", "cuisine", "transportation")
+    """The constraints that they are drawn from."""
     is_practice: bool = False
     """Whether the wishes always matter and minimum nights never do, so that reading the request is all it takes."""
 
 
 LEVELS = {
-    1: Level(2, (1,), (1.02, 1.3), is_practice=True),
-    2: Level(2, (2,), (1.02, 1.3), is_practice=True),
+    1: Level(2, (2,), (1.02, 1.3), ("house rule", "room type"), is_practice=True),
+    2: Level(2, (2,), (1.02, 1.3), ("house rule", "room type", "transportation"), is_practice=True),
     3: Level(3, (1, 2), (1.02, 1.3), is_practice=True),
     4: Level(3, (0, 1, 1, 3, 3, 3), (1.02, 2.5)),
     5: Level(5, (0, 1, 1, 3, 3, 3), (1.1, 4)),
@@ -105,11 +107,13 @@ def _trip(sandbox: Sandbox, level: Level, split: str, stream: random.Random) -> 
         return None
     first = datetime.date(2022, 3, stream.randint(1, 32 - level.days))
     count = stream.choice(level.wishes)
-    possible: dict[str, Any] = {"house rule": stream.choice(HOUSE_RULES), "room type": stream.choice(_ROOMS)}
-    if level.days > 2:
-        possible["cuisine"] = stream.sample(CUISINES, 4 if count == 3 else 2)
-    if count > 1:
-        possible["transportation"] = stream.choice(("no flight", "no self-driving"))
+    possible = {
+        "house rule": stream.choice(HOUSE_RULES),
+        "room type": stream.choice(_ROOMS),
+        "cuisine": stream.sample(CUISINES, 4 if count == 3 else 2),
+        "transportation": stream.choice(("no flight", "no self-driving")),
+    }
+    kinds = [kind for kind in level.kinds if count > 1 or kind != "transportation"]  # as in the benchmark
     return {
         "org": origin,
         "dest": destination,
@@ -117,7 +121,7 @@ def _trip(sandbox: Sandbox, level: Level, split: str, stream: random.Random) -> 
         "visiting_city_number": level.days // 2,
         "date": [str(first + datetime.timedelta(day)) for day in range(level.days)],
         "people_number": stream.choice(_PARTIES) if count else 1,
-        "local_constraint": {kind: possible[kind] for kind in stream.sample(list(possible), count)},
+        "local_constraint": {kind: possible[kind] for kind in stream.sample(kinds, count)},
         "made_up_flights": True,
     }
 
