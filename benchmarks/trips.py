@@ -1,13 +1,14 @@
-"""The booking agent's final pass rate in official mode, by the trip's days, beside two policies that read no request.
+"""The booking agent's final pass rate in official mode, by the trip's days, beside policies that read no request.
 
-Both play under the agent's mask. `random` draws each argument. `cheapest` sets no filter and books the first rows, so
-it shows what the tools achieve alone.
+They play under the agent's mask. `random` draws each argument. `cheapest` sets no filter and books the first rows, so
+it shows what the tools achieve alone. `best constant` does the same with the one room type that passes most queries.
 """
 
 import argparse
 import random
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any, get_args
@@ -46,15 +47,15 @@ def random_picks(env: BookingEnv, stream: random.Random) -> Iterator[Move]:
         yield tool, arguments
 
 
-def cheapest_picks(env: BookingEnv) -> Iterator[Move]:
-    """Search with no filter for two nights, and book the first of each kind of row."""
+def cheapest_picks(env: BookingEnv, room: str = "any") -> Iterator[Move]:
+    """Search for two nights with no other filter than `room`, and book the first of each kind of row."""
     while tools := _open_tools(env):
         tool = tools[0]
         arguments = {name: _allowed(env, tool, name)[0] for name in _BOOKINGS.get(tool, ("city",))}
         if tool == "search":
             nights = min(_allowed(env, tool, "nights"), key=lambda count: abs(count - 2))
             people = env.query.people_number
-            arguments |= {"nights": nights, "people": people, "room": "any", "allows": "any", "cuisines": []}
+            arguments |= {"nights": nights, "people": people, "room": room, "allows": "any", "cuisines": []}
         yield tool, arguments
 
 
@@ -90,12 +91,13 @@ def main() -> None:
         report = etude.evaluate(BookingEnv, arguments.tasks, policies, out=out, **settings)
         return [score.played for score in report.policies]
 
-    *draws, cheapest, solved = play(
-        [*map(_random_policy, range(arguments.draws)), etude.ScriptedPolicy(cheapest_picks, "cheapest"), "reference"]
-    )
+    draws = play(list(map(_random_policy, range(arguments.draws))))
     _print_rates("random", [episode for episodes in draws for episode in episodes])
-    _print_rates("cheapest", cheapest)
-    _print_rates("reference", solved)
+    rooms = get_args(Room)
+    constants = play([etude.ScriptedPolicy(partial(cheapest_picks, room=room), room) for room in rooms])
+    _print_rates("cheapest", constants[rooms.index("any")])
+    _print_rates("best constant", max(constants, key=lambda played: sum(bool(each.success) for each in played)))
+    _print_rates("reference", play(["reference"])[0])
     if arguments.policy:
         for name, episodes in zip(arguments.policy, play(arguments.policy, arguments.out), strict=True):
             _print_rates(name, episodes)

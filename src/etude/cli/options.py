@@ -14,7 +14,10 @@ log = logging.getLogger("etude")
 def add_env(parser: argparse.ArgumentParser, optional: bool = False) -> None:
     """Add `ENV`, with `--data` and the options for settings."""
     parser.add_argument(
-        "env", metavar="ENV", nargs="?" if optional else None, help="sql, email, travel, mcp, lockers, or FILE.py:NAME"
+        "env",
+        metavar="ENV",
+        nargs="?" if optional else None,
+        help="sql, email, travel, booking, mcp, lockers, or FILE.py:NAME",
     )
     add_data(parser)
 
