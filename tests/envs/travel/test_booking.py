@@ -50,7 +50,7 @@ def test_a_search_lists_the_cheapest_rows_that_pass_its_filters_with_the_partys_
     [
         ({"room": "private"}, {}, {}, set()),
         ({"room": "private"}, {"stay": "A"}, {}, {"is_valid_accommodation"}),
-        ({}, {}, {}, {"valid_room_rule", "valid_room_type"}),
+        ({}, {"stay": "D"}, {}, {"valid_room_rule", "valid_room_type"}),
         ({"room": "private"}, {"meals": "B C D"}, {}, {"valid_cuisine"}),
         ({"room": "private"}, {"home": "self-driving"}, {}, {"is_valid_transportation"}),
         ({"room": "private"}, {"home": "taxi", "way": "taxi"}, {"budget": 4000}, {"valid_cost"}),
