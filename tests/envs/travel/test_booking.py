@@ -2,7 +2,6 @@
 
 import json
 import random
-from pathlib import Path
 
 import pytest
 
@@ -29,9 +28,13 @@ def unmet(episode):
     return {verdict.name for verdict in episode.constraints if not verdict.met}
 
 
-def write(name, rows):
-    Path(name).write_text("\n".join(map(json.dumps, rows)))
-    return name
+@pytest.fixture
+def write(tmp_path):
+    def written(name, rows):
+        (tmp_path / name).write_text("\n".join(map(json.dumps, rows)))
+        return str(tmp_path / name)
+
+    return written
 
 
 def test_a_search_lists_the_cheapest_rows_that_pass_its_filters_with_the_partys_prices(database):
@@ -123,7 +126,7 @@ def test_a_request_states_its_budget_and_cuisines():
         assert all(fact in task["query"] for fact in facts) and "{" not in task["query"]
 
 
-def test_no_task_is_generated_on_a_held_out_route():
+def test_no_task_is_generated_on_a_held_out_route(write):
     def routes(**options):
         return {frozenset((task["org"], task["dest"])) for task in generated("train", train_tasks=40, **options)}
 
@@ -138,7 +141,7 @@ def test_no_task_is_generated_on_a_held_out_route():
         routes(held_out=write("held.jsonl", [trip | {"org": "Atlantis"}]))
 
 
-def test_made_up_flights_serve_only_their_own_task_and_can_be_scored(database):
+def test_made_up_flights_serve_only_their_own_task_and_can_be_scored(database, write):
     wishes = {"local_constraint": {"transportation": "no self-driving"}, "budget": 10**5}
     dates = [[f"2022-03-{day + n}" for n in range(3)] for day in (10, 13, 16)]
     tasks = [TASK | wishes | {"idx": n, "date": date, "made_up_flights": True} for n, date in enumerate(dates, 1)]
