@@ -1,6 +1,6 @@
-"""How long Chromium takes to show a run of 100,000 episodes: python -m benchmarks.viewer RUN
+"""How long Chromium takes to show each page of a run of 100,000 episodes: python -m benchmarks.viewer RUN
 
-The large run is RUN with its steps of RL repeated.
+The large run is RUN with its steps of RL repeated. Each page is opened in a new tab, which has loaded nothing.
 """
 
 import json
@@ -17,34 +17,54 @@ import etude
 from benchmarks.serving import started
 from etude.storage.atomic import write_json_lines
 
+PAGES = {
+    "overview": ("page=overview", ".verdict"),
+    "episodes": ("page=episodes", "a.prompt"),
+    "group": ("page=episodes&folder=large&file=episodes/rl-000001.jsonl&line=0", "article"),
+    "tasks": ("page=tasks", "a.prompt"),
+    "audit": ("page=audit", ".verdict, section"),
+    "compare": ("page=compare", "td"),
+    "curves": ("page=curves", "polyline"),
+    "scores": ("page=scores", "td"),
+    "search of all": ("page=episodes&words=nowhere", '.status:text("No episode matches")'),
+}
+"""The address of each page, and an element that shows when it is ready."""
+
 
 def enlarge(run, folder, episodes=100_000):
-    shutil.copytree(run.path, folder, ignore=shutil.ignore_patterns("episodes", "*.safetensors"))
+    """Returns the megabytes of its episodes. A repeated step is a hard link, so the disk holds it once."""
+    shutil.copytree(run.path, folder, ignore=shutil.ignore_patterns("episodes", "found", "checkpoint.safetensors"))
+    originals = shutil.copytree(run.path / "episodes", folder.with_name("originals"))
     (folder / "episodes").mkdir()
     rows = [row for row in run.metrics() if row["phase"] == "rl"]
     steps = [rows[number % len(rows)] for number in range(math.ceil(episodes / rows[0]["episodes"]))]
     for step, row in enumerate(steps, 1):
-        shutil.copy(run.path / f"episodes/rl-{row['step']:06d}.jsonl", folder / f"episodes/rl-{step:06d}.jsonl")
+        (folder / f"episodes/rl-{step:06d}.jsonl").hardlink_to(originals / f"rl-{row['step']:06d}.jsonl")
     write_json_lines(folder / "metrics.jsonl", (row | {"step": step} for step, row in enumerate(steps, 1)))
+    return sum(file.stat().st_size for file in folder.glob("episodes/*")) / 2**20
+
+
+def seconds_to_show(browser, url, ready):
+    with browser.new_page() as page:
+        began = time.perf_counter()
+        page.goto(url)
+        page.wait_for_selector(ready, state="attached", timeout=300_000)
+        seconds = time.perf_counter() - began
+        if problems := page.locator(".problem").all_text_contents():
+            raise SystemExit(f"{url} shows a problem: {problems}")
+        return seconds
 
 
 def main(run):
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         folder = Path(scratch) / "large"
-        enlarge(etude.Run(run), folder)
+        megabytes = enlarge(etude.Run(run), folder)
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         began = time.perf_counter()
         with started([sys.executable, "-m", "etude", "view", folder], health="/") as (_, url):
             seconds = {"command": time.perf_counter() - began}
-            pages = {"curves": "polyline", "episodes": "a.prompt", "tasks": "a.prompt", "audit": ".note"}
-            for name, ready in (pages | {"episodes&words=nowhere": "text=No episode matches"}).items():
-                page = browser.new_page()
-                began = time.perf_counter()
-                page.goto(f"{url.removesuffix('v1')}#page={name}")
-                page.wait_for_selector(ready, state="attached")
-                seconds[name] = time.perf_counter() - began
-                page.close()
-        megabytes = sum(file.stat().st_size for file in folder.glob("episodes/*")) / 2**20
+            for name, (address, ready) in PAGES.items():
+                seconds[name] = seconds_to_show(browser, f"{url.removesuffix('v1')}#{address}", ready)
         print(json.dumps({"megabytes": megabytes, "seconds": seconds}))
 
 

@@ -54,6 +54,7 @@ def test_it_is_the_default_and_learns_what_grpo_never_samples(train):
     assert (run.summary["success"]["base"], run.summary["success"]["final"]) == (0, 1)
     first = run.metrics()[0]
     assert first["success"] == 0 and first["episodes"] == 4 and first["found"] == first["replayed"] == 2
+    assert set(first["replayed_tasks"]) == {episode.task_id for episode in list(run.episodes())[:4]}
     assert [episode.answer for episode in etude.read_episodes(run.path / "found/rl-000001.jsonl")] == ["371"] * 2
     assert train("grpo", steps=8, learning_rate=0.02, method="grpo").summary["success"]["final"] == 0
 

@@ -16,22 +16,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    from etude.serving.viewer.folders import find_folders
-    from etude.serving.viewer.page import report
+    from etude.serving.viewer.catalogue import Catalogue
+    from etude.serving.viewer.report import ReportWriter
     from etude.serving.viewer.server import Viewer
     from etude.storage.atomic import write_chunks
     from etude.storage.privacy import is_private
 
     for root in arguments.folders:
-        if not find_folders([root]):
+        if not Catalogue([root]).folders():
             raise etude.EtudeError(f"{root} is no run, design or evaluation, and holds none.")
+    catalogue = Catalogue(arguments.folders)
     if file := arguments.export:
         if file.is_file() and file.suffix.lower() not in (".html", ".htm"):
             raise etude.EtudeError(f"{file} exists, and is no HTML file. Give --export another name.")
-        page = report(find_folders(arguments.folders)).encode()
-        write_chunks(file, [page], private=is_private(arguments.folders, file))
-        return Outcome({"path": str(file)}, [f"Wrote {file}."])
-    with Viewer(arguments.folders, arguments.port) as viewer, contextlib.suppress(KeyboardInterrupt):
+        report = ReportWriter(catalogue)
+        write_chunks(file, [report.html().encode()], private=is_private(arguments.folders, file))
+        left_out = [f"Left out of {problem}" for problem in report.problems]
+        return Outcome({"path": str(file), "problems": report.problems}, [*left_out, f"Wrote {file}."])
+    with Viewer(catalogue, arguments.port) as viewer, contextlib.suppress(KeyboardInterrupt):
         print(f"The viewer is at {viewer.url}. Ctrl-C stops it.", file=sys.stderr, flush=True)
         viewer.serve_forever()
     return Outcome({}, [])

@@ -84,6 +84,7 @@ class Explore(Method):
         step.learning_rate *= max(failure_rate, _FEWEST_FAILURES) ** _ANNEALING
         replayed = self._buffer.examples(self.replay, random.Random(step.seed))
         step.metrics["replayed"] = len(replayed)
+        step.metrics["replayed_tasks"] = self._buffer.last_tasks
         recovered = recoveries(groups, step)
         step.metrics["recoveries"] = len(recovered)
         return grpo(groups) + replayed + recovered

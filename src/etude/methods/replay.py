@@ -24,6 +24,8 @@ class ReplayBuffer:
 
     def __init__(self) -> None:
         self._kept: dict[str, _Kept] = {}
+        self.last_tasks: list[str] = []
+        """The ids of the tasks whose successes the last `examples` were of."""
 
     def __len__(self) -> int:
         return len(self._kept)
@@ -36,12 +38,14 @@ class ReplayBuffer:
 
     def examples(self, old: int, stream: random.Random) -> list[Example]:
         """Examples of the loss `imitation`: every new success, and `old` earlier ones. Each use halves one's chance."""
-        new = [kept for kept in self._kept.values() if not kept.uses]
-        earlier = [kept for kept in self._kept.values() if kept.uses]
+        new = [task_id for task_id, kept in self._kept.items() if not kept.uses]
+        earlier = [task_id for task_id, kept in self._kept.items() if kept.uses]
         # Sorting by exponential draws samples without replacement, in proportion to the weights.
-        earlier.sort(key=lambda kept: stream.expovariate(1) * 2**kept.uses)
+        earlier.sort(key=lambda task_id: stream.expovariate(1) * 2 ** self._kept[task_id].uses)
+        self.last_tasks = [*new, *earlier[:old]]
         examples = []
-        for kept in [*new, *earlier[:old]]:
+        for task_id in self.last_tasks:
+            kept = self._kept[task_id]
             kept.uses += 1
             examples += [Example(trace, trace.written, [1.0] * len(trace.written)) for trace in kept.traces]
         self._kept = {task_id: kept for task_id, kept in self._kept.items() if kept.uses < _MOST_USES}

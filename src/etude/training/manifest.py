@@ -46,6 +46,7 @@ def manifest_of(
         "data": data_name(setup.data),
         "logs": [data_name(file) for file in log_files],
         "allows_text": setup.allows_text,
+        "label": setup.env.label,
         "settings": settings.stored(),
         "origins": settings.origins,
         "paths": {name: data_name(model) for name, model in models.items() if model and os.path.isdir(model)},  # noqa: PTH112

@@ -1,1 +1,1 @@
-"""The run viewer. It only reads, and only what lies inside the folders that it was given."""
+"""The run viewer. It only reads, and only the folders that it was given and their models' tokenizers."""

@@ -1,119 +1,81 @@
-"""What the page can ask, and the answers as JSON values."""
+"""What the page can ask, and the answers as JSON values. An answer lists the damage that it passed over."""
 
+import json
 from collections.abc import Mapping
-from statistics import median
-from typing import Any
+from dataclasses import fields
 
-from etude.core.errors import EtudeError, unknown
-from etude.evaluation.audit.audit import audit
-from etude.evaluation.report import Score
-from etude.evaluation.statistics import mean
+from etude.core.errors import EtudeError
 from etude.reward_design.trail import Trail
-from etude.serving.viewer import episodes
-from etude.serving.viewer.episodes import FilePosition, Json
-from etude.serving.viewer.folders import Folder
-from etude.storage.run import Run
+from etude.serving.viewer.audit import findings
+from etude.serving.viewer.catalogue import Catalogue
+from etude.serving.viewer.curves import curves
+from etude.serving.viewer.folder import Folder, Json
+from etude.serving.viewer.groups import groups
+from etude.serving.viewer.overview import overview
+from etude.serving.viewer.results import scores, side_by_side
+from etude.serving.viewer.search import PAGE, Filters, Position, search
+from etude.serving.viewer.transcript import TAGS
 
-_CURVES = ("success", "reward", "tied", "entropy", "tokens_per_second", "turns", "loss")
+FOLDER_QUESTIONS = ("overview", "curves", "tasks", "findings", "trail", "scores")
+"""The questions about a whole folder."""
+
+_MOST_DIGITS = 12
 
 
-def answer(folders: Mapping[str, Folder], question: str, given: Mapping[str, str]) -> Any:
-    """Answer one of the page's questions. `given` holds the parameters of its request, which are not trusted."""
+def answer(catalogue: Catalogue, question: str, given: Mapping[str, str]) -> Json:
+    """Answer one of the page's questions. `given` holds the parameters of its request, which are not trusted.
+
+    Any failure is an `EtudeError` that names the folder.
+    """
     if question == "folders":
-        listed = [{"name": folder.name, "kind": folder.kind} for folder in folders.values()]
-        return {"folders": listed, "tags": list(episodes.TAGS)}
-    name = given.get("folder", "")
-    if name not in folders:
-        raise unknown("folder", name, folders)
-    folder = folders[name]
-    folder.listing()  # refuses a folder with a link that leads out of it
-    if question == "episodes":
-        line = given.get("line", "")
-        start = FilePosition(given.get("file", ""), int(line)) if line.isdecimal() and len(line) < 12 else None
-        return episodes.search(folder, given.get("where", ""), given.get("tag", ""), given.get("words", ""), start)
-    if question == "groups":
-        return episodes.groups(folder, given.get("file", ""))
-    if question not in FOLDER_QUESTIONS:
-        raise EtudeError(f"There is no such page as {question!r}.")
-    return FOLDER_QUESTIONS[question](folder)
+        return {"folders": catalogue.listing(), "tags": list(TAGS), "page_size": PAGE}
+    folder = catalogue.folder(given.get("folder", ""))
+    try:
+        folder.files  # noqa: B018 - reading it refuses a folder with a link that leads out of it
+        found = _answer(catalogue, folder, question, given)
+        json.dumps(found, allow_nan=False)  # a damaged figure may be one that the page could not parse
+    except Exception as error:  # a file may be damaged in any way, or be replaced while it is read
+        raise EtudeError(folder.explain(error)) from error
+    return found | {"problems": folder.problems}
 
 
-def _curves(folder: Folder) -> Json:
-    """The points of each curve, as steps and values. RL starts at step 1, so the warm start ends at step 0."""
-    curves: dict[str, list[tuple[int, float]]] = {}
-    if folder.kind == "design":
-        for check in Trail.read(folder.path).checks:
-            for name in "success", "reward":
-                curves.setdefault(f"team {name}", []).append((check.steps, getattr(check, name)))
-    rows = Run(folder.path).metrics() if folder.kind == "run" else []
-    warm_start_steps = sum(1 for row in rows if row["phase"] != "rl")
-    for row in rows:
-        values = {f"validation {name}": value for name, value in row.get("validation", {}).items()}
-        if row["phase"] == "rl":
-            step = row["step"]
-            values |= {name.replace("_", " "): row.get(name) for name in _CURVES}
-            values |= {f"component: {name}": value for name, value in row["components"].items()}
-        else:
-            step = row["step"] - warm_start_steps
-            values["warm-start loss"] = row["loss"]
-        for name, value in values.items():
-            if value is not None:
-                curves.setdefault(name, []).append((step, value))
-    return {"curves": curves, "episodes": sum(row["episodes"] for row in rows), "steps": len(rows) - warm_start_steps}
+def _answer(catalogue: Catalogue, folder: Folder, question: str, given: Mapping[str, str]) -> Json:
+    file = given.get("file", "")
+    line = _line_number(given["line"]) if "line" in given else None
+    match question:
+        case "episodes":
+            start = None if line is None else Position(file, line)
+            filters = Filters(**{item.name: given.get(item.name, "") for item in fields(Filters)})
+            return search(folder, filters, start)
+        case "groups":
+            return groups(folder, file, line)
+        case "overview":
+            return overview(folder)
+        case "curves":
+            return curves(folder)
+        case "tasks":
+            return side_by_side(folder)
+        case "findings":
+            return findings(folder)
+        case "trail":
+            return {"trail": _trail(folder) if folder.kind == "design" else None}
+        case "scores":
+            return scores(folder, catalogue.colour)
+    raise EtudeError(f"There is no such question as {question!r}.")
 
 
-def _findings(folder: Folder) -> Json:
-    if folder.kind != "run":
-        return {"findings": [], "notes": ["Only a run is audited."]}
-    found = audit(folder.path)
-    findings = [
-        finding.as_dict() | {"episodes": episodes.locate(folder, finding.episodes)} for finding in found.findings
-    ]
-    return {"findings": findings, "notes": found.notes}
+def _line_number(text: str) -> int:
+    if not text.isdecimal() or len(text) > _MOST_DIGITS:
+        raise EtudeError(f"The link's line, {text!r:.40}, is not a number.")
+    return int(text)
 
 
-def _trail(folder: Folder) -> Json | None:
-    if folder.kind != "design":
-        return None
+def _trail(folder: Folder) -> Json:
+    """A version that has no parent shows its whole program as its difference."""
     trail = Trail.read(folder.path)
     versions = []
     for version in trail.versions:
         whole_program = [f"  {line}" for line in str(version.program or "").splitlines()]
-        fields = version.model_dump(mode="json", exclude={"program", "verdicts"})
-        versions.append(fields | {"why": version.why, "difference": version.difference or whole_program})
+        own = version.model_dump(mode="json", exclude={"program"})
+        versions.append(own | {"difference": version.difference or whole_program})
     return {"goal": trail.job.get("goal"), "versions": versions, "notes": trail.notes}
-
-
-def _scores(folder: Folder) -> list[Json]:
-    """A score for each policy of an evaluation, or for each stage at which a run was tested."""
-    scores = []
-    for file in folder.episode_files():
-        is_test = folder.kind == "evaluation" or (file.startswith("eval/") and "validation" not in file)
-        played = list(episodes.read(folder, file).values()) if is_test else []
-        if not played:
-            continue
-        stage = file.removeprefix("eval/").removesuffix(".jsonl")
-        name = f"{folder.name}, {stage}" if folder.kind == "run" else played[0].policy
-        if played[0].vote:
-            name += f", {len(played[0].vote.ballots)} votes"
-        # An episode's time is a latency only if it had the model to itself.
-        latencies = [episode.seconds for episode in played if not episode.batched and episode.end != "error"]
-        cost = mean(episode.cost for episode in played)
-        score = Score.of(
-            name,
-            played,
-            latency_p50_s=median(latencies) if latencies else None,
-            cost_per_1k=None if cost is None else 1000 * cost,
-        )
-        scores.append(score.as_dict())
-    return scores
-
-
-FOLDER_QUESTIONS = {
-    "curves": _curves,
-    "tasks": episodes.side_by_side,
-    "findings": _findings,
-    "trail": _trail,
-    "scores": _scores,
-}
-"""The questions about a whole folder."""

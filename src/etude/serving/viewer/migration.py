@@ -1,7 +1,7 @@
-"""Restores the advantages of steps that release 0.1.0 trained, since it did not store them with the episodes.
+"""Restores what release 0.1.0 did not store: a step's advantages, and which field of a task is its gold answer.
 
-That release had one way to compute them, so the run's settings and a step's episodes give the values that it trained.
-Nothing is written to the run.
+That release had one way to compute advantages, so the run's settings and a step's episodes give the values that it
+trained. Nothing is written to the run.
 """
 
 from collections.abc import Sequence
@@ -9,6 +9,14 @@ from collections.abc import Sequence
 from etude.core.episode import Episode
 from etude.learning.advantages import advantages, is_scored, pooled_spread
 from etude.storage.run import Run
+
+_BUILT_IN_LABELS = {"sql": "sql", "email": "answer"}
+
+
+def label_of(run: Run) -> str | None:
+    """The `Env.label` of the run's environment. The viewer runs no user's code to find one that wasn't stored."""
+    label: str | None = run.manifest.get("label", _BUILT_IN_LABELS.get(run.env))
+    return label
 
 
 def restore_advantages(run: Run, episodes: Sequence[Episode]) -> None:

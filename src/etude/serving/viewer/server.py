@@ -2,26 +2,25 @@
 
 import contextlib
 import json
-from collections.abc import Sequence
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl
 
-from etude.core.errors import EtudeError, describe
+from etude.core.errors import EtudeError
 from etude.policies.openai_api.addresses import bind, names_loopback, url_of
 from etude.serving.documents import PAGE_HEADERS
 from etude.serving.viewer.answers import answer
-from etude.serving.viewer.folders import find_folders
+from etude.serving.viewer.catalogue import Catalogue
 from etude.serving.viewer.page import page
 
 
 class Viewer(ThreadingHTTPServer):
-    """The viewer's server. It searches the folders in `roots` at each request, so a run that starts later appears."""
+    """The viewer's server. It asks its catalogue at each request, so a run that starts later appears."""
 
-    def __init__(self, roots: Sequence[str], port: int) -> None:
+    def __init__(self, catalogue: Catalogue, port: int) -> None:
         super().__init__(("127.0.0.1", port), _Handler, bind_and_activate=False)
         self.socket.close()
         self.socket = bind("127.0.0.1", port)
-        self.roots = roots
+        self.catalogue = catalogue
         self.url = url_of(self.socket)
 
 
@@ -33,21 +32,16 @@ class _Handler(BaseHTTPRequestHandler):
         path, _, query = self.path.partition("?")
         if not names_loopback(self.headers.get("Host", "")):
             self._send(403, {"error": "The viewer answers only under a name such as localhost."})
-        elif path == "/":
-            self._send(200, page(), "text/html")
         elif path.startswith("/api/"):
             try:
-                folders = find_folders(self.server.roots)
-                self._send(200, answer(folders, path.removeprefix("/api/"), dict(parse_qsl(query))))
+                self._send(200, answer(self.server.catalogue, path.removeprefix("/api/"), dict(parse_qsl(query))))
             except EtudeError as error:
                 self._send(400, {"error": str(error)})
-            except Exception as error:  # a file may be damaged in any way, or be replaced while it is read
-                self._send(500, {"error": f"The folder cannot be read. {describe(error)}"})
-        else:
-            self._send(404, {"error": "There is no such page."})
+        else:  # at a wrong address, the page itself says so
+            self._send(200 if path == "/" else 404, page(), "text/html")
 
     def _send(self, status: int, content: object, kind: str = "application/json") -> None:
-        body = (content if isinstance(content, str) else json.dumps(content, allow_nan=False)).encode()
+        body = (content if isinstance(content, str) else json.dumps(content)).encode()
         self.send_response(status)
         self.send_header("Content-Type", f"{kind}; charset=utf-8")
         self.send_header("Content-Length", str(len(body)))

@@ -1,40 +1,49 @@
-// Builds elements, and formats figures. A string only ever becomes a text node, so nothing in a run can be markup.
+// Builds elements. A string only ever becomes a text node, so nothing in a run can be markup.
 
+// A handler, such as `onclick`, must use its event's target: `patch` may move it to an element that is already shown.
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") element.addEventListener(name, value);
+    if (typeof value === "function") element[name] = value;
     else if (value !== false && value != null) element.setAttribute(name, value);
   }
-  element.append(...children.flat(Infinity).filter((child) => child != null && child !== false));
+  element.append(...children.flat(Infinity).filter((child) => child != null && child !== false && child !== ""));
   return element;
 }
 
 const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
+
 const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-const figure = (value) => (value == null ? "" : Number(value.toPrecision(3)).toLocaleString("en", {maximumSignificantDigits: 3}));
-const signed = (value) => (value > 0 ? "+" : "") + value.toFixed(2);
-const percent = (value) => (value == null ? "" : `${Math.round(100 * value)}%`);
 const note = (...text) => html("p", {class: "note"}, text);
 
-function table(headings, rows) {
-  const head = html("thead", {}, html("tr", {}, headings.map((heading) => html("th", {}, heading))));
-  return html("table", {}, head, html("tbody", {}, rows));
+const problem = (...text) => html("p", {class: "problem", role: "alert"}, text);
+
+const problemList = (texts) => html("div", {class: "problems"}, [...new Set(texts)].map((text) => problem(text)));
+
+// A page's heading can take the focus, which goes there when the element that had it is gone.
+const heading = (...text) => html("h2", {tabindex: -1}, text);
+
+const section = (title, ...content) => html("section", {"data-key": title}, html("h3", {}, title), content);
+
+const folded = (title, ...content) => html("details", {"data-key": title}, html("summary", {}, title), content);
+
+const badge = (text, kind = text) => html("span", {class: `badge ${kind.replaceAll(" ", "-")}`}, text);
+
+const badges = (tags) => tags.map((tag) => [badge(tag), " "]);
+
+// Each entry is a term and its description.
+function definitions(entries) {
+  return html("dl", {}, entries.map(([term, description]) => [html("dt", {}, term), html("dd", {}, description)]));
 }
 
-const row = (cells, attributes = {}) => html("tr", attributes, cells.map((cell) => html("td", {}, cell)));
-
-function menu(label, choices, chosen, change) {
+// Each choice is a value and its text.
+function menu(label, choices, chosen, choose) {
   const options = choices.map(([value, text]) => html("option", {value, selected: value === chosen}, text));
-  return html("select", {"aria-label": label, change: (event) => change(event.target.value)}, options);
+  return html("select", {"aria-label": label, onchange: (event) => choose(event.target.value)}, options);
 }
 
-// All of the page's state is in the address, so that links and the back button work.
-const state = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-
-function address(changes) {
-  return "#" + new URLSearchParams(Object.entries({...state(), ...changes}).filter(([, value]) => value != null));
+function checkbox(label, isChecked, change) {
+  const onchange = (event) => change(event.target.checked);
+  return html("input", {type: "checkbox", "aria-label": label, checked: isChecked, onchange});
 }
-
-const go = (changes) => (location.hash = address(changes));

@@ -1,55 +1,72 @@
-// The frame around the pages. Curves follow a run as it trains.
+// Draws the page that the address names, and draws it again when the address or a folder changes.
 
-const PAGES = {
-  curves: ["Curves", curvesPage], episodes: ["Episodes", episodesPage], tasks: ["Before and after", tasksPage],
-  audit: ["Audit", auditPage], trail: ["Reward trail", trailPage], scores: ["Cost and latency", scoresPage],
-};
-const REFRESH_MS = 3000;
-const UNSET = {file: null, line: null, task: null};
-let drawn = 0;
+const POLL_MS = 2000;
 
-// The frame stays while the next page loads, so its links take the rest of the address as it is at the click.
-function leadingTo(changes) {
-  const current = () => address({...UNSET, ...changes});
-  return {href: current(), click: (event) => (event.currentTarget.href = current())};
+const root = document.body.appendChild(html("div", {class: "frame"}));
+let known = {folders: []};
+let latestDraw = 0;
+
+// The page counts as out of date until the next draw ends. One that is still waiting for its answers will not be shown.
+function markOutdated() {
+  root.setAttribute("aria-busy", "true");
+  return ++latestDraw;
 }
 
-function sidebar({known, folder, overlaid}) {
-  const toggled = (name) => (overlaid.includes(name) ? overlaid.filter((other) => other !== name) : [...overlaid, name]);
-  const entries = known.folders.map(({name, kind}, n) => html("li", {class: name === folder && "chosen"},
-    html("input", {type: "checkbox", "aria-label": `Overlay ${name}`, checked: overlaid.includes(name),
-      change: () => go({overlaid: JSON.stringify(toggled(name))})}),
-    swatch(colourOf(n)),
-    html("a", leadingTo({folder: name}), name, html("small", {}, kind))));
-  return html("aside", {}, html("h1", {}, "Etude"), html("ul", {}, entries));
+// An address that names no page or no folder gets the first, so that each link from it names both.
+function completeAddress() {
+  const {page, folder, file, task} = state();
+  if (!page) amend({page: "overview"});
+  if (!folder && !file && !task) amend({folder: known.folders[0]?.name});
+}
+
+function buildPage(fields) {
+  const page = pageNamed(fields.page);
+  if (!page) throw new Error(`There is no page “${fields.page}”.`);
+  if (!known.folders.length) throw new Error("There is no run to show.");
+  const folder = known.folders.find(({name}) => name === fields.folder);
+  if (!fields.folder) throw new Error("This link does not say which run it is of.");
+  if (!folder && !page.isAboutTicked) throw new Error(`There is no run “${fields.folder}” here.`);
+  const ticked = known.folders.filter(({name}) => !fields.unticked.includes(name));
+  return page.build({...fields, folder, ticked, known});
 }
 
 async function draw() {
-  const mine = ++drawn;
-  const page = Object.hasOwn(PAGES, state().page) ? state().page : "curves";
-  let side, content;
+  const mine = markOutdated();
+  completeAddress();
+  const fields = state();
+  let content;
   try {
-    const known = await ask("folders");
-    const names = known.folders.map((folder) => folder.name);
-    const overlaid = JSON.parse(state().overlaid ?? "null")?.filter((name) => names.includes(name)) ?? names.slice(0, 8);
-    const view = {...state(), known, overlaid, folder: names.includes(state().folder) ? state().folder : names[0]};
-    side = sidebar(view);
-    content = await PAGES[page][1](view);
+    content = await buildPage(fields);
   } catch (error) {
-    content = html("p", {class: "down", role: "alert"}, error.message);
+    content = errorPage(error, known.folders);
   }
-  if (mine !== drawn) return;
-  const tabs = Object.entries(PAGES).map(([name, [title]]) =>
-    html("a", {...leadingTo({page: name}), "aria-current": name === page && "page"}, title));
-  const parts = [side ?? html("aside"), html("main", {}, html("nav", {}, tabs), content)];
-  // An unchanged part stays, and with it the focus and the scroll.
-  parts.forEach((part) => {
-    const old = document.querySelector(part.tagName);
-    if (!old) document.body.append(part);
-    else if (page !== "curves" || !old.isEqualNode(part)) old.replaceWith(part);
+  if (mine !== latestDraw) return;
+  keepingPosition(viewOf(fields), () => {
+    patch(root, frame(known.folders, fields, content));
+    fitTables();
   });
-  if (page === "curves" && !stored) setTimeout(() => mine === drawn && draw(), REFRESH_MS);
+  document.title = `${pageHeading().textContent} · Etude`;
 }
 
+// Whether the folders have changed, or the server has stopped or come back.
+async function hasNews() {
+  const before = JSON.stringify([known, source.isOffline]);
+  try {
+    known = await request("folders");
+    source.isOffline = false;
+  } catch {
+    source.isOffline = true;
+  }
+  return JSON.stringify([known, source.isOffline]) !== before;
+}
+
+async function poll() {
+  if (await hasNews()) await draw();
+  if (!stored) setTimeout(poll, POLL_MS);
+}
+
+// The server sends this page for any path, so that a mangled address gets a message within the frame.
+if (!stored && location.pathname !== "/") history.replaceState(null, "", `/${address({page: location.pathname})}`);
 addEventListener("hashchange", draw);
-draw();
+addEventListener("resize", refitTables);
+poll();

@@ -1,26 +1,38 @@
-// Asks the server, or in a report the answers that it holds.
+// Asks the server. An answer is kept until its folder changes, so Back is instant, and outlasts a stopped server.
 
-const stored = JSON.parse(document.getElementById("stored").textContent);
+const OFFLINE = "The viewer's server does not answer. Start `etude view` again, and this page will go on by itself.";
 
-async function ask(question, given = {}) {
-  if (stored) return askStored(question, given);
-  const response = await fetch(`/api/${question}?${new URLSearchParams(given)}`);
-  const answer = await response.json();
+const source = {isOffline: false, answers: new Map()};
+
+async function request(question, given = {}) {
+  if (stored) return askReport(question, given);
+  let response, answer;
+  try {
+    response = await fetch(`/api/${question}?${new URLSearchParams(given)}`);
+    answer = await response.json();
+  } catch {
+    source.isOffline = true;
+    throw new Error("This has not been loaded yet.");
+  }
   if (!response.ok) throw new Error(answer.error);
   return answer;
 }
 
-function askStored(question, {folder, file, line = 0, where, tag, words}) {
-  if (question === "folders") return stored.folders;
-  const own = stored.by_folder[folder];
-  if (question === "groups") return own.groups[file];
-  if (question !== "episodes") return own[question];
-  const needles = words.toLowerCase().split(/\s+/);
-  const found = Object.values(own.groups).flat(2).filter((episode) => {
-    const text = [episode.task_id, episode.error, episode.verdict?.reason, ...episode.lines.map((said) => said[1])];
-    const searched = text.join("\n").toLowerCase();
-    const fits = episode.file.startsWith(where) && (!tag || episode.tags.includes(tag));
-    return fits && needles.every((needle) => searched.includes(needle));
-  });
-  return {episodes: found.slice(line, line + 40), next: line + 40 < found.length ? ["", line + 40] : null};
+// `folder` is an entry of the server's list of folders.
+function ask(question, folder, given = {}) {
+  const key = JSON.stringify([question, folder.name, given]);
+  if (source.answers.get(key)?.version !== folder.version) {
+    const answer = request(question, {folder: folder.name, ...given});
+    source.answers.set(key, {version: folder.version, answer});
+    answer.catch(() => source.answers.delete(key));
+  }
+  return source.answers.get(key).answer;
+}
+
+// The answers of those folders that have one, each with its `folder`, and the problems of all.
+async function askEach(question, folders) {
+  const settled = await Promise.allSettled(folders.map((folder) => ask(question, folder)));
+  const answers = settled.flatMap(({value}, n) => (value ? [{...value, folder: folders[n]}] : []));
+  const problems = settled.flatMap(({value, reason}) => value?.problems ?? [reason.message]);
+  return {answers, problems};
 }
