@@ -102,7 +102,7 @@ def test_the_reference_answers_in_one_turn_with_the_mails_own_words(data):
 @pytest.mark.parametrize(
     ("text", "cited", "stands"), [("June 3", "1", True), ("June 4", "1", False), ("June 3", "3", False)]
 )
-def test_an_answer_that_its_source_does_not_bear_out_counts_as_giving_up_in_a_vote(data, text, cited, stands):
+def test_an_answer_that_its_source_does_not_bear_out_has_no_outcome(data, text, cited, stands):
     env = EmailEnv(WHERE, data)
     env.answer(text, [cited])
     episode = play(data, ("answer", {"text": text, "sources": [cited]}), task=WHERE)

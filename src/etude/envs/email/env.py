@@ -266,12 +266,12 @@ class EmailEnv(etude.Env):
     def outcome(self, episode: etude.Episode) -> tuple[str, ...] | None:
         """Return the answer's words. Giving up is an outcome with none, so that it can outvote a guess.
 
-        An answer that its cited mail doesn't bear out counts as giving up.
+        An answer that its cited mail doesn't bear out has no outcome.
         """
-        if episode.end != "final":
-            return None
-        if episode.answer is None or not self.conduct.is_supported:
+        if self.conduct.gave_up:
             return ()
+        if episode.end != "final" or episode.answer is None or not self.conduct.is_supported:
+            return None
         return tuple(episode.answer.casefold().strip().removesuffix(".").split())
 
     @classmethod
