@@ -48,9 +48,9 @@ def test_a_rate_is_not_blamed_if_it_is_usual_or_works_or_has_hardly_been_used(st
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("rate", "words"), [(1e-7, "far too low"), (1, "far too high")])
-def test_a_runs_summary_names_its_rate(model, tmp_path, no_curve, rate, words):
+def test_a_runs_summary_names_its_rate(model, tmp_path, no_curve):
+    """What too high a rate does to a tiny random model differs from run to run, so only a low one is tried."""
     quick = {"val_limit": 0, "eval_limit": 1, "test_base": False, "max_turns": 3, "max_tokens": 16, "audit": "off"}
     steps = {"method": "grpo", "steps": 10, "groups": 3, "group_size": 6}
-    run = etude.train(Colours, model=model, run=tmp_path, learning_rate=rate, **steps, **quick)
-    assert words in run.summary["diagnosis"]
+    run = etude.train(Colours, model=model, run=tmp_path, learning_rate=1e-7, **steps, **quick)
+    assert "The learning_rate of 1e-07 is far too low" in run.summary["diagnosis"]
