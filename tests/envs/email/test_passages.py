@@ -50,8 +50,11 @@ def test_passages_keep_every_word_and_drop_the_routing_of_quoted_mail():
 def test_the_reranker_orders_the_passages_and_its_verdict_is_shown(data, monkeypatch):
     monkeypatch.setattr(small_models, "relevance", lambda _, __, texts: [9 if "budget" in t else -9 for t in texts])
     assert hints(data, options={"reranker": "any"})[1:-1] == [
-        "3. Bob Ray, Apr 3 2024: Orion | The Orion budget is $5,000. | match 9"
+        "3. Bob Ray, Apr 3 2024: Orion | The Orion budget is $5,000.",
+        "They match the question well.",
     ]
+    monkeypatch.setattr(small_models, "relevance", lambda _, __, texts: [-9] * len(texts))
+    assert hints(data, options={"reranker": "any"})[-2] == "No mail matches it closely."
 
 
 def test_of_two_like_mails_the_recent_one_comes_first(tmp_path):

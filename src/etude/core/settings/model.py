@@ -17,7 +17,7 @@ class ModelSettings(Section):
     device: MayChange[str] = "auto"
     """`auto` takes CUDA, then MPS, then the CPU."""
     precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
-    """`auto` is bf16 on a CUDA device that has it, and fp32 elsewhere. `int8` is faster on x86 CPUs, and approximate."""
+    """`auto` is bf16 on a CUDA device that has it, and fp32 elsewhere. `int8` is approximate, for x86 CPUs."""
     engine: MayChange[Literal["auto", "tree", "plain"]] = "auto"
     """`auto` is `tree`, the token tree, if the model passes the parity check at load, and `plain` if not."""
     grammar: bool = True

@@ -72,12 +72,13 @@ def listing(hits: Sequence[Hit], query: str, today: str, filtered: bool) -> str:
     return "\n".join(lines)
 
 
-def passage_listing(passages: Sequence[Passage], today: str) -> str:
-    """Return the passages that were looked up for a question, with a line for each."""
-    lines = [LIKELY if passages else NO_HITS]
-    for passage in passages:
-        verdict = [] if passage.match is None else [f"match {passage.match}"]
-        lines.append(_line(passage.id, [_heading(passage.mail, today), passage.text, *verdict]))
+def passage_listing(passages: Sequence[Passage], today: str, is_reranked: bool) -> str:
+    """Return the passages that were looked up for a question, with a line for each, and how well the best matches."""
+    if not passages:
+        return NO_HITS
+    lines = [LIKELY, *(_line(passage.id, [_heading(passage.mail, today), passage.text]) for passage in passages)]
+    if is_reranked:
+        lines.append("They match the question well." if passages[0].is_good_match else "No mail matches it closely.")
     return "\n".join(lines)
 
 

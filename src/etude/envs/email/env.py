@@ -152,7 +152,7 @@ class EmailEnv(etude.Env):
         if self.data is not None:
             found = self.best_passages(self.reranker, self.passages)
             self.conduct.looked_up.update(passage.id for passage in found)
-            self._looked_up = self._show(display.passage_listing(found, self.today))
+            self._looked_up = self._show(display.passage_listing(found, self.today, bool(self.reranker)))
         # A small model reads better when it also sees the question just before it answers.
         return self._looked_up and f"{self._looked_up}\nQuestion: {self.prompt()}"
 

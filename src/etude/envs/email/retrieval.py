@@ -24,18 +24,17 @@ _AGE = -0.12
 # The rest is in units of the reranker's logit.
 _KEYWORDS = 8
 _NEAR_BEST = 7
-_LEAST_LOGIT = -10
+_GOOD_MATCH = 8
 
 
 @dataclass(frozen=True)
 class Passage:
-    """A part of the mail `id`. Its `score` orders it, and `logit` is the reranker's part of that, if there is one."""
+    """A part of the mail `id`. The higher its `score`, the likelier it is to answer the question."""
 
     id: int
     mail: Mail
     text: str
     score: float
-    logit: float | None = None
 
     @property
     def with_heading(self) -> str:
@@ -43,9 +42,9 @@ class Passage:
         return f"{self.mail.sender_name[:60]}: {self.mail.subject[:120]}. {self.text}"
 
     @property
-    def match(self) -> int | None:
-        """The reranker's verdict as a digit, from 0 for unrelated to 9."""
-        return None if self.logit is None else min(max(int((self.logit - _LEAST_LOGIT) / 2), 0), 9)
+    def is_good_match(self) -> bool:
+        """Whether it scores as most passages do that answer their question. That is known only after reranking."""
+        return self.score >= _GOOD_MATCH
 
 
 def best_passages(mailbox: Mailbox, question: str, today: date | None, reranker: str, limit: int) -> list[Passage]:
@@ -56,7 +55,7 @@ def best_passages(mailbox: Mailbox, question: str, today: date | None, reranker:
 
         logits = relevance(reranker, question, tuple(passage.with_heading for passage in passages))
         pairs = zip(passages, logits, strict=True)
-        passages = [replace(passage, score=passage.score + logit, logit=logit) for passage, logit in pairs]
+        passages = [replace(passage, score=passage.score + logit) for passage, logit in pairs]
         passages.sort(key=lambda passage: -passage.score)
     return [passage for passage in passages[:limit] if passage.score >= passages[0].score - _NEAR_BEST]
 

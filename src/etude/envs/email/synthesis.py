@@ -1,11 +1,9 @@
-"""Has a model write questions and answers from batches of mail, and vets each. The writer plays an environment of its
-own.
-"""
+"""Has a model write questions and answers from mail, and vets each. The writer plays an environment of its own."""
 
 import json
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -19,6 +17,9 @@ from etude.envs.generated import GeneratedTasks
 log = logging.getLogger("etude")
 
 MAX_BATCH = 20
+
+_Written = tuple[Sequence[SourceMail], list[Draft], list[str]]
+"""The mails that a call was shown, its questions, and why each other part of its reply is of no use."""
 
 _CALLS_AT_ONCE = 8
 _SHORTEST_TEXT = 60
@@ -59,19 +60,22 @@ def write(
     size = size or (1 if writer.batched else MAX_BATCH)
     batches = _batches((source for source in mails if len(source.text) >= _SHORTEST_TEXT), size)
     while calls := list(islice(batches, _MAILS_AT_ONCE if size == 1 else _CALLS_AT_ONCE)):
-        if size == 1:
-            from etude.envs.email import span_questions  # it imports torch
-
-            written = [
-                (draft[1], [draft], []) for draft in span_questions.drafts([s for (s,) in calls], writer, reader)
-            ]
-        else:
-            written = [(batch, *_drafts(batch, episode)) for batch, episode in _played(calls, writer)]
         records = []
-        for batch, drafts, faults in written:
+        for batch, drafts, faults in _from_spans(calls, writer, reader) if size == 1 else _from_batches(calls, writer):
             found = vetting.vet(drafts) + [{"rejected": fault} for fault in faults]
             records += [record | {"shown": [source.id for source in batch]} for record in found]
         yield records
+
+
+def _from_spans(calls: list[list[SourceMail]], writer: etude.Policy, reader: str) -> list[_Written]:
+    from etude.envs.email import span_questions  # it imports torch
+
+    drafts = span_questions.drafts([source for (source,) in calls], writer, reader)
+    return [(cited, [(task, cited)], []) for task, cited in drafts]
+
+
+def _from_batches(calls: list[list[SourceMail]], writer: etude.Policy) -> list[_Written]:
+    return [(batch, *_drafts(batch, episode)) for batch, episode in _played(calls, writer)]
 
 
 def load(writer: str) -> etude.Policy:
