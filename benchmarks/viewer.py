@@ -1,6 +1,6 @@
 """How long Chromium takes to show each page of a run of 100,000 episodes: python -m benchmarks.viewer RUN
 
-The large run is RUN with its steps of RL repeated. Each page is opened in a new tab, which has loaded nothing.
+The large run is RUN with its steps of RL repeated. The pages are opened in turn, each in a new tab.
 """
 
 import json

@@ -123,6 +123,9 @@ class Tab:
         self.find(selector).click()
         self.settle()
 
+    def point_at(self, selector):
+        webdriver.ActionChains(self.driver, duration=0).move_to_element(self.find(selector)).perform()
+
     def focus(self, selector):
         self.run("document.querySelector(arguments[0]).focus()", selector)
 

@@ -216,6 +216,8 @@ def test_a_new_run_and_a_new_step_change_no_name_colour_tick_or_focus(tab, old_r
         assert tab.attributes("aside input:checked", "aria-label") == ["Tick a", "Tick m/b"]
         tab.click("nav a:nth-child(7)")
         assert "-2e-7" in tab.texts('[aria-label="loss"] text') and tab.cut_off() == []
+        tab.point_at('[aria-label="validation success"] g[data-key="a"] circle')
+        assert tab.text(".readout").strip() == "a, step 0: 0%"
 
 
 def test_no_two_series_share_a_colour(tab, old_run):

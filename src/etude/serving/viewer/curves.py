@@ -34,7 +34,7 @@ def curves(folder: Folder) -> Json:
     sources = {"run": _run_figures, "design": _design_figures}
     for step, figures in sources[folder.kind](folder) if folder.kind in sources else ():
         for title, value in figures.items():
-            if isinstance(value, int | float) and math.isfinite(value):
+            if value is not None and math.isfinite(value):
                 points.setdefault(title, []).append((step, value))
     return {"curves": {title: _thinned(curve) for title, curve in points.items()}}
 

@@ -2,10 +2,11 @@
 
 import os
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -24,6 +25,7 @@ STAGE_FILES = {stage: f"eval/{stage}.jsonl" for stage in ("base", "warm_start", 
 
 _PARTS = ("episodes", "found", "eval", "tasks")
 _MOST_PROBLEMS = 5
+_READING_ROWS = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,13 @@ class Folder:
 
     @cached_property
     def rows(self) -> list[Json]:
-        """The run's metrics, with a row for each step."""
-        return self.run.metrics()
+        """The run's metrics, with a row for each step. Requests share them until the file changes."""
+        file = self.run.path / "metrics.jsonl"
+        if not file.is_file():
+            return []
+        status = file.stat()
+        with _READING_ROWS:  # a page asks two questions at once, and the second waits for the rows of the first
+            return _rows(self.path, status.st_ctime_ns, status.st_size)
 
     @cached_property
     def files(self) -> set[str]:
@@ -107,6 +114,12 @@ class Folder:
         """The error as a message that starts with the folder's name."""
         cause = str(error) if isinstance(error, EtudeError) else f"A file is damaged ({describe(error)})."
         return f"{self.name}: {cause.replace(f'{self.path}{os.sep}', '')}"
+
+
+@lru_cache(4)
+def _rows(run: Path, changed: int, size: int) -> list[Json]:
+    """`changed` and `size` only key the cache."""
+    return Run(run).metrics()
 
 
 def entries(path: Path) -> list[os.DirEntry[str]]:

@@ -60,11 +60,11 @@ function chart(title, content, readout) {
     html("div", {class: "readout"}));
 }
 
-// Each dot has an `x`, a `y` and a `text`.
-function nearestText(dots) {
+// Each dot has an `x` and a `y`. Only the nearest is put into words, since formatting thousands would be slow.
+function nearestText(dots, textOf) {
   return (x, y) => {
     const distance = (dot) => Math.hypot(dot.x - x, dot.y - y);
-    return dots.reduce((nearest, dot) => (distance(dot) < distance(nearest) ? dot : nearest)).text;
+    return textOf(dots.reduce((nearest, dot) => (distance(dot) < distance(nearest) ? dot : nearest)));
   };
 }
 
@@ -77,8 +77,8 @@ function lineChart(title, series, keptStep) {
   const yTicks = ticksFor(isShare ? [0, 1] : all.map(([, value]) => value));
   const xTicks = ticksFor([...steps, keptStep ?? steps[0]], 1);
   const {x, y, drawing} = axes(xTicks, yTicks, isShare ? percent : tickText, xTitle);
-  const dotsOf = ({name, points}) => points.map(([step, value]) =>
-    ({x: x(step), y: y(value), text: `${name}, step ${step}: ${isShare ? percent(value) : figure(value)}`}));
+  const dotsOf = ({name, points}) => points.map(([step, value]) => ({x: x(step), y: y(value), name, step, value}));
+  const textOf = ({name, step, value}) => `${name}, step ${step}: ${isShare ? percent(value) : figure(value)}`;
   const lines = series.map((one) => {
     const dots = dotsOf(one);
     return svg("g", {color: colourOf(one.colour), "data-key": one.name},
@@ -88,7 +88,7 @@ function lineChart(title, series, keptStep) {
   const kept = keptStep != null && svg("g", {class: "kept"},
     svg("line", {x1: x(keptStep), x2: x(keptStep), y1: y(yTicks[0]), y2: CHART.top}),
     svg("text", {x: x(keptStep), y: CHART.top - 3, "text-anchor": "end"}, "kept"));
-  return chart(title, [drawing, kept, lines], nearestText(series.flatMap(dotsOf)));
+  return chart(title, [drawing, kept, lines], nearestText(series.flatMap(dotsOf), textOf));
 }
 
 // Success with its interval, against another `field` of the scores.
@@ -96,12 +96,12 @@ function scatterChart(across, field, scores) {
   const known = scores.filter((score) => score[field] != null && score.success != null);
   if (!known.length) return null;
   const {x, y, drawing} = axes(ticksFor([0, ...known.map((score) => score[field])]), ticksFor([0, 1]), percent, across);
-  const dots = known.map((score) =>
-    ({x: x(score[field]), y: y(score.success), text: `${score.policy}: ${percent(score.success)}`}));
+  const dots = known.map((score) => ({x: x(score[field]), y: y(score.success), score}));
+  const textOf = ({score}) => `${score.policy}: ${percent(score.success)}`;
   const marks = known.map((score, n) => svg("g", {color: colourOf(score.colour), "data-key": score.policy},
     svg("polyline", {points: score.ci95.map((end) => `${dots[n].x},${y(end)}`).join(" ")}),
     svg("circle", {cx: dots[n].x, cy: dots[n].y, r: 4})));
-  return chart(`success against ${across}`, [drawing, marks], nearestText(dots));
+  return chart(`success against ${across}`, [drawing, marks], nearestText(dots, textOf));
 }
 
 // A share and its interval on a line from 0 to 1, for a cell of a table.
