@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import sys
 from pathlib import Path
 
@@ -33,6 +34,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
         write_chunks(file, [report.html().encode()], private=is_private(arguments.folders, file))
         left_out = [f"Left out of {problem}" for problem in report.problems]
         return Outcome({"path": str(file), "problems": report.problems}, [*left_out, f"Wrote {file}."])
+    gc.freeze()  # or parsing a long run makes the collector walk all that has been imported, again and again
     with Viewer(catalogue, arguments.port) as viewer, contextlib.suppress(KeyboardInterrupt):
         print(f"The viewer is at {viewer.url}. Ctrl-C stops it.", file=sys.stderr, flush=True)
         viewer.serve_forever()

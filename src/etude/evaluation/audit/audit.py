@@ -44,7 +44,7 @@ def audit(
     if not callable(target) and (Run.exists(target) or not names_env(os.fspath(target))):
         if settings or any(given is not None for given in (tasks, data, policy, judge)):
             raise EtudeError(f"{os.fspath(target)} is a run, which is audited as it was trained. Give nothing else.")
-        return _audit_run(Run(target))
+        return _audit_run(target if isinstance(target, Run) else Run(target))
     env = target if callable(target) else os.fspath(target)
     AUDIT.check(settings)
     setup = Setup.of(env, data, settings, {"judge": judge_name(judge)} if judge else {})

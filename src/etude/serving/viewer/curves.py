@@ -1,7 +1,8 @@
 """A folder's figures against its steps. RL starts at step 1, so the warm start ends at step 0."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from statistics import fmean
 
 from etude.evaluation.statistics import mean, success_rate
@@ -9,7 +10,6 @@ from etude.reward_design.trail import Trail
 from etude.serving.viewer.folder import Folder, Json
 from etude.serving.viewer.results import summary_of
 
-Point = tuple[int, float]
 Figures = dict[str, float | None]
 
 _MOST_POINTS = 120
@@ -30,13 +30,13 @@ _RL_FIGURES = {
 
 def curves(folder: Folder) -> Json:
     """By its title, the points of each curve."""
-    points: dict[str, list[Point]] = {}
+    by_step: defaultdict[str, dict[int, float]] = defaultdict(dict)
     sources = {"run": _run_figures, "design": _design_figures}
     for step, figures in sources[folder.kind](folder) if folder.kind in sources else ():
         for title, value in figures.items():
             if value is not None and math.isfinite(value):
-                points.setdefault(title, []).append((step, value))
-    return {"curves": {title: _thinned(curve) for title, curve in points.items()}}
+                by_step[title][step] = value
+    return {"curves": {title: _thinned(curve) for title, curve in by_step.items()}}
 
 
 def _run_figures(folder: Folder) -> Iterator[tuple[int, Figures]]:
@@ -69,8 +69,9 @@ def _prefixed(prefix: str, figures: Figures | None) -> Figures:
     return {prefix + name: value for name, value in (figures or {}).items()}
 
 
-def _thinned(points: Sequence[Point]) -> list[Point]:
+def _thinned(curve: Mapping[int, float]) -> list[tuple[int, float]]:
     """A long curve keeps its first point, and then has the means of runs of steps."""
-    size = math.ceil(len(points) / _MOST_POINTS)
-    runs = [points[start : start + size] for start in range(1, len(points), size)]
-    return [points[0], *((run[-1][0], fmean(value for _, value in run)) for run in runs)]
+    steps = list(curve)
+    size = math.ceil(len(steps) / _MOST_POINTS)
+    runs = [steps[:1], *(steps[start : start + size] for start in range(1, len(steps), size))]
+    return [(run[-1], fmean([curve[step] for step in run])) for run in runs]

@@ -25,7 +25,7 @@ STAGE_FILES = {stage: f"eval/{stage}.jsonl" for stage in ("base", "warm_start", 
 
 _PARTS = ("episodes", "found", "eval", "tasks")
 _MOST_PROBLEMS = 5
-_READING_ROWS = threading.Lock()
+_READING_METRICS = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -48,17 +48,12 @@ class Folder:
 
     @cached_property
     def run(self) -> Run:
-        return Run(self.path)
+        return _RunWithSharedMetrics(self.path)
 
     @cached_property
     def rows(self) -> list[Json]:
-        """The run's metrics, with a row for each step. Requests share them until the file changes."""
-        file = self.run.path / "metrics.jsonl"
-        if not file.is_file():
-            return []
-        status = file.stat()
-        with _READING_ROWS:  # a page asks two questions at once, and the second waits for the rows of the first
-            return _rows(self.path, status.st_ctime_ns, status.st_size)
+        """The run's metrics, with a row for each step."""
+        return self.run.metrics()
 
     @cached_property
     def files(self) -> set[str]:
@@ -116,8 +111,20 @@ class Folder:
         return f"{self.name}: {cause.replace(f'{self.path}{os.sep}', '')}"
 
 
+class _RunWithSharedMetrics(Run):
+    """Most pages need the metrics, and a long run's are slow to parse. So all share them until the file changes."""
+
+    def metrics(self) -> list[Json]:
+        file = self.path / "metrics.jsonl"
+        if not file.is_file():
+            return []
+        status = file.stat()
+        with _READING_METRICS:  # a page asks two questions at once, and the second waits for the rows of the first
+            return _metrics(self.path, status.st_ctime_ns, status.st_size)
+
+
 @lru_cache(4)
-def _rows(run: Path, changed: int, size: int) -> list[Json]:
+def _metrics(run: Path, changed: int, size: int) -> list[Json]:
     """`changed` and `size` only key the cache."""
     return Run(run).metrics()
 
