@@ -29,7 +29,7 @@ THRESHOLD_FILE = "threshold.json"
 _MANIFEST = "run.json"
 _LOCK = ".lock"
 
-_RELEASE_0_1 = {"mask": False, "hints": False, "native_turns": False}
+_RELEASE_0_1 = {"mask": False, "hints": False, "native_turns": False, "judge_share": 1.0}
 """How that release behaved, in settings that it didn't have."""
 
 

@@ -33,7 +33,7 @@ _ENDLESS = 10**6
 _CHANGED_DEFAULTS = {
     *("method", "mask", "hints", "optimizer", "learning_rate", "groups", "group_size", "steps"),
     *("model", "tool_format", "max_episode_tokens", "warm_start_steps", "warm_start_batch", "warm_start_learning_rate"),
-    *("test_base", "native_turns"),
+    *("test_base", "native_turns", "judge_share"),
 }
 
 

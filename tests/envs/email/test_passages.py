@@ -8,12 +8,12 @@ import etude
 from etude.envs.email import EmailEnv, small_models
 from etude.envs.email.material import without_its_mail
 from etude.envs.email.passages import PASSAGE_WORDS, cut
-from etude.envs.email.quoting import quotations, quote
+from etude.envs.email.quoting import quotations, quote, stands_in
 from etude.envs.email.spans import spans
 from etude.evaluation.splits.splits import Splits
 from etude.rendering.patterns import matches
 from etude.rollout.setup import Setup
-from tests.envs.email.mails import ANN, play, raw, store
+from tests.envs.email.mails import play, raw, store
 
 FILLER = "We talked over many other things for a long while. " * 60
 FACT = "The Orion review has moved to the Linden Hotel on June 3."
@@ -44,6 +44,7 @@ def test_passages_keep_every_word_and_drop_the_routing_of_quoted_mail():
     words = [f"w{n}" for n in range(500)]
     assert {word for passage in cut(" ".join(words)) for word in passage.split()} == set(words)
     forwarded = "Fyi.\n-----Original Message-----\nFrom: Bob\nTo: a@x.y;\n b@x.y\nSubject: Plan\n\n> It is\n>> on."
+    assert cut("Received: $4,200") == ("Received: $4,200",)
     assert cut(forwarded) == ("Fyi. From: Bob Subject: Plan It is on.",)
 
 
@@ -63,19 +64,31 @@ def test_of_two_like_mails_the_recent_one_comes_first(tmp_path):
     assert "2 pm" in hints(data, {"question": "When is lunch?", "query_date": "2024-04-05"})[1]
 
 
-def test_withheld_mail_and_its_quotations_are_in_no_passage_search_or_page(data):
-    task = WHERE | {"inbox_address": ANN}
-    twin = without_its_mail(task, EmailEnv(task, data).mailbox)
-    episode = play(data, ("search", {"query": "Linden"}), ("read", {"id": "1"}), ("give_up", {}), task=twin)
-    assert episode.success and twin["withheld"][0] == "1"
-    assert [step.error for step in episode.steps] == [False, True, False]
-    quoting = twin | {"withheld": ["1", "2"]}
-    assert "Linden" not in "".join(hints(data, quoting))
+def test_withheld_mail_and_its_quotations_are_in_no_passage_search_or_page(tmp_path):
+    quoting = raw(body=f"> {FACT}", day=2, Message_ID="<b@x>")
+    data = store(tmp_path, raw(body=FACT, Message_ID="<a@x>"), quoting, raw(body="Orion is a hotel.", day=3))
+    twin = without_its_mail(WHERE, EmailEnv(WHERE, data).mailbox)
+    assert twin["withheld"] == ["<a@x>", "<b@x>"]
+    episode = play(data, ("search", {"query": "Orion hotel"}), ("read", {"id": "1"}), ("give_up", {}), task=twin)
+    assert episode.success and [step.error for step in episode.steps] == [False, True, False]
+    assert "Orion is a hotel" in episode.steps[0].result and "Linden" not in json.dumps(episode.messages)
 
 
-def test_a_reply_that_quotes_a_mail_is_withheld_with_it(tmp_path):
-    data = store(tmp_path, raw(body=FACT, Message_ID="<a@x>"), raw(body=f"> {FACT}", day=2), raw(body="Orion", day=3))
-    assert without_its_mail(WHERE, EmailEnv(WHERE, data).mailbox)["withheld"] == ["1", "2"]
+def test_a_script_without_spaces_has_short_passages_and_can_be_quoted():
+    assert max(map(len, cut("会议改在北京饭店举行" * 200))) < 2 * PASSAGE_WORDS
+    assert matches(quotations(("会议改在北京饭店举行。",)), "string", '"北京饭店"')
+    assert stands_in("?", "北京饭店", ["会议改在北京饭店举行"]) and not stands_in("?", "上海", ["会议改在北京饭店举行"])
+
+
+@pytest.mark.parametrize(
+    ("answer", "stands"),
+    [
+        *((answer, True) for answer in ("Friday", "30 June", "Yes", "It costs $5,000.")),
+        *((answer, False) for answer in ("Paul", "June 3", "$5", "the attic", "No, Paul")),
+    ],
+)
+def test_an_answer_stands_in_a_mail_only_if_its_facts_do(answer, stands):
+    assert stands_in("What of the lease?", answer, ["On Friday, June 30 it costs $5,000."]) == stands
 
 
 @pytest.mark.parametrize(
@@ -84,6 +97,7 @@ def test_a_reply_that_quotes_a_mail_is_withheld_with_it(tmp_path):
         ("$5,000", True),
         ('said "go" (twice)', True),
         ("Zoë", True),
+        ("cy@example.com", True),
         ("$5,001", False),
         ("said twice", False),
         ("udget", False),
@@ -91,7 +105,7 @@ def test_a_reply_that_quotes_a_mail_is_withheld_with_it(tmp_path):
     ],
 )
 def test_only_a_run_of_the_shown_words_can_be_written(answer, allowed):
-    pattern = quotations(('The budget is $5,000. Zoë said "go" (twice) \\ <|im_end|>',))
+    pattern = quotations(('Cc: cy@example.com\nThe budget is $5,000. Zoë said "go" (twice) \\ <|im_end|>',))
     assert matches(pattern, "string", json.dumps(answer, ensure_ascii=False)) == allowed
 
 
@@ -117,6 +131,14 @@ def test_no_training_question_is_about_the_mail_of_a_test_question(data):
     other = {"question": "How big is the Orion budget?", "answer": "$5,000", "message_ids": ["<c@x>"]}
     splits = Splits.of(Setup.of("email", data), [same_mail, other], None, [WHERE])
     assert [task["question"] for task in splits.train] == [other["question"]]
+
+
+def test_a_split_of_several_questions_about_each_mail_is_the_same_when_it_is_made_again(tmp_path):
+    data = store(tmp_path, *(raw(f"Plan {n}", Message_ID=f"<{n}@x>") for n in range(30)))
+    tasks = [{"question": f"Question {n}?", "answer": "Hi", "message_ids": [f"<{n % 30}@x>"]} for n in range(60)]
+    setup = Setup.of("email", data)
+    first = Splits.of(setup, tasks, None, None)
+    assert first.test and first == Splits.of(setup, tasks, None, None, first.sides)
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ give_up()"""
 
 
 _PASSAGES_GUIDE = """\
-The question comes with passages that may answer it. Each starts with its mail's id. If one states the fact that is \
+A question may come with passages, and each starts with its mail's id. If one states the fact that is \
 asked for, answer with its words and give that id. Otherwise search, or give up: a wrong answer is worse than none.
 
 When does the Zephyr lease end?
@@ -69,7 +69,6 @@ give_up()"""
 # People's mail needs a model that can read. Its episodes take one turn, so a batch holds more of them.
 _ON_OWN_MAIL = {
     "model": "ibm-granite/granite-4.0-350m",
-    "tool_format": "terse",
     "warm_start_steps": 48,
     "warm_start_batch": 8,
     "warm_start_learning_rate": 3e-4,
@@ -142,7 +141,7 @@ class EmailEnv(etude.Env):
         return f"Answer from the mail of {self.mailbox.owner}.{today}"
 
     def guide(self) -> str:
-        return _GUIDE if self.data is None else _PASSAGES_GUIDE
+        return _GUIDE if self.data is None else f"{_GUIDE}\n\n{_PASSAGES_GUIDE}"
 
     def prompt(self) -> str:
         return str(self.task["question"])
@@ -313,6 +312,11 @@ class EmailEnv(etude.Env):
         return {} if data is None else _ON_OWN_MAIL
 
     @classmethod
+    def defaults_for_training(cls, method: str, data: Any) -> Mapping[str, Any]:
+        """The terse format takes far fewer tokens than a model's own."""
+        return {} if data is None else {"tool_format": "terse"}
+
+    @classmethod
     def prepare(cls, task: Any, data: Any) -> dict[str, Any]:
         tidied = tidy(task)
         mailbox = _mailbox(tidied, data)
@@ -325,7 +329,7 @@ class EmailEnv(etude.Env):
 
     @classmethod
     def identity(cls, task: Any, data: Any) -> list[str]:
-        return [task["question"], _mailbox(task, data).owner]
+        return [task["question"], _mailbox(task, data).owner, *task.get("withheld", ())]
 
     @classmethod
     def written_from(cls, task: Any, data: Any) -> list[list[str]]:

@@ -11,7 +11,7 @@ from typing import Any
 from etude.envs.email.mail.mailbox import Mailbox
 from etude.envs.email.mail.message import Mail, addresses, topic
 from etude.envs.email.mail.store import MAILBOX_KEYS, MailStore
-from etude.envs.email.passages import sentences
+from etude.envs.email.passages import sentences, tidied
 
 _TELLING_WORDS = 8
 """A mail that repeats a sentence of this length quotes it."""
@@ -49,7 +49,7 @@ class SourceMail:
     def task(self, question: str, answer: str, others: Collection["SourceMail"] = ()) -> dict[str, Any]:
         """Return a task that cites this mail and the `others`. It is asked 1 to 30 days after the last of them."""
         cited = [self, *others]
-        ids = [f"<{source.mail.message_id}>" if source.mail.message_id else str(source.id) for source in cited]
+        ids = [_name(source.id, source.mail) for source in cited]
         task = {"question": question, "answer": answer, "message_ids": ids, "inbox_address": self.owner}
         last = max(source.mail.date for source in cited)
         days = random.Random(question).randint(1, 30)
@@ -58,16 +58,21 @@ class SourceMail:
         return task
 
 
+def _name(id: int, mail: Mail) -> str:
+    """Return a mail's Message-ID, which holds in any store, or else its id."""
+    return f"<{mail.message_id}>" if mail.message_id else str(id)
+
+
 def without_its_mail(task: Mapping[str, Any], mailbox: Mailbox) -> dict[str, Any]:
     """Return the same question with no answer. Its mails are withheld, and so is each mail that quotes one of them."""
     withheld = {id for name in task["message_ids"] for id in mailbox.store.find(name)}
     for id in sorted(withheld):
         mail = mailbox.store.mail(id)
         texts = (SourceMail(id, mailbox.owner, mail).own_text, mail.body)
-        longest = (max(sentences(text), key=len, default=[]) for text in texts)
+        longest = (max(sentences(tidied(text)), key=len, default=[]) for text in texts)
         if telling := next((words for words in longest if len(words) >= _TELLING_WORDS), None):
             withheld.update(mailbox.holding(" ".join(telling)))
-    return {**task, "answer": None, "withheld": list(map(str, sorted(withheld)))}
+    return {**task, "answer": None, "withheld": [_name(id, mailbox.store.mail(id)) for id in sorted(withheld)]}
 
 
 def sources(store: MailStore, split: str, owners: Collection[str] | None = None) -> Iterator[SourceMail]:

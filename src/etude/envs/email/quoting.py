@@ -6,11 +6,13 @@ import re
 from collections.abc import Iterable
 
 import etude
-from etude.envs.email.checker import match
+from etude.envs.email.checker import is_grounded, match
 from etude.envs.email.facts import facts
+from etude.envs.email.mail.words import UNSPACED, indexed
 from etude.envs.email.passages import sentences
 
-_PIECE = re.compile(r"(\w+|\S)(\s?)")
+_PIECE = re.compile(rf"((?:(?!{UNSPACED.pattern})\w)+|\S)(\s?)")
+_VERDICT = re.compile(r"(?i)^\s*(?:yes|no)(?:[,.!]\s*|$)")
 _MOST_QUOTED_WORDS = 15
 
 
@@ -36,12 +38,19 @@ def quotations(texts: tuple[str, ...]) -> etude.Pattern | list[str]:
 
 
 def stands_in(question: str, answer: str, texts: Iterable[str]) -> bool:
-    """Return whether the texts hold each name and figure that the answer adds to the question."""
-    text = " ".join("\n".join(texts).split())
-    if not text or answer in text:
+    """Return whether the texts hold the answer: word for word, or all of its names and figures and most other words."""
+    text = "\n".join(texts)
+    claim = _VERDICT.sub("", answer)
+    words = " ".join(indexed(claim).split())
+    if re.search(rf"(?<!\w){re.escape(words)}(?!\w|[,.:]\d)", " ".join(indexed(text).split())) or not words:
         return bool(text)
-    known = facts(f"{question}\n{text}", fillers=True)
-    return all(any(map(fact.agrees, known)) for fact in facts(answer) if fact.is_figure or fact.kind == "name")
+    return is_grounded(question, claim, text) and has_its_names(claim, f"{question}\n{text}")
+
+
+def has_its_names(claim: str, text: str) -> bool:
+    """Return whether a text holds each name and each figure of the claim."""
+    known = facts(text, fillers=True)
+    return all(any(map(fact.agrees, known)) for fact in facts(claim) if fact.is_figure or fact.kind == "name")
 
 
 def quote(question: str, gold: str, text: str) -> str:

@@ -16,7 +16,7 @@ from etude.envs.email.passages import MAX_SCANNED_CHARS, cut
 
 _MAILS = 20
 _RECENT_DAYS = 45
-_RERANKED = 10
+RERANKED = 10
 _UNDATED_DAYS = 365
 # A passage's keyword score is the share of the question's weight that it holds, with these two added.
 _WHOLE_MAIL = 0.3
@@ -84,7 +84,7 @@ def _candidates(mailbox: Mailbox, question: str, today: date | None) -> list[Pas
             is_copy = text in by_text and by_text[text].mail.topic == mail.topic
             if not is_copy and (text not in by_text or found.score > by_text[text].score):
                 by_text[text] = found
-    return sorted(by_text.values(), key=lambda passage: -passage.score)[:_RERANKED]
+    return sorted(by_text.values(), key=lambda passage: -passage.score)[:RERANKED]
 
 
 def _age(mail: Mail, today: date | None) -> float:

@@ -23,7 +23,7 @@ class Conduct:
     """A source that names no mail in the mailbox stays as its text."""
     answer: str | None = None
     is_supported: bool = False
-    """Whether the cited mails hold the answer's names and figures."""
+    """Whether the cited mails hold the answer."""
     gave_up: bool = False
 
 

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import etude
-from etude.envs.email import small_models
+from etude.envs.email import display, small_models
 from etude.envs.email.material import SourceMail
-from etude.envs.email.passages import cut, sentences
+from etude.envs.email.passages import cut, sentences, tidied
+from etude.envs.email.quoting import has_its_names
 from etude.envs.email.spans import Span, spans
 from etude.envs.email.vetting import Draft
 
@@ -77,6 +78,8 @@ def drafts(sources: Sequence[SourceMail], writer: etude.Policy, reader: str) -> 
         task = source.task(question, span.text)
         if not _agrees(reading, span):
             task["rejected"] = "not answerable: a reader finds another answer in the mail"
+        elif not has_its_names(question, display.whole(source.mail)):  # a small writer borrows from its examples
+            task["rejected"] = "not grounded: the question has a name or a figure that its mail lacks"
         found.append((task, [source]))
     return found
 
@@ -87,7 +90,7 @@ def _chosen(source: SourceMail) -> _Choice | None:
     What the headers hold is no answer, since the question will name it.
     """
     stream = random.Random(source.text)
-    texts = [" ".join(words) for words in sentences(source.own_text) if _is_prose(words)]
+    texts = [" ".join(words) for words in sentences(tidied(source.own_text)) if _is_prose(words)]
     choices = [_Choice(source, text, span) for text in texts for span in spans(text)]
     known = f"{source.owner} {source.mail.sender} {source.mail.subject}".lower()
     choices = [choice for choice in choices if choice.span.text.lower() not in known]

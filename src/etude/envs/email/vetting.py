@@ -10,8 +10,8 @@ from etude.envs.email.checker import abstains, is_grounded, repeats_question
 from etude.envs.email.display import read_listing
 from etude.envs.email.facts import facts
 from etude.envs.email.material import SourceMail, without_its_mail
-from etude.envs.email.quoting import stands_in
 from etude.envs.email.reference import keywords, queries, suspects
+from etude.envs.email.retrieval import RERANKED
 
 if TYPE_CHECKING:
     from etude.envs.email.env import EmailEnv
@@ -86,7 +86,7 @@ class PassageVetting(Vetting):
         if random.Random(f"twin {task['question']}").random() >= _TWINS:
             return []
         twin = without_its_mail(task, self._env(task, self._data).mailbox)
-        return [] if self._answering_mail(twin, task["answer"], 2 * self._env.passages) else [twin]
+        return [] if self._answering_mail(twin, task["answer"], RERANKED) else [twin]
 
     def _is_found(self, task: dict[str, Any]) -> bool:
         found = self._answering_mail(task, task["answer"], self._env.passages)
@@ -117,9 +117,6 @@ def _fault(task: Mapping[str, Any], cited: Sequence[SourceMail]) -> str | None:
     if _misfits(question, answer):
         return "unrealistic: the answer is not the kind of fact that is asked for"
     text = "\n".join(f"{source.mail.sender}\n{source.mail.subject}\n{source.mail.body[:20_000]}" for source in cited)
-    headers = [f"{source.mail.to} {source.mail.cc} {source.mail.date}" for source in cited]
-    if not stands_in("", question, [text, *headers]):
-        return "not grounded: the question has a name or a figure that its mail lacks"
     return None if is_grounded(question, answer, text) else "not grounded: the answer is not in the cited mail"
 
 

@@ -31,8 +31,12 @@ _FEWEST_KINDS = 10
 
 def task_keys(setup: Setup, tasks: Sequence[Task]) -> list[Keys]:
     """The keys of each prepared task."""
-    documents = ([text_key(["document", each]) for each in setup.env.written_from(t.value, setup.data)] for t in tasks)
-    return [(*own, *shared) for own, shared in zip(_own_keys(setup, tasks), documents, strict=True)]
+    return [(*own, *document_keys(setup, task)) for task, own in zip(tasks, _own_keys(setup, tasks), strict=True)]
+
+
+def document_keys(setup: Setup, task: Task) -> Keys:
+    """Those of a task's keys that it may share with tasks that are not the same as it."""
+    return tuple(text_key(["document", document]) for document in setup.env.written_from(task.value, setup.data))
 
 
 def _own_keys(setup: Setup, tasks: Sequence[Task]) -> list[Keys]:

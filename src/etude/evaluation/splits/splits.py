@@ -12,7 +12,7 @@ from typing import NamedTuple
 from etude.core.errors import EtudeError
 from etude.core.seeds import derive_seed
 from etude.core.task import Task
-from etude.evaluation.splits.identity import Keys, earlier_sides, task_keys
+from etude.evaluation.splits.identity import Keys, document_keys, earlier_sides, task_keys
 from etude.rollout.gather import TaskSource, usable
 from etude.rollout.setup import Setup
 from etude.storage.sides import Side, Sides
@@ -40,6 +40,8 @@ class _Entry(NamedTuple):
     task: Task
     keys: Keys
     earlier_side: Side | None
+    only_shares_a_document: bool
+    """Whether it has its `earlier_side` from another task about the same document, and was not there itself."""
 
     @property
     def draw(self) -> float:
@@ -105,13 +107,18 @@ class Splits:
 def _read(setup: Setup, source: TaskSource, split: str, earlier: Sides) -> list[_Entry]:
     tasks = usable(setup, source, split)
     keys = task_keys(setup, tasks)
-    return list(map(_Entry, tasks, keys, earlier_sides(setup, tasks, keys, earlier)))
+    entries = []
+    for task, own, side in zip(tasks, keys, earlier_sides(setup, tasks, keys, earlier), strict=True):
+        documents = set(document_keys(setup, task)) if side else set()
+        only_shares = bool(earlier.side_of(documents)) and not earlier.side_of(set(own) - documents)
+        entries.append(_Entry(task, own, side, only_shares))
+    return entries
 
 
 def _drawn(pool: list[_Entry], side: Side, start: float, limit: int, may_hold_out: bool) -> list[_Entry]:
     """The distinct tasks that were on this side before, filled up to `limit` with new ones that draw this side."""
     distinct = list({entry.keys[0]: entry for entry in reversed(pool)}.values())
-    chosen = [entry for entry in distinct if entry.earlier_side == side]
+    chosen = [entry for entry in distinct if entry.earlier_side == side and not entry.only_shares_a_document]
     new = sorted(
         (entry for entry in distinct if entry.earlier_side is None), key=lambda entry: (entry.draw - start) % 1
     )

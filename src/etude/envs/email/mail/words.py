@@ -18,13 +18,13 @@ STOPWORDS = frozenset(
 )
 
 # These scripts have no spaces, so each character is indexed as a word, and a query is a phrase of them.
-_UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
+UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 _EDGES = re.compile(r"^[\W_]+|(?:['\u2019]s)?[\W_]*$")
 
 
 def indexed(text: str) -> str:
     """Return text as the index stores it, with spaces around the characters of scripts that have none."""
-    return text if text.isascii() else _UNSPACED.sub(r" \g<0> ", unicodedata.normalize("NFKC", text))
+    return text if text.isascii() else UNSPACED.sub(r" \g<0> ", unicodedata.normalize("NFKC", text))
 
 
 def phrase(text: str) -> str:
