@@ -162,6 +162,13 @@ def results(schema, *calls):
     return [etude.roll_out(outside(schema), [{}], policy, group_size=1)[0][0].steps[0].result for policy in policies]
 
 
+def test_a_tool_that_checks_itself_gets_a_call_that_does_not_fit():
+    tool = {"name": "act", "parameters": only(WHOLE), "final": True, "checks_itself": True}
+    env = outside(None, outside_tools=classmethod(lambda cls, data: [tool]))
+    [[episode]] = etude.roll_out(env, [{}], etude.ScriptedPolicy([("act", {"v": "one"})]), group_size=1)
+    assert episode.steps[0].result == "done"
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_each_format_writes_and_reads_what_fits_and_not_what_it_can_rule_out(name):
     schema, fitting, unfitting = CASES[name]

@@ -42,10 +42,12 @@ class Tool:
     parameters: dict[str, Any]
     final: bool
     arguments: type[BaseModel] | None
+    checks_itself: bool = False
+    """Whether an outside tool gets every call, also one that doesn't fit its `parameters`."""
 
     @property
     def is_outside(self) -> bool:
-        """Whether `Env.call_tool` runs it. Its arguments are then checked against `parameters`."""
+        """Whether `Env.call_tool` runs it."""
         return self.arguments is None
 
     @property
@@ -135,7 +137,8 @@ def outside_tool(schema: Mapping[str, Any]) -> Tool:
         parameters = {"type": "object"}
     if not (isinstance(name, str) and re.fullmatch(TOOL_NAME, name) and isinstance(parameters, dict)):
         raise EtudeError(f"The tool {name!r} needs a name of letters, digits and `_.-`, and a schema as `parameters`.")
-    return Tool(name, schema.get("description") or "", parameters, bool(schema.get("final")), None)
+    description = schema.get("description") or ""
+    return Tool(name, description, parameters, bool(schema.get("final")), None, bool(schema.get("checks_itself")))
 
 
 def as_text(value: Any) -> str:

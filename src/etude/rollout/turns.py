@@ -212,7 +212,7 @@ class TurnLoop:
             raise ToolError(f"no tool is named {call.name!r}. Tools: {', '.join(self._tools)}")
         tool = self.setup.tools[call.name]
         arguments = tool.bind(call.arguments)
-        if tool.is_outside:
+        if tool.is_outside and not tool.checks_itself:
             require_fitting(tool, arguments)
         if self.env.refuses_disallowed:
             require_allowed(tool.name, call.arguments, arguments, self.opening.allowed)

@@ -81,6 +81,18 @@ def test_the_right_calls_earn_nothing_until_the_conversation_ends_and_no_hosted_
 
 
 @pytest.mark.slow
+def test_a_call_that_does_not_fit_its_schema_gets_the_benchmarks_own_reply(installed):
+    task, gold = next(
+        (task, action)
+        for task in held_out("retail")
+        for action in task["actions"]
+        if action["name"] == "cancel_pending_order"
+    )
+    [step] = play("retail", task, [(gold["name"], gold["kwargs"] | {"reason": "too dear"})]).steps
+    assert step.result == "Error: invalid reason"
+
+
+@pytest.mark.slow
 def test_the_calculator_runs_no_python(installed):
     moves = [("calculate", {"expression": text}) for text in ("(3 + 4) / 3", "2 ** 3")]
     result, power = play("airline", held_out("airline")[0], moves).steps

@@ -51,8 +51,9 @@ class TauBenchEnv(etude.Dialogue):
 
     @classmethod
     def outside_tools(cls, data: Any) -> list[Mapping[str, Any]]:
+        """The benchmark checks no call against its schema. A check here would give the agent a second try."""
         bench = _new_bench(cls._domain, "test")
-        functions = [tool["function"] for tool in bench.tools_info]
+        functions = [tool["function"] | {"checks_itself": True} for tool in bench.tools_info]
         return [function | {"final": function["name"] in bench.terminate_tools} for function in functions]
 
     def call_tool(self, name: str, arguments: dict[str, Any]) -> etude.Result:
