@@ -1,4 +1,4 @@
-"""What a model is shown of an MCP result, from a server of the older SSE transport."""
+"""A server of the older SSE transport: what a model is shown of its results, and the tasks for its tools."""
 
 import json
 import queue
@@ -37,13 +37,17 @@ class OldServer(BaseHTTPRequestHandler):
         self.send_response(202 if is_message else 405)
         self.end_headers()
         if is_message and "id" in request:
-            self.server.responses.put({"jsonrpc": "2.0", "id": request["id"], "result": self.result_of(request)})
+            result = self.result_of(request)
+            answer = {"result": result} if result else {"error": {"code": -32602, "message": "Invalid arguments"}}
+            self.server.responses.put({"jsonrpc": "2.0", "id": request["id"], **answer})
 
     def result_of(self, request):
         if request["method"] == "initialize":
             about = {"name": "old", "version": "1"}
             return {"protocolVersion": "2024-11-05", "capabilities": {"tools": {}}, "serverInfo": about}
-        return {"tools": [TOOL]} if request["method"] == "tools/list" else request["params"]["arguments"]["result"]
+        if request["method"] == "tools/list":
+            return {"tools": self.server.tools}
+        return request["params"]["arguments"].get("result")
 
     def log_message(self, *_):
         pass
@@ -53,7 +57,7 @@ class OldServer(BaseHTTPRequestHandler):
 def old_server(request, monkeypatch):
     monkeypatch.setenv("MCP_API_KEY", "key-of-the-test")
     with ThreadingHTTPServer(("127.0.0.1", 0), OldServer) as server:
-        server.responses, server.keys = queue.Queue(), set()
+        server.responses, server.keys, server.tools = queue.Queue(), set(), [TOOL]
         server.url = f"http://127.0.0.1:{server.server_port}/{request.param}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -88,3 +92,27 @@ def test_links_and_structured_content_are_shown_once_over_the_older_transport(ol
     [[episode]] = etude.roll_out(McpEnv, [{"question": "?"}], policy, data=old_server.url, group_size=1, max_turns=20)
     assert [step.result for step in episode.steps] == [shown for _, shown in SHOWN]
     assert old_server.keys == {"Bearer key-of-the-test"}
+
+
+CLOSED = {"properties": {"result": {"$ref": "#/$defs/result"}}, "required": ["result"], "additionalProperties": False}
+DEFINITIONS = {"closed": CLOSED, "result": {"type": "object"}}
+
+
+@pytest.mark.parametrize("old_server", ["sse"], indirect=True)
+@pytest.mark.parametrize("root", [{"$ref": "#/$defs/closed"}, {"allOf": [CLOSED]}, {"oneOf": [CLOSED]}])
+def test_tasks_are_written_for_a_tool_whose_root_is_composed_and_closed(old_server, command, server, root):
+    old_server.tools = [TOOL | {"inputSchema": {"type": "object", "$defs": DEFINITIONS, **root}}]
+    fitting = {"result": {"content": texts("Hello")}}
+
+    def write(request):
+        number = len(server.seen)
+        written = {"arguments": fitting if number % 2 else {"result": 5}, "user_request": f"Greet guest {number} now"}
+        call = {"id": "1", "type": "function", "function": {"name": "write", "arguments": json.dumps(written)}}
+        return 200, {"choices": [{"message": {"tool_calls": [call]}, "finish_reason": "tool_calls"}]}
+
+    server.answer = write
+    flags = ["--out", "t.jsonl", "--set=options.scenarios=8", "--set=requests=1", "--json"]
+    status, written, errors = command("tasks", "mcp", "--data", old_server.url, "--writer", server.policy, *flags)
+    assert status == 0, errors
+    assert written["reasons"]["it is no request"] == 4
+    assert {json.dumps(task["arguments"]) for task in etude.read_tasks("t.jsonl")} == {json.dumps(fitting)}

@@ -20,6 +20,12 @@ _TEST_SHARE = 5
 """One wording in this many belongs to the test split."""
 _LIMITS: dict[str, Any] = {"max_turns": 1, "temperature": 1.0}
 _REQUEST = "user_request"
+_ARGUMENTS = "arguments"
+_OF_THE_WHOLE_OBJECT = (
+    *("$ref", "allOf", "anyOf", "oneOf", "not", "if", "enum", "const", "dependencies", "dependentSchemas"),
+    *("propertyNames", "patternProperties", "minProperties", "maxProperties"),
+)
+"""At a schema's root, these keywords would hold for the request too, if it stood among the arguments."""
 
 
 class _Scenario(etude.Env):
@@ -42,6 +48,8 @@ class _Scenario(etude.Env):
     @classmethod
     def outside_tools(cls, data: Any) -> Iterator[Mapping[str, Any]]:
         own = data["parameters"]
+        if _stands_apart(own):
+            own = _as_one_argument(own)
         properties = own.get("properties", {}) | {_REQUEST: {"type": "string"}}
         required = own.get("required", [])
         yield {
@@ -79,6 +87,8 @@ def write(
             called = episode.end == "final" and not episode.steps[0].error
             arguments = dict(episode.steps[0].arguments) if called else {}
             question = " ".join(str(arguments.pop(_REQUEST, "")).split())
+            if _stands_apart(tool["parameters"]):
+                arguments = arguments.get(_ARGUMENTS, {})
             record = {"question": question, "tool": tool["name"], "arguments": arguments}
             fault = _fault(_words(question), tool, split, seen) or offer.objection(tool["name"], arguments)
             if fault:
@@ -87,6 +97,23 @@ def write(
                 seen.add(_words(question))
             records.append(record)
         yield records
+
+
+def _stands_apart(schema: Mapping[str, Any]) -> bool:
+    """Whether a tool's arguments must be written as one object, since their schema cannot take the request too."""
+    is_recursive = '"$ref": "#"' in json.dumps(schema)
+    return (
+        is_recursive or _REQUEST in schema.get("properties", {}) or not schema.keys().isdisjoint(_OF_THE_WHOLE_OBJECT)
+    )
+
+
+def _as_one_argument(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the schema of an object whose one property has this schema. Its references move along with it."""
+    inner = {name: value for name, value in schema.items() if name not in ("$id", "$schema")}
+    moved = re.sub(r'"\$ref": "#(?=[/"])', rf"\g<0>/properties/{_ARGUMENTS}", json.dumps(inner))
+    draft = {"$schema": schema["$schema"]} if "$schema" in schema else {}
+    properties = {_ARGUMENTS: {"type": "object"} | json.loads(moved)}
+    return draft | {"type": "object", "properties": properties, "required": [_ARGUMENTS]}
 
 
 def _fault(words: str, tool: Mapping[str, Any], split: str, seen: set[str]) -> str | None:

@@ -54,21 +54,25 @@ class Offer:
 
     def objection(self, name: str, arguments: dict[str, Any]) -> str | None:
         """Return why a call that a writer made up is of no use, or None. Only a read-only tool is really called."""
-        if not _hints(self.tools[name]).read_only_hint:
-            return None
-        try:
-            result = shared(self.server).call(name, arguments).result(_SAMPLE_SECONDS)
-        except (etude.ToolError, TimeoutError):
+        if _hints(self.tools[name]).read_only_hint and self._tried(name, arguments) is None:
             return "its call fails"
-        return "its call fails" if result.is_error else None
+        return None
 
     def samples(self) -> dict[str, str]:
         """Return the results of a few read-only tools that need no argument."""
         names = [
             name for name, t in self.tools.items() if _hints(t).read_only_hint and not t.input_schema.get("required")
         ]
-        results = {name: shared(self.server).call(name, {}).result(_SAMPLE_SECONDS) for name in names[:_SAMPLED_TOOLS]}
-        return {name: _text(result)[:_SAMPLE_CHARS] for name, result in results.items() if not result.is_error}
+        results = {name: self._tried(name, {}) for name in names[:_SAMPLED_TOOLS]}
+        return {name: text[:_SAMPLE_CHARS] for name, text in results.items() if text is not None}
+
+    def _tried(self, name: str, arguments: dict[str, Any]) -> str | None:
+        """Return a call's result, or None if the server turns it down or takes too long."""
+        try:
+            result = shared(self.server).call(name, arguments).result(_SAMPLE_SECONDS)
+        except (etude.ToolError, TimeoutError):
+            return None
+        return None if result.is_error else _text(result)
 
 
 @cache
