@@ -5,6 +5,7 @@ The Hub's client reads its address when it is imported, so the commands run in o
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -19,8 +20,19 @@ pytestmark = pytest.mark.slow
 
 COMMANDS = """
 import contextlib, io, json, os, shlex, sys
+import openai
 from etude.cli.main import main
+from etude.policies.openai_api.addresses import url_of
+from etude.serving.server import Server
 results = {}
+
+async def serve_one_request(self, bound):
+    async with self.running(bound), openai.AsyncOpenAI(base_url=f"{url_of(bound)}/v1", api_key="-") as client:
+        messages = [{"role": "user", "content": "Hi"}]
+        reply = await client.chat.completions.create(model="", messages=messages, max_tokens=2)
+    results["served"] = [reply.model, self.policy.engine.context, self.policy.adapter_sha256]
+
+Server.run = serve_one_request
 for name, line in json.loads(sys.argv[1]).items():
     os.environ["HF_TOKEN"] = "" if name == "no token" else sys.argv[2]
     with contextlib.redirect_stderr(io.StringIO()) as errors, contextlib.redirect_stdout(io.StringIO()) as out:
@@ -35,6 +47,10 @@ LINES = {
     "again": "export run --push me/agent",
     "to public": "export run --push me/open --force",
     "publish": "export run --push me/merged --format merged --public --force",
+    "publish adapter": "export run --push me/adapter --public",
+    "serve": "serve me/agent --port 0",
+    "mistyped run": f"{EVAL} --policy runs/secret-plans",
+    "mistyped beside a run": "serve kept/secret-plans --port 0",
     "load": f"{EVAL} --policy run --policy me/agent --policy me/merged --out played",
     "seen": f"{EVAL} --policy me/agent --tasks train.json",
     "go on": "train tests.tiny:Colours --model me/agent --run next --steps 0 --set val_limit=0 --set eval_limit=1",
@@ -53,10 +69,11 @@ def done(models, tmp_path_factory):
     """What each command gave, the folder that they ran in, and the stand-in afterwards."""
     folder = tmp_path_factory.mktemp("hub")
     quick = {"steps": 0, "warm_start_steps": 3, "warm_start_learning_rate": 0.02, "eval_limit": 2, "val_limit": 0}
-    own = {"tool_format": "terse", "max_turns": 2, "max_tokens": 24}
+    own = {"tool_format": "terse", "max_turns": 2, "max_tokens": 24, "max_context": 333}
     run = etude.train(Colours, model=models("qwen3"), run=folder / "run", test_base=False, **quick, **own)
     (folder / "train.json").write_text(json.dumps([next(iter(run.episodes())).task]))
     etude.export(run, folder / "out")
+    shutil.copytree(folder / "out", folder / "kept" / "first")
     (folder / "out" / "notes.txt").write_text("Mine.")
     with hub() as server:
         server.repositories |= {
@@ -94,6 +111,30 @@ def test_nothing_is_published_or_replaced_unasked(done):
     assert output(results["publish"])["path"] is None
     files = server.repositories["me/merged"].files
     assert [name in files for name in ("model.safetensors", "LICENSE", "adapter_config.json")] == [True, True, False]
+
+
+def test_what_is_published_holds_no_path_of_this_machine(done):
+    _, folder, server = done
+    above_the_base = str(Path(etude.Run(folder / "run").settings.model).parent).encode()
+    assert above_the_base in server.repositories["me/agent"].files["adapter_config.json"]
+    for name in "me/merged", "me/adapter":
+        files = server.repositories[name].files
+        assert b"base_model:" not in files["README.md"]
+        assert [file for file, data in files.items() if above_the_base in data or bytes(folder) in data] == []
+
+
+def test_an_export_is_served_by_its_hub_name_with_its_adapter_and_its_context(done):
+    results, folder, _ = done
+    assert results["serve"]["status"] == 0, results["serve"]["errors"]
+    assert results["served"] == ["me/agent", 333, etude.Run(folder / "run").adapter_sha256]
+
+
+def test_a_mistyped_run_is_not_looked_up(done):
+    results, _, server = done
+    assert all(
+        "there is no such folder" in results[name]["errors"] for name in ("mistyped run", "mistyped beside a run")
+    )
+    assert "secret-plans" not in str(server.paths)
 
 
 def test_an_export_plays_by_its_hub_name_as_its_run_does(done):

@@ -16,7 +16,7 @@ from transformers.utils.hub import cached_file
 
 from etude.core.errors import EtudeError, describe
 from etude.core.settings import Settings
-from etude.storage.hub import model_folder
+from etude.storage.hub import is_beside_runs, model_folder
 from etude.storage.run import Run
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -44,7 +44,8 @@ class Source:
         """From the hub name or the folder of a model or an adapter, or from a run's folder."""
         folder = Run(name).adapter if Run.exists(name) else model_folder(name)
         if not os.path.isdir(folder):  # noqa: PTH112 - `Path.is_dir` raises on an overlong name
-            if name.startswith(("/", ".", "~")) or name.count("/") > 1 or os.path.exists(folder):  # noqa: PTH110
+            is_path = name.startswith(("/", ".", "~")) or name.count("/") > 1 or is_beside_runs(name)
+            if is_path or os.path.exists(folder):  # noqa: PTH110
                 raise EtudeError(f"Cannot load the model {name!r}: there is no such folder.")
             return cls(name)
         if not (folder / ADAPTER_CONFIG).is_file():

@@ -50,6 +50,16 @@ class Export(BaseModel):
             raise EtudeError(f"{_description(path)} is damaged: {fault['loc'][0]}: {fault['msg']}.") from None
 
     @property
+    def has_local_base(self) -> bool:
+        """Whether `base` is a path of this machine."""
+        return Path(self.base).is_absolute()
+
+    @property
+    def base_name(self) -> str:
+        """The base model as others may be told of it: its hub name, or only the name of its folder."""
+        return Path(self.base).name if self.has_local_base else self.base
+
+    @property
     def syntax(self) -> Syntax:
         """How its model writes calls."""
         return self.native or Terse()

@@ -12,6 +12,7 @@ HUB_NAME = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
 
 _MARKS = ("adapter_config.json", "etude.json")
 """A repository with neither of these holds a plain model, which `transformers` loads by its name."""
+_OF_ETUDE = ("run.json", "etude.json")
 _FILES = (*_MARKS, "adapter_model.safetensors", "sides.json")
 
 
@@ -22,9 +23,20 @@ def model_folder(name: str | os.PathLike[str], *, download: bool = True) -> Path
     which is for a name that may be an endpoint's.
     """
     name = os.fspath(name)
-    if not HUB_NAME.fullmatch(name) or Path(name).exists():
+    if not HUB_NAME.fullmatch(name) or Path(name).exists() or is_beside_runs(name):
         return Path(name)
     return (_downloaded(name) if download else _cached(name)) or Path(name)
+
+
+def is_beside_runs(name: str) -> bool:
+    """Whether `OWNER/NAME` leads into a folder of runs or exports. It is then a path, even if it is mistyped.
+
+    Any other folder `OWNER` proves nothing, since people keep copies of the Hub's models under their makers' names.
+    """
+    if not HUB_NAME.fullmatch(name):
+        return False
+    owner = name.partition("/")[0]
+    return owner in ("runs", "exports") or any(any(Path(owner).glob(f"*/{mark}")) for mark in _OF_ETUDE)
 
 
 @cache

@@ -85,7 +85,7 @@ def sides_of(model: str | os.PathLike[str], visited: frozenset[Path] = frozenset
     if (folder / "tasks" / SIDES_FILE).is_file():
         return Sides.read(folder / "tasks" / SIDES_FILE)
     run = Run(folder)
-    return _from_episodes(run) | sides_of(run.settings.model, visited | {folder.resolve()})
+    return _from_episodes(run) | sides_of(run.settings.model, visited | {folder.resolve()}, download=download)
 
 
 def _from_episodes(run: Run) -> Sides:

@@ -35,7 +35,9 @@ _MASKED = (
 
 def model_card(run: Run, export: Export, dtype: str, gap: float) -> str:
     """The text of an export's README.md. It names no path of this machine, since cards get published."""
-    base = export.base.rpartition("/")[2] if export.base.startswith("/") else export.base
+    base = export.base_name
+    # The Hub refuses a card whose `base_model` could not be one of its own ids.
+    base_field = "" if export.has_local_base else f"base_model: {json.dumps(base)}\n"
     library = {"adapter": "peft", "merged": "transformers", "gguf": "gguf"}[export.kind]
     call_format = (
         "as its own chat template does"
@@ -43,7 +45,7 @@ def model_card(run: Run, export: Export, dtype: str, gap: float) -> str:
         else 'on one line, as in `search(words="red fox", limit=3)`'
     )
     parts = [
-        f"---\nbase_model: {json.dumps(base)}\nlibrary_name: {library}\ntags: [etude, tool-use]\n---",
+        f"---\n{base_field}library_name: {library}\ntags: [etude, tool-use]\n---",
         f"# A tool-using agent for `{run.env.rpartition(':')[2]}`",
         f"`{base}`, trained with Etude. The base model's licence applies. It was trained for this one environment and "
         "its prompts, and may have got worse at others.",

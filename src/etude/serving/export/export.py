@@ -15,7 +15,7 @@ from transformers.pytorch_utils import Conv1D
 
 from etude.core.errors import EtudeError, needing, unknown
 from etude.core.policy import Form
-from etude.models.source import Source, load_network
+from etude.models.source import ADAPTER_CONFIG, Source, load_network
 from etude.policies.exported import Export
 from etude.policies.local import LocalPolicy
 from etude.rendering.calls import Native, listed_parameters
@@ -116,13 +116,24 @@ def export(
             raise EtudeError(f"In {dtype} the model's logits are not finite, so nothing was written. Use fp32.")
         (folder / "README.md").write_text(model_card(trained, described, dtype, gap), "utf-8")
         written = [out / file.name for file in sorted(folder.iterdir())]  # and none of the user's files beside them
-    if destination and format == "adapter" and Path(described.base).is_absolute():
-        log.warning("The adapter loads only where its base is in %s. --format merged loads anywhere.", described.base)
-    return Exported(out / _GGUF if format == "gguf" else out, gap, destination.upload(written) if destination else None)
+    url = destination.upload(_to_upload(written, described, public)) if destination else None
+    return Exported(out / _GGUF if format == "gguf" else out, gap, url)
+
+
+def _to_upload(written: list[Path], described: Export, public: bool) -> dict[str, Path | bytes]:
+    """An adapter needs the path of a local base to load. That may name its owner or a client, so it isn't published."""
+    files: dict[str, Path | bytes] = {file.name: file for file in written}
+    if described.kind == "adapter" and described.has_local_base:
+        base = described.base_name if public else described.base
+        log.warning("The adapter loads only where its base is the folder %s. --format merged loads anywhere.", base)
+        if public:
+            config = json.loads(written[0].with_name(ADAPTER_CONFIG).read_bytes()) | {"base_model_name_or_path": base}
+            files[ADAPTER_CONFIG] = json.dumps(config, indent=2).encode()
+    return files
 
 
 def _write_format(folder: Path, policy: LocalPolicy, described: Export) -> None:
-    write_json(folder / EXPORT_FILE, described.model_dump(mode="json"))
+    write_json(folder / EXPORT_FILE, described.model_dump(mode="json") | {"base": described.base_name})
     if described.grammar and described.tools:
         turn = described.tools, described.allows_text, Form()
         (folder / "grammar.gbnf").write_text(described.gbnf(*turn), "utf-8")

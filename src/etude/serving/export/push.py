@@ -1,7 +1,7 @@
 """Uploads an export to the Hugging Face Hub, in one commit. Nothing is published or replaced unasked."""
 
 import fnmatch
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,16 +46,16 @@ class Destination:
             raise EtudeError(f"{name} already holds {files[0]}. Give --push another name, or replace it with --force.")
         return cls(name, is_private=not public, is_new=False, files=files)
 
-    def upload(self, files: Sequence[Path]) -> str:
-        """Upload these files alone, and return the repository's address."""
+    def upload(self, files: Mapping[str, Path | bytes]) -> str:
+        """Upload these files alone, each under its name, and return the repository's address."""
         api = huggingface_hub.HfApi()
-        left = set(self.files) - {file.name for file in files}
+        left = set(self.files) - files.keys()
         stale = sorted({name for pattern in _OF_ANY_FORMAT for name in fnmatch.filter(left, pattern)})
         with _asking(self.name):
             if self.is_new:  # this fails if another has made it meanwhile, which might then be public
                 api.create_repo(self.name, private=self.is_private)
             operations: list[huggingface_hub.CommitOperation] = [
-                *(huggingface_hub.CommitOperationAdd(file.name, file) for file in files),
+                *(huggingface_hub.CommitOperationAdd(name, file) for name, file in files.items()),
                 *map(huggingface_hub.CommitOperationDelete, stale),
             ]
             api.create_commit(self.name, operations, commit_message="Export from Etude")
