@@ -41,6 +41,8 @@ def test_a_rate_that_is_far_off_is_named_with_its_sign(steps, words):
         rows(0.1, entropy=COLLAPSING, tied=TIED, success=[0.3, 0.6, 1, 1, 1, 1]),
         rows(0.1, entropy=COLLAPSING, tied=TIED, reward=RISING),
         rows(0.1, "warm_start", loss=RISING[::-1]),
+        rows(0.1, "warm_start", loss=[-1.0, -1.0, -1.1, -1.1, -1.1]),
+        rows(0, "warm_start", loss=FLAT, learning_rate=[step * 3e-7 for step in range(1, 7)]),
     ],
 )
 def test_a_rate_is_not_blamed_if_it_is_usual_or_works_or_has_hardly_been_used(steps):

@@ -25,9 +25,11 @@ def misjudged_rate(rows: Rows) -> str | None:
         updates = [row for row in own if row.get("grad_norm")]
         if len(own) < _FEWEST_STEPS or not updates:
             continue
-        rate = max(row.get("learning_rate", 0) for row in updates)
+        rates = [row.get("learning_rate", 0) for row in updates]
+        rate = max(rates)
+        has_peaked = rate in rates[:-1]  # a long warm start rises to its rate over many steps
         is_imitation = all(row["entropy"] is None for row in own)
-        if 0 < rate <= _FAR_TOO_LOW and len(updates) >= _FEWEST_STEPS:
+        if 0 < rate <= _FAR_TOO_LOW and has_peaked and len(updates) >= _FEWEST_STEPS:
             figure = "loss" if is_imitation else "reward"
             if not _has_improved(own, figure):
                 sign = f"{len(updates)} updates have not improved the {figure}"
@@ -55,6 +57,8 @@ def _has_improved(rows: Rows, figure: str) -> bool:
 
 def _harm_to_loss(rows: Rows) -> str | None:
     losses = _values(rows, "loss")
+    if not losses or losses[0] <= 0:  # such a loss is no cross-entropy, and its ratios mean nothing
+        return None
     last = fmean(losses[-_LAST_STEPS:])
     return f"the loss has risen from {losses[0]:.2g} to {last:.2g}" if last > 1.25 * losses[0] else None
 
