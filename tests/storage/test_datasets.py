@@ -1,10 +1,12 @@
 import datetime
+from pathlib import Path
 
 import datasets
 import pytest
 
 import etude
 from etude.storage.readers.datasets import DatasetSource
+from tests.tiny import Colours
 
 ROWS = [
     {"prompt": [{"role": "user", "content": f"Größe {n}?"}], "day": datetime.date(2025, 5, n + 1)} for n in range(4)
@@ -68,3 +70,27 @@ def test_only_what_cannot_be_a_path_is_taken_for_an_id(tmp_path):
     assert [DatasetSource.of(name) for name in ("tasks", "data/tasks", "other/tasks.jsonl", "a/b/c")] == [None] * 4
     assert DatasetSource.of("openai/gsm8k:main:test[:5]") == ("openai/gsm8k", "main", "test", slice(None, 5))
     assert DatasetSource.of("hf:data/tasks:test") == ("data/tasks", None, "test", slice(None))
+
+
+def save_colours(folder, count):
+    datasets.DatasetDict(test=datasets.Dataset.from_list(Colours.tasks(None, "test")[:count])).save_to_disk(folder)
+
+
+def test_what_is_played_from_a_split_of_a_private_dataset_is_private():
+    save_colours("colours", 2)
+    Path("colours").chmod(0o700)
+    etude.evaluate(Colours, tasks="colours:test[:1]", policy="reference", out="played", latency_tasks=0)
+    assert Path("played").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.slow
+def test_a_study_finds_a_dataset_beside_its_file_and_notices_an_edit(model):
+    save_colours("study/data/colours", 2)
+    settings = f'model = "{model}"\nsteps = 0\nmax_turns = 1\nlatency_tasks = 0\nval_limit = 0\ntest_base = false'
+    plan = f'env = "tests.tiny:Colours"\neval_tasks = "data/colours:test"\n[variants.only]\n{settings}'
+    Path("study/s.toml").write_text(plan)
+    etude.study("study/s.toml")
+    assert etude.Run("runs/s/only-0").summary["test_tasks"] == 2
+    save_colours("study/data/colours", 3)
+    with pytest.raises(etude.EtudeError, match="before its eval_tasks changed"):
+        etude.study("study/s.toml")

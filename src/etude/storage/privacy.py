@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from etude.storage.atomic import writing
+from etude.storage.readers.datasets import DatasetSource
 
 
 def is_private(sources: Iterable[object], out: Path) -> bool:
@@ -16,9 +17,13 @@ def is_private(sources: Iterable[object], out: Path) -> bool:
     """
     above_out = set(out.resolve().parents)
     for source in sources:
-        if not isinstance(source, str | os.PathLike) or not os.path.exists(source):  # noqa: PTH110 - never raises
+        if not isinstance(source, str | os.PathLike):
             continue
-        path = Path(source)
+        dataset = DatasetSource.of(source)  # its folder may be followed by a split
+        name = dataset.name if dataset else source
+        if not os.path.exists(name):  # noqa: PTH110 - never raises
+            continue
+        path = Path(name)
         if any(_is_closed(folder, stat.S_IXOTH) for folder in set(path.resolve().parents) - above_out):
             return True
         inside = path.rglob("*") if path.is_dir() else ()

@@ -56,6 +56,11 @@ class DatasetSource(NamedTuple):
         start, stop = (int(bound) if bound else None for bound in (parts["start"], parts["stop"]))
         return cls(name, parts["config"], parts["split"], slice(start, stop))
 
+    @property
+    def saved_files(self) -> list[Path]:
+        """The files that hold the rows of a saved dataset. One on the Hub has none."""
+        return sorted(Path(self.name).rglob("data-*.arrow")) if _is_saved(self.name) else []
+
     def read(self, usual_split: str, max_mb: int) -> Iterator[tuple[str, dict[str, Any]]]:
         """Each row's place and fields. If no split was named, it is the only one, or else the `usual_split`."""
         with needing("datasets", f"There is no file {self.name}. Reading it as a dataset"):

@@ -12,6 +12,7 @@ from etude.core.settings.layers import Layer, merge
 from etude.rollout.lookup import BUILT_IN
 from etude.rollout.setup import Setup
 from etude.storage.readers.config import read_config
+from etude.storage.readers.datasets import DatasetSource
 from etude.training.method_choice import training_method
 from etude.training.study.grid import cross
 
@@ -101,6 +102,7 @@ def with_paths(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     for key in {*_INPUTS, "model", "teacher", "judge", "method"} & given.keys():
         value = str(given[key])
         file = value.rpartition(":")[0] if key in ("env", "method") else value
-        if file and value not in (*BUILT_IN, "reference") and os.path.exists(folder / file):  # noqa: PTH110
+        is_there = file and value not in (*BUILT_IN, "reference") and os.path.exists(folder / file)  # noqa: PTH110
+        if is_there or (key.endswith("tasks") and DatasetSource.of(folder / value)):  # its split may follow its folder
             located[key] = str(folder / value)
     return located

@@ -14,6 +14,7 @@ from typing import Any
 from etude.core.errors import EtudeError
 from etude.evaluation.progress import console
 from etude.storage.atomic import write_json_lines
+from etude.storage.readers.datasets import DatasetSource
 from etude.storage.run import Run
 from etude.training.study.comparison import Study, compare
 from etude.training.study.plan import START, StudyPlan, read_plan, with_paths
@@ -104,12 +105,19 @@ def _train(run: _StudyRun, runs: Path, origin: Run | None, digests: Mapping[str,
 
 
 def _input_digests(keywords: Mapping[str, Any], origin: Run | None) -> dict[str, str]:
-    """The digest of each file of tasks or logs and of the common start, since a name alone doesn't show an edit."""
+    """The digest of each local source of tasks or logs and of the common start, since a name doesn't show an edit."""
     digests = {}
     for key in ("tasks", "val_tasks", "eval_tasks", "from_logs"):
-        if os.path.isfile(keywords.get(key, "")):  # noqa: PTH113 - `Path.is_file` raises on an overlong name
-            with Path(keywords[key]).open("rb") as file:
-                digests[key] = hashlib.file_digest(file, "sha256").hexdigest()
+        source = keywords.get(key, "")
+        if os.path.isfile(source):  # noqa: PTH113 - `Path.is_file` raises on an overlong name
+            digests[key] = _file_digest(Path(source))
+        elif (dataset := DatasetSource.of(source)) and dataset.saved_files:
+            digests[key] = hashlib.sha256(" ".join(map(_file_digest, dataset.saved_files)).encode()).hexdigest()
     if origin:
         digests[START] = origin.adapter_sha256
     return digests
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
