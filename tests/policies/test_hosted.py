@@ -91,6 +91,30 @@ def test_a_signature_follows_its_call_into_another_chat_of_the_episode(server):
     assert ["mine" in json.dumps(request) for request in server.seen] == [False, True, False]
 
 
+@pytest.mark.parametrize("id", ["call_0", ""])
+def test_turns_keep_their_own_signatures_in_another_chat_though_their_ids_repeat_or_are_empty(server, id):
+    def answer(request):
+        mark = str(len(server.seen))
+        function = {"name": "search", "arguments": json.dumps({"words": mark})}
+        return completion(content=mark, tool_calls=[{"id": id, "function": function, "signature": mark}])
+
+    server.answer = answer
+    policy = etude.load_policy(server.policy)
+    opening = Opening(Shelf(), [], True, 0, 0)
+    messages = [{"role": "user", "content": "Where?"}]
+
+    async def converse():
+        async with policy.playing(False):
+            for turn in range(3):
+                reply = await policy.chat(opening).reply(messages, 9)
+                calls = [call_message(call.id or f"made{turn}", call) for call in reply.calls]
+                messages.append({"role": "assistant", "content": reply.text, "tool_calls": calls})
+
+    asyncio.run(converse())
+    sent = [(turn["content"], turn["tool_calls"][0].get("signature")) for turn in turns(server.seen[-1])]
+    assert sent == [("1", "1"), ("2", "2")]
+
+
 def test_a_field_that_its_own_endpoint_refuses_is_left_out_from_then_on(server, caplog):
     def answer(request):
         if any("reasoning" in turn for turn in turns(request)):

@@ -7,6 +7,7 @@ If the model's name is the folder of an export, the server only fills in the tem
 export's grammar and read here, since a server may not know how that model spells them.
 """
 
+import json
 import logging
 import os
 import re
@@ -20,7 +21,7 @@ import openai
 
 from etude.core.episode import Message
 from etude.core.errors import EtudeError
-from etude.core.policy import Chat, Opening, Policy, Reply
+from etude.core.policy import Call, Chat, Opening, Policy, Reply, calls_of
 from etude.core.redaction import redacted, remember_secrets
 from etude.core.settings import Settings
 from etude.core.settings.api_keys import is_openai, key_variable, require_usable
@@ -264,20 +265,26 @@ class _RemoteChat(Chat):
         # A user's own agent opens a new chat whenever it changes its tools or trims its history. The turns with
         # calls, which are the signed ones, are therefore also kept for the whole episode, on its environment.
         by_policy = vars(opening.env).setdefault("etude_received_turns", {})
-        self._by_call_ids: dict[tuple[Any, ...], Message] = by_policy.setdefault(policy.name, {})
+        self._by_calls: dict[str, Message] = by_policy.setdefault(policy.name, {})
 
     async def reply(self, messages: list[Message], max_tokens: int) -> Reply:
         history = [sendable(message, self._received(place, message)) for place, message in enumerate(messages)]
         completion = await self._policy.reply(self._opening, history, max_tokens)
         if completion.message:
             self._by_place[len(messages)] = completion.message
-            if ids := tuple(call.id for call in completion.reply.calls):
-                self._by_call_ids[ids] = completion.message
+            if completion.reply.calls:
+                self._by_calls[_key(completion.reply.calls)] = completion.message
         return completion.reply
 
     def _received(self, place: int, message: Message) -> Message | None:
         if message["role"] != "assistant":
             return None
-        ids = tuple(call.get("id") for call in message.get("tool_calls") or ())
-        received = self._by_place.get(place) or self._by_call_ids.get(ids)
-        return received if received and len(received.get("tool_calls") or ()) == len(ids) else None
+        calls = calls_of(message)
+        unnamed = [replace(call, id=None) for call in calls]  # Etude makes up the ids that an endpoint leaves out
+        received = self._by_place.get(place) or self._by_calls.get(_key(calls)) or self._by_calls.get(_key(unnamed))
+        return received if received and len(received.get("tool_calls") or ()) == len(calls) else None
+
+
+def _key(calls: Sequence[Call]) -> str:
+    """Ids alone don't tell turns apart, since some endpoints number each turn's calls anew."""
+    return json.dumps([(call.id, call.name, call.arguments) for call in calls], sort_keys=True)
