@@ -66,7 +66,7 @@ def test_tools_are_found_in_namespaces_and_items_and_hosted_ones_are_named():
     }
     left_out = []
     first, second = (tool["function"] for tool in request_tools(request, left_out))
-    assert first == {"name": "find", "parameters": {"type": "object"}}
+    assert first == {"name": "find", "parameters": {"type": "object"}, "strict": True}
     assert (second["name"], second["parameters"]["required"]) == ("run", ["input"])
     assert left_out == ["web_search"]
     assert request_messages(request, left_out) == []

@@ -373,6 +373,22 @@ def test_a_field_that_not_every_policy_could_honour_is_refused(fields):
     assert f"{next(iter(fields))} is not supported" in play(asking, etude.ScriptedPolicy(["a"])).error
 
 
+@pytest.mark.parametrize(
+    ("rule", "numbers", "reward"),
+    [({"uniqueItems": True}, [1, 2], 1), ({"uniqueItems": True}, [1, 1], 0), ({"maxItems": 1}, [1, 1], 1)],
+)
+def test_a_call_that_breaks_a_loosely_held_strict_schema_is_withheld_and_is_a_failure(rule, numbers, reward):
+    parameters = {"type": "object", "properties": {"numbers": {"type": "array", **rule}}}
+    tool = {"type": "function", "name": "pick", "parameters": parameters, "strict": True}
+
+    async def picking(task, client):
+        return float(len((await client.responses.create(model="gpt", input="Go", tools=[tool])).output))
+
+    episode = play(picking, etude.ScriptedPolicy([("pick", {"numbers": numbers})]))
+    [step] = episode.steps
+    assert (episode.reward, step.error, "non-unique" in step.result) == (reward, not reward, not reward)
+
+
 def test_training_teaches_a_plain_agent_and_picks_its_checkpoint_by_reward(model, tmp_path):
     async def wanting_green(task, client):
         call = {"type": "function", "function": {"name": "say"}}

@@ -127,6 +127,41 @@ def test_the_official_accumulator_and_parser_read_structured_output_and_calls(cl
         assert isinstance(stream.get_final_response().output[0].parsed_arguments, Choice)
 
 
+def pair(**marks):
+    """A tool whose grammar cannot say `uniqueItems`, and so allows only a call that breaks the schema."""
+    twice = {"type": "array", "items": {"const": 7}, "minItems": 2, "maxItems": 2, "uniqueItems": True}
+    return {"name": "pair", "parameters": {"type": "object", "properties": {"a": twice}, "required": ["a"]}, **marks}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_call_that_breaks_a_strict_schema_never_reaches_the_client(client, prompts, stream):
+    def through_responses(tool, limit=64):
+        tools = [{"type": "function", **tool}]
+        return respond(client, stream, tools=tools, tool_choice="required", max_output_tokens=limit)
+
+    def through_a_chat(tool):
+        options = {"tools": [{"type": "function", "function": tool}], "tool_choice": "required", "stream": stream}
+        return client.chat.completions.create(model="any", messages=[GO], max_tokens=64, **options)
+
+    for ask in through_responses, through_a_chat:
+        with pytest.raises(openai.UnprocessableEntityError, match="non-unique") as caught:
+            ask(pair(strict=True))
+        assert caught.value.code == "invalid_tool_call"
+    loose = through_responses(pair(strict=False))
+    assert json.loads(loose.output[0].arguments) == {"a": [7, 7]} and prompts == [prompts[0]] * 3
+    assert through_responses(pair(strict=True), loose.usage.output_tokens - 3).status == "incomplete"
+    assert through_responses(CHAT_TOOLS[0]["function"] | {"strict": True}).output[0].status == "completed"
+
+
+def test_without_a_grammar_a_request_for_one_call_still_gets_one(models, monkeypatch):
+    policy = etude.LocalPolicy(models("qwen3"), grammar=False)
+    call = '<tool_call>\n{"name": "peek", "arguments": {}}\n</tool_call>'
+    dictate(monkeypatch, [*ids(policy, f"{call}\n{call}"), policy.renderer.template.end] * 2)
+    with served(policy) as client:
+        replies = [respond(client, tools=TOOLS, parallel_tool_calls=on, max_output_tokens=200) for on in (True, False)]
+    assert [[item.name for item in reply.output] for reply in replies] == [["peek", "peek"], ["peek"]]
+
+
 def test_allowed_tools_limit_the_calls(client):
     choice = {"type": "allowed_tools", "mode": "required", "tools": [PEEK]}
     replies = [respond(client, tools=TOOLS, tool_choice=choice, temperature=2, seed=seed) for seed in range(6)]

@@ -24,13 +24,22 @@ _DRAFTS = (jsonschema.Draft202012Validator, jsonschema.Draft7Validator, jsonsche
 
 def require_fitting(tool: Tool, arguments: dict[str, Any]) -> None:
     """Raise a `ToolError` that tells the model what is wrong. What the schema fails to say, the tool must check."""
-    validator, _ = _validator(json.dumps(tool.parameters))
+    if fault := misfit(tool.parameters, arguments):
+        raise ToolError(f"bad arguments for {tool.name}: {fault}")
+
+
+def misfit(parameters: dict[str, Any], arguments: Any) -> str | None:
+    """How a call's arguments break their schema, if they do."""
+    if not isinstance(arguments, dict):
+        return "the arguments are not a JSON object"
+    validator, _ = _validator(json.dumps(parameters))
     faults: list[jsonschema.ValidationError] = []
     with suppress(referencing.exceptions.Unresolvable, RecursionError, re.error):
         faults.extend(validator.iter_errors(arguments))  # those before a failure are kept
     if fault := jsonschema.exceptions.best_match(faults):
         place = ".".join(map(str, fault.absolute_path))
-        raise ToolError(f"bad arguments for {tool.name}: {f'{place}: ' if place else ''}{fault.message:.200}")
+        return f"{f'{place}: ' if place else ''}{fault.message:.200}"
+    return None
 
 
 def schema_fault(parameters: Any) -> str | None:

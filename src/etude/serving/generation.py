@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 import random
 import uuid
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import Any
 
 import jinja2
 
@@ -24,6 +25,7 @@ from etude.policies.openai_api.requests import ChatRequest, Request, TextRequest
 from etude.rendering.dialects import Schema
 from etude.rendering.reasoning import Parts
 from etude.rendering.renderer import Renderer
+from etude.rollout.strict_calls import require_strict_calls
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class _EncodedRequest:
     alternatives: int | None
     """None if no log-probs are wanted."""
     is_chat: bool = False
+    strict_schemas: Mapping[str, dict[str, Any]] = field(default_factory=dict)
+    one_call: bool = False
 
 
 class Generator:
@@ -109,7 +113,16 @@ class Generator:
             raise unsupported(request.thinking_field, "This model always reasons.")
         alternatives = request.top_logprobs if request.logprobs else None
         callable_tools = () if request.form.tools == () else tools
-        return _EncodedRequest(renderer, [prompt], grammar, callable_tools, alternatives, is_chat=True)
+        return _EncodedRequest(
+            renderer,
+            [prompt],
+            grammar,
+            callable_tools,
+            alternatives,
+            is_chat=True,
+            strict_schemas=request.strict_schemas,
+            one_call=request.form.one_call,
+        )
 
     @cached_property
     def _other_renderer(self) -> Renderer:
@@ -180,9 +193,14 @@ class _TextStream:
         turn = self._turn
         text = self._renderer.said(turn.written, self._stop)
         calls = self._renderer.template.read(text, self._job.tools, self._is_open).calls
+        is_cut = not turn.ended
+        if self._job.one_call and len(calls) > 1:  # with grammar=false, nothing stopped the model after its first
+            calls = calls[:1]
+            is_cut = False
+        require_strict_calls(self._job.strict_schemas, calls, is_cut)
         piece = self._piece(self._words(text, finished=True))
         piece.calls = [call_message(f"call_{uuid.uuid4().hex[:24]}", call) for call in calls]
-        piece.finish = finish_reason(not turn.ended, calls)
+        piece.finish = finish_reason(is_cut, calls)
         piece.completion_tokens = len(turn.logprobs)
         piece.reasoning_tokens = self._renderer.template.reasoning_length(turn.written, self._is_open)
         piece.prompt_tokens = len(turn.cursor.tokens) - len(turn.logprobs)

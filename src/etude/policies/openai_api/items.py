@@ -217,7 +217,7 @@ def _functions(tools: list[Any], left_out: list[str]) -> list[Json]:
             functions += _functions(_listed(tool.get("tools")), left_out)
         elif kind in ("function", "custom"):
             given = _mapping(tool.get("function")) or tool
-            function = {name: given[name] for name in ("name", "description", "parameters") if name in given}
+            function = {name: given[name] for name in ("name", "description", "parameters", "strict") if name in given}
             if kind == "custom":
                 text = {"input": {"type": "string"}}
                 function["parameters"] = {"type": "object", "properties": text, "required": ["input"]}

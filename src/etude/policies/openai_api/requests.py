@@ -66,6 +66,7 @@ class _Function(Part):
     name: _Name
     description: str = ""
     parameters: dict[str, Any] = Field({})
+    strict: bool = Field(False, exclude=True)
 
 
 class _Tool(Part):
@@ -200,6 +201,11 @@ class ChatRequest(Request):
         for function in (tool["function"] for tool in tools):
             function["parameters"] = function["parameters"] or {"type": "object", "properties": {}}
         return tools
+
+    @property
+    def strict_schemas(self) -> dict[str, dict[str, Any]]:
+        """By name, the parameters of each tool that is marked as `strict`."""
+        return {tool.function.name: tool.function.parameters for tool in self.tools if tool.function.strict}
 
     @property
     def allows_text(self) -> bool:

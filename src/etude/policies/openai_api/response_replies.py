@@ -83,7 +83,7 @@ class ResponseAnswer(Answer):
 
     def ending(self, refusal: Refusal | None) -> list[str]:
         if refusal:
-            code = "server_error" if refusal.status >= 500 else "invalid_prompt"
+            code = "invalid_prompt" if refusal.status == 400 else "server_error"
             self._response |= {"status": "failed", "error": {"code": code, "message": str(self.worded(refusal))}}
             self._emit("failed", response=self._response)
         return self.events()

@@ -70,6 +70,13 @@ class Conversations:
         self.last = reply
         return reply, message
 
+    def withhold(self, message: Message, cause: str) -> None:
+        """Record that the agent did not get the calls of this reply, and why."""
+        for call in message["tool_calls"]:
+            if step := self._unanswered.pop(call["id"], None):
+                step.result = cause
+                step.error = True
+
     def close(self) -> Chats:
         """Finish the episode's record, and return each chat by its name there. A single conversation needs no name."""
         episode = self._episode

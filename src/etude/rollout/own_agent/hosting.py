@@ -37,9 +37,11 @@ from etude.policies.openai_api.replies import CompletionAnswer, Piece, finish_re
 from etude.policies.openai_api.requests import ChatRequest
 from etude.policies.openai_api.response_requests import ResponsesRequest
 from etude.policies.openai_api.response_store import ResponseStore
+from etude.rendering.signature import signature_of
 from etude.rollout.own_agent.conversations import Conversations, Limit
 from etude.rollout.own_agent.env import CUT_SHORT, RETURNED, OwnAgent
 from etude.rollout.own_agent.routing import leave_unrouted, routed_to
+from etude.rollout.strict_calls import BrokenCall, require_strict_calls
 from etude.rollout.turns import Chats
 
 _REQUEST_MB = 8
@@ -56,6 +58,7 @@ class _HostedEpisode:
     thinking: bool
     responses: ResponseStore = field(default_factory=ResponseStore)
     has_called: bool = False
+    has_broken_call: bool = False
     calls: set[asyncio.Task[object]] = field(default_factory=set)
     fault: EtudeError | None = None
     """An error that must stop the job, whatever the agent makes of the refusal."""
@@ -120,11 +123,16 @@ class _Endpoint:
         try:
             for index in range(request.n):
                 reply, message = await hosted.conversations.reply(opening, history, request.max_tokens)
+                require_strict_calls(_loosely_held(request), reply.calls, reply.finish == "length")
                 finish = finish_reason(reply.finish == "length", reply.calls)
                 calls = message.get("tool_calls", ())
                 counts = reply.prompt_tokens, reply.completion_tokens
                 piece = Piece(index, reply.text, [], calls, finish, *counts)
                 pieces.append(replace(piece, reasoning=reply.reasoning, reasoning_tokens=reply.reasoning_tokens))
+        except BrokenCall as broken:
+            hosted.has_broken_call = True
+            hosted.conversations.withhold(message, str(broken))
+            raise
         except Limit as limit:
             code = "context_length_exceeded" if limit.end == "context_full" else limit.end
             raise Refusal(f"No reply: {limit}.", code=code) from None
@@ -137,6 +145,16 @@ class _Endpoint:
             hosted.calls.discard(call)
         for piece in pieces:
             yield piece
+
+
+def _loosely_held(request: ChatRequest) -> dict[str, dict[str, Any]]:
+    """The strict schemas that a grammar keeps only in part.
+
+    Any other is broken only by a policy that has no grammar, such as a hosted baseline. That is never told of `strict`,
+    so it must not lose its episode for it.
+    """
+    schemas = request.strict_schemas.items()
+    return {name: each for name, each in schemas if signature_of(each).unsaid or not signature_of(each).is_possible}
 
 
 def _require_playable(request: ChatRequest, thinking: bool) -> None:
@@ -176,7 +194,8 @@ async def hosting(policy: Policy) -> AsyncIterator[None]:
 async def run_agent(env: OwnAgent, policy: Policy, opening: Opening, settings: Settings, episode: Episode) -> Chats:
     """Run the function on its task, record its calls in `episode`, and return its chats.
 
-    If it raises after a limit of the run has cut it short, that is a failure. Any other exception is raised here.
+    If it raises after a limit of the run has cut it short, or after a call broke a strict schema, that is a failure.
+    Any other exception is raised here.
     """
     host = _host.get()
     secret = secrets.token_urlsafe(16)
@@ -191,7 +210,7 @@ async def run_agent(env: OwnAgent, policy: Policy, opening: Opening, settings: S
     except Exception as error:
         if fault := hosted.fault or machinery_fault(error):
             raise fault from None
-        limit = _limit_reached(conversations)
+        limit = _limit_reached(conversations) or ("of a strict schema" if hosted.has_broken_call else None)
         if isinstance(error, EtudeError) or not limit:
             raise
         env.hand_in({RETURNED: 0.0})
