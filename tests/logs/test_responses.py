@@ -157,6 +157,62 @@ def test_a_servers_conversation_joins_by_time(episodes_of):
     assert [message["content"] for message in episode.messages] == ["a?", "a!", "b?", "b!"]
 
 
+def without_id(record):
+    return record | {"response": record["response"] | {"id": None}}
+
+
+TURNS = [turn("1", "a", conversation="conv"), turn("2", "b", conversation="conv")]
+LIMITED = {
+    "request": {"input": [QUESTION], "conversation": "conv"},
+    "response": {"error": {"code": "rate_limit_exceeded"}},
+    "time": 1.5,
+}
+
+
+@pytest.mark.parametrize(
+    ("records", "copies", "skipped"),
+    [([TURNS[0], LIMITED, TURNS[1]], 1, 1), (TURNS * 2, 2, 0), (list(map(without_id, TURNS)), 1, 0)],
+    ids=["failed request", "logged twice", "no ids"],
+)
+def test_a_servers_conversation_has_each_turn_once_and_loses_none(episodes_of, records, copies, skipped):
+    counts, found = episodes_of(records)
+    said = ["".join(message["content"] for message in episode.messages) for episode in found]
+    assert (said, counts.skipped) == (["a?a!b?b!"] * copies, skipped)
+
+
+def test_a_traced_conversation_that_ends_in_a_tools_result_has_its_turn_once(episodes_of):
+    bodies = {"input.value": json.dumps(FIRST | {"conversation": "conv"}), "output.value": json.dumps(REPLIES[0])}
+    model = {"openinference.span.kind": "LLM", "llm.model_name": "big", **bodies}
+    tool = {"openinference.span.kind": "TOOL", "tool.name": "search", "output.value": "found"}
+    spans = [
+        {"trace_id": "t", "spanId": str(time), "start_time": time, "end_time": time + 1, "attributes": attributes}
+        for time, attributes in [(1, model), (3, tool)]
+    ]
+    _, [episode] = episodes_of(spans)
+    assert [message["content"] for message in episode.messages] == ["Be brief.", "Which?", "", "found"]
+
+
+DATA = ['[{"name": "Ann", "role": "user"}]', '[{"type": "sales_call"}]', '{"x": [1, 2], "y": [3, 4]}']
+
+
+@pytest.mark.parametrize("text", DATA)
+def test_an_input_that_is_the_users_own_json_stays_the_users_message(episodes_of, text):
+    counts, [episode] = episodes_of([{"request": {"input": text}, "response": REPLIES[1]}])
+    assert ([message["content"] for message in episode.messages], counts.missing) == ([text, "That one."], {})
+
+
+def test_an_input_that_a_store_wrote_as_json_is_read_as_its_items(episodes_of):
+    stored = CHAINED | {"input": json.dumps(CHAINED["input"])}
+    require_whole(episodes_of([FIRST | {"input": json.dumps([QUESTION])} | REPLIES[0], stored | REPLIES[1]])[1])
+
+
+@pytest.mark.parametrize("text", [DATA[0], json.dumps([QUESTION])])
+def test_the_recorder_keeps_any_text_as_the_users_message(tmp_path, url, text):
+    etude.Recorder(tmp_path / "log.jsonl").wrap(openai.OpenAI(base_url=url)).responses.create(model="big", input=text)
+    [episode] = episodes(tmp_path)
+    assert [message["content"] for message in episode.messages] == [text, "That one."]
+
+
 def test_instructions_are_not_inherited(episodes_of):
     _, found = episodes_of(
         [turn("1", "a", instructions="Old."), turn("2", "b", previous_response_id="1", instructions="New.")]

@@ -1,24 +1,28 @@
 """Gives a Responses request the history that the server held for it, from the log's other records in any order."""
 
+import itertools
 import json
 import sqlite3
 from collections.abc import Iterator
 
 from etude.logs.chat import as_id, read_chat, time_of
 from etude.logs.database import as_json
+from etude.logs.messages import role_of
 from etude.logs.records import Record
 from etude.logs.spool import Spool
+from etude.logs.values import UnreadableRecord
 
 _SCHEMA = """
 CREATE TABLE responses (id UNIQUE, record, instructions);
-CREATE TABLE waiting (number INTEGER PRIMARY KEY, id, previous, conversation, time, place, record);
+CREATE TABLE waiting (number INTEGER PRIMARY KEY, id, previous, conversation, place, record);
+CREATE TABLE turns (number INTEGER PRIMARY KEY, conversation, id, time, UNIQUE (conversation, id));
+CREATE INDEX by_response ON waiting (conversation, id);
 CREATE INDEX by_previous ON waiting (previous);
 """
 _ORDER_CONVERSATIONS = """
-UPDATE waiting SET previous = earlier.id FROM (
-    SELECT number, lag(id, 1, '') OVER (PARTITION BY conversation ORDER BY time, number) AS id
-    FROM waiting WHERE conversation != '' AND previous = ''
-) AS earlier WHERE waiting.number = earlier.number
+UPDATE waiting SET previous = ordered.earlier FROM (
+    SELECT conversation, id, lag(id, 1, '') OVER (PARTITION BY conversation ORDER BY time, number) AS earlier FROM turns
+) AS ordered WHERE (waiting.conversation, waiting.id) = (ordered.conversation, ordered.id) AND previous = ''
 """
 _NEXT_RESPONSE = """
 SELECT rowid, id, record, instructions FROM responses
@@ -36,14 +40,28 @@ class Chains:
         self._db = database
         self._spool = spool
         self._db.executescript(_SCHEMA)
+        self._unnamed = itertools.count(1)
 
     def add(self, record: Record, place: str) -> None:
         if not (record.previous or record.conversation):
             self.add_whole(record, place)
             return
+        if not record.previous:
+            self._add_turn(record)
         links = as_id(record.fields.get("id")), as_id(record.previous), as_id(record.conversation)
-        row = *links, time_of(record.fields), as_json(place), as_json(vars(record))
-        self._db.execute("INSERT INTO waiting VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
+        row = *links, as_json(place), as_json(vars(record))
+        self._db.execute("INSERT INTO waiting VALUES (NULL, ?, ?, ?, ?, ?)", row)
+
+    def _add_turn(self, record: Record) -> None:
+        """Give the response its place in its conversation. It has one place, however many records show it."""
+        conversation = as_id(record.conversation)
+        is_answered = any(role_of(message) == "assistant" for message in record.messages[-1:])
+        if not as_id(record.fields.get("id")):
+            if not is_answered:  # such as a request that met a rate limit, and so added nothing to the conversation
+                raise UnreadableRecord("its request got no response")
+            record.fields["id"] = f"{conversation}-{next(self._unnamed)}"
+        row = conversation, as_id(record.fields["id"]), time_of(record.fields)
+        self._db.execute("INSERT OR IGNORE INTO turns VALUES (NULL, ?, ?, ?)", row)
 
     def add_whole(self, record: Record, place: str) -> None:
         """Add a record that has its history. Others may go on from it."""

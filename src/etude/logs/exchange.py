@@ -15,6 +15,7 @@ from etude.policies.openai_api import items
 
 _CACHED_TOKENS = ("cache_creation_input_tokens", "cache_read_input_tokens")
 _WRAPPERS = ("body", "output", "update", "message")
+_ITEM_ENDINGS = ("_call", "_call_output", "item_reference")
 
 
 @dataclass
@@ -46,12 +47,11 @@ def read_exchange(request: Any, response: Any) -> Exchange:
     asked = fields_of(request)
     if not asked and request is not None:
         given = parsed(request)
-        asked = {"input": given} if is_response else {"messages": given if isinstance(given, list) else None}
+        asked = {"input": request} if is_response else {"messages": given if isinstance(given, list) else None}
     exchange = Exchange(id=as_text(answer.get("id", "")), model=as_text(first_of(answer | asked, "model") or ""))
     exchange.usage = token_counts(first_of(answer, "usage", "usage_metadata"))
     left_out: list[str] = []
-    has_items = any(isinstance(item, dict) for item in items_of(asked.get("input")))
-    if first_of(asked, "messages") is None and (is_response or has_items):
+    if first_of(asked, "messages") is None and (is_response or _items_in(asked.get("input"))):
         _read_items(exchange, asked, answer if is_response else {}, left_out)
     else:
         exchange.messages = _unbatched(asked.get("messages"))
@@ -109,6 +109,22 @@ def _is_response(body: Mapping[str, Any]) -> bool:
     return has_items or body.get("object") == "response"
 
 
+def _items_in(given: Any) -> list[dict[str, Any]]:
+    """The items of a request's `input`. Text is the user's own message, unless it is a store's JSON of items."""
+    listed = list(map(fields_of, items_of(given)))
+    if isinstance(given, str):
+        return listed if any(map(_is_item, listed)) else []
+    return listed if any(listed) else []
+
+
+def _is_item(fields: Mapping[str, Any]) -> bool:
+    """A user's data may have a `role` or a `type` too, as a list of staff does."""
+    is_message = role_of(fields) in ("system", "user", "assistant") and "content" in fields
+    return is_message or (
+        as_text(fields.get("type")).endswith(_ITEM_ENDINGS) and bool(first_of(fields, "call_id", "id"))
+    )
+
+
 def _read_items(exchange: Exchange, request: dict[str, Any], response: dict[str, Any], left_out: list[str]) -> None:
     """A response repeats its request's instructions, tools and place in a chain, but not its input."""
     whole = response | request
@@ -116,8 +132,7 @@ def _read_items(exchange: Exchange, request: dict[str, Any], response: dict[str,
     exchange.previous = as_text(whole.get("previous_response_id", ""))
     conversation = whole.get("conversation", "")
     exchange.conversation = as_text(mapping(conversation).get("id", conversation))
-    listed = items_of(request.get("input"))
-    given = list(map(fields_of, listed)) if any(isinstance(item, dict) for item in listed) else request.get("input")
+    given = _items_in(request.get("input")) or request.get("input")
     tools = list(map(fields_of, items_of(whole.get("tools"))))
     exchange.tools = items.request_tools({"tools": tools, "input": given}, [])
     if given is not None:

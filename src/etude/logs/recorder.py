@@ -29,7 +29,7 @@ from etude.logs.lineage import Lineage
 from etude.logs.messages import calls_in
 from etude.logs.streams import StreamedCompletion
 from etude.logs.values import mapping
-from etude.policies.openai_api.items import StreamedResponse
+from etude.policies.openai_api.items import StreamedResponse, input_items
 from etude.storage.atomic import json_line
 
 log = logging.getLogger("etude")
@@ -216,7 +216,10 @@ class Recorder:
 
     def _write(self, asked: _Asked, response: Record, replies: list[Any]) -> None:
         """Both APIs are logged as chat messages, so that one redaction hook sees all that is written."""
-        exchange = read_exchange({"input": []} | asked.body if asked.is_responses_api else asked.body, response)
+        request = asked.body
+        if asked.is_responses_api:  # here a text is the user's message, even if it reads as a list of items
+            request = request | {"input": input_items(request.get("input"))}
+        exchange = read_exchange(request, response)
         if exchange.reply is None or exchange.reply["finish_reason"] == "error":
             return
         record = asked.record | {

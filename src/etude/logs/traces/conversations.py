@@ -107,8 +107,10 @@ class _Conversation:
     def _record(self, call: ModelCall, messages: list[Message], gaps: list[Gap], is_reply: bool) -> Record:
         assert self._origin is not None
         fields = {"episode_id": call.episode_id, "trace_id": call.span.trace, "time": call.span.start}
+        if is_reply or self._origin.conversation:  # its id gives a record its place in the server's conversation
+            fields["id"] = call.id or None
         if is_reply:
-            fields |= {"id": call.id or None, "model": call.model, "seconds": call.span.seconds, **call.usage}
+            fields |= {"model": call.model, "seconds": call.span.seconds, **call.usage}
         record = Record(messages, self._tools, fields_of(fields), gaps=list(gaps))
         record.previous = self._origin.previous
         record.conversation = self._origin.conversation
