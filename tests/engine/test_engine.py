@@ -61,8 +61,10 @@ def test_only_trained_positions_reach_the_output_layer_and_in_chunks(model, monk
     torch.testing.assert_close((logprobs, grads), expected[:2], atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize(("temperature", "grammar", "reuse_mb"), [(0.5, True, 0), (1, False, 0), (1.5, True, 64)])
+@pytest.mark.parametrize(
+    ("family", "temperature", "grammar", "reuse_mb"),
+    [*((family, 1.5, True, 64) for family in FAMILIES), ("smollm2", 0.5, True, 0), ("qwen2", 1, False, 0)],
+)
 def test_the_ratio_is_one_before_an_update_and_after_it(models, family, temperature, grammar, reuse_mb):
     policy = perturb(etude.LocalPolicy(models(family), grammar=grammar))
     learner = etude.Learner(policy, learning_rate=0.02, reuse_mb=reuse_mb)

@@ -20,7 +20,7 @@ def test_sql_pays_nothing_for_a_query_that_only_runs():
 def test_email_pays_for_giving_up_or_reading_only_after_a_search(tmp_path):
     data = store(tmp_path, raw("Orion demo", "It is on May 3."))
     search, read, give_up = ("search", {"query": "orion"}), ("read", {"id": "1"}), ("give_up", {})
-    at_once, searched = (play(data, *moves, give_up, task={"answer": None}) for moves in ([], [search]))
+    at_once, searched = (play(data, *moves, give_up, task={"answer": None}, hints=False) for moves in ([], [search]))
     assert at_once.success and at_once.reward < searched.reward
     assert [play(data, *moves, give_up).reward for moves in ([read], [search, read])] == [0, pytest.approx(0.1)]
 

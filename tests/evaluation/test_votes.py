@@ -182,5 +182,5 @@ def test_a_declaration_does_not_cover_the_tools_of_a_subclass():
     def is_safe(env, **options):
         return is_safe_to_repeat(Setup.of(env, None, {"options": options}))
 
-    assert all(map(is_safe, [Reworded, "sql", "email", "travel"])) and is_safe(Paying, safe_to_repeat=True)
+    assert all(map(is_safe, [Reworded, "sql", "email", "travel", "booking"])) and is_safe(Paying, safe_to_repeat=True)
     assert not any(map(is_safe, [Paying, Logging, Colours, "lockers"]))

@@ -153,7 +153,10 @@ class Env:
 
     @optional
     def call_tool(self, name: str, arguments: dict[str, Any]) -> Any:
-        """Run a call of one of the `outside_tools`, whose arguments fit its schema, and return its result."""
+        """Run a call of one of the `outside_tools`, and return its result.
+
+        Its arguments fit its schema, unless the tool is listed with `"checks_itself": True`.
+        """
         raise NotImplementedError(f"{type(self).__name__} has no `call_tool` method")
 
     # Scoring

@@ -20,7 +20,6 @@ class TripEnv(etude.Env):
     categories: ClassVar[Sequence[str]] = (checker.COMMONSENSE, checker.HARD)
     label = "budget"
     refuses_disallowed = False
-    safe_to_repeat = True
 
     levels: str = "1"
     """The difficulty of generated tasks, from 1 to 6. Several, as in "1,2,3", take turns."""

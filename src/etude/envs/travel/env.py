@@ -90,6 +90,7 @@ class TravelEnv(TripEnv):
         "sparse": _weights(micro=0, macro=0, own=0),
     }
     judged_defaults: ClassVar[Mapping[str, Any]] = {"reward": "sparse"}
+    safe_to_repeat = True
 
     notes: bool = True
     """Whether the reference weighs each stay in its plan's notes, below level 4."""

@@ -41,6 +41,7 @@ class BookingEnv(TripEnv):
         "tree_tokens": 1024,
         "min_agreement": 0,  # many plans are right, so a plan that the others don't repeat may be right too
     }
+    safe_to_repeat = True
 
     levels: str = "4"
     """The difficulty of generated tasks, from 1 to 6. Several, as in "4,4,5", take turns."""
