@@ -127,8 +127,9 @@ class Run(os.PathLike[str]):
     def metrics(self) -> list[dict[str, Any]]:
         """A row for each step. A last line that a kill cut short is left out."""
         path = self.path / "metrics.jsonl"
+        lines = path.read_bytes().split(b"\n")[:-1] if path.is_file() else []
         try:
-            return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.is_file() else []
+            return list(json.loads(b"[" + b",\n".join(lines) + b"]"))  # as one array, the rows share their keys
         except ValueError as error:
             raise EtudeError(f"{path} is damaged: {error}.") from None
 

@@ -85,7 +85,8 @@ def _below(path: Path, depth: int) -> Iterator[tuple[Path, Kind]]:
 
 
 def _first_written(folder: Folder) -> float:
-    found = [*entries(folder.path), *entries(folder.path / "episodes")]
+    first_steps = [entry for entry in entries(folder.path / "episodes") if entry.name.endswith("-000001.jsonl")]
+    found = [*entries(folder.path), *first_steps]
     return min((status.st_mtime for status in _statuses(found)), default=math.inf)
 
 

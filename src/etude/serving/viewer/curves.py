@@ -1,8 +1,7 @@
 """A folder's figures against its steps. RL starts at step 1, so the warm start ends at step 0."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from statistics import fmean
 
 from etude.evaluation.statistics import mean, success_rate
@@ -11,6 +10,7 @@ from etude.serving.viewer.folder import Folder, Json
 from etude.serving.viewer.results import summary_of
 
 Figures = dict[str, float | None]
+Curve = dict[int, float | None]
 
 _MOST_POINTS = 120
 _START_VALIDATION = "eval/validation-0-start.jsonl"
@@ -30,48 +30,53 @@ _RL_FIGURES = {
 
 def curves(folder: Folder) -> Json:
     """By its title, the points of each curve."""
-    by_step: defaultdict[str, dict[int, float]] = defaultdict(dict)
-    sources = {"run": _run_figures, "design": _design_figures}
-    for step, figures in sources[folder.kind](folder) if folder.kind in sources else ():
-        for title, value in figures.items():
-            if value is not None and math.isfinite(value):
-                by_step[title][step] = value
-    return {"curves": {title: _thinned(curve) for title, curve in by_step.items()}}
+    found: dict[str, Curve] = {}
+    if folder.kind == "run":
+        found = _run_curves(folder)
+    elif folder.kind == "design":
+        checks = Trail.read(folder.path).checks
+        found = _by_name("team ", {check.steps: {"success": check.success, "reward": check.reward} for check in checks})
+    thinned = {title: _thinned(curve) for title, curve in found.items()}
+    return {"curves": {title: points for title, points in thinned.items() if points}}
 
 
-def _run_figures(folder: Folder) -> Iterator[tuple[int, Figures]]:
-    """Validation starts with the model that the run started from, and ends with the last step."""
-    warm_start_steps = sum(1 for row in folder.rows if row["phase"] != "rl")
+def _run_curves(folder: Folder) -> dict[str, Curve]:
+    rl = {row["step"]: row for row in folder.rows if row["phase"] == "rl"}
+    warm_start_steps = len(folder.rows) - len(rl)
+    warm_start = {row["step"] - warm_start_steps: row for row in folder.rows if row["phase"] != "rl"}
+    return {
+        **_by_name("validation ", _validations(folder, warm_start | rl, -warm_start_steps)),
+        "warm-start loss": {step: row["loss"] for step, row in warm_start.items()},
+        **{title: {step: row.get(name) for step, row in rl.items()} for name, title in _RL_FIGURES.items()},
+        **_by_name("component: ", {step: row["components"] for step, row in rl.items()}),
+        **_by_name("metric: ", {step: row["metrics"] for step, row in rl.items()}),
+    }
+
+
+def _validations(folder: Folder, rows: Mapping[int, Json], first_step: int) -> dict[int, Figures]:
+    """They start with the model that the run started from, and end with the last step."""
+    found: dict[int, Figures] = {}
     if _START_VALIDATION in folder.files:
         played = [stored.episode for stored in folder.read(_START_VALIDATION)]
-        start = {"success": success_rate(played), "reward": mean(episode.reward for episode in played)}
-        yield -warm_start_steps, _prefixed("validation ", start)
-    step = 0
-    for row in folder.rows:
-        if row["phase"] == "rl":
-            step = row["step"]
-            figures = {title: row.get(name) for name, title in _RL_FIGURES.items()}
-            figures |= _prefixed("component: ", row["components"]) | _prefixed("metric: ", row.get("metrics"))
-        else:
-            step = row["step"] - warm_start_steps
-            figures = {"warm-start loss": row["loss"]}
-        yield step, _prefixed("validation ", row.get("validation")) | figures
-    if summary := summary_of(folder):
-        yield step, _prefixed("validation ", summary.get("closing_validation"))
+        found[first_step] = {"success": success_rate(played), "reward": mean(episode.reward for episode in played)}
+    found |= {step: row["validation"] for step, row in rows.items() if row.get("validation")}
+    if closing := (summary_of(folder) or {}).get("closing_validation"):
+        found[max(rows, default=0)] = closing
+    return found
 
 
-def _design_figures(folder: Folder) -> Iterator[tuple[int, Figures]]:
-    for check in Trail.read(folder.path).checks:
-        yield check.steps, {"team success": check.success, "team reward": check.reward}
+def _by_name(prefix: str, by_step: Mapping[int, Figures]) -> dict[str, Curve]:
+    """A curve for each name that the figures of any step have."""
+    names = dict.fromkeys(name for figures in by_step.values() for name in figures)
+    return {prefix + name: {step: figures.get(name) for step, figures in by_step.items()} for name in names}
 
 
-def _prefixed(prefix: str, figures: Figures | None) -> Figures:
-    return {prefix + name: value for name, value in (figures or {}).items()}
-
-
-def _thinned(curve: Mapping[int, float]) -> list[tuple[int, float]]:
-    """A long curve keeps its first point, and then has the means of runs of steps."""
-    steps = list(curve)
+def _thinned(curve: Curve) -> list[tuple[int, float]]:
+    """Its known points. A long curve keeps the first, and then has the means of runs of steps."""
+    known = {step: value for step, value in curve.items() if value is not None and math.isfinite(value)}
+    steps = list(known)
+    if not steps:
+        return []
     size = math.ceil(len(steps) / _MOST_POINTS)
     runs = [steps[:1], *(steps[start : start + size] for start in range(1, len(steps), size))]
-    return [(run[-1], fmean([curve[step] for step in run])) for run in runs]
+    return [(run[-1], fmean([known[step] for step in run])) for run in runs]
