@@ -221,7 +221,7 @@ def test_a_pages_first_commands_run_in_their_order(shop, command, server, monkey
         assert command(*line.split())[0] == 0
     for file in Path().glob("0-reference.jsonl"):
         file.rename("logs.jsonl")
-    shown = list(commands(page))[:count]
+    shown = [words for words in commands(page) if "me/sql-agent" not in words][:count]  # no test may reach the Hub
     assert len(shown) == count
     for words in shown:
         if words[0] == "serve" or words == ["view", "runs"]:  # these never end, and have tests of their own

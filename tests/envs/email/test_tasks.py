@@ -189,9 +189,10 @@ def test_train_eval_and_ask(command, model, server, monkeypatch):
     assert "hallucination rate" in command(*compare)[1]
 
     def script(env):
-        yield "answer", {"text": "July 4", "sources": [str(env.mailbox.search("", 1)[0].id), "0"]}
+        [hit] = env.mailbox.search("", 1)
+        yield "answer", {"text": hit.mail.subject, "sources": [str(hit.id), "0"]}
 
     monkeypatch.setattr(etude, "load_policy", lambda *_, **__: etude.ScriptedPolicy(script))
     real, invented = command("ask", "r", "When?", "--json")[1]["sources"]
     assert invented == {"id": "0", "error": "no mail has this id"}
-    assert all(part in command("ask", "r", "When?")[1] for part in ("Answer: July 4", real["subject"], real["date"]))
+    assert all(part in command("ask", "r", "When?")[1] for part in (f"Answer: {real['subject']}", real["date"]))
