@@ -3,6 +3,7 @@
     python -m benchmarks.serving RUN --llama-server PATH
 
 llama.cpp runs Q8_0 and Q4_K_M files, which the `llama-quantize` beside its server makes from the exported one.
+Use a build that is compiled for this CPU. One without AVX, such as conda-forge's, is several times slower.
 Each side gets a fresh server for each count of clients, and plays the same tasks through the same client.
 """
 
