@@ -11,7 +11,7 @@ from datetime import date
 from typing import Any, ClassVar
 
 import etude
-from etude.envs.email import checker, display, inbox, material, reference, retrieval, synthesis, templates
+from etude.envs.email import checker, display, guides, inbox, material, reference, retrieval, synthesis, templates
 from etude.envs.email.mail.importer import open_store, owner_name
 from etude.envs.email.mail.mailbox import Filter, Mailbox
 from etude.envs.email.mail.store import MailStore
@@ -21,50 +21,6 @@ from etude.envs.email.task import last_moment, moment, tidy
 from etude.envs.email.vetting import PassageVetting, Vetting
 
 log = logging.getLogger("etude")
-
-_GUIDE = """\
-Search for the thing that the question names, with the query alone. Add a sender or a date only if the question gives \
-one. Each result starts with a mail's id. Read the likeliest mail. A later reply may correct it. Answer with only the \
-fact that was asked for, and give the id of the mail that states it. If no mail states it, give up: a wrong answer is \
-worse than none.
-
-Question: When does the Zephyr lease end?
-search(query="Zephyr lease")
-41. Ines, Feb 2: Zephyr lease | We signed it today, and it costs $900...
-read(id="41")
-We signed it today, and it costs $900. It runs until June 30.
-answer(text="June 30", sources=["41"])
-
-Question: Who drives the Quartz van?
-search(query="Quartz van")
-75. Theo, Mar 9: Re: Quartz van | Mona is ill, so Paul drives.
-62. Theo, Mar 4: Quartz van | It leaves at 7 am from the yard...
-read(id="62")
-It leaves at 7 am from the yard. Mona drives.
-answer(text="Paul", sources=["75"])
-
-Question: How much was the Zephyr van?
-search(query="Zephyr van")
-No mail has all the words.
-41. Ines, Feb 2: Zephyr lease | We signed it today, and it costs $900... | lacks van
-give_up()"""
-
-
-_PASSAGES_GUIDE = """\
-A question may come with passages, and each starts with its mail's id. If one states the fact that is \
-asked for, answer with its words and give that id. Otherwise search, or give up: a wrong answer is worse than none.
-
-When does the Zephyr lease end?
-Mail that may answer it:
-41. Ines, Feb 2: Zephyr lease | We signed it today, and it costs $900. It runs until June 30.
-Question: When does the Zephyr lease end?
-answer(text="June 30", sources=["41"])
-
-How much was the Quartz van?
-Mail that may answer it:
-62. Theo, Mar 4: Quartz van | It leaves at 7 am from the yard. Mona drives.
-Question: How much was the Quartz van?
-give_up()"""
 
 # People's mail needs a model that can read. Its episodes take one turn, so a batch holds more of them.
 _ON_OWN_MAIL = {
@@ -141,7 +97,7 @@ class EmailEnv(etude.Env):
         return f"Answer from the mail of {self.mailbox.owner}.{today}"
 
     def guide(self) -> str:
-        return _GUIDE if self.data is None else f"{_GUIDE}\n\n{_PASSAGES_GUIDE}"
+        return guides.SEARCHING if self.data is None else f"{guides.SEARCHING}\n\n{guides.PASSAGES}"
 
     def prompt(self) -> str:
         return str(self.task["question"])
