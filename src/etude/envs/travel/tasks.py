@@ -4,7 +4,6 @@ A route is for training or for testing, and never for both.
 """
 
 import datetime
-import logging
 import math
 import random
 import zlib
@@ -13,10 +12,9 @@ from typing import Any
 
 from etude.envs.generated import GeneratedTasks
 from etude.envs.travel.data.sandbox import Sandbox
+from etude.envs.travel.drawing import draw_tasks
 from etude.envs.travel.query import CUISINES, HOUSE_RULES, Query
 from etude.envs.travel.reference.solver import solve
-
-log = logging.getLogger("etude")
 
 
 @dataclass(frozen=True)
@@ -60,28 +58,23 @@ _ROOMS = {
 def generate(sandbox: Sandbox, split: str, levels: list[int], count: int, seed: int) -> GeneratedTasks:
     """Generate a split's tasks, with the levels in turn. A sandbox with too few trips gives fewer than `count`."""
     stream = random.Random(f"{split} {seed}")
-    tasks = GeneratedTasks()
-    seen = set[str]()
-    for number in range(count):
-        difficulty = levels[number % len(levels)]
-        for _ in range(_TRIES_FOR_EACH):
-            task = _trip(sandbox, LEVELS[difficulty], split, stream)
-            if task is None:
-                continue
-            query = Query.of(task)
-            if query.seed in seen:
-                continue
-            if fault := _set_budget(task, query, sandbox.narrowed(query.choices, query.seed), stream):
-                tasks.rejected[fault] += 1
-                continue
-            seen.add(query.seed)
-            name = f"{split}-{seed}-{number}"
-            tasks.append({"id": name, "query": _worded(Query.of(task), stream), "difficulty": difficulty} | task)
-            break
-        else:
-            log.warning("The sandbox gave only %d of %d %s tasks.", number, count, split)
-            break
-    return tasks
+
+    def draw(difficulty: int) -> dict[str, Any] | None:
+        return _trip(sandbox, LEVELS[difficulty], split, stream)
+
+    def set_budget(task: dict[str, Any], query: Query, difficulty: int) -> str | None:
+        return _set_budget(task, query, sandbox.narrowed(query.choices, query.seed), stream)
+
+    return draw_tasks(
+        split,
+        levels,
+        count,
+        seed,
+        tries=_TRIES_FOR_EACH,
+        draw=draw,
+        set_budget=set_budget,
+        word=lambda query: _worded(query, stream),
+    )
 
 
 def is_test_route(origin: str, destination: str) -> bool:

@@ -5,7 +5,6 @@ of the checker's modes. A route is for training or for testing, and never for bo
 """
 
 import datetime
-import logging
 import math
 import random
 from collections.abc import Collection, Iterable
@@ -18,13 +17,12 @@ from etude.envs.travel.booking.trip import Trip
 from etude.envs.travel.booking.wording import worded
 from etude.envs.travel.data.made_up import sandbox_of
 from etude.envs.travel.data.sandbox import Sandbox
+from etude.envs.travel.drawing import draw_tasks
 from etude.envs.travel.plans import checker
 from etude.envs.travel.plans.itinerary import PlanReader, cost
 from etude.envs.travel.plans.plan import Entry
 from etude.envs.travel.query import CUISINES, HOUSE_RULES, Query, Wishes
 from etude.envs.travel.tasks import is_test_route
-
-log = logging.getLogger("etude")
 
 Route = frozenset[str]
 """Two cities, in either direction."""
@@ -74,29 +72,26 @@ def generate(
 ) -> GeneratedTasks:
     """Generate a split's tasks, with the levels in turn, and none on a route that is `held_out`."""
     stream = random.Random(f"booking {split} {seed}")
-    tasks = GeneratedTasks()
-    seen = set[str]()
-    for number in range(count):
-        difficulty = levels[number % len(levels)]
-        level = LEVELS[difficulty]
-        for _ in range(_TRIES_FOR_EACH):
-            task = _trip(sandbox, level, split, stream)
-            if task is None:
-                continue
-            query = Query.of(task)
-            if query.seed in seen or any(route in held_out for route in routes_of([query], sandbox)):
-                continue
-            if fault := _set_budget(task, query, sandbox_of(query, sandbox), level, stream):
-                tasks.rejected[fault] += 1
-                continue
-            seen.add(query.seed)
-            name = f"{split}-{seed}-{number}"
-            tasks.append({"id": name, "query": worded(Query.of(task), stream), "difficulty": difficulty} | task)
-            break
-        else:
-            log.warning("The sandbox gave only %d of %d %s tasks.", number, count, split)
-            break
-    return tasks
+
+    def draw(difficulty: int) -> dict[str, Any] | None:
+        task = _trip(sandbox, LEVELS[difficulty], split, stream)
+        if task is None or any(route in held_out for route in routes_of([Query.of(task)], sandbox)):
+            return None
+        return task
+
+    def set_budget(task: dict[str, Any], query: Query, difficulty: int) -> str | None:
+        return _set_budget(task, query, sandbox_of(query, sandbox), LEVELS[difficulty], stream)
+
+    return draw_tasks(
+        split,
+        levels,
+        count,
+        seed,
+        tries=_TRIES_FOR_EACH,
+        draw=draw,
+        set_budget=set_budget,
+        word=lambda query: worded(query, stream),
+    )
 
 
 def _trip(sandbox: Sandbox, level: Level, split: str, stream: random.Random) -> dict[str, Any] | None:
