@@ -1,7 +1,8 @@
 """The booking agent's final pass rate in official mode, by the trip's days, beside policies that read no request.
 
-They play under the agent's mask. `random` draws each argument. `cheapest` sets no filter and books the first rows, so
-it shows what the tools achieve alone. `best constant` does the same with the one room type that passes most queries.
+They play under the agent's mask, and are told the size of the party. `random` draws each other argument. `heedless` is
+the reference solver with no wishes, so it shows what the tools achieve alone. `best constant` is the same with the one
+room type and house rule that pass most queries of that length.
 """
 
 import argparse
@@ -9,13 +10,16 @@ import random
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import Any, get_args
 
 import etude
 from etude.envs.travel import BookingEnv
+from etude.envs.travel.booking import reference
 from etude.envs.travel.booking.env import Room, Rule
+from etude.envs.travel.query import Wishes
 from etude.evaluation.statistics import task_interval
 
 Move = tuple[str, dict[str, Any]]
@@ -47,16 +51,10 @@ def random_picks(env: BookingEnv, stream: random.Random) -> Iterator[Move]:
         yield tool, arguments
 
 
-def cheapest_picks(env: BookingEnv, room: str = "any") -> Iterator[Move]:
-    """Search for two nights with no other filter than `room`, and book the first of each kind of row."""
-    while tools := _open_tools(env):
-        tool = tools[0]
-        arguments = {name: _allowed(env, tool, name)[0] for name in _BOOKINGS.get(tool, ("city",))}
-        if tool == "search":
-            nights = min(_allowed(env, tool, "nights"), key=lambda count: abs(count - 2))
-            people = env.query.people_number
-            arguments |= {"nights": nights, "people": people, "room": room, "allows": "any", "cuisines": []}
-        yield tool, arguments
+def heedless_picks(env: BookingEnv, room: str = "any", rule: str = "any") -> Iterator[Move]:
+    """Book as the reference does, but with these filters in the place of the request's wishes."""
+    wishes = {"room type": None if room == "any" else f"{room} room", "house rule": None if rule == "any" else rule}
+    yield from reference.moves(env.trip, env.query.people_number, Wishes.model_validate(wishes))
 
 
 def _random_policy(draw: int) -> etude.Policy:
@@ -93,10 +91,17 @@ def main() -> None:
 
     draws = play(list(map(_random_policy, range(arguments.draws))))
     _print_rates("random", [episode for episodes in draws for episode in episodes])
-    rooms = get_args(Room)
-    constants = play([etude.ScriptedPolicy(partial(cheapest_picks, room=room), room) for room in rooms])
-    _print_rates("cheapest", constants[rooms.index("any")])
-    _print_rates("best constant", max(constants, key=lambda played: sum(bool(each.success) for each in played)))
+    filters = list(product(get_args(Room), get_args(Rule)))
+    constants = play(
+        [
+            etude.ScriptedPolicy(partial(heedless_picks, room=room, rule=rule), f"{room}, {rule}")
+            for room, rule in filters
+        ]
+    )
+    _print_rates("heedless", constants[filters.index(("any", "any"))])
+    for days in sorted({episode.task["days"] for episode in constants[0]}):
+        of_length = [[episode for episode in played if episode.task["days"] == days] for played in constants]
+        _print_rates("best constant", max(of_length, key=lambda played: sum(bool(each.success) for each in played)))
     _print_rates("reference", play(["reference"])[0])
     if arguments.policy:
         for name, episodes in zip(arguments.policy, play(arguments.policy, arguments.out), strict=True):

@@ -6,8 +6,9 @@ import random
 import pytest
 
 import etude
-from benchmarks.trips import cheapest_picks, random_picks
+from benchmarks.trips import heedless_picks, random_picks
 from etude.envs.travel import BookingEnv, export_plans, score_plans
+from etude.evaluation.splits.splits import Splits
 from etude.rollout.setup import Setup
 from tests.envs.travel.world import QUERY
 
@@ -81,7 +82,7 @@ def test_what_the_agent_sees_and_may_do_ignores_the_budget_and_the_wishes():
 
 def test_the_mask_follows_the_trip(database):
     days = {"dest": "Texas", "days": 5, "visiting_city_number": 2, "date": [f"2022-03-0{n}" for n in range(1, 6)]}
-    env = BookingEnv({name: value for name, value in (TASK | days).items() if name != "people_number"}, database)
+    env = BookingEnv(TASK | days | {"query": f"{TASK['query']} We come from Indiana."}, database)
     assert (env.allowed("search", "people"), env.allowed("search", "cuisines")) == (None, ["Chinese", "French"])
     assert (list(env.allowed("search", "nights")), env.allowed("book", "stay")) == ([1, 2, 3], [])
     env.search(**SEARCH)
@@ -96,6 +97,7 @@ def test_the_mask_follows_the_trip(database):
     [
         ([("finish", FINISH)], "search a city first"),
         ([("search", SEARCH | {"nights": 5})], "5 nights don't fit"),
+        ([("search", SEARCH | {"city": "Dallas"})], "can go only to Austin"),
         ([("search", SEARCH), ("finish", FINISH | {"meals": "A B Z"})], "did not offer 'Z'"),
         ([("search", SEARCH), ("book", {"way": "taxi", "stay": "A", "meals": "", "sights": ""})], "call finish"),
     ],
@@ -115,7 +117,7 @@ def test_the_reference_solves_each_level_within_the_mask():
 
 def test_a_practice_level_is_not_solved_without_reading_the_request():
     options = {"levels": "1,2,3", "test_tasks": 6}
-    assert etude.evaluate("booking", policy=etude.ScriptedPolicy(cheapest_picks), options=options).success == 0
+    assert etude.evaluate("booking", policy=etude.ScriptedPolicy(heedless_picks), options=options).success == 0
 
 
 def test_a_request_states_its_budget_and_cuisines():
@@ -126,19 +128,15 @@ def test_a_request_states_its_budget_and_cuisines():
         assert all(fact in task["query"] for fact in facts) and "{" not in task["query"]
 
 
-def test_no_task_is_generated_on_a_held_out_route(write):
-    def routes(**options):
-        return {frozenset((task["org"], task["dest"])) for task in generated("train", train_tasks=40, **options)}
-
-    [trip] = generated("train", train_tasks=1)
-    state = BookingEnv(trip).sandbox.states[trip["org"]]
-    days = {"days": 5, "date": [f"2022-03-0{n}" for n in range(1, 6)]}
-    route = frozenset((trip["org"], trip["dest"]))
-    assert route in routes()
-    for query in trip, {"org": trip["dest"], "dest": state} | days:
-        assert route not in routes(held_out=write("held.jsonl", [query]))
-    with pytest.raises(etude.EtudeError, match="line 1: the sandbox has no trip from Atlantis"):
-        routes(held_out=write("held.jsonl", [trip | {"org": "Atlantis"}]))
+def test_no_training_task_is_on_the_route_of_a_test_query():
+    setup = Setup.of("booking", None, {"options": {"train_tasks": 12}, "val_limit": 0})
+    [trip, other] = generated("train", train_tasks=12)[:2]
+    back = {"id": "back", "org": trip["dest"], "dest": trip["org"], "query": "The same route, the other way."}
+    days = {"days": 5, "visiting_city_number": 2, "date": [f"2022-03-0{n}" for n in range(1, 6)]}
+    for query in trip | back, trip | back | days | {"dest": BookingEnv(trip).sandbox.states[trip["org"]]}:
+        splits = Splits.of(setup, None, None, [query])
+        routes = {(task["org"], task["dest"]) for task in [*splits.train, *splits.validation]}
+        assert (other["org"], other["dest"]) in routes and (trip["org"], trip["dest"]) not in routes
 
 
 def test_made_up_flights_serve_only_their_own_task_and_can_be_scored(database, write):

@@ -4,6 +4,7 @@ The docstrings of the class and its tools are shown to the model, so a change to
 """
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -13,7 +14,6 @@ import etude
 from etude.envs.travel.base import TripEnv, sandbox_for
 from etude.envs.travel.booking import reference, tasks
 from etude.envs.travel.booking.trip import Trip
-from etude.envs.travel.data.sandbox import Sandbox
 from etude.envs.travel.query import CUISINES, HouseRule, Query
 
 _GUIDE = """\
@@ -45,23 +45,21 @@ class BookingEnv(TripEnv):
 
     levels: str = "4"
     """The difficulty of generated tasks, from 1 to 6. Several, as in "4,4,5", take turns."""
-    held_out: str = ""
-    """A file of queries. No task is generated on one of their routes."""
 
     def __init__(self, task: Mapping[str, Any], data: Any = None) -> None:
         super().__init__(task, data)
-        self._trip = Trip(self.query, self.sandbox)
+        self.trip = Trip(self.query, self.sandbox)
 
     def guide(self) -> str:
         return _GUIDE
 
     def prompt(self) -> str:
-        cities = f"\nCities: {', '.join(self._trip.destinations)}" if self.query.to_state else ""
+        cities = f"\nCities: {', '.join(self.trip.destinations)}" if self.query.to_state else ""
         return self.query.query + cities
 
     def allowed(self, tool: str, argument: str) -> Sequence[Any] | None:
         """Limit a search to the trip's facts and the cuisines that the request names, and a booking to its rows."""
-        trip = self._trip
+        trip = self.trip
         if tool == "search":
             return self._search_limits().get(argument)
         offers = trip.offers
@@ -77,51 +75,43 @@ class BookingEnv(TripEnv):
         return list(rows[argument])
 
     def _search_limits(self) -> dict[str, Sequence[Any] | None]:
-        query = self.query
-        named = [cuisine for cuisine in CUISINES if cuisine.lower() in query.query.lower()]
+        named = [cuisine for cuisine in CUISINES if re.search(rf"(?i)\b{cuisine}\b", self.query.query)]
         return {
-            "city": self._trip.open_cities(),
-            "nights": self._trip.possible_nights(),
-            # The benchmark's test split states the party only in the request.
-            "people": [query.people_number] if "people_number" in query.model_fields_set else None,
+            "city": self.trip.open_cities(),
+            "nights": self.trip.possible_nights(),
             "cuisines": named or [[]],
         }
 
     @etude.tool
     def search(self, city: str, nights: int, people: People, room: Room, allows: Rule, cuisines: Cuisines) -> str:
         """Offers for the next city."""
-        return self._trip.search(city, nights, people, room, allows, cuisines).text()
+        return self.trip.search(city, nights, people, room, allows, cuisines).text()
 
     @etude.tool
     def book(self, way: str, stay: str, meals: str, sights: str) -> str:
-        if self._trip.is_at_last_city:
+        if self.trip.is_at_last_city:
             raise etude.ToolError("this is the last city, so call finish")
-        self._trip.book(way, stay, meals, sights)
-        return f"Booked. Cities: {', '.join(self._trip.open_cities())}"
+        self.trip.book(way, stay, meals, sights)
+        return f"Booked. Cities: {', '.join(self.trip.open_cities())}"
 
     @etude.tool(final=True)
     def finish(self, way: str, home: str, stay: str, meals: str, sights: str) -> str:
         """Book the last city."""
-        self.plan = self._trip.finish(way, home, stay, meals, sights)
+        self.plan = self.trip.finish(way, home, stay, meals, sights)
         return json.dumps(self.plan, ensure_ascii=False)
 
     def reference(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """Books the cheapest rows that meet the wishes, even if they are over the budget."""
-        yield from reference.moves(self._trip, self.query.people_number, self.query.local_constraint)
+        yield from reference.moves(self.trip, self.query.people_number, self.query.local_constraint)
 
     @classmethod
     def tasks(cls, data: Any, split: str) -> list[dict[str, Any]]:
-        sandbox = sandbox_for(data)
         count = cls.test_tasks if split == "test" else cls.train_tasks
-        held_out = tasks.routes_of(cls._held_out_queries(sandbox), sandbox)
-        return tasks.generate(sandbox, split, cls._levels(), count, cls.task_seed, held_out)
+        return tasks.generate(sandbox_for(data), split, cls._levels(), count, cls.task_seed)
 
     @classmethod
-    def _held_out_queries(cls, sandbox: Sandbox) -> Iterator[Query]:
-        for row in etude.read_tasks(cls.held_out) if cls.held_out else ():
-            try:
-                query = Query.of(row)
-                query.require_in(sandbox.states)
-            except etude.EtudeError as error:
-                raise etude.EtudeError(f"{row.origin}: {error}") from None
-            yield query
+    def written_from(cls, task: Any, data: Any) -> list[list[str]]:
+        """Name the trip's routes, in either direction. A trip to a state has one for each of the state's cities."""
+        query = Query.of(task)
+        cities = sandbox_for(data).cities(query.dest) if query.to_state else [query.dest]
+        return [sorted((query.org, city)) for city in cities]

@@ -1,13 +1,12 @@
 """Generated queries for the booking agent, with the sandbox's own places and roads, and made-up flights.
 
 From level 4 they are constrained as the benchmark's are. The reference solver books a plan for each that passes in both
-of the checker's modes. A route is for training or for testing, and never for both.
+of the checker's modes.
 """
 
 import datetime
 import math
 import random
-from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,9 +22,6 @@ from etude.envs.travel.plans.itinerary import PlanReader, cost
 from etude.envs.travel.plans.plan import Entry
 from etude.envs.travel.query import CUISINES, HOUSE_RULES, Query, Wishes
 from etude.envs.travel.tasks import is_test_route
-
-Route = frozenset[str]
-"""Two cities, in either direction."""
 
 
 @dataclass(frozen=True)
@@ -58,26 +54,12 @@ _PARTIES = (2, 2, 2, 2, 3, 3, 4, 5, 6, 7, 8)
 _MOST_VAIN_SEARCHES = 2
 
 
-def routes_of(queries: Iterable[Query], sandbox: Sandbox) -> set[Route]:
-    """Return the routes of these queries. A trip to a state has one for each of the state's cities."""
-    return {
-        frozenset((query.org, city))
-        for query in queries
-        for city in (sandbox.cities(query.dest) if query.to_state else [query.dest])
-    }
-
-
-def generate(
-    sandbox: Sandbox, split: str, levels: list[int], count: int, seed: int, held_out: Collection[Route]
-) -> GeneratedTasks:
-    """Generate a split's tasks, with the levels in turn, and none on a route that is `held_out`."""
+def generate(sandbox: Sandbox, split: str, levels: list[int], count: int, seed: int) -> GeneratedTasks:
+    """Generate a split's tasks, with the levels in turn."""
     stream = random.Random(f"booking {split} {seed}")
 
     def draw(difficulty: int) -> dict[str, Any] | None:
-        task = _trip(sandbox, LEVELS[difficulty], split, stream)
-        if task is None or any(route in held_out for route in routes_of([Query.of(task)], sandbox)):
-            return None
-        return task
+        return _trip(sandbox, LEVELS[difficulty], split, stream)
 
     def set_budget(task: dict[str, Any], query: Query, difficulty: int) -> str | None:
         return _set_budget(task, query, sandbox_of(query, sandbox), LEVELS[difficulty], stream)

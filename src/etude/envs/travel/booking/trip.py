@@ -54,6 +54,8 @@ class Trip:
 
     def search(self, city: str, nights: int, people: int, room: str, allows: str, cuisines: Sequence[str]) -> Offers:
         """Find what a visit to the city could book, if it came next."""
+        if city not in self.destinations:
+            raise etude.ToolError(f"the trip can go only to {', '.join(self.destinations)}")
         if nights not in self.possible_nights():
             raise etude.ToolError(f"{nights} nights don't fit the trip's dates")
         filters = {

@@ -1,6 +1,7 @@
 """Words a generated query as people do, in the manner of the benchmark's training queries.
 
-Each fact has many phrasings and no fixed place, so that a model learns to read requests and not one template.
+Each fact has many phrasings and no fixed place, so that a model learns to read requests and not one template. Take no
+phrase from the validation queries, on which the agent is tested.
 """
 
 import datetime
@@ -49,20 +50,26 @@ _ANY_RULE = (
     "Please find {stays} with house rules that accept {rule}.",
 )
 _OWN_RULE = {
-    "pets": ("Our pets are coming along, so we need pet-friendly {stays}.", "The {stays} have to be pet-friendly."),
-    "smoking": ("We are smokers, so the {stays} should be smoking-friendly.", "We want {stays} where we may smoke."),
+    "pets": (
+        "Our pets are coming along, so we need pet-friendly {stays}.",
+        "We require {stays} that are pet-friendly.",
+    ),
+    "smoking": (
+        "We are smokers, so smoking must be permissible in the {stays}.",
+        "We want {stays} where we may smoke.",
+    ),
     "parties": ("We plan to host parties at our {stays}.", "We need {stays} where parties are allowed."),
-    "visitors": ("We expect visitors, and the {stays} must welcome them.", "We need visitor-friendly {stays}."),
+    "visitors": ("We expect visitors, and the {stays} must welcome them.", "We need {stays} that take visitors."),
     "children under 10": (
         "We are traveling with young kids, so the {stays} must be suitable for children under 10.",
-        "The {stays} should be child-friendly, as we have children under the age of ten.",
+        "The {stays} must accommodate children under the age of 10.",
     ),
 }
 _ROOMS = {
     "entire room": ("entire rooms", "entire rooms", "an entire room", "entire rooms to ourselves", "a whole home"),
     "private room": ("private rooms", "private rooms", "a private room"),
     "shared room": ("shared rooms", "a shared room"),
-    "not shared room": ("rooms that are not shared", "non-shared rooms", "rooms that we don't share with others"),
+    "not shared room": ("a not shared room", "anything but a shared room", "rooms with no strangers in them"),
 }
 _ROOM_SENTENCES = (
     "We would prefer {room}.",
@@ -84,17 +91,17 @@ _FOODS = (
 _TRANSPORT = {
     "no flight": (
         "We do not want to take any flights.",
-        "We would rather not fly.",
+        "We do not plan to travel by flight.",
         "Our transportation should not involve flying.",
-        "Please avoid air travel.",
-        "Note that we prefer to travel without flights.",
+        "We intend to avoid any flights.",
+        "Please note we prefer not to take any flights.",
     ),
     "no self-driving": (
-        "We will not be self-driving.",
+        "We do not plan on self-driving.",
         "We do not want to drive ourselves.",
         "Our transportation should not involve self-driving.",
-        "Please avoid any driving on our part.",
-        "Note that we prefer not to drive.",
+        "None of us can take the wheel.",
+        "We prefer non-self-driving transportation.",
     ),
 }
 _NO_WISH = {
