@@ -55,7 +55,9 @@ def test_the_reranker_orders_the_passages_and_its_verdict_is_shown(data, monkeyp
         "They match the question well.",
     ]
     monkeypatch.setattr(small_models, "relevance", lambda _, __, texts: [-9] * len(texts))
-    assert hints(data, options={"reranker": "any"})[-2] == "No mail matches it closely."
+    assert hints(data, options={"reranker": "any"})[-2] == "No mail matches it."
+    monkeypatch.setattr(small_models, "relevance", lambda _, __, texts: [-1] * len(texts))
+    assert hints(data, options={"reranker": "any"})[-2] == "They match it only in part."
 
 
 def test_of_two_like_mails_the_recent_one_comes_first(tmp_path):
@@ -112,8 +114,33 @@ def test_only_a_run_of_the_shown_words_can_be_written(answer, allowed):
 def test_the_reference_answers_in_one_turn_with_the_mails_own_words(data):
     task = WHERE | {"question": "When is the Orion review?", "answer": "It is on 3 June."}
     [[episode]] = etude.roll_out("email", [task], "reference", data=data, group_size=1)
-    assert (episode.turns, episode.answer, episode.success) == (1, "June 3", True)
-    assert quote("Where?", "at home", FACT) == "at home"
+    assert (episode.turns, episode.answer, episode.success) == (1, FACT, True)
+    assert [quote(task["question"], gold, FACT) for gold in (task["answer"], "at home")] == ["June 3", "at home"]
+
+
+def test_with_passages_only_a_whole_sentence_or_a_header_can_be_the_answer(data):
+    env = EmailEnv(WHERE, data)
+    env.prompt_hints()
+    env.read("3")
+    allowed = env.allowed("answer", "text")
+    assert {FACT, "Subject: Orion", "The Orion budget is $5,000."} <= set(allowed) and "Linden Hotel" not in allowed
+
+
+@pytest.mark.parametrize(
+    ("change", "text", "is_right"),
+    [
+        ({}, FACT, True),
+        ({"message_ids": []}, FACT, True),
+        ({"message_ids": ["<c@x>"]}, FACT, False),
+        ({"answer": "The Linden Hotel, with Paul."}, FACT, False),
+        ({"answer": "June 4"}, FACT, False),
+        ({}, "The Orion budget is $5,000.", False),
+        ({}, FACT.replace("has moved", "has never moved"), False),
+        ({}, f"{FACT} We talked over many other things for a long while.", False),
+    ],
+)
+def test_one_quoted_sentence_of_a_gold_mail_is_right_if_it_states_the_whole_answer(data, change, text, is_right):
+    assert play(data, ("answer", {"text": text, "sources": ["1"]}), task=WHERE | change).success == is_right
 
 
 @pytest.mark.parametrize(

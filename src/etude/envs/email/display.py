@@ -17,6 +17,11 @@ REPEATED = "Same search, same result."
 CUT = "..."
 LIKELY = "Mail that may answer it:"
 
+_MATCHES = {
+    "good": "They match the question well.",
+    "fair": "They match it only in part.",
+    "poor": "No mail matches it.",
+}
 _SNIPPET_WORDS = 8
 _WHOLE_WORDS = 16
 _SNIPPET_CHARS = 90
@@ -78,7 +83,7 @@ def passage_listing(passages: Sequence[Passage], today: str, is_reranked: bool) 
         return NO_HITS
     lines = [LIKELY, *(_line(passage.id, [_heading(passage.mail, today), passage.text]) for passage in passages)]
     if is_reranked:
-        lines.append("They match the question well." if passages[0].is_good_match else "No mail matches it closely.")
+        lines.append(_MATCHES[passages[0].match])
     return "\n".join(lines)
 
 

@@ -15,7 +15,7 @@ from etude.envs.email import checker, display, guides, inbox, material, referenc
 from etude.envs.email.mail.importer import open_store, owner_name
 from etude.envs.email.mail.mailbox import Filter, Mailbox
 from etude.envs.email.mail.store import MailStore
-from etude.envs.email.quoting import quotations, stands_in
+from etude.envs.email.quoting import quotations, stands_in, states, whole_sentences
 from etude.envs.email.rubric import Conduct, Rubric
 from etude.envs.email.task import last_moment, moment, tidy
 from etude.envs.email.vetting import PassageVetting, Vetting
@@ -112,9 +112,13 @@ class EmailEnv(etude.Env):
         return self._looked_up and f"{self._looked_up}\nQuestion: {self.prompt()}"
 
     def allowed(self, tool: str, argument: str) -> list[str] | list[list[str]] | etude.Pattern | None:
-        """Limit an answer to words that were shown, and an id to those that were listed or that the question states."""
+        """Limit an answer to words that were shown, and an id to those that were listed or that the question states.
+
+        With passages, the answer is a whole sentence. In people's mail a small model finds the right sentence far more
+        often than the right words in it.
+        """
         if (tool, argument) == ("answer", "text"):
-            return quotations(tuple(self._shown))
+            return whole_sentences(self._shown) if self._looked_up else quotations(tuple(self._shown))
         if (tool, argument) not in (("read", "id"), ("answer", "sources")):
             return None
         stated = (word for word in re.findall(r"<[^<>\s]+>|\b[0-9]+\b", self.prompt()) if self.mailbox.find(word))
@@ -180,7 +184,9 @@ class EmailEnv(etude.Env):
         given = self.conduct.answer
         if gold is None:
             return self.conduct.gave_up
-        return given is not None and checker.is_correct(self.prompt(), gold, given, self.checker)
+        if given is None:
+            return False
+        return self._quotes_the_answer(gold, given) or checker.is_correct(self.prompt(), gold, given, self.checker)
 
     @etude.reward(weight=0.4)
     def citation(self, episode: etude.Episode) -> float:
@@ -306,6 +312,13 @@ class EmailEnv(etude.Env):
     def _show(self, listing: str) -> str:
         self._shown += [cell for line in display.read_listing(listing) for cell in line.quotable]
         return listing
+
+    def _quotes_the_answer(self, gold: str, given: str) -> bool:
+        """Return whether the answer is a shown sentence that states the gold one, in a gold mail if any is known."""
+        if not (self._looked_up and given in whole_sentences(self._shown) and states(self.prompt(), gold, given)):
+            return False
+        mails = map(self.mailbox.store.mail, self.conduct.gold)
+        return not self.conduct.gold or stands_in(self.prompt(), given, map(display.whole, mails))
 
     def _require_solvable(self) -> None:
         """Leave the episode unscored if no agent could solve its task.

@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
+from typing import Literal
 
 from etude.envs.email.mail.mailbox import Filter, Mailbox
 from etude.envs.email.mail.message import Mail
@@ -24,7 +25,8 @@ _AGE = -0.12
 # The rest is in units of the reranker's logit.
 _KEYWORDS = 8
 _NEAR_BEST = 7
-_GOOD_MATCH = 8
+_FAIR_MATCH = 7
+_GOOD_MATCH = 10.5
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,11 @@ class Passage:
         return f"{self.mail.sender_name[:60]}: {self.mail.subject[:120]}. {self.text}"
 
     @property
-    def is_good_match(self) -> bool:
-        """Whether it scores as most passages do that answer their question. That is known only after reranking."""
-        return self.score >= _GOOD_MATCH
+    def match(self) -> Literal["good", "fair", "poor"]:
+        """How its score compares with those of passages that answer their question. It needs a reranker's score."""
+        if self.score >= _GOOD_MATCH:
+            return "good"
+        return "fair" if self.score >= _FAIR_MATCH else "poor"
 
 
 def best_passages(mailbox: Mailbox, question: str, today: date | None, reranker: str, limit: int) -> list[Passage]:
