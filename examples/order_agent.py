@@ -1,6 +1,8 @@
 """An agent in Pydantic AI, with only its address changed, which Etude trains: `python examples/order_agent.py`.
 
-After that, `etude serve runs/orders` answers the same agent at the same address.
+It needs `pip install 'etude[serve]' 'pydantic-ai-slim[openai]'`.
+
+After training, `etude serve runs/orders` answers the same agent at the same address.
 """
 
 from typing import Literal

@@ -1,4 +1,7 @@
-"""An agent written in the OpenAI Agents SDK, which Etude trains as it is: `python examples/support_agent.py`."""
+"""An agent written in the OpenAI Agents SDK, which Etude trains as it is: `python examples/support_agent.py`.
+
+It needs `pip install 'etude[serve]' openai-agents`.
+"""
 
 from typing import Literal
 
