@@ -26,9 +26,17 @@ PAGES = {
     "compare": ("page=compare", "td"),
     "curves": ("page=curves", "polyline"),
     "scores": ("page=scores", "td"),
-    "search of all": ("page=episodes&words=nowhere", '.status:text("No episode matches")'),
+    "search of all": ("page=episodes&words=nowhere", ".status[data-has-ended]"),
 }
 """The address of each page, and an element that shows when it is ready."""
+
+UNTIL_SHOWN = """(ready) => new Promise((done, fail) => {
+  setTimeout(fail, 300000, `${ready} did not appear`);
+  const look = () => document.querySelector(`${ready}, .problem`) && requestAnimationFrame(() => setTimeout(done));
+  new MutationObserver(look).observe(document, {subtree: true, childList: true, attributes: true});
+  look();
+})"""
+"""Waits for the frame that shows the element. Playwright's own wait soon looks only every half second."""
 
 
 def enlarge(run, folder, episodes=100_000):
@@ -48,7 +56,7 @@ def seconds_to_show(browser, url, ready):
     with browser.new_page() as page:
         began = time.perf_counter()
         page.goto(url)
-        page.wait_for_selector(ready, state="attached", timeout=300_000)
+        page.evaluate(UNTIL_SHOWN, ready)
         seconds = time.perf_counter() - began
         if problems := page.locator(".problem").all_text_contents():
             raise SystemExit(f"{url} shows a problem: {problems}")

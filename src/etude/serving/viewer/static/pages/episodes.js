@@ -43,7 +43,7 @@ async function episodesPage(view) {
     stored && note("A report holds the tests, and a sample of the training steps and validations."),
     list.version !== folder.version && renewButton(list),
     episodeTable(list.episodes),
-    html("p", {class: "status", role: "status"}, failures.length ? "" : listStatus(list)),
+    html("p", {class: "status", role: "status", "data-has-ended": !list.next}, failures.length ? "" : listStatus(list)),
     moreButton(list, known.page_size),
   ];
 }
