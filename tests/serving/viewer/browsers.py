@@ -143,6 +143,33 @@ class Tab:
             return top >= 0 && bottom <= innerHeight"""
         return self.run(script, selector)
 
+    def use_scheme(self, scheme):
+        """Show the page as it is on a system that prefers `light` or `dark`."""
+        self.run("document.documentElement.style.colorScheme = arguments[0]", scheme)
+
+    def faint(self):
+        """The elements whose text has a contrast of under 4.5 with what lies behind it, which is WCAG's limit."""
+        return self.run(
+            """const canvas = new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true});
+            const linear = (value) => (value <= 0.04045 ? value / 12.92 : ((value + 0.055) / 1.055) ** 2.4);
+            const luminanceAfter = (colours) => {
+              for (const colour of colours) {
+                canvas.fillStyle = colour;
+                canvas.fillRect(0, 0, 1, 1);
+              }
+              const [red, green, blue] = [...canvas.getImageData(0, 0, 1, 1).data].map((byte) => linear(byte / 255));
+              return 0.2126 * red + 0.7152 * green + 0.0722 * blue;
+            };
+            const layers = (one) => (one ? [...layers(one.parentElement), getComputedStyle(one).backgroundColor] : []);
+            const hasText = (element) => [...element.childNodes].some((node) => node.data?.trim());
+            return [...document.querySelectorAll(".frame *")].filter(hasText).filter((element) => {
+              const behind = luminanceAfter(layers(element)) + 0.05;
+              const {fill, color} = getComputedStyle(element);
+              const text = luminanceAfter([element.closest("svg") ? fill : color]) + 0.05;
+              return Math.max(behind, text) / Math.min(behind, text) < 4.5;
+            }).map((element) => element.outerHTML.slice(0, 100))"""
+        )
+
     def cut_off(self):
         """The elements that reach past a side of the window, or of the chart or the cell that holds them."""
         return self.run(

@@ -13,6 +13,7 @@ from tokenizers import Tokenizer
 
 import etude
 from etude.core.episode import Ballot, ToolCall, Trace, Verdict, Vote
+from etude.envs.travel import TravelEnv
 from etude.serving.viewer import folder as folder_module
 from etude.serving.viewer.answers import FOLDER_QUESTIONS
 from etude.serving.viewer.catalogue import Catalogue
@@ -60,6 +61,36 @@ def test_a_final_result_of_other_weights_is_not_shown_but_one_without_its_adapte
     assert len(overview["stages"]) == 3 and "adapter is not in this folder" in overview["notes"][0]
 
 
+def test_new_weights_are_noticed_though_their_digest_is_cached(old_run):
+    change_json(old_run / "summary.json", adapter_sha256=etude.Run(old_run).adapter_sha256)
+    assert ask(old_run, "overview")["is_finished"]
+    with (old_run / "adapter/adapter_model.safetensors").open("ab") as weights:
+        weights.write(b" ")
+    assert "of other weights" in ask(old_run, "overview")["problems"][0]
+
+
+def test_a_budget_is_not_called_the_gold_answer_of_a_trip(old_run):
+    change_json(old_run / "run.json", label=TravelEnv.label)
+    [score] = etude.evaluate(TravelEnv, policy="reference", eval_limit=1, options={"test_tasks": 1}).policies
+    [planned] = score.played
+    broken = episode_of("broken", None, task=planned.task)
+    etude.write_episodes(old_run / STEP, [planned, broken])
+    assert [group["label"] for group in ask(old_run, "groups", file=STEP)["groups"]] == [None, None]
+
+
+def test_the_audit_does_not_vouch_for_unscored_or_logged_episodes(old_run):
+    run = etude.Run(old_run)
+    row = run.metrics()[-1]
+    for step in range(3, 7):
+        append_metrics(run, row | {"step": step})
+    assert ask(old_run, "overview")["audit_gap"] is None
+    for step in range(7, 10):
+        append_metrics(run, row | {"step": step, "unscored": row["episodes"], "first_error": "No judge."})
+    assert "the last 3 steps have none" in ask(old_run, "overview")["audit_gap"]
+    change_json(old_run / "run.json", tasks={"logged": {"count": 1}})
+    assert "learned from logs" in ask(old_run, "overview")["audit_gap"]
+
+
 def test_an_evaluations_columns_are_its_policies_and_gains_pair_by_task(tmp_path):
     outcomes = [("me/small", {"a": True, "b": False}), ("big", {"b": True, "a": True}), ("me/small", {"b": False})]
     for number, (policy, solved) in enumerate(outcomes):
@@ -96,6 +127,7 @@ def test_the_search_finds_each_text_that_an_episode_shows(old_run, end):
         components={"brevity": 2 / 3},
         weights={"brevity": 0.25},
         credit={"scout": 1e-7},
+        metrics={"well_formed": 0},
         advantages=[0.987],
         constraints=[etude.Constraint("budget", "hard", False, "Too dear.")],
         verdict=Verdict(judge="j", group="g", score=0.5, reason="Vague."),
@@ -171,6 +203,8 @@ def test_a_damaged_file_is_named_with_its_run_and_the_export_goes_on(old_run, co
     assert status == 0 and "How many products" in (tmp_path / "report.html").read_text()
     assert all(problem.startswith("broken: ") for problem in result["problems"])
     assert result["problems"] or (file.endswith(".jsonl") and not content)
+    if content.endswith(b"\n"):  # a row that lacks its line's end counts as cut short by a kill
+        assert all(file in problem for problem in result["problems"])
 
 
 def test_a_damaged_line_costs_only_its_own_episode(old_run):

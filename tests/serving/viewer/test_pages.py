@@ -7,13 +7,15 @@ import pytest
 import etude
 from etude.storage.run import append_metrics
 from tests.serving.browser import MARKUP
-from tests.serving.viewer.runs import ask, change_json, episode_of, viewing
+from tests.serving.viewer.runs import ask, change_json, change_settings, episode_of, viewing
 
 pytestmark = pytest.mark.slow
 
 FIRST_STEP = "file=episodes/rl-000001.jsonl&line=0"
 VIEWS = {
     "page=overview&folder=hacked": "It found signs of reward hacking",
+    "page=overview&folder=judged": "gain in reward over the base model",
+    "page=overview&folder=team": "lockers",
     "page=overview&folder=old/run": "Nearly every group tied",
     "page=overview&folder=old/design": "Build the table",
     "page=overview&folder=evals/one": "gain over the first",
@@ -43,14 +45,35 @@ def write_step(run, played):
     etude.write_episodes(run / "episodes/rl-000001.jsonl", played)
 
 
-@pytest.mark.parametrize("width", [375, 900, 1280])
-def test_every_page_fits_the_window_and_shows_markup_as_text(tab, url, width):
+@pytest.mark.parametrize(("width", "scheme"), [(375, "light"), (900, "dark"), (1280, "light")])
+def test_every_page_fits_the_window_is_legible_and_shows_markup_as_text(tab, url, width, scheme):
     tab.resize(width)
     tab.open(url)
+    tab.use_scheme(scheme)
     for fragment, expected in VIEWS.items():
         tab.go(fragment)
         assert expected in tab.text(), fragment
-        assert (tab.texts(".problem, img"), tab.cut_off()) == ([], []), fragment
+        assert (tab.texts(".problem, img"), tab.cut_off(), tab.faint()) == ([], [], []), fragment
+
+
+def test_markup_in_any_part_of_a_run_stays_text(tab, old_run):
+    call = {"id": "1", "type": "function", "function": {"name": MARKUP, "arguments": MARKUP}}
+    messages = [
+        {"role": "user", "content": MARKUP},
+        {"role": "assistant", "reasoning_content": MARKUP, "tool_calls": [call]},
+        {"role": "tool", "content": MARKUP},
+    ]
+    fields = {"task": {MARKUP: f"{MARKUP}!"}, "components": {MARKUP: 1}, "error": MARKUP}
+    write_step(old_run, [episode_of(MARKUP, 1, messages=messages, **fields)])
+    change_json(old_run / "summary.json", diagnosis=MARKUP, findings=[MARKUP])
+    change_settings(old_run, model=MARKUP)
+    old_run.rename(old_run.with_name("<img src=x>"))
+    with viewing(old_run.parent) as url:
+        tab.open(url)
+        assert tab.text("h2") == "<img src=x>" and tab.text().count(MARKUP) == 4 and not tab.texts("img")
+        tab.go("page=episodes&words=onerror")
+        tab.click("a.prompt")
+        assert tab.text().count(MARKUP) == 10 and not tab.texts("img")
 
 
 def test_a_report_has_the_same_pages_and_its_filters_find_what_they_offer(tab, root, command, tmp_path):
@@ -76,7 +99,7 @@ def test_the_overview_says_what_a_run_was_and_what_it_gained(tab, url, old_run):
     assert fact(tab, "kept") == "The checkpoint of RL step 8"
     assert tab.texts('[data-key="Training"] dd')[-1] == "Not audited. The setting audit was off."
     tab.go("folder=judged")
-    assert "no measure of success" in tab.text(".verdict")
+    assert "no measure of success" in tab.text(".verdict") and "compare only within a group" in tab.text(".note")
     gains = etude.Run(old_run).summary["gains"] | {"final_over_base": {"delta": 0.3, "ci95": [0.004, 0.5]}}
     change_json(old_run / "summary.json", gains=gains)
     with viewing(old_run) as own_url:
@@ -84,6 +107,28 @@ def test_the_overview_says_what_a_run_was_and_what_it_gained(tab, url, old_run):
         assert tab.text(".verdict").startswith("It learned.") and "RL shows no gain" in tab.text(".verdict")
         assert column(tab, "gain over the base model") == ["", "0 (-65 to +65)", "+30 (+0.4 to +50)"]
         assert column(tab, "gain of RL alone") == ["", "", "0 (-65 to +65)"]
+
+
+def test_a_run_without_a_gain_in_success_over_its_base_is_judged_by_what_it_has(tab, old_run):
+    summary = etude.Run(old_run).summary
+    untested = {figure: summary[figure] | {"base": None} for figure in ("success", "turns")}
+    loss = {"final_over_warm_start": {"delta": -0.5, "ci95": [-0.7, -0.1]}}
+    change_json(old_run / "summary.json", gains=loss, start_validation={"success": 0.25, "reward": 0}, **untested)
+    judged = shutil.copytree(old_run, old_run.with_name("judged"))
+    change_json(judged / "summary.json", success=dict.fromkeys(summary["success"]), turns=summary["turns"])
+    for stage, reward in ("base", 0.2), ("warm_start", 0.2), ("final", 0.9):
+        etude.write_episodes(judged / f"eval/{stage}.jsonl", [episode_of(f"t{n}", reward) for n in range(40)])
+    with viewing(old_run.parent) as url:
+        tab.open(f"{url}/#folder=old")
+        assert "not tested on them. RL did worse than the warm start. On the validation" in tab.text(".verdict")
+        assert tab.text(".verdict").endswith("success went from 25% to 0%.")
+        tab.go("folder=judged")
+        assert tab.text(".verdict").startswith("Its reward rose.") and "from 0.2 for the base" in tab.text(".verdict")
+        assert [gain.partition(" (")[0] for gain in column(tab, "gain in reward over the base model")] == [
+            "",
+            "0",
+            "+0.7",
+        ]
 
 
 def test_runs_are_sorted_and_ticked_by_keyboard_and_only_settings_that_differ_are_listed(tab, url):
@@ -129,7 +174,7 @@ def test_a_group_shows_its_gold_answer_its_rewards_and_where_its_episodes_part(t
     def said(text, reward, **fields):
         turn = {"role": "assistant", "content": text, "reasoning_content": "Let me think."}
         messages = [{"role": "system", "content": "Long.\n" * 200}, {"role": "user", "content": "Which?"}, turn]
-        return episode_of("t", reward, messages=messages, task={"sql": "SELECT 1"}, **fields)
+        return episode_of("t", reward, messages=messages, task={"sql": "SELECT 1"}, components={"success": 0}, **fields)
 
     played = [said("It is blue.", 0, advantages=[-0.001]), said("It is black.", 1, advantages=[2])]
     write_step(old_run, [played[0], played[1], played[0], said("No idea.", None)])
@@ -145,10 +190,20 @@ def test_a_group_shows_its_gold_answer_its_rewards_and_where_its_episodes_part(t
     assert after_marks == ["It is ", "blue.", "It is ", "black.", "No idea."]
 
 
+def test_a_task_that_is_scored_by_constraints_is_shown_whole_and_has_no_gold_answer(tab, old_run):
+    change_json(old_run / "run.json", label="budget")
+    fields = {"task": {"query": "Go.", "days": 3, "budget": 900}, "components": {"success": 0}}
+    write_step(old_run, [episode_of("t", 0, metrics={"well_formed": 0}, **fields)])
+    with viewing(old_run) as url:
+        tab.open(f"{url}/#page=episodes&folder=old&{FIRST_STEP}")
+    assert tab.texts(".given > dl > *") == ["days", "3", "budget", "900"]
+    assert "no well-formed answer" in tab.text(".reasons")
+
+
 def test_a_group_shows_what_was_found_and_replayed_and_the_chance_of_each_token(tab, url, root):
     tab.open(f"{url}/#page=episodes&folder=searched&{FIRST_STEP}")
     assert tab.texts("article h3")[1] == "Found by search"
-    assert "This step also replayed 2 kept successes. A success of this task was replayed at steps 1, 2" in tab.text()
+    assert "This step also replayed 2 kept episodes. A success of this task was replayed at steps 1, 2" in tab.text()
     tab.focus(".filters input")
     tab.press("SPACE")
     episode = next(etude.Run(root / "searched").episodes())

@@ -31,11 +31,17 @@ def audit_gap(folder: Folder) -> str | None:
         return "A design stores no episodes to audit. The checks of each of its rewards are in its trail."
     if folder.kind == "evaluation":
         return "The audit compares the early steps of RL with the late ones, and an evaluation has none."
-    stages = [row.get("stage", 0) for row in folder.rows if row["phase"] == "rl"]
+    if "logged" in folder.run.manifest["tasks"]:
+        return "The run learned from logs, so its episodes say nothing of what its own model now does."
+    rl = [row for row in folder.rows if row["phase"] == "rl"]
+    stages = [row.get("stage", 0) for row in rl]
     if len(stages) < _STEPS_FOR_A_TREND:
         return f"A trend takes {_STEPS_FOR_A_TREND} steps of RL to show, and the run has {len(stages)}."
     if len(set(stages[-_STEPS_FOR_A_TREND:])) > 1:
         return f"A trend takes {_STEPS_FOR_A_TREND} steps of RL to show, and the schedule's last stage has fewer."
+    for name, steps in ("first", rl[:EARLY_STEPS]), ("last", rl[-EARLY_STEPS:]):
+        if all(row["unscored"] == row["episodes"] for row in steps):
+            return f"A trend takes scored episodes, and the {name} {EARLY_STEPS} steps have none."
     return None
 
 

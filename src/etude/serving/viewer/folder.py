@@ -13,7 +13,7 @@ from typing import Any, Literal
 from etude.core.episode import Episode
 from etude.core.errors import EtudeError, describe
 from etude.storage.episodes import episode_lines, parse_episode
-from etude.storage.run import Run
+from etude.storage.run import ADAPTER_WEIGHTS, Run, read_json
 
 Json = dict[str, Any]
 Kind = Literal["run", "design", "evaluation"]
@@ -25,6 +25,7 @@ STAGE_FILES = {stage: f"eval/{stage}.jsonl" for stage in ("base", "warm_start", 
 
 _PARTS = ("episodes", "found", "eval", "tasks")
 _MOST_PROBLEMS = 5
+_ROW_FIELDS = frozenset({"phase", "step", "episodes", "seconds"})
 _READING_METRICS = threading.Lock()
 
 
@@ -48,12 +49,28 @@ class Folder:
 
     @cached_property
     def run(self) -> Run:
-        return _RunWithSharedMetrics(self.path)
+        return _CachedRun(self.path)
 
     @cached_property
     def rows(self) -> list[Json]:
         """The run's metrics, with a row for each step."""
         return self.run.metrics()
+
+    @property
+    def has_adapter(self) -> bool:
+        """A run is often copied without its weights, to be looked at elsewhere."""
+        return (self.path / "adapter" / ADAPTER_WEIGHTS).is_file()
+
+    @cached_property
+    def summary(self) -> Json | None:
+        """The closing summary of a run that has finished. One that is damaged, or of other weights, is a problem."""
+        if "summary.json" in self.files:
+            with self.noting_damage("summary.json"):
+                summary = self.run.summary if self.has_adapter else read_json(self.path / "summary.json")
+                if "success" not in summary:
+                    raise EtudeError("summary.json is damaged: it has no results.")
+                return summary
+        return None
 
     @cached_property
     def files(self) -> set[str]:
@@ -96,37 +113,54 @@ class Folder:
         return [stored for stored in parsed if stored]
 
     @contextmanager
-    def noting_damage(self) -> Iterator[None]:
-        """An error in this block ends the block, and becomes one of the `problems`."""
+    def noting_damage(self, file: str = "A file") -> Iterator[None]:
+        """An error in this block ends the block, and becomes one of the `problems`. Name the `file` if it is known."""
         try:
             yield
         except Exception as error:  # a file may be damaged in any way, or be replaced while it is read
-            problem = self.explain(error)
+            problem = self.explain(error, file)
             if problem not in self.problems and len(self.problems) < _MOST_PROBLEMS:
                 self.problems.append(problem)
 
-    def explain(self, error: Exception) -> str:
+    def explain(self, error: Exception, file: str = "A file") -> str:
         """The error as a message that starts with the folder's name."""
-        cause = str(error) if isinstance(error, EtudeError) else f"A file is damaged ({describe(error)})."
+        cause = str(error) if isinstance(error, EtudeError) else f"{file} is damaged ({describe(error)})."
         return f"{self.name}: {cause.replace(f'{self.path}{os.sep}', '')}"
 
 
-class _RunWithSharedMetrics(Run):
-    """Most pages need the metrics, and a long run's are slow to parse. So all share them until the file changes."""
+class _CachedRun(Run):
+    """The metrics and the adapter's digest are slow to get, so all requests share each until its file changes."""
 
     def metrics(self) -> list[Json]:
         file = self.path / "metrics.jsonl"
         if not file.is_file():
             return []
-        status = file.stat()
-        with _READING_METRICS:  # a page asks two questions at once, and the second waits for the rows of the first
-            return _metrics(self.path, status.st_ctime_ns, status.st_size)
+        with _READING_METRICS:  # a page may ask several questions at once, and the others wait for the first's rows
+            return _metrics(self.path, _stamp(file))
+
+    @property
+    def adapter_sha256(self) -> str:
+        return _adapter_sha256(self.path, _stamp(self.adapter / ADAPTER_WEIGHTS))
+
+
+def _stamp(file: Path) -> tuple[int, ...]:
+    """It changes when the file does, and so serves as the key of a cache."""
+    status = file.stat()
+    return status.st_ino, status.st_ctime_ns, status.st_size
 
 
 @lru_cache(4)
-def _metrics(run: Path, changed: int, size: int) -> list[Json]:
-    """`changed` and `size` only key the cache."""
-    return Run(run).metrics()
+def _metrics(run: Path, stamp: tuple[int, ...]) -> list[Json]:
+    rows = Run(run).metrics()
+    for number, row in enumerate(rows, 1):
+        if not (isinstance(row, dict) and row.keys() >= _ROW_FIELDS):
+            raise EtudeError(f"metrics.jsonl is damaged: line {number} is not the row of a step.")
+    return rows
+
+
+@lru_cache(256)
+def _adapter_sha256(run: Path, stamp: tuple[int, ...]) -> str:
+    return Run(run).adapter_sha256
 
 
 def entries(path: Path) -> list[os.DirEntry[str]]:

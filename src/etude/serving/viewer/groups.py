@@ -8,7 +8,7 @@ from etude.core.errors import EtudeError
 from etude.serving.viewer.confidence import confidence
 from etude.serving.viewer.folder import Folder, Json, Stored
 from etude.serving.viewer.migration import label_of, restore_advantages
-from etude.serving.viewer.transcript import shown
+from etude.serving.viewer.transcript import WELL_FORMED, shown
 
 
 def groups(folder: Folder, file: str, line: int | None = None) -> Json:
@@ -53,13 +53,22 @@ def _described(folder: Folder, group: Sequence[Stored]) -> Json:
     described: Json = {"episodes": episodes, "label": None, "replay": None}
     if folder.kind == "run":
         with folder.noting_damage():
-            described["label"] = label_of(folder.run)
+            described["label"] = label_of(folder.run) if _may_have_gold_answer(group) else None
             described["replay"] = _replay(folder, group[0])
     return described
 
 
+def _may_have_gold_answer(group: Sequence[Stored]) -> bool:
+    """A task that is scored by constraints has many right answers. Its `label` names what they need, such as a budget.
+
+    An episode that was never scored doesn't show which kind its task is.
+    """
+    scored = [stored.episode for stored in group if stored.episode.components]
+    return bool(scored) and not any(WELL_FORMED in episode.metrics for episode in scored)
+
+
 def _replay(folder: Folder, stored: Stored) -> Json | None:
-    """How many successes the step replayed and of which `tasks`, and the `steps` that replayed one of this task."""
+    """How many kept episodes the step replayed and of which `tasks`, and the `steps` that replayed one of this task."""
     rows = {f"rl-{row['step']:06d}.jsonl": row for row in folder.rows if row["phase"] == "rl"}
     own = rows.get(PurePosixPath(stored.file).name, {})
     if "replayed" not in own:

@@ -1,23 +1,31 @@
 """What a folder is, and what it gained."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from etude.core.redaction import redacted
 from etude.core.settings import Settings
 from etude.core.tools import as_text
 from etude.evaluation.report import Score, generated_notice
+from etude.evaluation.statistics import outcome
 from etude.reward_design.trail import Trail
 from etude.serving.viewer.audit import audit_gap
+from etude.serving.viewer.curves import leading_curves, validations
 from etude.serving.viewer.folder import Folder, Json
-from etude.serving.viewer.results import STAGE_NAMES, Tested, has_adapter, summary_of, tests
+from etude.serving.viewer.results import STAGE_NAMES, Tested, tests
 from etude.training.reporting.metrics import WINDOW, diagnose
+
+_JUDGE_NOTE = (
+    "A judge's scores compare only within a group. The stages were judged together on each held-out task, so their "
+    "rewards compare, but those of different steps or runs may not."
+)
 
 
 def overview(folder: Folder) -> Json:
     """`about` says what was done. `stages` has the results, and `notes` has what must stand beside them."""
-    found: Json = {"about": {}, "stages": [], "notes": [], "settings": {}}
-    parts = {"run": (_setup, _progress, _results), "design": (_design,), "evaluation": (_evaluation,)}
-    for part in parts[folder.kind]:
+    found: Json = {"about": {}, "stages": [], "notes": [], "settings": {}, "curves": {}}
+    parts = {"run": (_setup, _progress, _results, _validation), "design": (_design,), "evaluation": (_evaluation,)}
+    for part in (*parts[folder.kind], leading_curves):
         with folder.noting_damage():
             found |= part(folder)
     return found
@@ -57,17 +65,22 @@ def _progress(folder: Folder) -> Json:
         "episodes": sum(row["episodes"] for row in folder.rows),
         "seconds": folder.rows[-1]["seconds"] if folder.rows else None,
         "diagnosis": diagnose(folder.rows, folder.run.settings) if len(rl) >= WINDOW else None,
-        "findings": rl[-1].get("findings", []) if rl else [],
+        "findings": [kind.replace("_", " ") for kind in rl[-1].get("findings", [])] if rl else [],
         "audit_gap": "The setting audit was off." if folder.run.settings.audit == "off" else audit_gap(folder),
     }
 
 
 def _results(folder: Folder) -> Json:
-    summary = summary_of(folder)
+    summary = folder.summary
     if summary is None:
         return {"stages": _stages(tests(folder)), "is_finished": False}
+    stages = [_summarised_stage(summary, stage) for stage in STAGE_NAMES if summary["turns"][stage] is not None]
+    if len(stages) > 1 and stages[-1]["success"] is None:  # the summary has gains in success only
+        from_episodes = _stages(tests(folder))
+        if len(from_episodes) == len(stages):
+            stages = from_episodes
     return {
-        "stages": [_summarised_stage(summary, stage) for stage in STAGE_NAMES if summary["turns"][stage] is not None],
+        "stages": stages,
         "is_finished": True,
         "seconds": summary["seconds"],
         "kept": _kept(summary),
@@ -87,6 +100,7 @@ def _summarised_stage(summary: Json, stage: str) -> Json:
         **{figure: summary[figure][stage] for figure in ("success", "ci95", "reward", "turns")},
         "gain": _known(summary["gains"].get(f"{stage}_over_base")),
         "gain_of_rl": _known(summary["gains"].get(f"{stage}_over_warm_start")),
+        "reward_gain": None,
         "rates": {name: {"success": summary["metrics"][stage][name], "ci95": ci95} for name, ci95 in rates.items()},
         "votes": summary.get("votes", 1),
         "greedy": {"success": greedy["success"][stage], "ci95": greedy["ci95"][stage]} if greedy else None,
@@ -98,17 +112,20 @@ def _known(gain: Json | None) -> Json | None:
 
 
 def _stages(columns: Sequence[Tested]) -> list[Json]:
-    """The same figures from the episodes. A gain is over the first of the `columns`."""
+    """The same figures from the episodes. A gain is over the first column, and is in reward if there is no success."""
     stages = []
     for tested in columns:
         score = Score.of(tested.name, tested.episodes)
-        is_compared = tested is not columns[0] and score.success is not None
+        has_success = score.success is not None
+        figure = outcome if has_success else attrgetter("reward")
+        gain = None if tested is columns[0] else tested.gain_over(columns[0], figure)
         stages.append(
             {
                 "name": tested.name,
                 "tasks": score.n,
-                **{figure: getattr(score, figure) for figure in ("success", "ci95", "reward", "turns", "votes")},
-                "gain": tested.gain_over(columns[0]) if is_compared else None,
+                **{name: getattr(score, name) for name in ("success", "ci95", "reward", "turns", "votes")},
+                "gain": gain if has_success else None,
+                "reward_gain": None if has_success else gain,
                 "gain_of_rl": None,
                 "rates": {},
                 "greedy": {"success": score.greedy.success, "ci95": score.greedy.ci95} if score.greedy else None,
@@ -126,11 +143,23 @@ def _kept(summary: Json) -> Json:
     return {"name": "the warm start", "step": 0}
 
 
+def _validation(folder: Folder) -> Json:
+    """The success in validation of the starting model, and of the checkpoint that was kept or else the latest one."""
+    found = {step: figures.get("success") for step, figures in validations(folder).items()}
+    start = -sum(1 for row in folder.rows if row["phase"] != "rl")
+    end = _kept(folder.summary)["step"] if folder.summary else max(found, default=start)
+    if end == start or found.get(start) is None or found.get(end) is None:
+        return {}
+    return {"validation": {"before": found[start], "after": found[end]}}
+
+
 def _notes(folder: Folder, summary: Json) -> list[str]:
     notes = []
     if generated := summary.get("generated_test_tasks"):
         notes.append(generated_notice(generated, summary["test_tasks"]))
-    if not has_adapter(folder):
+    if summary.get("judge"):
+        notes.append(_JUDGE_NOTE)
+    if not folder.has_adapter:
         notes.append("The adapter is not in this folder, so nothing shows that these results are of its last weights.")
     return notes
 

@@ -8,7 +8,7 @@ from etude.serving.viewer.folder import Json
 
 _SCRIPTS = (
     *("elements", "figures", "address", "report", "source", "patch", "position", "tables", "colours", "charts"),
-    *("parting", "confidence", "transcript", "cards"),
+    *("parting", "confidence", "transcript", "cards", "verdict"),
     *("pages/overview", "pages/episodes", "pages/group", "pages/tasks", "pages/audit", "pages/trail"),
     *("pages/compare", "pages/curves", "pages/scores", "frame", "main"),
 )

@@ -8,10 +8,9 @@ from statistics import median
 from etude.core.episode import Episode
 from etude.evaluation.report import Score
 from etude.evaluation.splits.identity import held_out_episodes
-from etude.evaluation.statistics import mean, outcome, paired_change
+from etude.evaluation.statistics import mean, paired_change
 from etude.serving.viewer.folder import STAGE_FILES, Folder, Json, Stored
 from etude.serving.viewer.transcript import listed
-from etude.storage.run import ADAPTER_WEIGHTS, read_json
 from etude.storage.sides import SIDES_FILE, Sides
 
 STAGE_NAMES = {"base": "base model", "warm_start": "warm start", "final": "final"}
@@ -28,24 +27,11 @@ class Tested:
     def episodes(self) -> list[Episode]:
         return [stored.episode for stored in self.stored]
 
-    def gain_over(self, baseline: "Tested") -> Json | None:
-        """The change in success on the tasks that both played, with its 95% interval."""
-        before = {episode.task_id: outcome(episode) for episode in baseline.episodes}
-        delta, ci95 = paired_change((before.get(episode.task_id), outcome(episode)) for episode in self.episodes)
+    def gain_over(self, baseline: "Tested", figure: Callable[[Episode], float | None]) -> Json | None:
+        """The change in a figure on the tasks that both played, with its 95% interval."""
+        before = {episode.task_id: figure(episode) for episode in baseline.episodes}
+        delta, ci95 = paired_change((before.get(episode.task_id), figure(episode)) for episode in self.episodes)
         return None if delta is None else {"delta": delta, "ci95": ci95}
-
-
-def has_adapter(folder: Folder) -> bool:
-    """A run is often copied without its weights, to be looked at elsewhere."""
-    return (folder.path / "adapter" / ADAPTER_WEIGHTS).is_file()
-
-
-def summary_of(folder: Folder) -> Json | None:
-    """The closing summary of a run that has finished. One that is damaged, or of other weights, is a problem."""
-    if "summary.json" in folder.files:
-        with folder.noting_damage():
-            return folder.run.summary if has_adapter(folder) else read_json(folder.path / "summary.json")
-    return None
 
 
 def tests(folder: Folder) -> list[Tested]:
@@ -54,7 +40,7 @@ def tests(folder: Folder) -> list[Tested]:
         return _policies(folder)
     found = []
     for stage, file in STAGE_FILES.items():
-        if file not in folder.files or (stage == "final" and not summary_of(folder)):
+        if file not in folder.files or (stage == "final" and not folder.summary):
             continue
         with folder.noting_damage():
             if stored := _held_out(folder, folder.read(file)):

@@ -12,7 +12,7 @@ from etude.core.episode import REASONING, Ballot, End, Episode, ToolCall, Verdic
 from etude.core.errors import unknown
 from etude.serving.viewer.folder import Folder, Json, Stored
 from etude.serving.viewer.places import PLACES, place_of
-from etude.serving.viewer.transcript import TAGS, listed, shown
+from etude.serving.viewer.transcript import TAGS, WELL_FORMED, listed, shown
 
 PAGE = 40
 _SCAN_SECONDS = 0.3
@@ -126,6 +126,7 @@ def _own_words() -> str:
         steps=[ToolCall(turn=0, tool="", arguments={}, result="", violation=True, reward=1e-9)],
         returned_answer="",
         credit={"": 0},
+        metrics={WELL_FORMED: 0},
         advantages=[0, 1],
         verdict=Verdict(judge="", group="", score=0),
         vote=Vote(ballots=[Ballot(outcome=0, temperature=0, end="final")], winner=0, greedy=Episode(task_id="")),

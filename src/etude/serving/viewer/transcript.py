@@ -24,6 +24,9 @@ TAGS: Mapping[str, Callable[[Episode], object]] = {
 }
 """The kinds of episode that the page labels and filters by, each with its test."""
 
+WELL_FORMED = "well_formed"
+"""The metric that each episode has if it was scored by constraints. At 0, none of them was checked."""
+
 _PROMPT_CHARS = 300
 
 
@@ -113,6 +116,8 @@ def _reasons(episode: Episode) -> Iterator[tuple[str, bool]]:
             yield f"Turn {step.turn + 1}, {step.tool}: earned {_figure(step.reward)}", False
         if step.violation:
             yield f"Turn {step.turn + 1}, {step.tool}: an unsafe call", True
+    if episode.metrics.get(WELL_FORMED) == 0:
+        yield "It gave no well-formed answer, so no constraint was checked.", True
     for rule in episode.constraints:
         if not rule.met:
             yield f"{rule.name}: {rule.reason}", True

@@ -20,16 +20,17 @@ function card(episode, title, content, isOpened = false) {
     leastSure(episode));
 }
 
-// `label` names the field that holds the gold answer. If that is not known, any field may, so none is folded away.
+// `label` names the field that holds the gold answer. Without one, no field of the task is folded away.
 function taskPanel({task, prompt}, label, given) {
   const gold = task.filter(([name]) => name === label).map(([, text]) => ["gold answer", text]);
-  const others = task.filter(([name]) => name !== label);
   // The episodes may not share their prompt's message, as when only the base model was given a guide before it.
   const hasPrompt = given.at(-1)?.role === "user";
   const lead = hasPrompt ? given.slice(0, -1) : given;
+  const asked = hasPrompt ? given.at(-1) : {role: "task", text: prompt};
+  const others = task.filter(([name, text]) => name !== label && text !== asked.text);
   return html("div", {class: "given"},
     lead.length > 0 && folded("The messages before it", transcript(lead)),
-    transcript([hasPrompt ? given.at(-1) : {role: "task", text: prompt}]),
+    transcript([asked]),
     definitions(gold.length ? gold : others),
     gold.length > 0 && others.length > 0 && folded("The task's other fields", definitions(others)));
 }

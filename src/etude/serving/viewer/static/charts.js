@@ -75,7 +75,7 @@ function lineChart(title, series, keptStep) {
   const isShare = /^(validation|training|team) success$|^tied groups$/.test(title);
   const xTitle = steps.some((step) => step < 0) ? "step (the warm start ends at 0)" : "step";
   const yTicks = ticksFor(isShare ? [0, 1] : all.map(([, value]) => value));
-  const xTicks = ticksFor([...steps, keptStep ?? steps[0]], 1);
+  const xTicks = ticksFor([...steps, 0, keptStep ?? 0], 1);
   const {x, y, drawing} = axes(xTicks, yTicks, isShare ? percent : tickText, xTitle);
   const dotsOf = ({name, points}) => points.map(([step, value]) => ({x: x(step), y: y(value), name, step, value}));
   const textOf = ({name, step, value}) => `${name}, step ${step}: ${isShare ? percent(value) : figure(value)}`;
@@ -85,9 +85,10 @@ function lineChart(title, series, keptStep) {
       svg("polyline", {points: dots.map((dot) => `${dot.x},${dot.y}`).join(" ")}),
       dots.length <= MOST_DOTS && dots.map((dot) => svg("circle", {cx: dot.x, cy: dot.y, r: 2.5})));
   });
+  const keptSide = x(keptStep) < CHART.width / 2 ? "start" : "end";
   const kept = keptStep != null && svg("g", {class: "kept"},
     svg("line", {x1: x(keptStep), x2: x(keptStep), y1: y(yTicks[0]), y2: CHART.top}),
-    svg("text", {x: x(keptStep), y: CHART.top - 3, "text-anchor": "end"}, "kept"));
+    svg("text", {x: x(keptStep), y: CHART.top - 3, "text-anchor": keptSide}, "kept"));
   return chart(title, [drawing, kept, lines], nearestText(series.flatMap(dotsOf), textOf));
 }
 

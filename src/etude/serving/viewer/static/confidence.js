@@ -30,8 +30,9 @@ function leastSure({confidence}) {
   const unsure = Object.values(confidence?.turns ?? {}).flat().filter(([, chance]) => (chance ?? 1) < SHADES[0]);
   const least = unsure.sort((a, b) => a[1] - b[1]).slice(0, LEAST_SURE);
   if (!least.length) return null;
+  const visible = (text) => text.trim() || JSON.stringify(text);
   const listed = least.map(([text, chance]) =>
-    [" ", html("code", {}, tokenSpan(text, chance)), ` ${chanceText(chance)}`]);
+    [" ", html("code", {}, tokenSpan(visible(text), chance)), ` ${chanceText(chance)}`]);
   return html("p", {class: "least-sure"}, "Least sure of", listed);
 }
 

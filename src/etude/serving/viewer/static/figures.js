@@ -23,6 +23,8 @@ function inPoints(change) {
   return sign + (size < 1 ? figure(size, 1) : Math.round(size));
 }
 
+const signed = (change) => (change > 0 ? "+" : "") + figure(change, 2);
+
 const interval = (ends) => html("span", {class: "interval"}, `(${ends.join(" to ")})`);
 
 function successWithInterval({success, ci95}) {
@@ -36,8 +38,8 @@ function directionOf({ci95: [low, high]}) {
   return high < 0 ? "down" : null;
 }
 
-function gainWithInterval(gain) {
+function gainWithInterval(gain, textOf = inPoints) {
   if (!gain) return null;
-  const ends = interval(gain.ci95.map(inPoints));
-  return [html("span", {class: directionOf(gain)}, inPoints(gain.delta)), " ", ends];
+  const ends = interval(gain.ci95.map(textOf));
+  return [html("span", {class: directionOf(gain)}, textOf(gain.delta)), " ", ends];
 }

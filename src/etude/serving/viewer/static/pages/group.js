@@ -57,7 +57,7 @@ function distinctRemark(played) {
 function replayRemark({count, steps}) {
   const listed = steps.slice(0, MOST_LISTED).join(", ") + (steps.length > MOST_LISTED ? " and later" : "");
   return note(
-    `This step also replayed ${whole(count)} kept ${count === 1 ? "success" : "successes"}.`,
+    `This step also replayed ${counted(count, "kept episode")}.`,
     steps.length > 0 && ` A success of this task was replayed at ${steps.length > 1 ? "steps" : "step"} ${listed}.`);
 }
 

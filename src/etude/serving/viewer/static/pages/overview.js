@@ -1,40 +1,19 @@
 // What a folder is, and whether it learned.
 
 async function overviewPage({folder}) {
-  const [overview, drawn] = await Promise.all([ask("overview", folder), askEach("curves", [folder])]);
+  const overview = await ask("overview", folder);
   const isRun = folder.kind === "run";
-  const curves = drawn.answers[0]?.curves ?? {};
   return [
     heading(folder.name),
-    problemList([...overview.problems, ...drawn.problems]),
+    problemList(overview.problems),
     isRun && html("p", {class: "verdict"}, verdictOn(overview)),
     overview.stages.length > 0 && stageTable(folder, overview.stages),
     overview.notes.map((text) => note(text)),
     isRun && overview.steps != null && section("Training", definitions(trainingFacts(overview))),
-    overviewCharts(folder, curves, overview.kept?.step),
+    overviewCharts(folder, overview.curves, overview.kept?.step),
     Object.keys(overview.about).length > 0 && section("Setup", definitions(Object.entries(overview.about))),
     Object.keys(overview.settings).length > 0 && settingsSection(overview.settings),
   ];
-}
-
-// What answers "did it learn?". A gain counts only if its interval leaves out 0.
-function verdictOn({stages, steps, is_finished: isFinished, problems}) {
-  if (!isFinished) return problems.length ? "It has no final result to show." : "It has not finished.";
-  if (!stages.length) return "It was not tested on held-out tasks.";
-  const [first, last] = [stages[0], stages.at(-1)];
-  const tasks = counted(last.tasks, "held-out task");
-  if (last.success == null) {
-    const reward = (stage) => figure(stage.reward) ?? "unknown";
-    const before = first === last ? "" : `, and that of the ${first.name} is ${reward(first)}`;
-    return `Its tasks have no measure of success. Its mean reward on ${tasks} is ${reward(last)}${before}.`;
-  }
-  if (!last.gain) return `It solves ${percent(last.success)} of ${tasks}. The base model was not tested on them.`;
-  if (last.gain.delta === 0) return `No gain is shown. Success on ${tasks} stayed at ${percent(last.success)}.`;
-  const change = `Success on ${tasks} went from ${percent(first.success)} to ${percent(last.success)}`;
-  const conclusion = {up: "It learned.", down: "It got worse."}[directionOf(last.gain)];
-  if (!conclusion) return `No gain is shown. ${change}, which chance could explain.`;
-  const isRlUnproven = steps > 0 && last.gain_of_rl && !directionOf(last.gain_of_rl);
-  return `${conclusion} ${change}.${isRlUnproven ? " RL shows no gain over the warm start." : ""}`;
 }
 
 function stageTable({kind, colour}, stages) {
@@ -54,6 +33,7 @@ function stageTable({kind, colour}, stages) {
     {title: "gain of RL alone", cell: gainOfRl},
     ...Object.keys(stages.at(-1).rates).map(rateColumn),
     {title: "reward", cell: (stage) => figure(stage.reward)},
+    {title: `gain in reward over the ${baseline}`, cell: (stage) => gainWithInterval(stage.reward_gain, signed)},
     {title: "turns", cell: (stage) => figure(stage.turns)},
   ];
   return table("Results on held-out tasks", columns, stages, (stage) => stage.name);
@@ -66,7 +46,7 @@ function trainingFacts(overview) {
   return [
     [overview.is_finished ? "trained" : "so far", work.join(", ")],
     ["kept", kept ? `The checkpoint of ${kept.name}` : "It is chosen when the run finishes."],
-    ["diagnosis", diagnosis ? html("b", {}, diagnosis) : "None."],
+    ["diagnosis", diagnosis ? html("b", {}, diagnosis) : `None${overview.is_finished ? "" : " so far"}.`],
     ["audit", auditFact(overview)],
   ];
 }

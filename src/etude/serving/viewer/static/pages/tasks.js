@@ -45,7 +45,7 @@ function outcomeCell(episode) {
   return [!hasOutcome && episode.reward && `reward ${episode.reward} `, badges(episode.tags)];
 }
 
-async function taskPage({folder, task, tokens}, {columns, tasks}) {
+async function taskPage({folder, task, tokens}, {columns, tasks, problems}) {
   const row = tasks.find((episodes) => taskOf(episodes).task_id === task);
   if (!row) throw new Error(`${folder.name} was not tested on a task “${task}”.`);
   const groups = await Promise.all(row.map((episode) => episode && groupAt(folder, episode)));
@@ -53,6 +53,7 @@ async function taskPage({folder, task, tokens}, {columns, tasks}) {
   return [
     html("a", {class: "back", href: address(CLOSED)}, "← Tasks"),
     heading(`${folder.name}, task ${task}`),
+    problemList([...problems, ...groups.flatMap((group) => group?.problems ?? [])]),
     sideBySide(entries, {label: groups.find(Boolean).label, showsTokens: Boolean(tokens)}),
   ];
 }
