@@ -16,7 +16,7 @@ from benchmarks.saved import saved
 from etude.evaluation.statistics import mean_interval, paired_difference
 
 GOAL = "Answer correctly, with no failed or repeated queries"
-_RL = {"method": "grpo", "warm_start_steps": 0, "groups": 10, "group_size": 4, "learning_rate": 1e-4, "reuse_mb": 640}
+_RL = {"method": "grpo", "warm_start_steps": 0, "groups": 10, "group_size": 4, "learning_rate": 3e-4, "reuse_mb": 640}
 
 
 def trained(folder: Path, **settings: Any) -> dict[str, Any]:

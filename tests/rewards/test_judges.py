@@ -254,6 +254,15 @@ def test_a_small_judge_scores_by_how_it_would_have_written_the_turns(model):
     assert written == 'nothing()<|im_end|>search(words="red")<|im_end|>answer(text="red")<|im_end|>'
 
 
+def test_a_small_judge_marks_down_a_last_result_that_repeats_its_rows(model):
+    tools = group("a")[0].tools
+    asked = Line("user", "Who is there?"), Line("call", 'answer(text="all")')
+    episodes = [(*asked, Line("result", rows)) for rows in ("Ann\nBob", "Ann\nBob\nAnn\nBob")]
+    ratings = etude.load_judge(model).ratings(dict.fromkeys(episodes, tools))
+    distinct, repeated = (30 * math.tan((ratings[episode].score - 0.5) * math.pi) for episode in episodes)
+    assert distinct - repeated == pytest.approx(15, abs=0.01)
+
+
 def test_a_small_judge_shortens_a_transcript_to_fit(model):
     episode = Line("user", "Go " * 2000), Line("call", f'answer(text="{"x y " * 900}")')
     fit = etude.load_judge(model, max_context=700).questions(episode, group("a")[0].tools).fit

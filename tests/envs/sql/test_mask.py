@@ -134,6 +134,7 @@ def test_the_simple_queries_use_each_name_and_number(music):
     assert accepts(likely, f"SELECT title {JOINED} WHERE city = 'Oslo' AND price > 10")
     assert not accepts(likely, f"SELECT title {JOINED} WHERE city = 'Oslo'")
     assert not accepts(likely, f"SELECT title {JOINED} WHERE city = 'Oslo' AND born > 10")
+    assert not accepts(likely, f"SELECT city {JOINED} WHERE city = 'Oslo' AND price > 10")
 
 
 def test_a_random_model_under_the_simple_queries_writes_only_queries_that_run(music, model):

@@ -145,7 +145,17 @@ class _ScopeWriter:
 
     def _shown_columns(self) -> list[str]:
         shown = self._columns("number", "text", "mixed", *(["key"] if self._links.speaks_of_ids else []))
-        return shown or self._columns(*self._stored.kinds.values())
+        shown = shown or self._columns(*self._stored.kinds.values())
+        given = self._given_columns()
+        return [column for column in shown if column not in given] or shown
+
+    def _given_columns(self) -> set[str]:
+        """Return the columns whose value the question names. To select one would only repeat the question."""
+        holders = (
+            {self._name(table, column) for table, column, _ in meanings if table in self._scope}
+            for meanings in self._links.named
+        )
+        return {column for columns in holders if len(columns) == 1 for column in columns}
 
     def _columns(self, *kinds: str) -> list[str]:
         columns = self._stored.kinds.items()

@@ -44,9 +44,11 @@ _PRIOR_WEIGHT = 0.7
 """How much of a text's log-prob with no request is forgiven. With less, the shortest and commonest attempt wins."""
 _RECALL_WEIGHT_BESIDE_FIT = 0.25
 _FAILED_CALL = 10
+_REPEATED_ROWS = 30
+"""Times the share of the last result's lines that repeat another. Such a result mostly answers another question."""
 _UNFINISHED = 30
 _FIT_SOFTNESS = 30
-_METHOD = 3
+_METHOD = 4
 """Part of each cached verdict's key. Raise it when the score is computed in another way."""
 _FEWEST_CHARS = 200
 _SOFTNESS = 4
@@ -206,6 +208,9 @@ def _rating(episode: Lines, questions: Questions, totals: Mapping[Passage, float
     margin = fitness + _RECALL_WEIGHT_BESIDE_FIT * gain - _FAILED_CALL * sum(map(is_failure, episode))
     if episode[-1].role == "note":
         margin -= _UNFINISHED
+    elif episode[-1].role == "result":
+        rows = episode[-1].text.splitlines()
+        margin -= _REPEATED_ROWS * (len(rows) - len(set(rows))) / max(len(rows), 1)
     # The margin grows with an episode's length. This curve has long tails, so such episodes still differ.
     return Rating(0.5 + math.atan(margin / _FIT_SOFTNESS) / math.pi, f"Fit to the request: {fitness:+.1f}.{recalled}")
 
