@@ -60,7 +60,7 @@ if TYPE_CHECKING:
     from etude.training.study.study import study
     from etude.training.train import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Agent",
