@@ -5,6 +5,19 @@ import pytest
 
 import etude
 from tests.serving.agents import NAMES
+from tests.serving.hosted import served
+from tests.tiny import perturb
+
+
+@pytest.fixture(scope="module")
+def policy(model):
+    return perturb(etude.LocalPolicy(model))
+
+
+@pytest.fixture(scope="module")
+def client(policy):
+    with served(policy) as client:
+        yield client
 
 
 @pytest.fixture(scope="session")

@@ -19,24 +19,13 @@ from etude.policies.openai_api.response_store import ResponseStore
 from etude.rollout.setup import Setup
 from tests.serving.hosted import served
 from tests.storage.damage import mutated, varied
-from tests.tiny import Colours, dictate, ids, perturb
+from tests.tiny import Colours, dictate, ids
 
 CHAT_TOOLS = [tool.schema for tool in Setup.of(Colours).tools.values()]
 TOOLS = [{"type": "function", **tool["function"]} for tool in CHAT_TOOLS]
 PEEK = {"type": "function", "name": "peek"}
 GO = {"role": "user", "content": "Go"}
 EVENT = TypeAdapter(ResponseStreamEvent)
-
-
-@pytest.fixture(scope="module")
-def policy(model):
-    return perturb(etude.LocalPolicy(model))
-
-
-@pytest.fixture(scope="module")
-def client(policy):
-    with served(policy) as client:
-        yield client
 
 
 @pytest.fixture

@@ -30,17 +30,6 @@ TOOLS = [tool.schema for tool in Setup.of(Colours).tools.values()]
 SAY = {"type": "function", "function": {"name": "say"}}
 
 
-@pytest.fixture(scope="module")
-def policy(model):
-    return perturb(etude.LocalPolicy(model))
-
-
-@pytest.fixture(scope="module")
-def client(policy):
-    with served(policy) as client:
-        yield client
-
-
 def ask(client, messages=HELLO, stream=False, **options):
     """A stream is put together by the official client."""
     options = {"model": "any", "messages": messages, "max_tokens": 24} | options
