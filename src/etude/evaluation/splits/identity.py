@@ -31,11 +31,15 @@ _FEWEST_KINDS = 10
 
 def task_keys(setup: Setup, tasks: Sequence[Task]) -> list[Keys]:
     """The keys of each prepared task."""
-    return [(*own, *document_keys(setup, task)) for task, own in zip(tasks, _own_keys(setup, tasks), strict=True)]
+    return [own + documents for own, documents in own_and_document_keys(setup, tasks)]
 
 
-def document_keys(setup: Setup, task: Task) -> Keys:
-    """Those of a task's keys that it may share with tasks that are not the same as it."""
+def own_and_document_keys(setup: Setup, tasks: Sequence[Task]) -> list[tuple[Keys, Keys]]:
+    """Each task's keys in two parts. It may share those of the second with tasks that are not the same as it."""
+    return [(own, _document_keys(setup, task)) for task, own in zip(tasks, _own_keys(setup, tasks), strict=True)]
+
+
+def _document_keys(setup: Setup, task: Task) -> Keys:
     return tuple(text_key(["document", document]) for document in setup.env.written_from(task.value, setup.data))
 
 

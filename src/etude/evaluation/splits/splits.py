@@ -12,7 +12,7 @@ from typing import NamedTuple
 from etude.core.errors import EtudeError
 from etude.core.seeds import derive_seed
 from etude.core.task import Task
-from etude.evaluation.splits.identity import Keys, document_keys, earlier_sides, task_keys
+from etude.evaluation.splits.identity import Keys, earlier_sides, own_and_document_keys
 from etude.rollout.gather import TaskSource, usable
 from etude.rollout.setup import Setup
 from etude.storage.sides import Side, Sides
@@ -106,13 +106,10 @@ class Splits:
 
 def _read(setup: Setup, source: TaskSource, split: str, earlier: Sides) -> list[_Entry]:
     tasks = usable(setup, source, split)
-    keys = task_keys(setup, tasks)
-    entries = []
-    for task, own, side in zip(tasks, keys, earlier_sides(setup, tasks, keys, earlier), strict=True):
-        documents = set(document_keys(setup, task)) if side else set()
-        only_shares = bool(earlier.side_of(documents)) and not earlier.side_of(set(own) - documents)
-        entries.append(_Entry(task, own, side, only_shares))
-    return entries
+    parts = own_and_document_keys(setup, tasks)
+    keys = [own + documents for own, documents in parts]
+    only_shares = [bool(earlier.side_of(documents)) and not earlier.side_of(own) for own, documents in parts]
+    return list(map(_Entry, tasks, keys, earlier_sides(setup, tasks, keys, earlier), only_shares))
 
 
 def _drawn(pool: list[_Entry], side: Side, start: float, limit: int, may_hold_out: bool) -> list[_Entry]:
