@@ -364,6 +364,8 @@ def settings() -> Iterator[str]:
     yield "## The environments' defaults"
     yield "[`travel`](travel.md) raises its limits further for longer trips, and for TravelPlanner's own data."
     yield table(["Environment", "Defaults", "With a judge, also"], list(environment_rows()))
+    yield "`sql` and `email` have further defaults, which win over those:"
+    yield table(["When", "Defaults"], list(further_rows()))
     yield "## Reward design"
     yield DESIGN_INTRODUCTION
     names = sorted(DesignSettings.model_fields, key=lambda name: name in TeamSettings.model_fields)
@@ -400,6 +402,16 @@ def environment_rows() -> Iterator[list[str]]:
     classes["[Your own agent](agents.md)"] = OwnAgent
     for link, env in classes.items():
         yield [link, assignments(env.defaults), assignments(env.judged_defaults)]
+
+
+def further_rows() -> Iterator[list[str]]:
+    sql, email = (find_class(name, "environment", BUILT_IN, (etude.Env,)) for name in ("sql", "email"))
+    for method in "explore", "best_of":
+        yield [f"`sql` trains by `{method}`", assignments(sql.defaults_for_training(method, None))]
+    for name, env, method in ("sql", sql, "explore"), ("email", email, "grpo"):
+        usual = env.defaults_for_training(method, None).items()
+        own = {**env.defaults_for("data"), **env.defaults_for_training(method, "data")}
+        yield [f"`{name}` has `--data`", assignments(dict(item for item in own.items() if item not in usual))]
 
 
 def assignments(values: Mapping[str, Any]) -> str:

@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_splits(parser)
     parser.add_argument("--from-logs", metavar="FILE", action="append", help="learn from logs or episodes alone")
     parser.add_argument("--run", metavar="DIR", help="the run folder (default: runs/ENV); alone, it resumes that run")
-    parser.add_argument("--method", metavar="NAME", help="of the RL phase: grpo, or your own as FILE.py:Class")
+    parser.add_argument("--method", metavar="NAME", help="of RL: explore, grpo, best_of, distill, or FILE.py:Class")
     parser.add_argument("--model", metavar="M", help="a hub name, a model folder, or a run to start from")
     parser.add_argument("--steps", metavar="N", type=int, help="the run's total of RL steps")
     parser.add_argument("--minutes", metavar="M", type=float, help="the run's total time")

@@ -41,9 +41,9 @@ def train(
     `run` is the folder, by default `runs/` and the environment's name. The same call resumes a run that is there. With
     no `env`, that run supplies all that is not given, so `train(run="runs/sql", steps=80)` is enough.
 
-    `method` is that of the RL phase: `"grpo"`, `"FILE.py:Class"`, or a subclass or an instance of `Method`. Its own
-    settings are keywords too. A `judge` is the reward in place of success. `on_step` gets each step's row of metrics,
-    once that step is saved.
+    `method` is that of the RL phase: `"explore"`, `"grpo"`, `"best_of"`, `"distill"`, `"FILE.py:Class"`, or a subclass
+    or an instance of `Method`. Its own settings are keywords too. A `judge` is the reward in place of success.
+    `on_step` gets each step's row of metrics, once that step is saved.
 
     With `from_logs`, it learns from logged episodes alone. An `env` then only validates and tests, and may be left out.
     """

@@ -118,6 +118,14 @@ def test_the_process_reward_rises_with_progress_and_the_outcome_reward_does_not(
     graded = rewards(reward="process")
     assert graded == sorted(set(graded))
     assert graded[-1] == 1.5
+
+
+def test_a_task_with_no_gold_query_is_scored_where_success_has_no_weight(music):
+    script = etude.ScriptedPolicy([("submit", {"sql": "SELECT id FROM artists"})])
+    [[episode]] = etude.roll_out(
+        "sql", [{"question": "Who?"}], script, data=music, group_size=1, weights={"success": 0}
+    )
+    assert (episode.error, episode.reward) == (None, 0)
     assert play(music, *[("list_tables", {})] * 3, ("submit", {"sql": TASK["sql"]})).reward < 1.5
 
 

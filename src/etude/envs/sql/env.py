@@ -169,7 +169,7 @@ class SqlEnv(SqlTasks):
         penalty = 0.5 * repeats
         if episode.success:
             return 1.0 - penalty
-        if self.submitted is None:
+        if self.submitted is None or "sql" not in self.task:
             return 0.0 - penalty
         schema: set[str] = set()
         for table, columns in self.database.tables.items():
