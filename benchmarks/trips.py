@@ -77,12 +77,13 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="TravelPlanner's database folder")
     parser.add_argument("--tasks", type=Path, help="a file of queries; by default, generated test tasks")
     parser.add_argument("--levels", default="4", help="the levels of generated tasks")
+    parser.add_argument("--count", type=int, default=100, help="how many are generated")
     parser.add_argument("--policy", action="append", default=[], help="a model or a run; may be repeated")
     parser.add_argument("--draws", type=int, default=10, help="how often `random` plays each query")
     parser.add_argument("--strict", action="store_true", help="check plans in strict mode, as training does")
     parser.add_argument("--out", type=Path, help="a folder for the episodes of each --policy")
     arguments = parser.parse_args()
-    options = {"levels": arguments.levels, "strict": arguments.strict}
+    options = {"levels": arguments.levels, "test_tasks": arguments.count, "strict": arguments.strict}
 
     def play(policies: list[Any], out: Path | None = None) -> list[list[etude.Episode]]:
         settings = {"data": arguments.data, "options": options, "latency_tasks": 0}
