@@ -114,32 +114,39 @@ def test_only_a_run_of_the_shown_words_can_be_written(answer, allowed):
 def test_the_reference_answers_in_one_turn_with_the_mails_own_words(data):
     task = WHERE | {"question": "When is the Orion review?", "answer": "It is on 3 June."}
     [[episode]] = etude.roll_out("email", [task], "reference", data=data, group_size=1)
-    assert (episode.turns, episode.answer, episode.success) == (1, FACT, True)
+    assert (episode.turns, episode.steps[0].arguments["text"], episode.success) == (1, "June 3", True)
     assert [quote(task["question"], gold, FACT) for gold in (task["answer"], "at home")] == ["June 3", "at home"]
 
 
-def test_with_passages_only_a_whole_sentence_or_a_header_can_be_the_answer(data):
-    env = EmailEnv(WHERE, data)
-    env.prompt_hints()
-    env.read("3")
-    allowed = env.allowed("answer", "text")
-    assert {FACT, "Subject: Orion", "The Orion budget is $5,000."} <= set(allowed) and "Linden Hotel" not in allowed
+@pytest.mark.parametrize(
+    ("text", "cited", "settings", "answer"),
+    [
+        ("Linden", "1", {}, FACT),
+        ("Orion", "3", {}, "The Orion budget is $5,000."),
+        ("Linden", "3", {}, "Linden"),
+        ("Lin", "1", {}, "Lin"),
+        ("At the Linden", "1", {}, "At the Linden"),
+        ("Linden", "1", {"hints": False}, "Linden"),
+    ],
+)
+def test_quoted_words_are_given_in_their_sentence_of_the_cited_mail(data, text, cited, settings, answer):
+    task = WHERE | {"question": "What of Orion?"} if cited == "3" else WHERE
+    assert play(data, ("answer", {"text": text, "sources": [cited]}), task=task, **settings).answer == answer
 
 
 @pytest.mark.parametrize(
     ("change", "text", "is_right"),
     [
-        ({}, FACT, True),
-        ({"message_ids": []}, FACT, True),
-        ({"message_ids": ["<c@x>"]}, FACT, False),
-        ({"answer": "The Linden Hotel, with Paul."}, FACT, False),
-        ({"answer": "June 4"}, FACT, False),
-        ({}, "The Orion budget is $5,000.", False),
+        ({}, "Linden", True),
+        ({"message_ids": []}, "Linden", True),
+        ({"message_ids": ["<c@x>"]}, "Linden", False),
+        ({"answer": "The Linden Hotel, with Paul."}, "Linden", False),
+        ({"answer": "June 4"}, "June", False),
+        ({}, "other things", False),
         ({}, FACT.replace("has moved", "has never moved"), False),
-        ({}, f"{FACT} We talked over many other things for a long while.", False),
     ],
 )
-def test_one_quoted_sentence_of_a_gold_mail_is_right_if_it_states_the_whole_answer(data, change, text, is_right):
+def test_that_sentence_is_right_if_it_states_the_whole_answer_in_a_gold_mail(data, change, text, is_right):
     assert play(data, ("answer", {"text": text, "sources": ["1"]}), task=WHERE | change).success == is_right
 
 

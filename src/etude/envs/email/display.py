@@ -51,8 +51,8 @@ class Listed:
 
     @property
     def quotable(self) -> list[str]:
-        """The line's heading, and its piece of the mail."""
-        return self.text.split(" | ")[:2]
+        """The line's piece of the mail, and then its heading."""
+        return self.text.split(" | ")[1::-1]
 
 
 def day(stamp: str, today: str = "") -> str:

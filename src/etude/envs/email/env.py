@@ -15,7 +15,7 @@ from etude.envs.email import checker, display, guides, inbox, material, referenc
 from etude.envs.email.mail.importer import open_store, owner_name
 from etude.envs.email.mail.mailbox import Filter, Mailbox
 from etude.envs.email.mail.store import MailStore
-from etude.envs.email.quoting import quotations, stands_in, states, whole_sentences
+from etude.envs.email.quoting import quotations, sentence_around, stands_in, states
 from etude.envs.email.rubric import Conduct, Rubric
 from etude.envs.email.task import last_moment, moment, tidy
 from etude.envs.email.vetting import PassageVetting, Vetting
@@ -90,7 +90,9 @@ class EmailEnv(etude.Env):
         self.conduct = Conduct(gold=set(cited))
         self._searches: set[tuple[str, Filter]] = set()
         self._looked_up = ""
-        self._shown: list[str] = []
+        self._shown: list[tuple[int, str]] = []
+        """Each text that the agent may quote, after the id of its mail."""
+        self._sentence: str | None = None
 
     def system(self) -> str:
         today = f" Today is {display.day(moment(self.today))}." if self.today else ""
@@ -112,13 +114,9 @@ class EmailEnv(etude.Env):
         return self._looked_up and f"{self._looked_up}\nQuestion: {self.prompt()}"
 
     def allowed(self, tool: str, argument: str) -> list[str] | list[list[str]] | etude.Pattern | None:
-        """Limit an answer to words that were shown, and an id to those that were listed or that the question states.
-
-        With passages, the answer is a whole sentence. In people's mail a small model finds the right sentence far more
-        often than the right words in it.
-        """
+        """Limit an answer to words that were shown, and an id to those that were listed or that the question states."""
         if (tool, argument) == ("answer", "text"):
-            return whole_sentences(self._shown) if self._looked_up else quotations(tuple(self._shown))
+            return quotations(tuple(text for _, text in self._shown))
         if (tool, argument) not in (("read", "id"), ("answer", "sources")):
             return None
         stated = (word for word in re.findall(r"<[^<>\s]+>|\b[0-9]+\b", self.prompt()) if self.mailbox.find(word))
@@ -158,19 +156,23 @@ class EmailEnv(etude.Env):
             raise etude.ToolError("no mail has this id")
         text = display.page(self.mailbox.store.mail(found), page, self.page_chars, self.mailbox.owner, self.today)
         self.conduct.read.add(found)
-        self._shown.append(text)
+        self._shown.append((found, text))
         return text
 
     @etude.tool(final=True)
-    def answer(self, text: str, sources: list[str]) -> None:
+    def answer(self, text: str, sources: list[str]) -> str | None:
         """Sources are ids."""
         if checker.abstains(text) and not checker.match(self.prompt(), self.task.get("answer") or "?", text):
             self.conduct.gave_up = True
-        else:
-            self.conduct.answer = text
-            self.conduct.cited = {self.mailbox.find(name) or name for name in sources}
-            mails = [self.mailbox.store.mail(id) for id in self.conduct.cited if isinstance(id, int)]
-            self.conduct.is_supported = stands_in(self.prompt(), text, map(display.whole, mails))
+            return None
+        self.conduct.answer = text
+        self.conduct.cited = {self.mailbox.find(name) or name for name in sources}
+        mails = [self.mailbox.store.mail(id) for id in self.conduct.cited if isinstance(id, int)]
+        self.conduct.is_supported = stands_in(self.prompt(), text, map(display.whole, mails))
+        # In people's mail a small model finds the right place far more often than the answer's first and last word.
+        if self._looked_up:
+            self._sentence = sentence_around(text, (shown for id, shown in self._shown if id in self.conduct.cited))
+        return self._sentence
 
     @etude.tool(final=True)
     def give_up(self) -> None:
@@ -186,7 +188,7 @@ class EmailEnv(etude.Env):
             return self.conduct.gave_up
         if given is None:
             return False
-        return self._quotes_the_answer(gold, given) or checker.is_correct(self.prompt(), gold, given, self.checker)
+        return self._sentence_states(gold) or checker.is_correct(self.prompt(), gold, given, self.checker)
 
     @etude.reward(weight=0.4)
     def citation(self, episode: etude.Episode) -> float:
@@ -310,15 +312,15 @@ class EmailEnv(etude.Env):
         return retrieval.best_passages(self.mailbox, self.prompt(), today, reranker, limit)
 
     def _show(self, listing: str) -> str:
-        self._shown += [cell for line in display.read_listing(listing) for cell in line.quotable]
+        self._shown += [(int(line.id), cell) for line in display.read_listing(listing) for cell in line.quotable]
         return listing
 
-    def _quotes_the_answer(self, gold: str, given: str) -> bool:
-        """Return whether the answer is a shown sentence that states the gold one, in a gold mail if any is known."""
-        if not (self._looked_up and given in whole_sentences(self._shown) and states(self.prompt(), gold, given)):
+    def _sentence_states(self, gold: str) -> bool:
+        """Return whether the answer's sentence states the gold answer, and stands in a gold mail if any is known."""
+        if not (self._sentence and states(self.prompt(), gold, self._sentence)):
             return False
         mails = map(self.mailbox.store.mail, self.conduct.gold)
-        return not self.conduct.gold or stands_in(self.prompt(), given, map(display.whole, mails))
+        return not self.conduct.gold or stands_in(self.prompt(), self._sentence, map(display.whole, mails))
 
     def _require_solvable(self) -> None:
         """Leave the episode unscored if no agent could solve its task.

@@ -30,14 +30,14 @@ give_up()"""
 
 PASSAGES = """\
 A question may come with passages, and each starts with its mail's id. If one states the fact that is asked for, \
-answer with that whole sentence, and give that id. Otherwise search, or give up: a wrong answer is worse than none.
+answer with its words and give that id. Otherwise search, or give up: a wrong answer is worse than none.
 
 When does the Zephyr lease end?
 Mail that may answer it:
 41. Ines, Feb 2: Zephyr lease | We signed it today, and it costs $900. It runs until June 30.
 They match the question well.
 Question: When does the Zephyr lease end?
-answer(text="It runs until June 30.", sources=["41"])
+answer(text="June 30", sources=["41"])
 
 How much was the Quartz van?
 Mail that may answer it:

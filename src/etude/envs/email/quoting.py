@@ -1,4 +1,4 @@
-"""An answer is quoted from mail: the masks that allow only quotations, and the checks of a finished answer."""
+"""An answer is quoted from mail: the mask that allows only quotations, and the checks of a finished answer."""
 
 import functools
 import json
@@ -17,20 +17,17 @@ _HEADER = re.compile(r"(?m)^((?:From|To|Cc|Bcc|Date|Subject): .*)$")
 _MOST_QUOTED_WORDS = 15
 
 
-def whole_sentences(texts: Iterable[str]) -> list[str]:
-    """Return the distinct sentences of the texts. Each header of a mail counts as one."""
+def sentence_around(words: str, texts: Iterable[str]) -> str | None:
+    """Return the first sentence of the texts that has these very words. Each header of a mail counts as a sentence."""
+    run = re.compile(rf"(?<![A-Za-z0-9]){re.escape(' '.join(words.split()))}(?![A-Za-z0-9])")
     parts = (part for text in texts for part in _HEADER.split(text))
-    return list(dict.fromkeys(" ".join(words) for part in parts for words in sentences(part)))
+    whole = (" ".join(sentence) for part in parts for sentence in sentences(part))
+    return next(filter(run.search, whole), None)
 
 
 def states(question: str, gold: str, sentence: str) -> bool:
     """Return whether a sentence has each name and figure of the gold answer, and most of its other words."""
     return is_grounded(question, gold, sentence) and has_its_names(gold, f"{question}\n{sentence}")
-
-
-def quote_sentence(question: str, gold: str, texts: Iterable[str]) -> str | None:
-    """Return the first sentence of the texts that states the gold answer, or None if no single one does."""
-    return next((sentence for sentence in whole_sentences(texts) if states(question, gold, sentence)), None)
 
 
 @functools.lru_cache(64)

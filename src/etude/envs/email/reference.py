@@ -13,7 +13,7 @@ from etude.envs.email.checker import is_grounded
 from etude.envs.email.display import Listed
 from etude.envs.email.mail.message import topic
 from etude.envs.email.mail.words import query_terms
-from etude.envs.email.quoting import quote, quote_sentence
+from etude.envs.email.quoting import quote
 
 Moves = Generator[tuple[str, dict[str, Any]], str, None]
 
@@ -51,22 +51,18 @@ def solve(question: str, gold: str | None, passages: str = "") -> Moves:
     """Yield the calls that find and give the answer `gold`, or that give up if it is None or not found.
 
     `passages` is the listing of those that were looked up for the question. It searches only if they lack the answer.
-    With passages, the answer is a whole sentence, and without them it is the fewest words.
     """
     for line in display.read_listing(passages):
-        if gold and (sentence := quote_sentence(question, gold, reversed(line.quotable))):
-            yield "answer", {"text": sentence, "sources": [line.id]}
+        if gold and is_grounded(question, gold, line.text):
+            yield "answer", {"text": quote(question, gold, line.text), "sources": [line.id]}
             return
     if passages and not gold:
         yield "give_up", {}
     else:
-        yield from _search(question, gold, in_sentences=bool(passages))
+        yield from _search(question, gold)
 
 
-def _search(question: str, gold: str | None, in_sentences: bool) -> Moves:
-    def quoted(gold: str, text: str) -> str:
-        return (in_sentences and quote_sentence(question, gold, [text])) or quote(question, gold, text)
-
+def _search(question: str, gold: str | None) -> Moves:
     searches = queries(question) if gold else queries(question)[:1]
     moves = 0
     read: set[str] = set()
@@ -80,14 +76,14 @@ def _search(question: str, gold: str | None, in_sentences: bool) -> Moves:
             if gold and first and is_grounded(question, gold, hit.snippet):
                 if moves < most:
                     yield "read", {"id": first.id}
-                yield "answer", {"text": quoted(gold, hit.snippet), "sources": [hit.id]}
+                yield "answer", {"text": quote(question, gold, hit.snippet), "sources": [hit.id]}
                 return
             page: int | None = None if hit.id in read else 1
             while page and moves < most:
                 arguments: dict[str, Any] = {"id": hit.id, "page": page} if page > 1 else {"id": hit.id}
                 text = yield "read", arguments
                 if gold and is_grounded(question, gold, text):
-                    yield "answer", {"text": quoted(gold, text), "sources": [hit.id]}
+                    yield "answer", {"text": quote(question, gold, text), "sources": [hit.id]}
                     return
                 read.add(hit.id)
                 moves += 1
