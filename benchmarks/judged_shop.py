@@ -1,4 +1,4 @@
-"""Training on the shop by a judge alone, beside training by the gold query's result. Neither has a teacher.
+"""Training on the shop by a judge alone, beside training by the gold query's result. Neither has a warm start.
 
 The judged runs get their training and validation questions without the gold queries, and no cache of verdicts. Their
 time includes loading the judge. Both arms have the same 100 test questions.
@@ -16,8 +16,8 @@ from benchmarks.saved import saved
 from etude.envs.sql import SqlEnv
 
 JUDGE = "ibm-granite/granite-4.0-350m"
-_JUDGED_TIME = 1.9
-"""Times the gold arm's minutes. It is under 2, since a run may end a little late."""
+_JUDGED_TIME = 1.4
+"""Times the gold arm's minutes."""
 
 
 def start() -> dict[str, Any]:
@@ -43,7 +43,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="a folder for the runs and their results")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--minutes", type=float, default=11, help="of a run with the gold reward")
+    parser.add_argument("--minutes", type=float, default=7, help="of a run with the gold reward")
     parser.add_argument("--judge", default=JUDGE)
     arguments = parser.parse_args()
     out = arguments.out

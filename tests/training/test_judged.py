@@ -1,12 +1,16 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
 
 import etude
+from etude.methods.imitation import transcribed
+from etude.methods.step import Favourite
 from etude.rollout.setup import Setup
 from etude.training.checkpoint import Checkpoint
+from etude.training.judging import Judging
 from tests.rewards.judging import by_answer
 from tests.tiny import Colours
 
@@ -117,6 +121,19 @@ def test_best_of_imitates_a_favourite_that_the_policy_does_not_play(tmp_path, mo
     assert {episode.answer for episode in found} == {"green"}
     with pytest.raises(etude.EtudeError, match="needs a judge"):
         etude.train(Hinted, run=tmp_path / "unjudged", model=model, method="best_of")
+
+
+def test_a_local_judges_own_attempt_competes_and_is_trained_in_the_policys_tokens(tmp_path, model, monkeypatch):
+    judge = shutil.copytree(model, tmp_path / "judge")
+
+    def its_own(self, pool):
+        return next(Favourite(episode, 1.0) for episode in pool if episode.policy == str(judge))
+
+    monkeypatch.setattr(Judging, "favourite", its_own)
+    settings = SMALL | {"groups": 1, "group_size": 2, "val_limit": 0, "eval_limit": 1, "test_base": False}
+    run = etude.train(Hinted, run=tmp_path / "run", model=model, judge=str(judge), steps=1, **settings)
+    [found] = etude.read_episodes(run.path / "found/rl-000001.jsonl")
+    assert found.verdict and found.traces == transcribed(found, etude.LocalPolicy(model))
 
 
 @pytest.mark.slow

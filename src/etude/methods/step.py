@@ -143,9 +143,9 @@ class Step:
     def favourites(self, groups: Groups, budget: int) -> list[Favourite | None]:
         """For each group, the finished `episode` that the run's judge likes best and its `lead`, or else None.
 
-        The judge compares the group with up to `budget` further episodes of its task, and the group's episodes get
-        their scores from that comparison. It never reads `success`. Call it inside `keeping_tree`, as `search`, and
-        give such an episode the loss `imitation`.
+        The judge compares the group with up to `budget` further episodes of its task, and a local judge with one of
+        its own too. The group's episodes get their scores from that comparison. It never reads `success`. Call it
+        inside `keeping_tree`, as `search`, and give such an episode the loss `imitation`.
         """
         return self._source.favourites(groups, budget, self._next_seed())
 

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import chain
 
 from etude.core.episode import Episode, Trace
 from etude.core.errors import EtudeError
@@ -142,7 +143,8 @@ class Collector(Callback):
         if episodes and budget and can_branch(setup):
             played = list(zip(tasks, groups, strict=True))
             others = play_alternatives(setup, played, self._job.policy, affordable(budget, episodes), seed)
-            pools = [group + own for group, own in zip(groups, others, strict=True)]
+            judges_own = judging.own_attempts(self._curriculum.setup, tasks, self._job.policy)
+            pools = [list(chain(*parts)) for parts in zip(groups, others, judges_own, strict=True)]
             judging.score_training(pools, tasks)
         best = list(map(judging.favourite, pools))
         sampled = set(map(id, episodes))

@@ -8,23 +8,32 @@ import json
 import logging
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
 
 from etude.core.episode import JUDGE, Episode
 from etude.core.errors import EtudeError
+from etude.core.policy import Policy
 from etude.core.task import Task
 from etude.evaluation.audit.calibration import calibrate
 from etude.evaluation.votes.voting import is_safe_to_repeat
+from etude.methods.imitation import transcribed
 from etude.methods.step import Favourite
+from etude.policies.load import load_in_job
 from etude.rewards.judges.case import lines
 from etude.rewards.judges.distilled import DistilledJudge
 from etude.rewards.judges.judge import Judge, Usage
 from etude.rewards.judges.local import LocalJudge
+from etude.rollout.batch import play_groups
+from etude.rollout.search import can_narrow
 from etude.rollout.setup import Setup
 from etude.storage.atomic import write_json
-from etude.storage.run import RUN_FORMAT, Run
+from etude.storage.run import RUN_FORMAT, Run, call_format
 from etude.training.checkpoint import JudgeState
 from etude.training.judged_logs import judged_logs
+
+if TYPE_CHECKING:
+    from etude.policies.local import LocalPolicy
 
 log = logging.getLogger("etude")
 
@@ -46,6 +55,7 @@ class Judging:
                 vars(judge.usage).update(asdict(Usage(**json.loads(self._file.read_bytes())["usage"])))
             except (ValueError, KeyError, TypeError) as error:
                 raise EtudeError(f"{self._file} is damaged: {error}.") from None
+        self._player: Policy | None = None
         self._distilled: DistilledJudge | None = None
         if isinstance(judge, LocalJudge):
             judge.penalties = state.penalties or {}
@@ -76,6 +86,22 @@ class Judging:
         reward = best.reward or 0.0
         lower = [episode.reward for episode in group if episode.reward is not None and episode.reward < reward]
         return Favourite(best, reward - max(lower, default=reward))
+
+    def own_attempts(self, setup: Setup, tasks: Sequence[Task], learner: "LocalPolicy") -> list[list[Episode]]:
+        """A local judge's own greedy episode of each task, among the likely values, in the tokens of `learner`.
+
+        A weak policy's search often holds no right attempt, and the judge can then only prefer a wrong one.
+        """
+        if not (isinstance(self.judge, LocalJudge) and can_narrow(setup)):
+            return [[] for _ in tasks]
+        if self._player is None:
+            own = {"precision": setup.settings.judge_precision, "tool_format": "auto", "thinking": False}
+            settings = setup.settings.but(lora_targets=(), speculate=False, **own | call_format(self.judge.name))
+            self._player = load_in_job(self.judge.name, settings)
+        groups = play_groups(replace(setup, is_narrowed=True), tasks, self._player, 1, 0.0, 0)
+        for [episode] in groups:
+            episode.traces = transcribed(episode, learner)
+        return groups
 
     def score_logs(self, episodes: Sequence[Episode]) -> Sequence[Episode]:
         """They are judged once, and kept in the run."""
