@@ -140,7 +140,8 @@ class Env:
 
         The search tries these before any other. Nothing else is limited by them, so they may miss the right value, and
         no result is measured with their help. For a plain reply, `tool` and `argument` are None, and the answer is a
-        list of texts or a `Pattern` with a `regex`.
+        list of texts or a `Pattern` with a `regex`. For a tool with no arguments, `argument` is None, and an empty list
+        leaves the tool out.
         """
         return None
 

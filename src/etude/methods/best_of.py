@@ -35,8 +35,8 @@ class BestOf(Method):
     base_defaults: ClassVar[Mapping[str, Any]] = Explore.base_defaults
     averages_weights = True
 
-    search: Annotated[int, Field(ge=0)] = 16
-    """Further episodes of each task, which the judge compares with its group."""
+    search: Annotated[int, Field(ge=0)] | None = None
+    """Further episodes of each task, which the judge compares with its group: 16, or 0 where it plays one itself."""
     replay: Annotated[int, Field(ge=0)] = 8
     """Earlier favourites that are trained on again in each step."""
 
@@ -52,7 +52,10 @@ class BestOf(Method):
         shares = [
             (best, _share_as_good(group, best.episode)) for group, best in zip(groups, favourites, strict=True) if best
         ]
-        clear = self._clear([best for best, share in shares if share <= _RARE])
+        rare = [best for best, share in shares if share <= _RARE]
+        # What the judge wrote itself is no best of many, so it needs no clear lead.
+        clear = [best.episode for best in rare if best.episode.policy != step.policy.name]
+        clear += self._clear([best for best in rare if best.episode.policy == step.policy.name])
         self._buffer.add(clear)
         if shares:
             self._miss_rate = _MEMORY * self._miss_rate + (1 - _MEMORY) * (1 - fmean(share for _, share in shares))

@@ -40,7 +40,7 @@ class StepSource(Protocol):
     def fork(self, episode: Episode, turn: int, n: int, seed: int) -> list[Episode]: ...
     def keeping_tree(self) -> AbstractContextManager[None]: ...
     def search(self, groups: Groups, budget: int, likely: bool, further: int, seed: int) -> "Searched": ...
-    def favourites(self, groups: Groups, budget: int, seed: int) -> list[Favourite | None]: ...
+    def favourites(self, groups: Groups, budget: int | None, seed: int) -> list[Favourite | None]: ...
     def has_sampled(self, trace: Trace) -> bool: ...
 
 
@@ -140,12 +140,13 @@ class Step:
         """
         return self._source.search(groups, budget, likely, further, self._next_seed())
 
-    def favourites(self, groups: Groups, budget: int) -> list[Favourite | None]:
+    def favourites(self, groups: Groups, budget: int | None = None) -> list[Favourite | None]:
         """For each group, the finished `episode` that the run's judge likes best and its `lead`, or else None.
 
         The judge compares the group with up to `budget` further episodes of its task, and a local judge with one of
-        its own too. The group's episodes get their scores from that comparison. It never reads `success`. Call it
-        inside `keeping_tree`, as `search`, and give such an episode the loss `imitation`.
+        its own too. The default budget is 16, or 0 where the judge plays. The group's episodes get their scores from
+        that comparison. It never reads `success`. Call it inside `keeping_tree`, as `search`, and give such an episode
+        the loss `imitation`.
         """
         return self._source.favourites(groups, budget, self._next_seed())
 

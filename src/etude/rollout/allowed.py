@@ -50,6 +50,11 @@ def argument_mask(answer: object, tool: Tool, argument: str) -> ArgumentMask:
     return mask
 
 
+def closing_mask(answer: object) -> ArgumentMask | None:
+    """What an answer other than None means for a tool with no arguments. An empty list rules its call out."""
+    return None if _json_values(answer) else ArgumentMask()
+
+
 def reply_mask(answer: object) -> ArgumentMask:
     """What an answer other than None means for a plain reply. An empty list asks for a call, if one can be made."""
     if isinstance(answer, Pattern):

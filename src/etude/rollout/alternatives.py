@@ -27,7 +27,7 @@ def play_alternatives(
     latest = [list(group) for _, group in played]
     found: list[list[Episode]] = [[] for _ in tasks]
     spent = 0
-    if can_narrow(setup):
+    if budget and can_narrow(setup):
         setup = replace(setup, is_narrowed=True)
         spent = min(_ROUND, budget)
         latest = play_groups(setup, tasks, policy, spent, setup.settings.temperature, seed)

@@ -20,7 +20,7 @@ from etude.policies.calling.alarm import Late
 from etude.policies.calling.deadline import Caller
 from etude.policies.calling.machinery import MachineryFault, machinery_fault
 from etude.rendering.signature import signature_of
-from etude.rollout.allowed import BadMask, argument_mask, reply_mask, require_allowed
+from etude.rollout.allowed import BadMask, argument_mask, closing_mask, reply_mask, require_allowed
 from etude.rollout.arguments import require_fitting
 from etude.rollout.faults import draw_fault, inject
 from etude.rollout.prompts import prompt_messages
@@ -135,6 +135,9 @@ class TurnLoop:
                 likely = await self._ask("likely_values", tool.name, argument, read) if self.setup.is_narrowed else None
                 if mask := likely or await self._ask("allowed", tool.name, argument, read):
                     masks[argument] = mask
+            may_close = self.setup.is_narrowed and not signature_of(tool.parameters).parameters
+            if may_close and (closed := await self._ask("likely_values", tool.name, None, closing_mask)):
+                masks[""] = closed
             if masks:
                 self.opening.allowed[tool.name] = masks
         may_narrow_reply = self.setup.is_narrowed and self.setup.allows_text

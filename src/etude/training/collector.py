@@ -32,6 +32,8 @@ from etude.training.curriculum import Curriculum
 from etude.training.job import Job
 from etude.training.task_sampler import TaskSampler, find_topics
 
+_ALTERNATIVES = 16
+
 
 @dataclass(frozen=True)
 class _StartedBatch:
@@ -132,7 +134,7 @@ class Collector(Callback):
         self._found += searched.found
         return searched
 
-    def favourites(self, groups: Groups, budget: int, seed: int) -> list[Favourite | None]:
+    def favourites(self, groups: Groups, budget: int | None, seed: int) -> list[Favourite | None]:
         judging = self._job.judging
         if judging is None:
             raise EtudeError("`step.favourites` needs a judge. Give one with --judge.")
@@ -140,7 +142,9 @@ class Collector(Callback):
         setup = with_usual_turns(self._curriculum.setup, episodes)
         tasks = [self._task(group[0].task_id) for group in groups]
         pools = groups
-        if episodes and budget and can_branch(setup):
+        if budget is None:
+            budget = 0 if judging.can_play(setup) else _ALTERNATIVES
+        if episodes and can_branch(setup):
             played = list(zip(tasks, groups, strict=True))
             others = play_alternatives(setup, played, self._job.policy, affordable(budget, episodes), seed)
             judges_own = judging.own_attempts(self._curriculum.setup, tasks, self._job.policy)

@@ -87,12 +87,16 @@ class Judging:
         lower = [episode.reward for episode in group if episode.reward is not None and episode.reward < reward]
         return Favourite(best, reward - max(lower, default=reward))
 
+    def can_play(self, setup: Setup) -> bool:
+        """Whether it has `own_attempts`."""
+        return isinstance(self.judge, LocalJudge) and can_narrow(setup)
+
     def own_attempts(self, setup: Setup, tasks: Sequence[Task], learner: "LocalPolicy") -> list[list[Episode]]:
         """A local judge's own greedy episode of each task, among the likely values, in the tokens of `learner`.
 
         A weak policy's search often holds no right attempt, and the judge can then only prefer a wrong one.
         """
-        if not (isinstance(self.judge, LocalJudge) and can_narrow(setup)):
+        if not self.can_play(setup):
             return [[] for _ in tasks]
         if self._player is None:
             own = {"precision": setup.settings.judge_precision, "tool_format": "auto", "thinking": False}

@@ -4,14 +4,18 @@ import contextlib
 import json
 import random
 import sqlite3
+from dataclasses import replace
 
 import llguidance
 import pytest
 
 import etude
+from etude.core.task import as_task
 from etude.envs.sql import SqlEnv
 from etude.envs.sql.syntax import tidy
 from etude.rendering.patterns import matches
+from etude.rollout.batch import play_groups
+from etude.rollout.setup import Setup
 from tests.tiny import perturb
 
 SCHEMA = """
@@ -148,6 +152,13 @@ def test_a_random_model_under_the_simple_queries_writes_only_queries_that_run(mu
     groups = etude.roll_out(Narrow, tasks, policy, data=music, group_size=6, temperature=50, seed=0, **limits)
     submitted = [step for group in groups for episode in group for step in episode.steps if step.tool == "submit"]
     assert len(submitted) > 3 and not any(step.error for step in submitted)
+
+
+def test_a_search_among_the_simple_queries_never_looks_around(music, model):
+    setup = replace(Setup.of("sql", music, {"max_turns": 1, "max_tokens": 12}), is_narrowed=True)
+    task = setup.prepare(as_task({"question": REAL[4][0], "sql": REAL[4][1]}, 0, "a test"))
+    [group] = play_groups(setup, [task], perturb(etude.LocalPolicy(model)), 16, 50, 0)
+    assert not any("list_tables" in str(episode.messages[2:]) for episode in group)
 
 
 @pytest.mark.parametrize("hook", ["allowed", "likely_values"])

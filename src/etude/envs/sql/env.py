@@ -103,7 +103,7 @@ class SqlEnv(SqlTasks):
     def likely_values(self, tool: str | None, argument: str | None) -> list[str] | etude.Pattern | None:
         """Submit, with no look around, one of the simplest queries that use the question's names and numbers."""
         simple = _simple_pattern(stored_texts(self.database), self._asked())
-        if simple is None or tool not in ("submit", "run_sql", "describe_table"):
+        if simple is None or tool not in ("submit", "run_sql", "describe_table", "list_tables"):
             return None
         return simple if tool == "submit" else []
 
