@@ -143,6 +143,8 @@ def test_quoted_words_are_given_in_their_sentence_of_the_cited_mail(data, text, 
         ({"answer": "The Linden Hotel, with Paul."}, "Linden", False),
         ({"answer": "June 4"}, "June", False),
         ({}, "other things", False),
+        ({}, "Orion review", False),
+        ({}, "June 3", False),
         ({}, FACT.replace("has moved", "has never moved"), False),
     ],
 )

@@ -76,6 +76,12 @@ def is_grounded(question: str, answer: str, text: str) -> bool:
     return bool(wanted) and not _figures(missing) and len(missing) <= (1 - _GROUNDED_SHARE) * len(wanted)
 
 
+def shares_a_fact(question: str, gold: str, answer: str) -> bool:
+    """Return whether the answer has one of the gold answer's facts that the question doesn't state."""
+    wanted, given = map(_stated, _new_facts(question, gold, answer))
+    return len(_without(wanted, given)) < len(wanted)
+
+
 def repeats_question(question: str, answer: str) -> bool:
     """Return whether the question already states every fact of the answer."""
     return not _without(_stated(facts(answer)), facts(question))

@@ -188,7 +188,7 @@ class EmailEnv(etude.Env):
             return self.conduct.gave_up
         if given is None:
             return False
-        return self._sentence_states(gold) or checker.is_correct(self.prompt(), gold, given, self.checker)
+        return self._sentence_states(gold, given) or checker.is_correct(self.prompt(), gold, given, self.checker)
 
     @etude.reward(weight=0.4)
     def citation(self, episode: etude.Episode) -> float:
@@ -315,12 +315,18 @@ class EmailEnv(etude.Env):
         self._shown += [(int(line.id), cell) for line in display.read_listing(listing) for cell in line.quotable]
         return listing
 
-    def _sentence_states(self, gold: str) -> bool:
-        """Return whether the answer's sentence states the gold answer, and stands in a gold mail if any is known."""
-        if not (self._sentence and states(self.prompt(), gold, self._sentence)):
+    def _sentence_states(self, gold: str, quoted: str) -> bool:
+        """Return whether the answer's sentence states the gold answer, and stands in a gold mail if any is known.
+
+        The quoted words must be a part of that answer. Otherwise RL learns to quote a word of the question.
+        """
+        question = self.prompt()
+        if not (self._sentence and states(question, gold, self._sentence)):
+            return False
+        if not checker.shares_a_fact(question, gold, quoted):
             return False
         mails = map(self.mailbox.store.mail, self.conduct.gold)
-        return not self.conduct.gold or stands_in(self.prompt(), self._sentence, map(display.whole, mails))
+        return not self.conduct.gold or stands_in(question, self._sentence, map(display.whole, mails))
 
     def _require_solvable(self) -> None:
         """Leave the episode unscored if no agent could solve its task.
