@@ -25,9 +25,9 @@ def sentence_around(words: str, texts: Iterable[str]) -> str | None:
     return next(filter(run.search, whole), None)
 
 
-def states(question: str, gold: str, sentence: str) -> bool:
-    """Return whether a sentence has each name and figure of the gold answer, and most of its other words."""
-    return is_grounded(question, gold, sentence) and has_its_names(gold, f"{question}\n{sentence}")
+def states(question: str, claim: str, text: str) -> bool:
+    """Return whether a text has each name and figure of the claim, and most of its other words."""
+    return is_grounded(question, claim, text) and has_its_names(claim, f"{question}\n{text}")
 
 
 @functools.lru_cache(64)
@@ -58,7 +58,7 @@ def stands_in(question: str, answer: str, texts: Iterable[str]) -> bool:
     words = " ".join(indexed(claim).split())
     if re.search(rf"(?<!\w){re.escape(words)}(?!\w|[,.:]\d)", " ".join(indexed(text).split())) or not words:
         return bool(text)
-    return is_grounded(question, claim, text) and has_its_names(claim, f"{question}\n{text}")
+    return states(question, claim, text)
 
 
 def has_its_names(claim: str, text: str) -> bool:
